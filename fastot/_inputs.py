@@ -1,0 +1,122 @@
+"""The boundary for input: every array and option passes through here once, on its way in.
+
+Kernels get read-only, aligned, C-ordered, native arrays only, so that no layout or dtype of the
+caller's compiles anything anew, and no kernel can change an input.
+"""
+
+import math
+import numbers
+import sys
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastot._kernels.types import Floats
+
+Array = TypeVar("Array", bound=np.ndarray)
+
+
+def is_sparse(value: object) -> bool:
+    """Whether this is a SciPy sparse matrix, without importing SciPy to find out."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(value)
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
+def real_array(value: Any, name: str) -> np.ndarray:
+    """`value` as an array of real numbers in its own dtype and layout, copied only if need be."""
+    if type(value) is not np.ndarray:
+        if isinstance(value, np.ma.MaskedArray) or is_sparse(value):
+            kind, remedy = ("sparse", "toarray()") if is_sparse(value) else ("masked", "filled(x)")
+            raise TypeError(
+                f"{name} is a {kind} array, whose absent entries are ambiguous; "
+                f"say what they mean by passing a dense array, such as {name}.{remedy}"
+            )
+        try:
+            value = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
+    if value.dtype.kind in "fiub":
+        return value
+    if value.dtype.kind == "O":  # mixed or nullable DataFrame columns, Decimal, huge integers
+        for position, entry in np.ndenumerate(value):
+            if not isinstance(entry, numbers.Number | np.bool_) or isinstance(entry, complex):
+                raise TypeError(f"{name}{_subscript(position)} is {entry!r}, not a real number")
+        return value.astype(np.float64)
+    raise TypeError(f"{name} must hold real numbers, not {value.dtype}; convert it first")
+
+
+def floats(value: Any, name: str, *, ndim: int | None = None, own: bool = False) -> Floats:
+    """`value` as kernels take it. With `own`, it shares no memory with the caller's."""
+    array = real_array(value, name)
+    if ndim is not None and array.ndim != ndim:
+        raise ValueError(f"{name} must be {ndim}-dimensional, but has shape {array.shape}")
+    if own or not array.flags.aligned:
+        return frozen(np.array(array, np.float64, order="C"))
+    return frozen(np.asarray(array, np.float64, order="C"))
+
+
+def _subscript(position: tuple[Any, ...]) -> str:
+    return f"[{', '.join(map(str, position))}]" if position else ""
+
+
+def refuse_first(array: np.ndarray, bad: np.ndarray, name: str, remedy: str) -> None:
+    """Raise for the first entry of `array` where `bad` holds, if there is one."""
+    if bad.any():
+        position = np.unravel_index(int(bad.argmax()), bad.shape)
+        raise ValueError(f"{name}{_subscript(position)} is {array[position]}; {remedy}")
+
+
+def require_finite(array: np.ndarray, name: str) -> None:
+    """Raise for the first NaN or infinity."""
+    if array.size and not (math.isfinite(array.min()) and math.isfinite(array.max())):
+        refuse_first(array, ~np.isfinite(array), name, "drop or replace values that are not finite")
+
+
+def real(value: Any, name: str) -> float:
+    """A real scalar that is not NaN."""
+    if type(value) is not float:
+        if isinstance(value, np.ndarray) and value.ndim == 0:
+            value = value[()]
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            raise TypeError(f"{name} must be a real number, not {value!r}")
+    if math.isnan(value):
+        raise ValueError(f"{name} must be a number, not NaN")
+    return float(value)
+
+
+def positive(value: Any, name: str) -> float:
+    """A finite scalar above 0."""
+    number = real(value, name)
+    if not 0 < number < math.inf:
+        raise ValueError(f"{name} must be positive and finite, not {value!r}")
+    return number
+
+
+def integer(value: Any, name: str, least: int = 1) -> int:
+    """A whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if not least <= int(value) < 2**62:
+        raise ValueError(f"{name} must be at least {least} (and below 2**62), not {value}")
+    return int(value)
+
+
+def flag(value: Any, name: str) -> bool:
+    """True or False, and nothing that merely converts to one."""
+    if value is True or value is False or isinstance(value, np.bool_):
+        return bool(value)
+    raise TypeError(f"{name} must be True or False, not {value!r}")
+
+
+def choice(value: Any, name: str, allowed: tuple[str, ...]) -> str:
+    """One of the `allowed` strings."""
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+    return value

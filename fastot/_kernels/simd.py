@@ -1,0 +1,236 @@
+"""Vectors of eight floats, for loops that LLVM does not vectorise well by itself.
+
+They are plain LLVM vectors, which become whatever registers the CPU has. A float64 and a float32
+vector have the same eight lanes, so one loop serves both precisions. ``+ - * /`` and the functions
+below take scalars beside vectors. Reductions have a fixed order, so results never vary.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from fastot._runtime.compile import inline
+
+WIDTH = 8
+Vector = Any  # in annotations: these values exist in compiled code only
+
+_I32 = ir.IntType(32)
+
+
+class VectorType(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"vector[{dtype}]")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, WIDTH))
+
+
+def _lanes(element: Any, values: Any) -> Any:
+    return ir.Constant(ir.VectorType(element, WIDTH), list(values))
+
+
+def _broadcast(builder: Any, scalar: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, WIDTH), ir.Undefined)
+    first = builder.insert_element(empty, scalar, _I32(0))
+    return builder.shuffle_vector(first, empty, _lanes(_I32, [0] * WIDTH))
+
+
+def _convert(context: Any, builder: Any, value: Any, source: Any, target: VectorType) -> Any:
+    if not isinstance(source, VectorType):
+        return _broadcast(builder, context.cast(builder, value, source, target.dtype))
+    if source == target:
+        return value
+    resize = builder.fpext if target.dtype == types.float64 else builder.fptrunc
+    return resize(value, context.get_value_type(target))
+
+
+def _bits(vector: Any) -> int:
+    return 64 if vector.type.element == ir.DoubleType() else 32
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = ir.FunctionType(vectors[0].type, [v.type for v in vectors])
+    full_name = f"llvm.{name}.v{WIDTH}f{_bits(vectors[0])}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), vectors)
+
+
+def _lanewise(emit: Callable[..., Any], *operands: Any) -> Any:
+    """Type and lower an operation in the precision of its first vector operand."""
+    result: Any = next((t for t in operands if isinstance(t, VectorType)), None)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, operands, strict=True)
+        return emit(builder, *(_convert(context, builder, v, t, result) for v, t in pairs))
+
+    return result and (result(*operands), generate)
+
+
+def _unary(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda typing, x: _lanewise(emit, x))
+
+
+def _binary(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda typing, x, y: _lanewise(emit, x, y))
+
+
+def _define_operator(instruction: str, *operators: Any) -> None:
+    operation = _binary(lambda builder, x, y: getattr(builder, instruction)(x, y))
+
+    def select(x: Any, y: Any) -> Any:
+        if isinstance(x, VectorType) or isinstance(y, VectorType):
+            return lambda x, y: operation(x, y)
+        return None
+
+    for name in operators:
+        overload(name, strict=False, jit_options={"forceinline": True, "_nrt": False})(select)
+
+
+_define_operator("fadd", operator.add, operator.iadd)
+_define_operator("fsub", operator.sub, operator.isub)
+_define_operator("fmul", operator.mul, operator.imul)
+_define_operator("fdiv", operator.truediv, operator.itruediv)
+
+
+def _lesser(builder: Any, x: Any, y: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", x, y), x, y)
+
+
+def _greater(builder: Any, x: Any, y: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", x, y), x, y)
+
+
+minimum = _binary(_lesser)  # y where x is NaN
+maximum = _binary(_greater)  # y where x is NaN
+sqrt = _unary(lambda builder, x: _call(builder, "sqrt", x))
+absolute = _unary(lambda builder, x: _call(builder, "fabs", x))
+
+
+@intrinsic
+def fma(typing: Any, x: Any, y: Any, z: Any) -> Any:
+    """``x * y + z``, fused where the CPU can."""
+    return _lanewise(lambda builder, *xyz: _call(builder, "fmuladd", *xyz), x, y, z)
+
+
+@intrinsic
+def where_less(typing: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where ``x < y``, `otherwise` in the rest."""
+
+    def emit(builder: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", x, y), then, otherwise)
+
+    return _lanewise(emit, x, y, then, otherwise)
+
+
+@intrinsic
+def mask_less(typing: Any, x: Any, y: Any) -> Any:
+    """An integer whose bit k says whether ``x < y`` in lane k."""
+
+    def emit(builder: Any, x: Any, y: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", x, y), ir.IntType(WIDTH))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(x, y), _lanewise(emit, x, y)[1]
+
+
+def _reduction(combine: Callable[..., Any]) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        x = values[0]
+        for step in (4, 2, 1):
+            partners = _lanes(_I32, [k ^ step for k in range(WIDTH)])
+            x = combine(builder, x, builder.shuffle_vector(x, x, partners))
+        return builder.extract_element(x, _I32(0))
+
+    return intrinsic(lambda typing, x: (x.dtype(x), generate))
+
+
+total = _reduction(lambda builder, x, y: builder.fadd(x, y))
+least = _reduction(_lesser)
+greatest = _reduction(_greater)
+
+
+def _conversion(source: Any, dtype: Any, *others: Any) -> Any:
+    target = VectorType(dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _convert(context, builder, values[0], source, target)
+
+    return target(source, *others), generate
+
+
+# Each makes a vector from a scalar or from another vector.
+double = intrinsic(lambda typing, x: _conversion(x, types.float64))
+single = intrinsic(lambda typing, x: _conversion(x, types.float32))
+like = intrinsic(lambda typing, x, model: _conversion(x, model.dtype, model))  # array or vector
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
+    view = context.make_array(array_type)(context, builder, array)
+    if context.enable_boundscheck:
+        for index in (start, builder.add(start, start.type(WIDTH - 1))):
+            cgutils.do_boundscheck(context, builder, index, view.nitems)
+    vector = context.get_value_type(VectorType(array_type.dtype))
+    return builder.bitcast(builder.gep(view.data, [start], inbounds=True), vector.as_pointer())
+
+
+@intrinsic
+def load(typing: Any, array: Any, start: Any) -> Any:
+    """``array.flat[start : start + WIDTH]`` of a C-ordered array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, *values), align=4)
+
+    return (VectorType(array.dtype)(array, types.intp), generate) if array.layout == "C" else None
+
+
+@intrinsic
+def store(typing: Any, array: Any, start: Any, x: Any) -> Any:
+    """``array.flat[start : start + WIDTH] = x``, in the array's precision."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = _convert(context, builder, values[2], x, VectorType(array.dtype))
+        builder.store(vector, _address(context, builder, array, *values[:2]), align=4)
+        return context.get_dummy_value()
+
+    writable = array.layout == "C" and array.mutable
+    return (types.none(array, types.intp, x), generate) if writable else None
+
+
+def _as_integers(builder: Any, x: Any) -> tuple[Any, Callable[[int], Any], int]:
+    """The bits of `x`, a maker of integer constants to match, and the mantissa's length."""
+    word = ir.IntType(_bits(x))
+    bits = builder.bitcast(x, ir.VectorType(word, WIDTH))
+    return bits, lambda value: _lanes(word, [value] * WIDTH), 52 if word.width == 64 else 23
+
+
+def _emit_scale(builder: Any, x: Any, power: Any) -> Any:
+    bits, constant, mantissa = _as_integers(builder, power)
+    raised = builder.add(builder.bitcast(x, bits.type), builder.shl(bits, constant(mantissa)))
+    return builder.bitcast(raised, x.type)
+
+
+def _emit_exponent(builder: Any, x: Any) -> Any:
+    bits, constant, mantissa = _as_integers(builder, x)
+    biased = builder.trunc(builder.lshr(bits, constant(mantissa)), ir.VectorType(_I32, WIDTH))
+    return builder.sitofp(builder.sub(biased, _lanes(_I32, [1023] * WIDTH)), x.type)
+
+
+# x * 2**k for a whole k in the lowest mantissa bits of `power`; the result must be normal.
+scale_by_power = _binary(_emit_scale)
+# floor(log2(x)) of a positive, normal float64.
+binary_exponent = _unary(_emit_exponent)
+
+
+@inline
+def padded(count: int) -> int:
+    """`count`, rounded up to whole vectors."""
+    return (count + WIDTH - 1) & -WIDTH

@@ -1,0 +1,1 @@
+"""Compile options and cache, threads, interruption, progress, memory and extras."""

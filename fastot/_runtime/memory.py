@@ -1,0 +1,38 @@
+"""Refuse at once what cannot fit in memory."""
+
+import contextlib
+import os
+import re
+import sys
+from pathlib import Path
+
+_ALWAYS_FITS = 1 << 26
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def available() -> int:
+    """The bytes that this process can still get, as far as the system tells."""
+    limits = [sys.maxsize]
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with contextlib.suppress(OSError):
+        free = _kilobytes("/proc/meminfo", "MemAvailable|SwapFree")
+        limits.append(free or sys.maxsize)
+    for path in _CGROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()) - _kilobytes("/proc/self/status", "RssAnon"))
+    return min(limits)
+
+
+def _kilobytes(path: str, fields: str) -> int:
+    """The sum, in bytes, of the named fields of a /proc file."""
+    return 1024 * sum(map(int, re.findall(rf"(?:{fields}):\s+(\d+)", Path(path).read_text())))
+
+
+def require(n_bytes: int, what: str, instead: str) -> None:
+    """Raise `MemoryError`, with the size and the alternative, unless `n_bytes` can be had."""
+    if n_bytes > _ALWAYS_FITS and n_bytes > (free := available()):
+        raise MemoryError(
+            f"{what} needs {n_bytes / 1e9:,.1f} GB, but only {free / 1e9:,.1f} GB of memory "
+            f"is available; {instead}"
+        )

@@ -1,0 +1,43 @@
+"""Progress bars."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+_PATIENCE_SECONDS = 2.0
+
+
+def _someone_watches() -> bool:
+    return "ipykernel" in sys.modules or bool(getattr(sys.stderr, "isatty", bool)())
+
+
+@contextlib.contextmanager
+def bar(total: int, unit: str, progress: bool | None) -> Iterator[Callable[[int], None]]:
+    """Yield ``advance(count)``. With ``progress=None`` the bar appears once work proves long."""
+    if progress is not None and not isinstance(progress, bool | np.bool_):
+        raise TypeError(f"progress must be True, False or None, not {progress!r}")
+    wanted = _someone_watches() if progress is None else progress
+    due = time.monotonic() + (0.0 if progress else _PATIENCE_SECONDS)
+    shown: Any = None
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal shown, done
+        done += count
+        if shown is not None:
+            shown.update(count)
+        elif wanted and time.monotonic() >= due:
+            from tqdm.auto import tqdm
+
+            shown = tqdm(total=total, initial=done, unit=unit)
+
+    try:
+        advance(0)
+        yield advance
+    finally:
+        if shown is not None:
+            shown.close()

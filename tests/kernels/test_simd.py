@@ -1,0 +1,39 @@
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastot._kernels import elementary, simd
+from fastot._runtime.compile import kernel
+
+
+@kernel
+def exp_and_log(x, out):
+    for j in range(0, x.size, simd.WIDTH):
+        v = simd.load(x, j)
+        simd.store(out[0], j, elementary.exp(v))
+        simd.store(out[1], j, elementary.log(elementary.exp(v) + 1e-300))
+        simd.store(out[2], j, elementary.exp_single(simd.single(simd.minimum(v, 70.0))))
+
+
+@kernel
+def arithmetic(x):
+    v = simd.load(x, 0)
+    w = simd.sqrt(simd.absolute(simd.fma(v, 2, 1.0))) / 2 - v
+    w *= 3
+    return simd.total(w), simd.least(w), simd.greatest(w), simd.mask_less(v, 0.0)
+
+
+def test_exp_and_log_match_numpy():
+    x = np.concatenate([np.linspace(-699, 699, 40_000), np.linspace(-1, 1, 7_998), [-np.inf, -800]])
+    out = np.empty((3, x.size))
+    exp_and_log(x, out)
+    assert_allclose(out[0, :-2], np.exp(x[:-2]), rtol=6e-16)
+    assert_array_equal(out[[0, 2], -2:], 0)
+    assert_allclose(out[1], np.log(out[0] + 1e-300), rtol=6e-16)
+    near = np.abs(x) < 20
+    assert_allclose(out[2, near], np.exp(x[near].astype(np.float32).astype(float)), rtol=2e-7)
+
+
+def test_arithmetic_matches_numpy():
+    x = np.array([3.0, -1, 4, -1.5, 5, 9, -2, 6])
+    w = 3 * (np.sqrt(np.abs(2 * x + 1)) / 2 - x)
+    assert_allclose(arithmetic(x), (w.sum(), w.min(), w.max(), 0b01001010))
