@@ -1,0 +1,1 @@
+"""One set of workloads for asv, pytest-benchmark and the comparison with other libraries."""

@@ -1,0 +1,46 @@
+"""The asv suite: one class for each tracked workload."""
+
+import hashlib
+import inspect
+from typing import Any
+
+from bench import measure, spec
+
+
+def _suite(item: spec.Workload) -> type:
+    class Suite:
+        timeout = 600  # The first benchmark of a commit compiles its kernels.
+        rounds, repeat, warmup_time = 2, (3, 10, 2.0), 0
+        # asv keeps a history only while this stays the same.
+        version = hashlib.sha256(inspect.getsource(item.function).encode()).hexdigest()
+        if list(item.tracked) != [None]:
+            params, param_names = [list(item.tracked)], ["size"]
+        race: spec.Race | None = None
+
+        def setup(self, size: Any = None) -> None:
+            if self.race is None:  # asv sets up before every sample, in one process for each size
+                self.race = item.first_race(size)
+                (self.race.warm_up or self.race.ours)()
+
+        def time_run(self, *_: Any) -> None:
+            self.race.ours()
+
+        def track_peak_memory(self, *_: Any) -> int:
+            # asv's own peakmem_ would report the compiler's peak whenever setup compiles.
+            return measure.footprint_here(self.race.ours).peak
+
+        track_peak_memory.unit = "bytes"
+
+    if item.counts:
+
+        def track(self: Suite, *_: Any) -> float:
+            return self.race.count()
+
+        track.__name__, track.unit = f"track_{item.counts}", item.counts
+        setattr(Suite, track.__name__, track)
+    Suite.__name__ = Suite.__qualname__ = item.title.replace("-", "_")
+    return Suite
+
+
+_SUITES = [_suite(item) for item in spec.discover().values() if item.tracked]
+globals().update({suite.__name__: suite for suite in _SUITES})

@@ -1,0 +1,68 @@
+"""Inputs that several workloads share."""
+
+import functools
+import os
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from fastot.datasets import load_mnist
+
+SIDE = 28
+PIXELS = np.indices((SIDE, SIDE), dtype=float).reshape(2, -1).T
+_TRAINING_DIGITS = 60_000
+
+
+def has_mnist() -> bool:
+    return bool(os.environ.get("FASTOT_MNIST"))
+
+
+@functools.cache
+def _mnist() -> tuple[np.ndarray, np.ndarray]:
+    train_images, train_labels, test_images, test_labels = load_mnist()
+    return np.concatenate([train_images, test_images]), np.concatenate([train_labels, test_labels])
+
+
+def digits(count: int, *, test: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """The first `count` (28, 28) uint8 images and their labels; the test set follows the 60,000.
+
+    They are MNIST's if ``$FASTOT_MNIST`` is set, and otherwise pen strokes with as much ink.
+    """
+    start = _TRAINING_DIGITS if test else 0
+    if has_mnist():
+        images, labels = _mnist()
+        return images[start : start + count], labels[start : start + count]
+    indices = np.arange(start, start + count)
+    return np.array([_stroke(index) for index in indices]), (indices % 10).astype(np.uint8)
+
+
+def _stroke(index: int) -> np.ndarray:
+    """A line through five corners: those of the class, index % 10, each moved a little."""
+    corners = np.random.default_rng(index % 10).uniform(5, 22, (5, 2))
+    corners += np.random.default_rng([1, index]).normal(0, 1.2, corners.shape)
+    path = np.linspace(corners[:-1], corners[1:], 16).reshape(-1, 2)
+    ink = np.clip(2.1 - cdist(PIXELS, path).min(axis=1), 0, 1)
+    return (255 * ink).astype(np.uint8).reshape(SIDE, SIDE)
+
+
+def digit_sets() -> tuple[np.ndarray, np.ndarray]:
+    """Training images 0-19 and 100-119."""
+    images, _ = digits(120)
+    return images[:20], images[100:]
+
+
+def pixel_costs(metric: str) -> np.ndarray:
+    """The (784, 784) cost between pixels."""
+    return cdist(PIXELS, PIXELS, metric)
+
+
+def trimmed(a: np.ndarray, b: np.ndarray, cost: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A peer's best case: (a, b, cost) normalised and cut down to the non-empty bins."""
+    a, b = a.ravel(), b.ravel()
+    return a[a > 0] / a.sum(), b[b > 0] / b.sum(), cost[np.ix_(a > 0, b > 0)]
+
+
+def clouds(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(a, b, cost): two uniform clouds of n normal 2-D points, 0.5 apart, under squared cost."""
+    x, y = np.random.default_rng(0).normal(size=(2, n, 2))
+    return np.full(n, 1 / n), np.full(n, 1 / n), cdist(x, y + 0.5, "sqeuclidean")

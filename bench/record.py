@@ -1,0 +1,124 @@
+"""Run one workload in this process, and describe what happened as plain JSON values."""
+
+import contextlib
+import datetime
+import functools
+import importlib
+import os
+import platform
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from bench.measure import best_times
+from bench.spec import Figure, Outcome, Race, Workload
+
+RESULTS = Path(__file__).parent / "results"
+
+Row = dict[str, Any]
+
+_LIBRARIES = {
+    "numba": "numba",
+    "numpy": "numpy",
+    "scipy": "scipy",
+    "ot": "POT",
+    "regot": "regot",
+    "sklearn": "scikit-learn",
+    "openTSNE": "openTSNE",
+    "sklearnex": "scikit-learn-intelex",
+}
+
+
+def rows(item: Workload, *, once: bool = False) -> Iterator[Row]:
+    """Run the workload at each of its sizes, and yield each row as it is measured."""
+    for size in item.sizes:
+        steps, outcome = item.steps(size), None
+        while True:
+            try:
+                step = steps.send(outcome)
+            except StopIteration:
+                break
+            if isinstance(step, Figure):
+                outcome = None
+                yield _figure_row(step)
+                continue
+            outcome = _run(step, once)
+            yield from _race_rows(step, outcome)
+            if item.counts and step.count:
+                yield _figure_row(Figure(step.label, step.count(), item.counts))
+
+
+def _run(race: Race, once: bool) -> Outcome:
+    contenders = {"fastot": race.ours, **race.also}
+    for run in [race.warm_up] if race.warm_up else contenders.values():
+        run()
+    installed = []
+    for peer in race.peers:
+        with contextlib.suppress(ModuleNotFoundError):
+            contenders[peer.name] = functools.partial(
+                peer.run, importlib.import_module(peer.module)
+            )
+            installed.append(peer)
+    for peer in installed:
+        if peer.module == "fastot" and not race.warm_up:
+            contenders[peer.name]()
+    outcome = best_times(contenders, once=once)
+    for peer in installed:
+        outcome.answers[peer.name] = peer.answer(outcome.answers[peer.name])
+    return outcome
+
+
+def _figure_row(figure: Figure) -> Row:
+    return asdict(figure) | {"value": float(figure.value)}
+
+
+def _race_rows(race: Race, outcome: Outcome) -> Iterator[Row]:
+    seconds = {name: time / race.per for name, time in outcome.seconds.items()}
+    for route in ("fastot", *race.also):
+        label = race.label if route == "fastot" else route
+        if not race.peers:
+            yield _figure_row(Figure(label, seconds[route], "s", at_most=race.within))
+        for peer in race.peers:
+            error = None
+            if race.error and peer.name in seconds:
+                error = float(race.error(outcome.answers[route], outcome.answers[peer.name]))
+            yield {
+                "label": label,
+                "seconds": seconds[route],
+                "peer": peer.name,
+                "baseline": peer.module == "fastot",
+                "peer_seconds": seconds.get(peer.name),
+                "target": peer.target if route == "fastot" else None,
+                "error": error,
+                "agrees": error is None or error <= race.tolerance,  # false for NaN
+            }
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def setting(item: Workload) -> dict[str, Any]:
+    """The date, the hardware and the versions of the libraries that this process has used."""
+    versions = {
+        name: metadata.version(name) for module, name in _LIBRARIES.items() if module in sys.modules
+    }
+    return {
+        "date": datetime.datetime.now(datetime.UTC).date().isoformat(),
+        "hardware": f"{_processor()}, {cores()} cores, {platform.system()} {platform.machine()}",
+        "threads": min(item.threads or cores(), cores()),
+        "versions": {"Python": platform.python_version()} | versions,
+    }
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError, IndexError):
+        info = Path("/proc/cpuinfo").read_text()
+        vectors = "AVX-512" if "avx512f" in info else "AVX2" if "avx2" in info else "no AVX2"
+        model = re.findall(r"model name\s*: (.*)", info)[0]
+        return f"{model.strip()} ({vectors})"
+    return platform.processor() or platform.machine()
