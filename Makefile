@@ -1,0 +1,65 @@
+# Each target makes the virtual environment that it needs. See docs/benchmarks.md for the timings.
+PYTHON ?= python3
+VENV ?= .venv
+# One peer installs TBB, which changes Numba's threading layer, so the peers live apart.
+COMPARE_VENV ?= .venv-compare
+BASE ?= HEAD~1
+
+BIN := $(VENV)/bin
+DEV := $(VENV)/.has-dev
+ASV := $(BIN)/asv
+ONLY := $(foreach name,$(W),--bench '\.$(subst -,_,$(name))(_synthetic)?\.')
+
+.PHONY: demo test test-long test-bounds lint compare bench bench-check asv-continuous asv-publish
+
+demo: $(VENV)/.has-demo
+	$(BIN)/python -m fastot.demo $(ARGS)
+
+test: $(DEV)
+	$(BIN)/python -m pytest -n auto --dist loadfile $(ARGS)
+
+test-long: $(DEV)
+	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -n auto -m hypothesis $(ARGS)
+
+test-bounds: $(DEV)
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -n auto --dist loadfile \
+		tests/kernels tests/test_emd.py tests/test_sinkhorn.py $(ARGS)
+
+lint: $(DEV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The page is written even if a workload fails, so that it shows the failure.
+compare: $(COMPARE_VENV)/.has-peers
+	set -f; $(COMPARE_VENV)/bin/python -m bench.compare $(W); status=$$?; \
+		$(COMPARE_VENV)/bin/python -m bench.compare --render && exit $$status
+
+bench: $(DEV)
+	$(BIN)/python -m pytest bench/test_tracked.py --benchmark-max-time=0.5 \
+		--benchmark-min-rounds=3 --benchmark-columns=min,median,rounds $(ARGS)
+
+bench-check: asv-machine
+	$(BIN)/python -m pytest bench/test_tracked.py --benchmark-disable -q
+	$(ASV) run --python=same --quick --dry-run --show-stderr $(ONLY)
+
+asv-continuous: asv-machine
+	$(ASV) continuous --factor 1.15 --split --show-stderr $(ONLY) $(ARGS) $(BASE) HEAD
+
+asv-publish: asv-machine
+	$(ASV) run --skip-existing-successful --show-stderr $(ONLY) $(ARGS) '$(BASE)..HEAD'
+	$(ASV) publish
+
+.PHONY: asv-machine
+asv-machine: $(DEV)
+	$(ASV) machine --yes >/dev/null
+
+$(VENV)/.has-%: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+$(COMPARE_VENV)/.has-peers: pyproject.toml bench/requirements.txt
+	test -x $(COMPARE_VENV)/bin/python || $(PYTHON) -m venv $(COMPARE_VENV)
+	$(COMPARE_VENV)/bin/python -m pip install --quiet --editable . -r bench/requirements.txt
+	touch $@
