@@ -1,0 +1,1 @@
+"""The kernels of t-SNE: neighbours, bandwidths, forces and the descent."""

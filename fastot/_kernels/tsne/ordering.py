@@ -1,0 +1,86 @@
+"""A balanced k-d tree, which is nothing but an order of the points.
+
+A leaf is a run of LEAF points (the last may be short). Node 1 holds all leaves, and node v gives
+the first half of its own to node 2v and the rest to node 2v + 1.
+"""
+
+import numpy as np
+
+from fastot._kernels.types import Indices, Ints, Singles
+from fastot._runtime.compile import helper, kernel
+from fastot._runtime.lanes import Team, share, spread, stopped
+
+LEAF = 16
+_SAMPLE = 64
+
+
+def node_spans(n_points: int) -> Ints:
+    """The (first, past-the-last) leaf of every node. Nodes that do not exist have none."""
+    levels = [np.array([[0, 0]]), np.array([[0, -(-n_points // LEAF)]])]
+    while np.diff(levels[-1]).max() > 1:
+        first, last = levels[-1].T
+        middle = (first + last + 1) // 2
+        halves = np.stack([first, middle, middle, last], axis=1) * (last - first > 1)[:, None]
+        levels.append(halves.reshape(-1, 2))
+    return np.concatenate(levels).astype(np.int64)
+
+
+@helper
+def _widest_axis(points: Singles, order: Indices) -> int:
+    """The axis along which an even sample of the points varies most."""
+    best, widest = 0, -1.0
+    for axis in range(points.shape[1]):
+        origin = points[order[0], axis]
+        count = total = squares = 0.0
+        for i in range(0, len(order), 1 + len(order) // _SAMPLE):
+            x = np.float64(points[order[i], axis] - origin)
+            count, total, squares = count + 1, total + x, squares + x * x
+        if squares - total * total / count > widest:
+            best, widest = axis, squares - total * total / count
+    return best
+
+
+@helper
+def _partition(keys: Singles, order: Indices, rank: int) -> None:
+    """Hoare's selection: permute both arrays so that the `rank` least keys come first."""
+    low, high = 0, len(keys) - 1
+    while low < high:
+        pivot, i, j = keys[rank], low, high
+        while i <= j:
+            while keys[np.uint64(i)] < pivot:
+                i += 1
+            while keys[np.uint64(j)] > pivot:
+                j -= 1
+            if i <= j:
+                keys[i], keys[j] = keys[j], keys[i]
+                order[i], order[j] = order[j], order[i]
+                i, j = i + 1, j - 1
+        if j < rank:
+            low = i
+        if rank < i:
+            high = j
+
+
+@helper
+def _split_level(
+    team: Team, lane: int, points: Singles, spans: Ints, order: Indices, keys: Singles, level: int
+) -> None:
+    begin, end = share(team, lane, level)
+    for node in range(level + begin, level + end):
+        first, last = spans[node, 0] * LEAF, spans[node, 1] * LEAF
+        if last - first > LEAF:
+            own, own_keys = order[first:last], keys[first:last]
+            axis = _widest_axis(points, own)
+            for i in range(len(own)):
+                own_keys[i] = points[own[i], axis]
+            _partition(own_keys, own, spans[2 * node, 1] * LEAF - first)
+
+
+@kernel
+def arrange(team: Team, points: Singles, spans: Ints, order: Indices) -> None:
+    """Permute `order` so that each node's points are split at their median, on the widest axis."""
+    keys = np.empty(len(order), np.float32)
+    level = 1  # the first node of a level, and also its number of nodes
+    while 2 * level < len(spans) and not stopped(team):
+        spread(team, _split_level, (points, spans, order, keys, level))
+        level *= 2

@@ -1,0 +1,1 @@
+"""t-SNE in stages: neighbours, affinities, a start, and the descent."""

@@ -1,0 +1,112 @@
+"""The third stage: gradient descent on KL(P‖Q). It sees only P and a start."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fastot._kernels.tsne.descent import move
+from fastot._kernels.types import Floats
+from fastot._runtime import progress as bars
+from fastot._runtime import threads
+from fastot._runtime.lanes import Team
+from fastot._tsne.divergence import divergence
+from fastot._tsne.forces import ExactForces
+from fastot._tsne.matrices import Csr
+from fastot._tsne.starts import SPREAD
+
+Callback = Callable[[int, float, Floats], object]
+
+_UPKEEP_EVERY = 10
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """An early phase under strong exaggeration, then the main one."""
+
+    early_exaggeration: float
+    early_iter: int
+    exaggeration: float
+    n_iter: int
+    learning_rate: float | None
+
+    @property
+    def length(self) -> int:
+        return self.early_iter + self.n_iter
+
+
+class Descent:
+    """The state of a run. The forces choose the order in which it keeps the points."""
+
+    def __init__(
+        self, P: Csr, start: Floats, dof: float, forces: ExactForces, schedule: Schedule
+    ) -> None:
+        self._P, self._dof, self._forces, self._schedule = P, dof, forces, schedule
+        self._state = np.stack([start, np.zeros_like(start), np.ones_like(start)])
+        self._order = np.arange(len(start))
+        self.iteration = 0
+
+    def run(
+        self, callback: Callback | None, every: int, n_jobs: int | None, progress: bool | None
+    ) -> tuple[Floats, float]:
+        """Descend until the schedule or the callback ends it. Returns the map and its KL."""
+        length = self._schedule.length
+        with bars.bar(length, "iteration", progress) as advance:
+            shown = 0
+
+            def show(_: int) -> None:
+                nonlocal shown
+                done = self.iteration
+                advance(done - shown)
+                shown = done
+
+            while True:
+                end = length if callback is None else min(self.iteration + every, length)
+                coords, kl = threads.run(partial(self._advance, end), n_jobs, show)
+                # The callback runs here, on the caller's thread, where it may draw.
+                halt = callback is not None and callback(self.iteration, kl, coords.copy())
+                if halt or end == length:
+                    return coords, kl
+
+    def _advance(self, end: int, team: Team) -> tuple[Floats, float]:
+        while self.iteration < end:
+            if self.iteration % _UPKEEP_EVERY == 0:
+                self._keep_up(team)
+            if not self._step(team):
+                raise KeyboardInterrupt
+            self.iteration += 1
+        coords = np.empty_like(self._state[0])
+        coords[self._order] = self._state[0]
+        self._require_finite(coords)
+        log_z = self._forces.log_z(team, coords)
+        return coords, divergence(team, self._P, coords, self._dof, log_z)
+
+    def _require_finite(self, values: Floats) -> None:
+        if not np.isfinite(values).all():
+            raise FloatingPointError(
+                f"the map left the floating-point range by iteration {self.iteration}; "
+                "lower learning_rate or the exaggeration, or scale init down"
+            )
+
+    def _keep_up(self, team: Team) -> None:
+        coords = self._state[0]
+        for axis in coords.T:
+            axis -= axis.mean()
+        extent = max(coords.max(), -coords.min())
+        self._require_finite(extent)
+        # Exaggeration can shrink a whole map without end. At that size the forces are linear, so
+        # magnifying it changes nothing but the time it takes to grow back.
+        if 0 < extent < SPREAD:
+            self._state[:2] /= extent / SPREAD
+        order = self._forces.prepare(team, coords, self.iteration)
+        if order is not None:
+            self._state, self._order = self._state.take(order, axis=1), self._order[order]
+
+    def _step(self, team: Team) -> bool:
+        schedule = self._schedule
+        early = self.iteration < schedule.early_iter
+        exaggeration = schedule.early_exaggeration if early else schedule.exaggeration
+        rate = schedule.learning_rate or len(self._order) / exaggeration
+        pull, push, z = self._forces(team, self._state[0])
+        return move(team, self._state, pull, push, (rate * exaggeration, rate / z))

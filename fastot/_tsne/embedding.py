@@ -1,0 +1,152 @@
+"""`tsne`, which joins the stages, and its result."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastot import _inputs
+from fastot._kernels.types import Floats
+from fastot._runtime import threads
+from fastot._tsne import affinity, starts
+from fastot._tsne.affinity import Neighborhoods
+from fastot._tsne.descent import Callback, Descent, Schedule
+from fastot._tsne.divergence import checked_dof
+from fastot._tsne.forces import ExactForces
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Embedding:
+    """A t-SNE map. It pickles, and keeps its own copy of whatever `transform` needs.
+
+    Attributes
+    ----------
+    coords : ndarray of shape (n, n_components)
+    kl : float
+        KL(P‖Q) of `coords`, without exaggeration.
+    sigma : ndarray of shape (n,) or (n_perplexities, n), or None
+        The bandwidths. None for ``metric="affinity"``.
+    n_iter : int
+        The iterations done, in both phases.
+    """
+
+    __module__ = "fastot"
+
+    coords: Floats
+    kl: float
+    sigma: Floats | None
+    n_iter: int
+    _neighborhoods: Neighborhoods | None
+    _dof: float
+
+    def __repr__(self) -> str:
+        return f"Embedding(shape={self.coords.shape}, kl={self.kl:.4f}, n_iter={self.n_iter})"
+
+
+def _generator(random_state: Any) -> np.random.Generator:
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    elif random_state is not None and not isinstance(random_state, np.random.Generator):
+        random_state = _inputs.integer(random_state, "random_state", 0)
+    return np.random.default_rng(random_state)
+
+
+def tsne(
+    X: Any,
+    *,
+    n_components: int = 2,
+    perplexity: Any = 30.0,
+    metric: Any = "euclidean",
+    squared: bool | None = None,
+    k: int | None = None,
+    method: str = "auto",
+    dof: float = 1.0,
+    init: Any = "auto",
+    random_state: Any = 0,
+    callback: Callback | None = None,
+    callback_every: int = 25,
+    early_exaggeration: float = 12.0,
+    early_iter: int = 250,
+    exaggeration: float = 1.0,
+    n_iter: int = 500,
+    learning_rate: float | None = None,
+    neighbors: str = "exact",
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> Embedding:
+    """Map items to a few dimensions, so that neighbours stay neighbours.
+
+    Minimises KL(P‖Q), where P is as in `affinities` and qᵢⱼ ∝ (1 + |yᵢ − yⱼ|²/dof)^(−dof).
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or list
+        The n items along the first axis, or their (n, n) distances or affinities.
+    n_components : int
+        The map's dimension.
+    perplexity, metric, squared, k, neighbors
+        As in `affinities`.
+    method : {"auto", "exact"}
+        ``"exact"`` sums over all pairs, in P too unless `k` is given.
+    dof : float
+        Below 1 for heavier tails and finer clusters; inf for symmetric SNE.
+    init : {"auto", "pca", "spectral", "random"} or array-like of shape (n, n_components)
+        ``"auto"`` is PCA for vectors and spectral otherwise. An array is used as it is.
+    random_state : int, numpy Generator or None
+        Seeds the start. The same seed gives the same map for every `n_jobs`.
+    callback : callable, optional
+        Called as ``callback(iteration, kl, coords)`` every `callback_every` iterations and after
+        the last. A true result stops the run.
+    early_exaggeration, early_iter : float, int
+        The factor on P in the first phase, and that phase's iterations.
+    exaggeration, n_iter : float, int
+        The same for the main phase, which follows it.
+    learning_rate : float, optional
+        For the gradient without its factor 4. By default, n over each phase's exaggeration.
+    n_jobs : int, optional
+        Threads. All cores by default.
+    progress : bool, optional
+        Whether to show bars. By default, on a terminal once the work proves long.
+
+    Returns
+    -------
+    Embedding
+        With ``coords``, ``kl``, ``sigma`` and ``n_iter``.
+
+    Examples
+    --------
+    >>> import fastot, numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(60, 5)) + np.repeat([0, 20], 30)[:, None]
+    >>> coords = fastot.tsne(X, perplexity=10).coords
+    >>> bool(np.linalg.norm(coords[0] - coords[1]) < np.linalg.norm(coords[0] - coords[-1]))
+    True
+    """
+    n_components = _inputs.integer(n_components, "n_components")
+    _inputs.choice(method, "method", ("auto", "exact"))
+    dof, rng = checked_dof(dof), _generator(random_state)
+    schedule = Schedule(
+        _inputs.positive(early_exaggeration, "early_exaggeration"),
+        _inputs.integer(early_iter, "early_iter", 0),
+        _inputs.positive(exaggeration, "exaggeration"),
+        _inputs.integer(n_iter, "n_iter", 0),
+        None if learning_rate is None else _inputs.positive(learning_rate, "learning_rate"),
+    )
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be callable or None, not {callback!r}")
+    callback_every = _inputs.integer(callback_every, "callback_every")
+    threads.count(n_jobs)
+
+    if affinity.is_affinity(metric):
+        P, sigma = affinity.affinities(X, metric=metric), None
+        neighborhoods, points, n = None, None, P.shape[0]
+    else:
+        neighborhoods = Neighborhoods.of(X, metric, squared, neighbors, int(rng.integers(2**31)))
+        points, n = getattr(neighborhoods.source, "points", None), neighborhoods.source.n
+    start = starts.checked(init, (n, n_components), points is not None)
+    if neighborhoods is not None:
+        P, sigma = neighborhoods.fit(perplexity, k, True, n_jobs, progress)
+    if isinstance(start, str):
+        start = starts.make(start, points, P, n_components, rng, n_jobs)
+    descent = Descent(P, start, dof, ExactForces(P, dof), schedule)
+    coords, kl = descent.run(callback, callback_every, n_jobs, progress)
+    return Embedding(coords, kl, sigma, descent.iteration, neighborhoods, dof)

@@ -1,0 +1,57 @@
+"""The gradient of KL(P‖Q) by point i is 4·(pull − push / Z). These classes sum its three parts.
+
+With r = yᵢ − yⱼ, t = 1 / (1 + |r|²/dof) and w = t^dof: pull is Σⱼ pᵢⱼ·t·r, push is Σⱼ w·t·r, and
+Z is the sum of w over all pairs.
+"""
+
+import math
+
+import numpy as np
+
+from fastot._inputs import frozen
+from fastot._kernels.tsne import exact
+from fastot._kernels.tsne.rows import SparseRows, sparse_rows
+from fastot._kernels.types import Floats, Indices
+from fastot._runtime.lanes import Team
+from fastot._tsne.matrices import Csr
+
+
+def exact_sums(
+    team: Team, points: Floats, coords: Floats, P: SparseRows | None, dof: float
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """(pull, push, mass, log_unit) of `points` in the map `coords`, which they may be."""
+    m = len(points)
+    if P is None:
+        P = (frozen(np.zeros(m + 1, np.int64)), frozen(np.empty(0, np.uint32)), frozen(np.empty(0)))
+    results = (np.zeros(points.shape), np.zeros(points.shape), np.ones(m), np.zeros(m))
+    exact.sum_forces(team, frozen(points), frozen(coords), points is coords, P, dof, results)
+    return results
+
+
+def exact_log_z(team: Team, coords: Floats, dof: float) -> float:
+    """log Z, over all pairs."""
+    _, _, mass, log_unit = exact_sums(team, coords, coords, None, dof)
+    return log_unit.max() + math.log((mass * np.exp(log_unit - log_unit.max())).sum())
+
+
+class ExactForces:
+    """All pairs, in float64."""
+
+    def __init__(self, P: Csr, dof: float) -> None:
+        self._rows, self._dof = sparse_rows(P), dof
+
+    def prepare(self, team: Team, coords: Floats, iteration: int) -> Indices | None:
+        """Called every few iterations. May ask for the points in a new order, from now on."""
+        return None
+
+    def __call__(self, team: Team, coords: Floats) -> tuple[Floats, Floats, float]:
+        """(pull, push, Z). The last two may share any factor."""
+        pull, push, mass, log_unit = exact_sums(team, coords, coords, self._rows, self._dof)
+        if self._dof != 1:
+            units = np.exp(log_unit - log_unit.max())
+            push, mass = push * units[:, None], mass * units
+        return pull, push, float(mass.sum())
+
+    def log_z(self, team: Team, coords: Floats) -> float:
+        """log Z, accurately enough to report the divergence."""
+        return exact_log_z(team, coords, self._dof)

@@ -1,0 +1,150 @@
+"""Checks and conversions for matrices of distances and of affinities, dense or sparse."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastot import _inputs
+from fastot._kernels.types import Bools, Floats
+
+Csr = Any  # a scipy.sparse.csr_array; SciPy is imported on use
+
+_ROUNDING = 1e-6  # A distance this far below 0, relative to the largest, is read as 0.
+_BLOCK_ENTRIES = 1 << 21
+
+
+def csr(values: Floats, columns: np.ndarray, starts: np.ndarray, n_columns: int) -> Csr:
+    """A CSR matrix of these arrays, with narrow indices where they fit."""
+    from scipy import sparse
+
+    kind = np.int32 if max(len(values), n_columns) < 2**31 else np.int64
+    parts = (values, columns.astype(kind, copy=False), starts.astype(kind, copy=False))
+    return sparse.csr_array(parts, shape=(len(starts) - 1, n_columns))
+
+
+def graph(values: Floats, columns: np.ndarray, n_columns: int) -> Csr:
+    """A CSR matrix from (n, k) values and their columns."""
+    n, k = values.shape
+    return csr(values.ravel(), columns.ravel(), np.arange(n + 1) * k, n_columns)
+
+
+def own_csr(matrix: Any, name: str) -> Csr:
+    """A finite float64 copy of a sparse matrix: sorted, without repeats, its stored zeros kept."""
+    if matrix.ndim != 2:
+        raise ValueError(f"{name} must be 2-dimensional, but has shape {matrix.shape}")
+    _inputs.real_array(np.empty(0, matrix.dtype), name)
+    try:
+        copy = matrix.copy()
+        if hasattr(copy, "check_format"):
+            copy.check_format(full_check=True)
+        copy = copy.tocsr()
+    except ValueError as error:
+        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from error
+    copy = csr(
+        np.ascontiguousarray(copy.data, np.float64), copy.indices, copy.indptr, copy.shape[1]
+    )
+    copy.sum_duplicates()
+    return copy
+
+
+def refuse_stored(matrix: Csr, bad: Bools, name: str, remedy: str) -> None:
+    """Raise for the first stored entry where `bad` holds, if there is one."""
+    if bad.any():
+        at = int(bad.argmax())
+        row = np.searchsorted(matrix.indptr, at, side="right") - 1
+        raise ValueError(f"{name}[{row}, {matrix.indices[at]}] is {matrix.data[at]}; {remedy}")
+
+
+def row_of_entries(matrix: Csr) -> np.ndarray:
+    """The row of each stored entry."""
+    rows = np.arange(matrix.shape[0], dtype=matrix.indices.dtype)
+    return np.repeat(rows, np.diff(matrix.indptr))
+
+
+def keep(matrix: Csr, wanted: Bools) -> Csr:
+    """The matrix with only the `wanted` stored entries."""
+    if wanted.all():
+        return matrix
+    starts = matrix.indptr - np.searchsorted(np.flatnonzero(~wanted), matrix.indptr)
+    return csr(matrix.data[wanted], matrix.indices[wanted], starts, matrix.shape[1])
+
+
+def without_diagonal(matrix: Csr) -> Csr:
+    """The matrix without its stored diagonal entries."""
+    return keep(matrix, matrix.indices != row_of_entries(matrix))
+
+
+def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
+    """Runs of rows that are small enough for a temporary copy, and for a prompt Ctrl-C."""
+    step = max(1, _BLOCK_ENTRIES // max(width, 1))
+    return (slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step))
+
+
+def dense_block(matrix: np.ndarray, rows: slice, diagonal: float | None) -> Floats:
+    """Some rows in float64, with the matrix's diagonal replaced unless `diagonal` is None."""
+    if diagonal is None:
+        return np.asarray(matrix[rows], np.float64)
+    block = np.array(matrix[rows], np.float64)
+    np.fill_diagonal(block[:, rows], diagonal)
+    return block
+
+
+def check_distances(matrix: Any, name: str, *, skip_diagonal: bool = False) -> float:
+    """Refuse what is not a distance, in an array or a CSR matrix. Returns the largest."""
+    remedy = "distances must be finite and not negative"
+    if _inputs.is_sparse(matrix):
+        refuse_stored(matrix, ~np.isfinite(matrix.data), name, remedy)
+        largest = matrix.data.max(initial=0.0)
+        refuse_stored(matrix, matrix.data < -_ROUNDING * largest, name, remedy)
+        return largest
+    least = largest = 0.0
+    for rows in row_blocks(*matrix.shape):
+        block = dense_block(matrix, rows, 0.0 if skip_diagonal else None)
+        least, largest = block.min(initial=least), block.max(initial=largest)
+    finite = math.isfinite(least) and math.isfinite(largest)
+    if not finite or least < -_ROUNDING * largest:
+        bad = matrix < -_ROUNDING * largest if finite else ~np.isfinite(matrix)
+        if skip_diagonal:
+            np.fill_diagonal(bad, False)
+        _inputs.refuse_first(matrix, bad, name, remedy)
+    return largest
+
+
+def table(value: Any, name: str) -> Any:
+    """A 2-D array in the caller's dtype, or our own CSR copy of a sparse matrix."""
+    if _inputs.is_sparse(value):
+        return own_csr(value, name)
+    array = _inputs.real_array(value, name)
+    if array.ndim != 2:
+        raise ValueError(f"{name} must be 2-dimensional, but has shape {array.shape}")
+    return array
+
+
+def require_columns(matrix: Any, n: int, name: str) -> None:
+    """Refuse a matrix of distances or affinities that lacks a column for each of n points."""
+    if matrix.shape[1] != n:
+        raise ValueError(
+            f"{name} must have a column for each of the {n} points of the map, "
+            f"but has shape {matrix.shape}"
+        )
+
+
+def weights(value: Any, name: str, n_columns: int | None = None) -> Csr:
+    """Checked affinities, at most 1. Without `n_columns`: square, and without the diagonal."""
+    from scipy import sparse
+
+    matrix = table(value, name)
+    require_columns(matrix, matrix.shape[0] if n_columns is None else n_columns, name)
+    if not _inputs.is_sparse(matrix):
+        matrix = sparse.csr_array(np.asarray(matrix, np.float64))
+    if n_columns is None:
+        matrix = without_diagonal(matrix)
+    bad = ~((matrix.data >= 0) & (matrix.data < np.inf))
+    refuse_stored(matrix, bad, name, "affinities must be finite and not negative")
+    if matrix.shape[0] and not matrix.data.any():
+        raise ValueError(f"{name} links no two points; it needs a positive entry off the diagonal")
+    matrix.data /= matrix.data.max(initial=0.0)
+    matrix.eliminate_zeros()
+    return matrix

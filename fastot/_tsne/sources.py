@@ -1,0 +1,91 @@
+"""Where neighbours come from: vectors, precomputed distances or a transport metric."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from fastot import _inputs
+from fastot._tsne import matrices
+from fastot._tsne.matrices import Csr
+from fastot._tsne.vectors import Vectors
+
+
+class Source(Protocol):
+    """The n items of a map. A source pickles, and owns whatever it needs for later queries."""
+
+    n: int
+
+    def neighbors(self, Q: Any, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
+        """The distances from each query to its k nearest items, ties going to the lower index.
+
+        Without `Q`, the items are the queries and each leaves itself out.
+        """
+
+
+def _nearest_dense(distances: np.ndarray, k: int, skip_diagonal: bool) -> Csr:
+    m, n = distances.shape
+    values, columns = np.empty((m, k)), np.empty((m, k), np.int32)
+    for rows in matrices.row_blocks(m, n):
+        block = matrices.dense_block(distances, rows, np.inf if skip_diagonal else None)
+        block = np.maximum(block, 0.0)
+        kth = np.partition(block, k - 1, axis=1)[:, k - 1 : k]
+        chosen, tied = block < kth, block == kth
+        chosen |= tied & (tied.cumsum(axis=1) <= k - chosen.sum(axis=1, keepdims=True))
+        values[rows] = block[chosen].reshape(-1, k)
+        columns[rows] = chosen.nonzero()[1].reshape(-1, k)
+    return matrices.graph(values, columns, n)
+
+
+def _nearest_stored(graph: Csr, k: int) -> Csr:
+    if np.diff(graph.indptr).max(initial=0) <= k:
+        return graph
+    rows = matrices.row_of_entries(graph)
+    wanted = np.empty(graph.nnz, bool)
+    wanted[np.lexsort((graph.data, rows))] = np.arange(graph.nnz) - graph.indptr[rows] < k
+    return matrices.keep(graph, wanted)
+
+
+def nearest(distances: Any, k: int, name: str, skip_diagonal: bool) -> Csr:
+    """Check a dense or CSR matrix of distances, and keep at most the k least of each row."""
+    if not _inputs.is_sparse(distances):
+        matrices.check_distances(distances, name, skip_diagonal=skip_diagonal)
+        return _nearest_dense(distances, k, skip_diagonal)
+    graph = matrices.without_diagonal(distances) if skip_diagonal else distances
+    matrices.check_distances(graph, name)
+    return _nearest_stored(graph, k)
+
+
+class Precomputed:
+    """Distances from the caller. They are read once, and not kept."""
+
+    def __init__(self, X: Any) -> None:
+        self._distances = matrices.table(X, "X")
+        self.n = self._distances.shape[0]
+        self.stored = self._distances.nnz if _inputs.is_sparse(X) else None
+        if self._distances.shape[1] != self.n:
+            raise ValueError(
+                f'with metric="precomputed", X must be square, not of shape {self._distances.shape}'
+            )
+
+    def neighbors(self, Q: Any, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
+        if Q is None:
+            distances, self._distances = self._distances, None
+            return nearest(distances, k, "X", True)
+        distances = matrices.table(Q, "X_new")
+        matrices.require_columns(distances, self.n, "X_new")
+        return nearest(distances, k, "X_new", False)
+
+
+def choose(X: Any, metric: Any, neighbors: str, seed: int) -> Source:
+    """The source for `X` under `metric`."""
+    approximate = _inputs.choice(neighbors, "neighbors", ("exact", "pynndescent")) != "exact"
+    if isinstance(metric, str) and metric in ("euclidean", "cosine"):
+        return Vectors(X, metric == "cosine", approximate, seed)
+    if approximate:
+        raise ValueError('neighbors="pynndescent" needs metric="euclidean" or "cosine"')
+    if isinstance(metric, str) and metric == "precomputed":
+        return Precomputed(X)
+    raise (ValueError if isinstance(metric, str) else TypeError)(
+        'metric must be "euclidean", "cosine", "precomputed", "affinity" or a transport metric '
+        f"such as fastot.EMD(cost), not {metric!r}"
+    )

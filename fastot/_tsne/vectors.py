@@ -1,0 +1,197 @@
+"""Neighbours among vectors, dense or sparse, by Euclidean or cosine distance."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from fastot import _inputs
+from fastot._kernels.simd import WIDTH
+from fastot._kernels.tsne import neighbors as kernels
+from fastot._kernels.tsne.ordering import LEAF, arrange, node_spans
+from fastot._kernels.tsne.rows import sparse_rows
+from fastot._kernels.types import Floats, Ints
+from fastot._runtime import extras, threads
+from fastot._runtime import progress as bars
+from fastot._runtime.lanes import Team
+from fastot._tsne import matrices
+from fastot._tsne.matrices import Csr
+
+_FIRST_STAGE = 14
+_MOST_AXES_TO_ROTATE = 1024
+_FRAME_SAMPLE = 4096
+_FARTHEST_QUERY = 1e12  # in units of the data's extent; float32 sketches overflow at about 1e19
+
+
+def _read(X: Any, name: str, cosine: bool) -> Any:
+    """Our own finite float64 copy, a row an item. Under the cosine, the rows have length 1."""
+    if _inputs.is_sparse(X):
+        points = matrices.own_csr(X, name)
+        remedy = "drop or replace values that are not finite"
+        matrices.refuse_stored(points, ~np.isfinite(points.data), name, remedy)
+    else:
+        points = np.array(_inputs.real_array(X, name), np.float64, order="C")
+        if points.ndim < 2:
+            raise ValueError(
+                f"{name} must have a row for each point, but has shape {points.shape}; "
+                "reshape it to (n, 1) for one feature, or to (1, d) for one point"
+            )
+        _inputs.require_finite(points, name)
+        points = points.reshape(len(points), math.prod(points.shape[1:]))
+    if points.shape[1] == 0:
+        raise ValueError(f"{name} must have at least one feature, but has shape {points.shape}")
+    if cosine and points.shape[0]:
+        peaks = abs(points).max(axis=1)
+        peaks = peaks.toarray().ravel() if _inputs.is_sparse(peaks) else peaks
+        if not peaks.all():
+            raise ValueError(
+                f"row {peaks.argmin()} of {name} is all zeros, so it has no cosine distance; "
+                'drop it or use metric="euclidean"'
+            )
+        _divide_rows(points, peaks)  # first, so that no square overflows
+        _divide_rows(points, np.sqrt((points * points).sum(axis=1)))
+    return points
+
+
+def _divide_rows(points: Any, divisors: Floats) -> None:
+    if _inputs.is_sparse(points):
+        points.data /= np.repeat(divisors, np.diff(points.indptr))
+    else:
+        points /= divisors[:, None]
+
+
+def _values(points: Any) -> Floats:
+    return points.data if _inputs.is_sparse(points) else points
+
+
+def _peak(points: Any) -> float:
+    return max(_values(points).max(initial=0.0), -_values(points).min(initial=0.0))
+
+
+class _Frame:
+    """Centred principal axes, in which a few leading coordinates tell most of a distance."""
+
+    def __init__(self, points: Floats) -> None:
+        n, d = points.shape
+        sample = points[:: 1 + n // _FRAME_SAMPLE]
+        self.centre = sample.mean(axis=0)
+        self.axes = None
+        if d <= min(_MOST_AXES_TO_ROTATE, n // 8):
+            centred = sample - self.centre
+            self.axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1].copy()
+        self.cuts = [0]
+        while self.cuts[-1] < d:
+            self.cuts.append(d if self.axes is None else min(d, 2 * self.cuts[-1] or _FIRST_STAGE))
+
+    def stages(self) -> Ints:
+        """Where each stage of a sketch ends. It holds two numbers besides its coordinates."""
+        return _inputs.frozen(np.cumsum(np.diff(self.cuts) + 2, dtype=np.int64))
+
+    def leaves(self, team: Team, points: Floats) -> tuple[kernels.Leaves, kernels.Leaves]:
+        """The points prepared as queries, and as data."""
+        n, d = points.shape
+        turned = np.zeros((n, max(d, WIDTH)), np.float32)
+        for rows in matrices.row_blocks(n, d):
+            centred = points[rows] - self.centre
+            turned[rows, :d] = centred if self.axes is None else centred @ self.axes
+        order = np.arange(n, dtype=np.uint32)
+        arrange(team, _inputs.frozen(turned[:, : 2 * WIDTH].copy()), node_spans(n), order)
+        turned = turned[np.pad(order, (0, -n % LEAF), mode="edge")]
+        turned = turned.reshape(-1, LEAF, turned.shape[1]).transpose(0, 2, 1)
+
+        # |x - y|² = [-2x, 1, |x|²]·[y, |y|², 1]. Shrinking the norms covers float32's rounding.
+        shrink = np.float32(max(0.0, 1 - (2 * d + 32) * 2.0**-23))
+        ends = self.stages()
+        as_query, as_data = np.ones((2, len(turned), ends[-1], LEAF), np.float32)
+        for (first, last), end in zip(itertools.pairwise(self.cuts), ends, strict=True):
+            part, slots = turned[:, first:last], slice(end - 2 - (last - first), end - 2)
+            as_query[:, slots], as_data[:, slots] = -2 * part, part
+            as_query[:, end - 1] = as_data[:, end - 2] = shrink * (part * part).sum(axis=1)
+
+        leading = turned[:, :WIDTH]
+        slack = 1e-6 * np.abs(turned).max(axis=(1, 2))[:, None]
+        boxes = np.stack([leading.min(axis=2) - slack, leading.max(axis=2) + slack], axis=1)
+        shared, boxes = (_inputs.frozen(points), order), np.ascontiguousarray(boxes)
+        return kernels.Leaves(*shared, as_query, boxes), kernels.Leaves(*shared, as_data, boxes)
+
+
+class Vectors:
+    """Points in a vector space. They are kept at a scale where no square overflows."""
+
+    def __init__(self, X: Any, cosine: bool, approximate: bool, seed: int) -> None:
+        self.points = _read(X, "X", cosine)
+        self.n = self.points.shape[0]
+        self._labels = list(X.columns) if hasattr(X, "columns") else None
+        self._cosine, self._approximate, self._seed = cosine, approximate, seed
+        self._exponent = 0 if cosine else math.frexp(_peak(self.points))[1]
+        np.ldexp(_values(self.points), -self._exponent, out=_values(self.points))
+
+    def neighbors(self, Q: Any, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
+        """The distances from each query to its k nearest; without `Q`, from each point."""
+        queries = self.points if Q is None else self._read_queries(Q)
+        if Q is None and self._approximate and k < self.n - 1:
+            squared, labels = self._descend(k)
+        else:
+            squared = np.full((queries.shape[0], k), np.inf)
+            labels = np.full(squared.shape, np.iinfo(np.int32).max, np.int32)
+            search = self._search_sparse if _inputs.is_sparse(queries) else self._search_dense
+            if len(squared):
+                with bars.bar(len(squared), "point", progress) as advance:
+                    heaps = (squared, labels)
+                    threads.run(lambda team: search(team, queries, heaps), n_jobs, advance)
+        if self._cosine:
+            squared *= 0.5
+        else:
+            np.ldexp(np.sqrt(squared, out=squared), self._exponent, out=squared)
+        return matrices.graph(squared, labels, self.n)
+
+    def _read_queries(self, Q: Any) -> Any:
+        from scipy import sparse
+
+        queries = _read(Q, "X_new", self._cosine)
+        if queries.shape[1] != self.points.shape[1]:
+            raise ValueError(
+                f"X_new has {queries.shape[1]} features, but X had {self.points.shape[1]}"
+            )
+        if self._labels is not None and list(getattr(Q, "columns", self._labels)) != self._labels:
+            raise ValueError(
+                "the columns of X_new differ from those of X; select them in X's order"
+            )
+        if _peak(queries) > _FARTHEST_QUERY * 2.0 ** min(self._exponent, 1023):
+            raise ValueError("X_new is over 1e12 times as large as X; scale it as X was scaled")
+        np.ldexp(_values(queries), -self._exponent, out=_values(queries))
+        if _inputs.is_sparse(self.points):
+            return sparse.csr_array(queries)
+        return queries.toarray() if _inputs.is_sparse(queries) else queries
+
+    def _search_dense(self, team: Team, queries: Floats, heaps: kernels.Heaps) -> None:
+        frame, own = _Frame(self.points), queries is self.points
+        asking, data = frame.leaves(team, self.points)
+        if not own:
+            asking = frame.leaves(team, queries)[0]
+        kernels.search_dense(team, asking, data, frame.stages(), own, heaps)
+
+    def _search_sparse(self, team: Team, queries: Csr, heaps: kernels.Heaps) -> None:
+        points = self.points
+        norms = np.asarray((points * points).sum(axis=1), np.float64)
+        data = (sparse_rows(points), sparse_rows(points.T.tocsr()), norms)
+        kernels.search_sparse(team, sparse_rows(queries), data, queries is points, heaps)
+
+    def _descend(self, k: int) -> kernels.Heaps:
+        """Approximate neighbours by PyNNDescent, on one thread: its result depends on the count."""
+        from scipy import sparse
+
+        library = extras.load("pynndescent", "pynndescent")
+        if _inputs.is_sparse(self.points):
+            points = sparse.csr_matrix(self.points, dtype=np.float32)
+        else:
+            points = (self.points - self.points.mean(axis=0)).astype(np.float32)
+        index = library.NNDescent(points, n_neighbors=k + 1, random_state=self._seed, n_jobs=1)
+        labels, distances = index.neighbor_graph
+        if labels.min() < 0:
+            raise ValueError('PyNNDescent found too few neighbours in X; use neighbors="exact"')
+        others = labels != np.arange(self.n)[:, None]
+        others[others.all(axis=1), -1] = False  # Among duplicates, a point may miss itself.
+        squared = distances[others].astype(np.float64) ** 2
+        return squared.reshape(self.n, k), labels[others].reshape(self.n, k)

@@ -1,0 +1,71 @@
+"""t-SNE as the paper states it, in dense NumPy."""
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp, softmax
+from scipy.stats import entropy
+
+
+def conditional(distances, perplexity):
+    """p(j|i) and sigma for one row of distances."""
+    gaps = distances**2 - (distances**2).min()
+
+    def row(log_sigma):
+        return softmax(-gaps / (2 * np.exp(2 * log_sigma)))
+
+    root = brentq(lambda s: entropy(row(s)) - np.log(perplexity), -100, 100, xtol=1e-13)
+    return row(root), np.exp(root)
+
+
+def nearest(D, k):
+    """Each row's k nearest others, ties going to the lower index."""
+    return np.argsort(D + np.diag(np.full(len(D), np.inf)), axis=1, kind="stable")[:, :k]
+
+
+def affinities(D, perplexity, k):
+    C = np.zeros(D.shape)
+    for i, columns in enumerate(nearest(D, k)):
+        C[i, columns] = conditional(D[i, columns], perplexity)[0]
+    return (C + C.T) / (2 * len(D))
+
+
+def log_weights(coords, dof):
+    squared = cdist(coords, coords, "sqeuclidean")
+    log_w = -squared if np.isinf(dof) else -dof * np.log1p(squared / dof)
+    np.fill_diagonal(log_w, -np.inf)
+    return log_w
+
+
+def kl_divergence(P, coords, dof=1.0):
+    log_w = log_weights(coords, dof)
+    linked = P > 0
+    return np.sum(P[linked] * (np.log(P[linked]) - log_w[linked] + logsumexp(log_w)))
+
+
+def numerical_gradient(P, coords, dof, step=1e-5):
+    gradient = np.empty(coords.shape)
+    for index in np.ndindex(coords.shape):
+        nudge = np.zeros(coords.shape)
+        nudge[index] = step
+        ahead, behind = (kl_divergence(P, coords + sign * nudge, dof) for sign in (1, -1))
+        gradient[index] = (ahead - behind) / (2 * step)
+    return gradient
+
+
+def recall(X, coords, k=10):
+    """The share of each point's k nearest neighbours that the map keeps."""
+    before, after = nearest(cdist(X, X), k), nearest(cdist(coords, coords), k)
+    return (before[:, :, None] == after[:, None, :]).sum() / before.size
+
+
+def purity(coords, labels):
+    """The share of points whose nearest neighbour in the map has their label."""
+    return np.mean(labels[nearest(cdist(coords, coords), 1)[:, 0]] == labels)
+
+
+def blobs(n, n_blobs=4, d=10, apart=6.0, seed=0):
+    """Normal points around distant centres, and the index of each one's centre."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(n) % n_blobs
+    return rng.normal(size=(n, d)) + apart * rng.normal(size=(n_blobs, d))[labels], labels
