@@ -39,9 +39,13 @@ bench: $(DEV)
 	$(BIN)/python -m pytest bench/test_tracked.py --benchmark-max-time=0.5 \
 		--benchmark-min-rounds=3 --benchmark-columns=min,median,rounds $(ARGS)
 
+# The second suite runs on made-up digits, so that both kinds of input stay in working order.
 bench-check: asv-machine
 	$(BIN)/python -m pytest bench/test_tracked.py --benchmark-disable -q
-	$(ASV) run --python=same --quick --dry-run --show-stderr $(ONLY)
+	FASTOT_MNIST= $(ASV) run --python=same --quick --dry-run --show-stderr $(ONLY)
+
+# asv reinstalls the package for every round. Kernels are cached by their source, so keep them.
+asv-continuous asv-publish: export FASTOT_CACHE_DIR := $(CURDIR)/.asv/kernels
 
 asv-continuous: asv-machine
 	$(ASV) continuous --factor 1.15 --split --show-stderr $(ONLY) $(ARGS) $(BASE) HEAD

@@ -31,6 +31,8 @@ def _suite(item: spec.Workload) -> type:
 
         track_peak_memory.unit = "bytes"
 
+    if not item.memory:
+        del Suite.track_peak_memory
     if item.counts:
 
         def track(self: Suite, *_: Any) -> float:

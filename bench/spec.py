@@ -83,6 +83,7 @@ class Workload:
     tracked: Sequence[Any]
     digits: bool
     counts: str | None
+    memory: bool
 
     @property
     def title(self) -> str:
@@ -105,6 +106,7 @@ def workload(
     tracked: Sequence[Any] | bool = False,
     digits: bool = False,
     counts: str | None = None,
+    memory: bool = True,
 ) -> Callable[[Callable[..., Steps]], Workload]:
     """Declare a generator of `Race` and `Figure` rows. Its docstring describes the input.
 
@@ -115,9 +117,12 @@ def workload(
     tracked : its arguments in asv and pytest-benchmark, or True for `sizes`. Keep these quick.
     digits : whether it calls `bench.data.digits`.
     counts : what `Race.count` counts, such as "pivots".
+    memory : whether the suites track peak memory; False if the work is done in other processes.
     """
     followed = sizes if tracked is True else tracked or ()
-    return lambda function: Workload(name, function, threads, sizes, followed, digits, counts)
+    return lambda function: Workload(
+        name, function, threads, sizes, followed, digits, counts, memory
+    )
 
 
 def discover() -> dict[str, Workload]:

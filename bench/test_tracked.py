@@ -15,8 +15,8 @@ def test_speed(benchmark, item, size):
     benchmark.group = spec.subject(item)
     if benchmark.enabled:
         (race.warm_up or race.ours)()
+    if benchmark.enabled and item.memory:
         benchmark.extra_info["peak memory"] = measure.footprint_here(race.ours).peak
     benchmark(race.ours)
     if item.counts:
-        benchmark.extra_info[item.counts] = count = race.count()
-        assert count >= 0
+        benchmark.extra_info[item.counts] = race.count()

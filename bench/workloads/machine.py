@@ -46,7 +46,7 @@ def _python(code: str, **variables: str) -> None:
     subprocess.run([sys.executable, "-c", code], cwd=home, env=os.environ | variables, check=True)
 
 
-@workload("start-warm", tracked=True)
+@workload("start-warm", tracked=True, memory=False)
 def start_warm() -> Steps:
     """A fresh process up to its first `emd` result, with the compile cache filled. It may take
     twice as long as a process that only runs `import numba, scipy.sparse`."""
@@ -54,7 +54,7 @@ def start_warm() -> Steps:
     yield Race(lambda: _python(_FIRST_CALL), [imports], error=None)
 
 
-@workload("start-cold", tracked=True)
+@workload("start-cold", tracked=True, memory=False)
 def start_cold() -> Steps:
     """The same process with an empty compile cache."""
 
