@@ -12,7 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from fastot._runtime.compile import inline
 
@@ -84,15 +84,21 @@ def _binary(emit: Callable[..., Any]) -> Any:
 
 
 def _define_operator(instruction: str, *operators: Any) -> None:
-    operation = _binary(lambda builder, x, y: getattr(builder, instruction)(x, y))
+    def emit(builder: Any, x: Any, y: Any) -> Any:
+        return getattr(builder, instruction)(x, y)
 
-    def select(x: Any, y: Any) -> Any:
-        if isinstance(x, VectorType) or isinstance(y, VectorType):
-            return lambda x, y: operation(x, y)
-        return None
+    def result_type(x: Any, y: Any) -> Any:
+        return next((t for t in (x, y) if isinstance(t, VectorType)), None)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _lanewise(emit, *signature.args)[1](context, builder, signature, values)
 
     for name in operators:
-        overload(name, strict=False, jit_options={"forceinline": True, "_nrt": False})(select)
+        type_callable(name)(lambda context: result_type)
+        for other in (VectorType, types.Float, types.Integer):
+            lower_builtin(name, VectorType, other)(generate)
+            if other is not VectorType:
+                lower_builtin(name, other, VectorType)(generate)
 
 
 _define_operator("fadd", operator.add, operator.iadd)
@@ -234,3 +240,29 @@ binary_exponent = _unary(_emit_exponent)
 def padded(count: int) -> int:
     """`count`, rounded up to whole vectors."""
     return (count + WIDTH - 1) & -WIDTH
+
+
+@intrinsic
+def tagged(typing: Any, x: Any, mask: Any, tag: Any, step: Any) -> Any:
+    """`x` (float64) with the bits `mask` of lane k replaced by ``tag ^ (k * step)``.
+
+    The minimum of tagged values says where it came from, at no cost but the last few digits.
+    An infinity becomes NaN or stays infinite, and `minimum(x, best)` passes over both.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits, _, _ = _as_integers(builder, values[0])
+        masks, tags, steps = (_broadcast(builder, value) for value in values[1:])
+        tags = builder.xor(tags, builder.mul(steps, _lanes(ir.IntType(64), range(WIDTH))))
+        bits = builder.or_(builder.and_(bits, builder.not_(masks)), tags)
+        return builder.bitcast(bits, values[0].type)
+
+    return x(x, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def bits_of(typing: Any, x: Any) -> Any:
+    """The bits of a float64 scalar, as an int64."""
+    return types.int64(types.float64), lambda _, builder, __, values: builder.bitcast(
+        values[0], ir.IntType(64)
+    )

@@ -4,7 +4,7 @@
 `kernel`        from Python    Cached on disk, releases the GIL, may allocate.
 `allocating`    from kernels   May allocate and return arrays.
 `helper`        from kernels   No reference counting, so it cannot allocate and MUST NOT return
-                               an array or a tuple that holds one. Copy slices with a loop.
+                               an array, or a tuple with one, to a caller that counts references.
 `inline`        from kernels   A `helper` that is always inlined, for hot loops.
 `reassociating` from kernels   A `helper` whose sums may be reordered, so that they vectorise.
 =============== ============== ================================================================
@@ -17,8 +17,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+from numba.extending import intrinsic
 
 from fastot._runtime.cache import KernelCache
+from fastot._runtime.deferred import DeferredCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,7 +36,7 @@ def _cached(function: Function, **options: Any) -> Function:
 
 
 def _internal(function: Function, **options: Any) -> Function:
-    dispatcher = numba.njit(**_INTERNAL | options)(function)
+    dispatcher = numba.njit(**_INTERNAL | options, pipeline_class=DeferredCompiler)(function)
     resolve = dispatcher.get_call_template
     # Otherwise every constant argument, such as a counter's first value, compiles a copy.
     dispatcher.get_call_template = lambda args, keywords: resolve(
@@ -71,3 +73,26 @@ def inline(function: Function) -> Function:
 def reassociating(function: Function) -> Function:
     """Compile a helper whose reductions the compiler may vectorise."""
     return _internal(function, _nrt=False, fastmath={"reassoc", "contract"})
+
+
+def generic(cases: dict[type, Callable[..., Any]]) -> Any:
+    """A function for kernels that is ``cases[type(first argument)]``, a NamedTuple class.
+
+    The choice is made while compiling, so a kernel holds only the case that it uses.
+    """
+
+    @intrinsic
+    def call(typing: Any, *args: Any) -> Any:
+        packed = numba.types.StarArgTuple.from_types([numba.types.unliteral(a) for a in args])
+        chosen: Any = cases[args[0].instance_class]
+        signature = numba.typeof(chosen).get_call_type(typing, tuple(packed), {})
+
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            compiled = chosen.overloads[signature.args]
+            context.add_linking_libs([compiled.library])
+            unpacked = [builder.extract_value(values[0], k) for k in range(len(args))]
+            return context.call_internal(builder, compiled.fndesc, signature, unpacked)
+
+        return signature.return_type(packed), generate
+
+    return call
