@@ -70,16 +70,18 @@ class Descent:
                     return coords, kl
 
     def _advance(self, end: int, team: Team) -> tuple[Floats, float]:
+        if self.iteration == 0:
+            self._keep_up(team)
         while self.iteration < end:
-            if self.iteration % _UPKEEP_EVERY == 0:
-                self._keep_up(team)
             if not self._step(team):
                 raise KeyboardInterrupt
             self.iteration += 1
+            if self.iteration % _UPKEEP_EVERY == 0:
+                self._keep_up(team)
         coords = np.empty_like(self._state[0])
         coords[self._order] = self._state[0]
         self._require_finite(coords)
-        log_z = self._forces.log_z(team, coords)
+        log_z = self._forces.log_z(team, self._state[0])
         return coords, divergence(team, self._P, coords, self._dof, log_z)
 
     def _require_finite(self, values: Floats) -> None:
@@ -91,10 +93,10 @@ class Descent:
 
     def _keep_up(self, team: Team) -> None:
         coords = self._state[0]
+        self._require_finite(coords)
         for axis in coords.T:
             axis -= axis.mean()
         extent = max(coords.max(), -coords.min())
-        self._require_finite(extent)
         # Exaggeration can shrink a whole map without end. At that size the forces are linear, so
         # magnifying it changes nothing but the time it takes to grow back.
         if 0 < extent < SPREAD:

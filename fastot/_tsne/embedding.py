@@ -12,7 +12,9 @@ from fastot._tsne import affinity, starts
 from fastot._tsne.affinity import Neighborhoods
 from fastot._tsne.descent import Callback, Descent, Schedule
 from fastot._tsne.divergence import checked_dof
-from fastot._tsne.forces import ExactForces
+from fastot._tsne.forces import LARGEST_TREE_DOF, ExactForces, TreeForces
+
+_MOST_POINTS_FOR_EXACT = 500
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,8 +88,10 @@ def tsne(
         The map's dimension.
     perplexity, metric, squared, k, neighbors
         As in `affinities`.
-    method : {"auto", "exact"}
-        ``"exact"`` sums over all pairs, in P too unless `k` is given.
+    method : {"auto", "exact", "fast"}
+        ``"exact"`` sums over all pairs, in P too unless `k` is given. ``"fast"`` takes k
+        neighbours, and the repulsion from a tree in O(n log n), in up to 3 dimensions. ``"auto"``
+        is exact up to 500 points and fast beyond, with exact repulsion above 3 dimensions.
     dof : float
         Below 1 for heavier tails and finer clusters; inf for symmetric SNE.
     init : {"auto", "pca", "spectral", "random"} or array-like of shape (n, n_components)
@@ -122,7 +126,10 @@ def tsne(
     True
     """
     n_components = _inputs.integer(n_components, "n_components")
-    _inputs.choice(method, "method", ("auto", "exact"))
+    if _inputs.choice(method, "method", ("auto", "exact", "fast")) == "fast" and n_components > 3:
+        raise ValueError(
+            f'method="fast" maps to 1, 2 or 3 dimensions; use method="exact" for {n_components}'
+        )
     dof, rng = checked_dof(dof), _generator(random_state)
     schedule = Schedule(
         _inputs.positive(early_exaggeration, "early_exaggeration"),
@@ -143,10 +150,13 @@ def tsne(
         neighborhoods = Neighborhoods.of(X, metric, squared, neighbors, int(rng.integers(2**31)))
         points, n = getattr(neighborhoods.source, "points", None), neighborhoods.source.n
     start = starts.checked(init, (n, n_components), points is not None)
+    exact = method == "exact" or (method == "auto" and n <= _MOST_POINTS_FOR_EXACT)
     if neighborhoods is not None:
-        P, sigma = neighborhoods.fit(perplexity, k, True, n_jobs, progress)
+        P, sigma = neighborhoods.fit(perplexity, k, exact, n_jobs, progress)
     if isinstance(start, str):
         start = starts.make(start, points, P, n_components, rng, n_jobs)
-    descent = Descent(P, start, dof, ExactForces(P, dof), schedule)
+    no_tree = exact or n_components > 3 or dof > LARGEST_TREE_DOF
+    forces = ExactForces(P, dof) if no_tree else TreeForces(P, dof, n_components)
+    descent = Descent(P, start, dof, forces, schedule)
     coords, kl = descent.run(callback, callback_every, n_jobs, progress)
     return Embedding(coords, kl, sigma, descent.iteration, neighborhoods, dof)

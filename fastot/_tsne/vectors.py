@@ -11,7 +11,7 @@ from fastot._kernels.simd import WIDTH
 from fastot._kernels.tsne import neighbors as kernels
 from fastot._kernels.tsne.ordering import LEAF, arrange, node_spans
 from fastot._kernels.tsne.rows import sparse_rows
-from fastot._kernels.types import Floats, Ints
+from fastot._kernels.types import Floats, Ints, Singles
 from fastot._runtime import extras, threads
 from fastot._runtime import progress as bars
 from fastot._runtime.lanes import Team
@@ -91,7 +91,7 @@ class _Frame:
     def leaves(self, team: Team, points: Floats) -> tuple[kernels.Leaves, kernels.Leaves]:
         """The points prepared as queries, and as data."""
         n, d = points.shape
-        turned = np.zeros((n, max(d, WIDTH)), np.float32)
+        turned: Singles = np.zeros((n, max(d, WIDTH)), np.float32)
         for rows in matrices.row_blocks(n, d):
             centred = points[rows] - self.centre
             turned[rows, :d] = centred if self.axes is None else centred @ self.axes

@@ -15,7 +15,7 @@ X, LABELS = naive.blobs(160)
 NO_DESCENT = {"early_iter": 0, "n_iter": 0}
 
 
-@pytest.fixture(params=["exact"])
+@pytest.fixture(params=["exact", "fast"])
 def method(request):
     return request.param
 

@@ -39,7 +39,7 @@ class Leaves(NamedTuple):
 
 
 @helper
-def _offer(values: Floats, labels: Labels, value: float, label: int) -> None:
+def _offer(values: Floats, labels: Labels, value: float, label: int | np.int64) -> None:
     """Let a candidate replace the heap's worst entry, if it is better."""
     if value > values[0] or (value == values[0] and label > labels[0]):
         return

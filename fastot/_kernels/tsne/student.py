@@ -25,3 +25,12 @@ def log_weight(squared: Vector, dof: float) -> Vector:
     rounded = x + 1.0
     lost = (x - (rounded - 1.0)) / rounded  # makes this log1p, which a large dof needs
     return (elementary.log(rounded) + lost) * -dof
+
+
+@inline
+def single_weight(t: Vector, dof: float) -> Vector:
+    """w from t, for a float32 vector and a finite dof."""
+    if dof == 1:
+        return t
+    log_t = elementary.log(simd.maximum(simd.double(t), 1e-300))
+    return elementary.exp_single(simd.single(log_t * dof))

@@ -1,0 +1,123 @@
+"""A k-d tree over the map, in float32, that summarises each cell to second order.
+
+The order of the points decides only how tight the cells are. Their summaries are refitted to the
+current coordinates, so an old order costs time and never accuracy. One dimension is stored as two.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastot._kernels import simd
+from fastot._kernels.simd import WIDTH, Vector, fma
+from fastot._kernels.tsne.ordering import LEAF
+from fastot._kernels.types import Floats, Indices, Ints, Singles
+from fastot._runtime.compile import helper, inline, kernel
+from fastot._runtime.lanes import Team, alone, share, spread
+
+# The columns of a cell: its centre of mass; the squared distance beyond which its summary will do;
+# its number of points; the trace and the entries of its second moments about the centre; its
+# radius about the centre; and 1 for a leaf.
+X, Y, Z, REACH, COUNT, TRACE, XX, XY, YY, XZ, YZ, ZZ, RADIUS, IS_LEAF = range(14)
+CELL_WIDTH = 16
+
+_NODES_WORTH_THREADS = 512
+
+
+class Tree(NamedTuple):
+    spans: Ints  # (nodes, 2), as in `ordering`
+    order: Indices  # (n,)
+    points: Singles  # (leaves, 3, LEAF); a short leaf repeats its last point
+    cells: Singles  # (nodes, CELL_WIDTH)
+    boxes: Singles  # (nodes, 2, 3): the least and the greatest coordinates
+
+
+@inline
+def _dot(a: tuple[Vector, Vector], b: tuple[Vector, Vector]) -> float:
+    return simd.total(fma(a[0], b[0], a[1] * b[1]))
+
+
+@inline
+def _centre_axis(
+    values: Singles, weights: tuple[Vector, Vector], cell: Singles, box: Singles, axis: int
+) -> tuple[Vector, Vector]:
+    """Record a leaf's centre and bounds on one axis. Returns the offsets from that centre."""
+    left, right = simd.load(values, 0), simd.load(values, WIDTH)
+    box[0, axis] = low = simd.least(simd.minimum(left, right))
+    box[1, axis] = simd.greatest(simd.maximum(left, right))
+    cell[axis] = centre = low + _dot((left - low, right - low), weights) / cell[COUNT]
+    return (left - centre) * weights[0], (right - centre) * weights[1]
+
+
+@helper
+def _fit_leaf(tree: Tree, coords: Floats, node: int) -> None:
+    leaf = tree.spans[node, 0]
+    own, points = tree.order[leaf * LEAF : (leaf + 1) * LEAF], tree.points[leaf]
+    cell, box = tree.cells[node], tree.boxes[node]
+    for slot in range(LEAF):
+        cell[slot] = slot < len(own)  # The cell's row serves as scratch for the weights.
+        i = own[min(slot, len(own) - 1)]
+        for axis in range(coords.shape[1]):
+            points[axis, slot] = coords[i, axis]
+    weights = (simd.load(cell, 0), simd.load(cell, WIDTH))
+    cell[COUNT], cell[IS_LEAF] = len(own), 1
+    x = _centre_axis(points[X], weights, cell, box, X)
+    y = _centre_axis(points[Y], weights, cell, box, Y)
+    z = _centre_axis(points[Z], weights, cell, box, Z)
+    cell[XX], cell[XY], cell[YY] = _dot(x, x), _dot(x, y), _dot(y, y)
+    cell[XZ], cell[YZ], cell[ZZ] = _dot(x, z), _dot(y, z), _dot(z, z)
+    left = fma(x[0], x[0], fma(y[0], y[0], z[0] * z[0]))
+    right = fma(x[1], x[1], fma(y[1], y[1], z[1] * z[1]))
+    cell[RADIUS] = np.sqrt(simd.greatest(simd.maximum(left, right)))
+
+
+@helper
+def _merge_children(tree: Tree, node: int) -> None:
+    cell, a, b = tree.cells[node], tree.cells[2 * node], tree.cells[2 * node + 1]
+    cell[COUNT], cell[IS_LEAF] = a[COUNT] + b[COUNT], 0
+    part = b[COUNT] / cell[COUNT]
+    corner = np.float32(0)
+    for axis in range(3):
+        cell[axis] = a[axis] + part * (b[axis] - a[axis])
+        low = min(tree.boxes[2 * node, 0, axis], tree.boxes[2 * node + 1, 0, axis])
+        high = max(tree.boxes[2 * node, 1, axis], tree.boxes[2 * node + 1, 1, axis])
+        tree.boxes[node, 0, axis], tree.boxes[node, 1, axis] = low, high
+        corner += max(cell[axis] - low, high - cell[axis]) ** 2
+    x, y, z, reduced = b[X] - a[X], b[Y] - a[Y], b[Z] - a[Z], a[COUNT] * part
+    between = (x * x, x * y, y * y, x * z, y * z, z * z)
+    for entry in range(6):  # the parallel axis theorem
+        cell[XX + entry] = a[XX + entry] + b[XX + entry] + reduced * between[entry]
+    apart = np.sqrt(x * x + y * y + z * z)
+    enclosing = max(a[RADIUS] + part * apart, b[RADIUS] + (1 - part) * apart)
+    cell[RADIUS] = min(enclosing, np.sqrt(corner))
+
+
+@helper
+def _fit_level(
+    team: Team, lane: int, tree: Tree, coords: Floats, rule: tuple[float, float], level: int
+) -> None:
+    begin, end = share(team, lane, level)
+    for node in range(level + begin, level + end):
+        n_leaves = tree.spans[node, 1] - tree.spans[node, 0]
+        if n_leaves == 1:
+            _fit_leaf(tree, coords, node)
+        elif n_leaves > 1:
+            _merge_children(tree, node)
+        cell = tree.cells[node]
+        cell[TRACE] = cell[XX] + cell[YY] + cell[ZZ]
+        # A lone point must not summarise itself: its own weight of 1 would drown the others'.
+        cell[REACH] = (cell[RADIUS] / rule[0]) ** 2 - rule[1] if cell[COUNT] > 1 else np.inf
+
+
+@kernel
+def fit(team: Team, tree: Tree, coords: Floats, rule: tuple[float, float]) -> None:
+    """Summarise the cells, from the leaves up.
+
+    With the rule (angle, core), a summary serves at distance d if radius² < angle²·(d² + core).
+    The core is there because the kernel is smooth near 0.
+    """
+    level = len(tree.spans) // 2
+    while level:
+        crew = team if level >= _NODES_WORTH_THREADS else alone(team)
+        spread(crew, _fit_level, (tree, coords, rule, level))
+        level //= 2
