@@ -111,4 +111,4 @@ class Descent:
         exaggeration = schedule.early_exaggeration if early else schedule.exaggeration
         rate = schedule.learning_rate or len(self._order) / exaggeration
         pull, push, z = self._forces(team, self._state[0])
-        return move(team, self._state, pull, push, (rate * exaggeration, rate / z))
+        return move(team, self._state, pull, push, (rate * exaggeration, rate / z, 0.8))

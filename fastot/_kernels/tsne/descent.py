@@ -6,13 +6,12 @@ from fastot._kernels.types import Floats
 from fastot._runtime.compile import helper, kernel
 from fastot._runtime.lanes import Team, share, spread, stopped
 
-_MOMENTUM = 0.8
 _LONGEST_STEP = 5.0
 
 
 @helper
 def _move_points(
-    team: Team, lane: int, state: Floats, pull: Floats, push: Floats, rates: tuple[float, float]
+    team: Team, lane: int, state: Floats, pull: Floats, push: Floats, rates: tuple[float, float, float]
 ) -> None:
     n, n_axes = pull.shape
     first, last = share(team, lane, n)
@@ -25,7 +24,7 @@ def _move_points(
     for k in range(len(coords)):
         slope = rates[0] * inward[k] - rates[1] * outward[k]
         gains[k] = gains[k] + 0.2 if slope * velocity[k] < 0 else 0.8 * gains[k] + 0.01
-        velocity[k] = _MOMENTUM * velocity[k] - gains[k] * slope
+        velocity[k] = rates[2] * velocity[k] - gains[k] * slope
         long_steps += n_axes * velocity[k] ** 2 > 0.9 * _LONGEST_STEP**2
     if long_steps:
         for i in range(first, last):
@@ -45,7 +44,7 @@ def _shorten(step: Floats) -> None:
 
 
 @kernel
-def move(team: Team, state: Floats, pull: Floats, push: Floats, rates: tuple[float, float]) -> bool:
+def move(team: Team, state: Floats, pull: Floats, push: Floats, rates: tuple[float, float, float]) -> bool:
     """Step `state` (coords, velocity, gains) against ``rates[0] * pull - rates[1] * push``.
 
     Returns whether to go on.

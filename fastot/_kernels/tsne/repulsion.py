@@ -126,7 +126,7 @@ def _sum_lists(
             sums, counted_self = _add_points(sums, at, points, count, own_slots, solid, dof), False
         else:
             sums = _add_points(sums, at, points, count, None, solid, dof)
-    return sums[X], sums[Y], sums[Z], sums[3] - counted_self
+    return sums[X], sums[Y], sums[Z], sums[3] - (1.0 if counted_self else 0.0)
 
 
 @helper
