@@ -19,6 +19,8 @@ from fastot._tsne.starts import SPREAD
 Callback = Callable[[int, float, Floats], object]
 
 _UPKEEP_EVERY = 10
+_EARLY_MOMENTUM, _LATE_MOMENTUM = 0.8, 0.9
+_EASING = 1 / 3  # the last part of the early phase
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,13 @@ class Schedule:
     @property
     def length(self) -> int:
         return self.early_iter + self.n_iter
+
+    def at(self, iteration: int) -> tuple[float, float]:
+        """(exaggeration, momentum). Easing the exaggeration out lets clusters unfold untorn."""
+        if iteration >= self.early_iter:
+            return self.exaggeration, _LATE_MOMENTUM
+        left = min(1.0, (self.early_iter - iteration) / (_EASING * self.early_iter))
+        return self.early_exaggeration**left * self.exaggeration ** (1 - left), _EARLY_MOMENTUM
 
 
 class Descent:
@@ -106,9 +115,7 @@ class Descent:
             self._state, self._order = self._state.take(order, axis=1), self._order[order]
 
     def _step(self, team: Team) -> bool:
-        schedule = self._schedule
-        early = self.iteration < schedule.early_iter
-        exaggeration = schedule.early_exaggeration if early else schedule.exaggeration
-        rate = schedule.learning_rate or len(self._order) / exaggeration
+        exaggeration, momentum = self._schedule.at(self.iteration)
+        rate = self._schedule.learning_rate or len(self._order) / exaggeration
         pull, push, z = self._forces(team, self._state[0])
-        return move(team, self._state, pull, push, (rate * exaggeration, rate / z, 0.8))
+        return move(team, self._state, pull, push, (rate * exaggeration, rate / z, momentum))

@@ -68,9 +68,9 @@ def tsne(
     callback: Callback | None = None,
     callback_every: int = 25,
     early_exaggeration: float = 12.0,
-    early_iter: int = 250,
+    early_iter: int = 150,
     exaggeration: float = 1.0,
-    n_iter: int = 500,
+    n_iter: int = 450,
     learning_rate: float | None = None,
     neighbors: str = "exact",
     n_jobs: int | None = None,
@@ -102,7 +102,8 @@ def tsne(
         Called as ``callback(iteration, kl, coords)`` every `callback_every` iterations and after
         the last. A true result stops the run.
     early_exaggeration, early_iter : float, int
-        The factor on P in the first phase, and that phase's iterations.
+        The factor on P in the first phase, and that phase's iterations. Its last third eases
+        over to `exaggeration`.
     exaggeration, n_iter : float, int
         The same for the main phase, which follows it.
     learning_rate : float, optional

@@ -24,7 +24,9 @@ LEAST_TRUSTED_MASS = 1e-15  # Below this, float32 may have lost weights to under
 _ANGLE, _CORE = 0.5, 0.25
 _ANGLE_FOR_DIVERGENCE = 0.2
 _MOST_POINTS_FOR_EXACT_Z = 5000
-_RENUMBER_AT = (0, 30, 100, 300)
+_SORT_COST = 300  # for a point, in direct interactions
+_MOST_ITERATIONS_UNSORTED = 50
+_RENUMBER_AT = (0, 30, 100, 250)
 
 
 def exact_sums(
@@ -112,11 +114,17 @@ class TreeForces(ExactForces):
         self._tree, self._order = new_tree(n), np.arange(n, dtype=np.uint32)
         self._packed = np.zeros((n, 4 if n_components == 3 else 2), np.float32)
         self._pull, self._push = np.zeros((2, n, n_components))
+        self._least_work, self._wasted = math.inf, math.inf
+
+    def _sort(self, team: Team, coords: Floats) -> None:
+        """Cells loosen as points move. They are sorted anew once that has cost as much as a sort."""
+        sort_tree(team, self._tree, coords)
+        self._least_work, self._wasted = math.inf, 0.0
 
     def prepare(self, team: Team, coords: Floats, iteration: int) -> Indices | None:
-        sort_tree(team, self._tree, coords)
         if iteration not in _RENUMBER_AT:
             return None
+        self._sort(team, coords)
         # Number the points as the tree orders them, so that neighbours are close in memory.
         order, n = self._tree.order.copy(), len(coords)
         self._tree.order[:] = np.arange(n)
@@ -128,8 +136,12 @@ class TreeForces(ExactForces):
 
     def __call__(self, team: Team, coords: Floats) -> tuple[Floats, Floats, float]:
         attraction.attract(team, self._edges, frozen(coords), self._packed, self._dof, self._pull)
+        if self._wasted > _SORT_COST:
+            self._sort(team, coords)
         fit_tree(team, self._tree, coords, self._dof)
-        z = repulsion.repel(team, self._tree, self._dof, self._push)
+        z, work = repulsion.repel(team, self._tree, self._dof, self._push)
+        self._least_work = min(self._least_work, work)
+        self._wasted += work - self._least_work + _SORT_COST / _MOST_ITERATIONS_UNSORTED
         if z < LEAST_TRUSTED_MASS:
             return self._pull, *_exact_forces(team, coords, None, self._dof)[1:]
         return self._pull, self._push, z
@@ -137,7 +149,7 @@ class TreeForces(ExactForces):
     def log_z(self, team: Team, coords: Floats) -> float:
         if len(coords) > _MOST_POINTS_FOR_EXACT_Z:
             fit_tree(team, self._tree, coords, self._dof, _ANGLE_FOR_DIVERGENCE)
-            z = repulsion.repel(team, self._tree, self._dof, self._push)
+            z, _ = repulsion.repel(team, self._tree, self._dof, self._push)
             if z >= LEAST_TRUSTED_MASS:
                 return math.log(z)
         return super().log_z(team, coords)

@@ -9,9 +9,10 @@ import numpy as np
 from fastot import _inputs
 from fastot._kernels.simd import WIDTH
 from fastot._kernels.tsne import neighbors as kernels
+from fastot._kernels.tsne.neighbors import BLOCK
 from fastot._kernels.tsne.ordering import LEAF, arrange, node_spans
 from fastot._kernels.tsne.rows import sparse_rows
-from fastot._kernels.types import Floats, Ints, Singles
+from fastot._kernels.types import Floats, Indices, Singles
 from fastot._runtime import extras, threads
 from fastot._runtime import progress as bars
 from fastot._runtime.lanes import Team
@@ -84,36 +85,49 @@ class _Frame:
         while self.cuts[-1] < d:
             self.cuts.append(d if self.axes is None else min(d, 2 * self.cuts[-1] or _FIRST_STAGE))
 
-    def stages(self) -> Ints:
-        """Where each stage of a sketch ends. It holds two numbers besides its coordinates."""
-        return _inputs.frozen(np.cumsum(np.diff(self.cuts) + 2, dtype=np.int64))
-
-    def leaves(self, team: Team, points: Floats) -> tuple[kernels.Leaves, kernels.Leaves]:
-        """The points prepared as queries, and as data."""
+    def arranged(self, team: Team, points: Floats) -> tuple[Indices, Singles]:
+        """The k-d order of the points, and their coordinates in it, padded to whole blocks."""
         n, d = points.shape
-        turned: Singles = np.zeros((n, max(d, WIDTH)), np.float32)
+        turned = np.zeros((n, max(d, WIDTH)), np.float32)
         for rows in matrices.row_blocks(n, d):
             centred = points[rows] - self.centre
             turned[rows, :d] = centred if self.axes is None else centred @ self.axes
         order = np.arange(n, dtype=np.uint32)
         arrange(team, _inputs.frozen(turned[:, : 2 * WIDTH].copy()), node_spans(n), order)
-        turned = turned[np.pad(order, (0, -n % LEAF), mode="edge")]
-        turned = turned.reshape(-1, LEAF, turned.shape[1]).transpose(0, 2, 1)
+        return order, turned[np.pad(order, (0, -n % BLOCK), mode="edge")]
 
-        # |x - y|² = [-2x, 1, |x|²]·[y, |y|², 1]. Shrinking the norms covers float32's rounding.
-        shrink = np.float32(max(0.0, 1 - (2 * d + 32) * 2.0**-23))
-        ends = self.stages()
-        as_query, as_data = np.ones((2, len(turned), ends[-1], LEAF), np.float32)
-        for (first, last), end in zip(itertools.pairwise(self.cuts), ends, strict=True):
-            part, slots = turned[:, first:last], slice(end - 2 - (last - first), end - 2)
-            as_query[:, slots], as_data[:, slots] = -2 * part, part
-            as_query[:, end - 1] = as_data[:, end - 2] = shrink * (part * part).sum(axis=1)
+    def _sketch(self, turned: Singles, as_query: bool) -> Singles:
+        """Stage by stage, |x − y|² = [−2x, 1, |x|²]·[y, |y|², 1], for a query x and a point y."""
+        shrink = np.float32(1 - (2 * self.cuts[-1] + 32) * 2.0**-23)  # covers float32's rounding
+        parts, one = [], np.ones((len(turned), 1), np.float32)
+        for first, last in itertools.pairwise(self.cuts):
+            x = turned[:, first:last]
+            norm = shrink * np.einsum("ij,ij->i", x, x)[:, None]
+            parts += [-2 * x, one, norm] if as_query else [x, norm, one]
+        return np.hstack(parts)
 
-        leading = turned[:, :WIDTH]
-        slack = 1e-6 * np.abs(turned).max(axis=(1, 2))[:, None]
-        boxes = np.stack([leading.min(axis=2) - slack, leading.max(axis=2) + slack], axis=1)
-        shared, boxes = (_inputs.frozen(points), order), np.ascontiguousarray(boxes)
-        return kernels.Leaves(*shared, as_query, boxes), kernels.Leaves(*shared, as_data, boxes)
+    def blocks(self, points: Floats, order: Indices, turned: Singles) -> kernels.Blocks:
+        sketches = _runs(self._sketch(turned, True), BLOCK)
+        leading = _runs(turned[:, :WIDTH], BLOCK).transpose(0, 2, 1).copy()
+        boxes = _boxes(turned, BLOCK)
+        return kernels.Blocks(_inputs.frozen(points), order, sketches, boxes, leading)
+
+    def leaves(self, points: Floats, order: Indices, turned: Singles) -> kernels.Leaves:
+        turned = turned[: len(order) + -len(order) % LEAF]
+        sketches = _runs(self._sketch(turned, False), LEAF).transpose(0, 2, 1).copy()
+        stages = np.cumsum(np.diff(self.cuts) + 2, dtype=np.int64)
+        return kernels.Leaves(_inputs.frozen(points), order, sketches, _boxes(turned, LEAF), stages)
+
+
+def _runs(rows: Singles, length: int) -> Singles:
+    return rows.reshape(-1, length, rows.shape[1])
+
+
+def _boxes(turned: Singles, length: int) -> Singles:
+    """The bounds of the leading coordinates in each run of points, widened for rounding."""
+    leading = _runs(turned[:, :WIDTH], length)
+    slack = 1e-6 * np.abs(_runs(turned, length)).max(axis=(1, 2))[:, None]
+    return np.stack([leading.min(axis=1) - slack, leading.max(axis=1) + slack], axis=1)
 
 
 class Vectors:
@@ -167,10 +181,10 @@ class Vectors:
 
     def _search_dense(self, team: Team, queries: Floats, heaps: kernels.Heaps) -> None:
         frame, own = _Frame(self.points), queries is self.points
-        asking, data = frame.leaves(team, self.points)
-        if not own:
-            asking = frame.leaves(team, queries)[0]
-        kernels.search_dense(team, asking, data, frame.stages(), own, heaps)
+        arranged = frame.arranged(team, self.points)
+        data = frame.leaves(self.points, *arranged)
+        asking = frame.blocks(queries, *(arranged if own else frame.arranged(team, queries)))
+        kernels.search_dense(team, asking, data, own, heaps)
 
     def _search_sparse(self, team: Team, queries: Csr, heaps: kernels.Heaps) -> None:
         points = self.points

@@ -11,7 +11,12 @@ _LONGEST_STEP = 5.0
 
 @helper
 def _move_points(
-    team: Team, lane: int, state: Floats, pull: Floats, push: Floats, rates: tuple[float, float, float]
+    team: Team,
+    lane: int,
+    state: Floats,
+    pull: Floats,
+    push: Floats,
+    rates: tuple[float, float, float],
 ) -> None:
     n, n_axes = pull.shape
     first, last = share(team, lane, n)
@@ -44,10 +49,12 @@ def _shorten(step: Floats) -> None:
 
 
 @kernel
-def move(team: Team, state: Floats, pull: Floats, push: Floats, rates: tuple[float, float, float]) -> bool:
+def move(
+    team: Team, state: Floats, pull: Floats, push: Floats, rates: tuple[float, float, float]
+) -> bool:
     """Step `state` (coords, velocity, gains) against ``rates[0] * pull - rates[1] * push``.
 
-    Returns whether to go on.
+    ``rates[2]`` is the momentum. Returns whether to go on.
     """
     spread(team, _move_points, (state, pull, push, rates))
     return not stopped(team)

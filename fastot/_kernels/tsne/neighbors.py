@@ -5,14 +5,14 @@ measured in float64, by differences. Each query keeps its k best in a max-heap t
 (squared distance, index), so the result does not depend on the order of the visits.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from fastot._kernels import simd
-from fastot._kernels.simd import WIDTH, fma
+from fastot._kernels.simd import WIDTH, Vector, fma
 from fastot._kernels.tsne.ordering import LEAF
 from fastot._kernels.tsne.rows import SparseRows
 from fastot._kernels.types import Floats, Indices, Ints, Singles
@@ -22,20 +22,32 @@ from fastot._runtime.lanes import Team, claim, report, spread, stopped
 Labels = NDArray[np.int32]
 Heaps = tuple[Floats, Labels]  # (squared distances, indices), each of shape (queries, k)
 
-_TILE = 4  # queries against one leaf: eight accumulators, enough to hide the latency of an FMA
+BLOCK = 64  # queries that search together, a bit for each
+_RINGS = 256
 
 
 class Leaves(NamedTuple):
-    """Points in k-d order, with float32 sketches whose dot products bound distances from below.
+    """The data in k-d order, with float32 sketches.
 
-    The product of a query's sketch and a point's, up to any stage's end, is at most their squared
-    distance. Most pairs are ruled out by the first stage.
+    The product of a query's sketch and a point's, up to the end of any stage, is at most their
+    squared distance. Most pairs are ruled out by a box or by the first stage.
     """
 
     points: Floats  # (n, d), in the caller's order
     order: Indices  # (n,)
     sketches: Singles  # (leaves, width, LEAF)
     boxes: Singles  # (leaves, 2, WIDTH): the bounds of the leading coordinates
+    stages: Ints  # where each one ends in a sketch
+
+
+class Blocks(NamedTuple):
+    """The queries, likewise."""
+
+    points: Floats
+    order: Indices
+    sketches: Singles  # (blocks, BLOCK, width)
+    boxes: Singles  # (blocks, 2, WIDTH)
+    leading: Singles  # (blocks, WIDTH, BLOCK): the leading coordinates
 
 
 @helper
@@ -64,33 +76,6 @@ def _squared_distance(x: Floats, y: Floats) -> float:
 
 
 @inline
-def _survivors(queries: Singles, leaf: Singles, stages: Ints, limits: Singles) -> int:
-    """A bit for each pair, of _TILE queries and a leaf, that the sketches cannot rule out."""
-    a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = simd.single(0.0)
-    bits, start = 0, np.uint64(0)
-    for stage in range(len(stages)):
-        end = np.uint64(stages[stage])
-        for axis in range(start, end):
-            left, right = simd.load(leaf, axis * LEAF), simd.load(leaf, axis * LEAF + WIDTH)
-            a, b, c, d = queries[0, axis], queries[1, axis], queries[2, axis], queries[3, axis]
-            a0, a1 = fma(left, a, a0), fma(right, a, a1)
-            b0, b1 = fma(left, b, b0), fma(right, b, b1)
-            c0, c1 = fma(left, c, c0), fma(right, c, c1)
-            d0, d1 = fma(left, d, d0), fma(right, d, d1)
-        bits = _below(a0, a1, limits[0]) | _below(b0, b1, limits[1]) << LEAF
-        bits |= _below(c0, c1, limits[2]) << 2 * LEAF | _below(d0, d1, limits[3]) << 3 * LEAF
-        if bits == 0:
-            break
-        start = end
-    return bits
-
-
-@inline
-def _below(left: simd.Vector, right: simd.Vector, limit: float) -> int:
-    return simd.mask_less(left, limit) | simd.mask_less(right, limit) << WIDTH
-
-
-@inline
 def _box_gap(first: Singles, second: Singles) -> float:
     """The squared distance between two boxes."""
     ahead = simd.load(first, 0) - simd.load(second, WIDTH)
@@ -100,83 +85,171 @@ def _box_gap(first: Singles, second: Singles) -> float:
 
 
 @helper
-def _compare_leaves(
-    queries: Leaves,
-    data: Leaves,
-    pair: tuple[int, int],
-    stages: Ints,
-    skip_self: bool,
-    heaps: Heaps,
-    work: tuple[Singles, Singles],
-) -> None:
-    """Offer the points of one leaf of the data to the queries of one leaf."""
-    own, other = pair
-    sketches, limits = work
-    values, labels = heaps
-    for tile in range(0, LEAF, _TILE):
-        bits = _survivors(sketches[tile:], data.sketches[other], stages, limits[tile:])
-        while bits:
-            bit = trailing_zeros(bits)
-            bits &= bits - 1
-            slot, position = tile + (bit >> 4), other * LEAF + (bit & 15)
-            if position < len(data.order):
-                i, j = queries.order[own * LEAF + slot], data.order[position]
-                if not (skip_self and i == j):
-                    distance = _squared_distance(queries.points[i], data.points[j])
-                    _offer(values[i], labels[i], distance, np.int64(j))
-                    limits[slot] = values[i, 0] * (1 + 1e-6) + 1e-30  # rounded upwards
+def _plan_visits(box: Singles, boxes: Singles, visits: Indices, rings: Indices) -> None:
+    """Order the leaves roughly by distance, in a counting sort, so that limits tighten early."""
+    n = len(boxes)
+    centre, starts, top = simd.load(box, 0) + simd.load(box, WIDTH), rings[n:], 0
+    for leaf in range(n):
+        offset = simd.load(boxes[leaf], 0) + simd.load(boxes[leaf], WIDTH) - centre
+        ring = simd.bits_of(np.float64(simd.total(offset * offset))) >> 49  # eight to an octave
+        rings[leaf], top = ring, max(top, ring)
+    for ring in range(_RINGS + 1):
+        starts[ring] = 0
+    for leaf in range(n):
+        rings[leaf] = max(np.int64(rings[leaf]) - top + _RINGS - 1, 0)
+        starts[rings[leaf] + 1] += 1
+    for ring in range(_RINGS):
+        starts[ring + 1] += starts[ring]
+    for leaf in range(n):
+        visits[starts[rings[leaf]]] = leaf
+        starts[rings[leaf]] += 1
 
 
 @helper
-def _search_leaves(
-    team: Team,
-    lane: int,
-    queries: Leaves,
+def _within_reach(leading: Singles, limits: Singles, box: Singles) -> int:
+    """A bit for each query of a block that is nearer to the box than its limit."""
+    bits = 0
+    for first in range(0, BLOCK, WIDTH):
+        total = simd.single(0.0)
+        for axis in range(WIDTH):
+            x = simd.load(leading, axis * BLOCK + first)
+            gap = x - simd.minimum(simd.maximum(x, box[0, axis]), box[1, axis])
+            total = fma(gap, gap, total)
+        bits |= simd.mask_less(total, simd.load(limits, first)) << first
+    return bits
+
+
+@inline
+def _next_query(bits: int, fallback: Any) -> tuple[np.uint64, int]:
+    return np.uint64(trailing_zeros(bits) if bits else fallback), bits & (bits - 1)
+
+
+@inline
+def _resume(bounds: Singles, query: np.uint64, fresh: bool) -> tuple[Vector, Vector]:
+    if fresh:
+        return simd.single(0.0), simd.single(0.0)
+    return simd.load(bounds[query], 0), simd.load(bounds[query], WIDTH)
+
+
+@inline
+def _keep(bounds: Singles, limits: Singles, query: np.uint64, left: Vector, right: Vector) -> int:
+    """Store a query's bounds on a leaf. Returns its bit if one of them is within its limit."""
+    simd.store(bounds[query], 0, left)
+    simd.store(bounds[query], WIDTH, right)
+    alive = simd.mask_less(simd.minimum(left, right), limits[query]) != 0
+    return np.int64(alive) << np.int64(query)
+
+
+@helper
+def _tighten(
+    bits: int,
+    sketches: Singles,
+    leaf: Singles,
+    stage: tuple[int, int],
+    work: tuple[Singles, Singles],
+) -> int:
+    """Add one stage to the bounds of the queries in `bits`. Returns those that still count.
+
+    Four queries at a time make eight accumulators, enough to hide the latency of an FMA.
+    """
+    bounds, limits = work
+    alive, fresh = 0, stage[0] == 0
+    while bits:
+        a, bits = _next_query(bits, 0)
+        b, bits = _next_query(bits, np.int64(a))  # A short tile repeats its first query.
+        c, bits = _next_query(bits, np.int64(a))
+        d, bits = _next_query(bits, np.int64(a))
+        (a0, a1), (b0, b1) = _resume(bounds, a, fresh), _resume(bounds, b, fresh)
+        (c0, c1), (d0, d1) = _resume(bounds, c, fresh), _resume(bounds, d, fresh)
+        for axis in range(np.uint64(stage[0]), np.uint64(stage[1])):
+            left, right = simd.load(leaf[axis], 0), simd.load(leaf[axis], WIDTH)
+            a0, a1 = fma(left, sketches[a, axis], a0), fma(right, sketches[a, axis], a1)
+            b0, b1 = fma(left, sketches[b, axis], b0), fma(right, sketches[b, axis], b1)
+            c0, c1 = fma(left, sketches[c, axis], c0), fma(right, sketches[c, axis], c1)
+            d0, d1 = fma(left, sketches[d, axis], d0), fma(right, sketches[d, axis], d1)
+        alive |= _keep(bounds, limits, a, a0, a1) | _keep(bounds, limits, b, b0, b1)
+        alive |= _keep(bounds, limits, c, c0, c1) | _keep(bounds, limits, d, d0, d1)
+    return alive
+
+
+@helper
+def _visit(
+    queries: Blocks,
     data: Leaves,
-    stages: Ints,
+    pair: tuple[int, int],
     skip_self: bool,
     heaps: Heaps,
-    scratch: tuple[Singles, Singles],
+    work: tuple[Singles, Singles],
+) -> bool:
+    """Offer the points of a leaf to the queries of a block. Returns whether any was measured."""
+    block, leaf = pair
+    bounds, limits = work
+    bits, start = _within_reach(queries.leading[block], limits, data.boxes[leaf]), 0
+    for stage in range(len(data.stages)):
+        span = (start, data.stages[stage])
+        bits = _tighten(bits, queries.sketches[block], data.sketches[leaf], span, work)
+        if bits == 0:
+            return False
+        start = span[1]
+    members = data.order[leaf * LEAF : (leaf + 1) * LEAF]
+    while bits:
+        query, bits = _next_query(bits, 0)
+        i = queries.order[block * BLOCK + np.int64(query)]
+        point, values, labels = queries.points[i], heaps[0][i], heaps[1][i]
+        left, right = _resume(bounds, query, False)
+        slots = simd.mask_less(left, limits[query]) | simd.mask_less(right, limits[query]) << WIDTH
+        slots &= (1 << len(members)) - 1
+        while slots:
+            j, slots = members[np.uint64(trailing_zeros(slots))], slots & (slots - 1)
+            if not (skip_self and i == j):
+                _offer(values, labels, _squared_distance(point, data.points[j]), np.int64(j))
+        limits[query] = values[0] * (1 + 2e-6) + 1e-30  # rounded upwards
+    return True
+
+
+@helper
+def _search_blocks(
+    team: Team,
+    lane: int,
+    queries: Blocks,
+    data: Leaves,
+    skip_self: bool,
+    heaps: Heaps,
+    scratch: tuple[Singles, Singles, Indices],
     counter: Ints,
 ) -> None:
-    sketches, limits = scratch[0][lane], scratch[1][lane]
-    n_leaves = len(data.boxes)
+    bounds, limits, visits = scratch[0][lane], scratch[1][lane], scratch[2][lane, 0]
     while True:
-        own = claim(counter, 1)
-        if own >= len(queries.boxes):
+        block = claim(counter, 1)
+        if block >= len(queries.boxes):
             return
-        count = min(LEAF, len(queries.order) - own * LEAF)
-        for slot in range(LEAF):
-            limits[slot] = np.inf if slot < count else -np.inf
-            for axis in range(sketches.shape[1]):
-                sketches[slot, axis] = queries.sketches[own, axis, slot]
-        # Counting under an exclusive or visits the nearer branches first, which tightens limits.
-        home, n_visits = own * n_leaves // len(queries.boxes), 1
-        while n_visits < n_leaves:
-            n_visits *= 2
-        reach = np.float32(np.inf)
-        for visit in range(n_visits):
-            other = home ^ visit
-            if other < n_leaves and _box_gap(queries.boxes[own], data.boxes[other]) <= reach:
-                work = (sketches, limits)
-                _compare_leaves(queries, data, (own, other), stages, skip_self, heaps, work)
-                reach = simd.greatest(simd.maximum(simd.load(limits, 0), simd.load(limits, WIDTH)))
-                if stopped(team):
-                    return
+        count = min(BLOCK, len(queries.order) - block * BLOCK)
+        for query in range(BLOCK):
+            limits[query] = np.inf if query < count else -np.inf
+        box, reach = queries.boxes[block], np.float32(np.inf)
+        _plan_visits(box, data.boxes, visits, scratch[2][lane, 1])
+        for visit in range(len(data.boxes)):
+            leaf = np.int64(visits[visit])
+            if _box_gap(box, data.boxes[leaf]) > reach:
+                continue
+            if stopped(team):
+                return
+            if _visit(queries, data, (block, leaf), skip_self, heaps, (bounds, limits)):
+                widest = simd.single(0.0)
+                for first in range(0, BLOCK, WIDTH):
+                    widest = simd.maximum(simd.load(limits, first), widest)
+                reach = simd.greatest(widest)
         report(team, count)
 
 
 @kernel
-def search_dense(
-    team: Team, queries: Leaves, data: Leaves, stages: Ints, skip_self: bool, heaps: Heaps
-) -> None:
+def search_dense(team: Team, queries: Blocks, data: Leaves, skip_self: bool, heaps: Heaps) -> None:
     """Improve `heaps`, which start at infinity, to each query's nearest points."""
-    sketches = np.empty((team.n_lanes, LEAF, data.sketches.shape[1]), np.float32)
-    limits = np.empty((team.n_lanes, 4 * LEAF), np.float32)  # the lanes a cache line apart
-    counter = np.zeros(1, np.int64)
-    spread(
-        team, _search_leaves, (queries, data, stages, skip_self, heaps, (sketches, limits), counter)
-    )
+    bounds = np.empty((team.n_lanes, BLOCK + 2, LEAF), np.float32)
+    limits = np.empty((team.n_lanes, 2 * BLOCK), np.float32)  # the lanes cache lines apart
+    plans = np.empty((team.n_lanes, 2, len(data.boxes) + _RINGS + 1), np.uint32)
+    scratch, counter = (bounds, limits, plans), np.zeros(1, np.int64)
+    spread(team, _search_blocks, (queries, data, skip_self, heaps, scratch, counter))
 
 
 @helper

@@ -7,11 +7,11 @@ the first half of its own to node 2v and the rest to node 2v + 1.
 import numpy as np
 
 from fastot._kernels.types import Indices, Ints, Singles
-from fastot._runtime.compile import helper, kernel
+from fastot._runtime.compile import helper, inline, kernel
 from fastot._runtime.lanes import Team, share, spread, stopped
 
 LEAF = 16
-_SAMPLE = 64
+_SAMPLE = 32
 
 
 def node_spans(n_points: int) -> Ints:
@@ -40,30 +40,39 @@ def _widest_axis(points: Singles, order: Indices) -> int:
     return best
 
 
+@inline
+def _key(value: float, index: int) -> int:
+    """An integer that sorts like (value, index), and holds the index in its low half."""
+    bits = np.int64(np.float32(value).view(np.int32))
+    return (bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32 | np.int64(index)
+
+
 @helper
-def _partition(keys: Singles, order: Indices, rank: int) -> None:
-    """Hoare's selection: permute both arrays so that the `rank` least keys come first."""
-    low, high = 0, len(keys) - 1
-    while low < high:
-        pivot, i, j = keys[rank], low, high
-        while i <= j:
-            while keys[np.uint64(i)] < pivot:
-                i += 1
-            while keys[np.uint64(j)] > pivot:
-                j -= 1
-            if i <= j:
-                keys[i], keys[j] = keys[j], keys[i]
-                order[i], order[j] = order[j], order[i]
-                i, j = i + 1, j - 1
-        if j < rank:
-            low = i
-        if rank < i:
-            high = j
+def _partition(keys: Ints, rank: int) -> None:
+    """Quickselect: permute the distinct keys so that the `rank` least come first."""
+    low, high = 0, len(keys)
+    while low < rank < high:
+        part = keys[low:high]
+        # The pivot is the median of three, one of them from an arbitrary place.
+        a, b, c = part[0], part[rank - low], part[(part[0] & 0xFFFFFFFF) * 40503 % len(part)]
+        pivot, below = max(min(a, b), min(max(a, b), c)), np.uint64(0)
+        for i in range(len(part)):  # Always swapping is quicker than a branch.
+            key = part[i]
+            part[i], part[below] = part[below], key
+            below += np.uint64(key < pivot)
+        if below == 0:  # The pivot is the least key; settle it, to make progress.
+            for i in range(len(part)):
+                if part[i] == pivot:
+                    part[i], part[0], below = part[0], pivot, np.uint64(1)
+        if low + np.int64(below) <= rank:
+            low += np.int64(below)
+        else:
+            high = low + np.int64(below)
 
 
 @helper
 def _split_level(
-    team: Team, lane: int, points: Singles, spans: Ints, order: Indices, keys: Singles, level: int
+    team: Team, lane: int, points: Singles, spans: Ints, order: Indices, keys: Ints, level: int
 ) -> None:
     begin, end = share(team, lane, level)
     for node in range(level + begin, level + end):
@@ -72,14 +81,16 @@ def _split_level(
             own, own_keys = order[first:last], keys[first:last]
             axis = _widest_axis(points, own)
             for i in range(len(own)):
-                own_keys[i] = points[own[i], axis]
-            _partition(own_keys, own, spans[2 * node, 1] * LEAF - first)
+                own_keys[i] = _key(points[own[i], axis], own[i])
+            _partition(own_keys, spans[2 * node, 1] * LEAF - first)
+            for i in range(len(own)):
+                own[i] = own_keys[i] & 0xFFFFFFFF
 
 
 @kernel
 def arrange(team: Team, points: Singles, spans: Ints, order: Indices) -> None:
     """Permute `order` so that each node's points are split at their median, on the widest axis."""
-    keys = np.empty(len(order), np.float32)
+    keys = np.empty(len(order), np.int64)
     level = 1  # the first node of a level, and also its number of nodes
     while 2 * level < len(spans) and not stopped(team):
         spread(team, _split_level, (points, spans, order, keys, level))

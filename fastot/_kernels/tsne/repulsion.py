@@ -34,6 +34,7 @@ Triple = tuple[Vector, Vector, Vector]
 Sums = tuple[Vector, Vector, Vector, Vector]  # the push along x, y and z, and the sum of w
 
 _NODES_A_CLAIM = 16
+_CELL_COST = 4  # a summary and its share of the walk, in direct interactions
 _QUEUE, _FAR, _NEAR = range(3)  # the rows of a lane's lists
 
 
@@ -157,11 +158,11 @@ def _repel_leaves(
     lane: int,
     tree: Tree,
     dof: float,
-    results: tuple[Floats, Floats],
+    results: tuple[Floats, Floats, Ints],
     scratch: tuple[Indices, Singles, Singles],
     counter: Ints,
 ) -> None:
-    push, leaf_mass = results
+    push, leaf_mass, leaf_work = results
     lists, out, slots = scratch[0][lane], scratch[1][lane], scratch[2]
     while not stopped(team):
         first = claim(counter, _NODES_A_CLAIM)
@@ -183,24 +184,28 @@ def _repel_leaves(
                     mass += out[3, slot]
                     for axis in range(push.shape[1]):
                         push[own[slot], axis] = out[axis, slot]
-            leaf_mass[leaf] = mass
+            leaf_mass[leaf], leaf_work[leaf] = mass, _CELL_COST * n_far + LEAF * n_near
 
 
 @kernel
-def repel(team: Team, tree: Tree, dof: float, push: Floats) -> float:
-    """Fill `push` with each point's sum of w·t·r over the others. Returns Z, the sum of all w."""
+def repel(team: Team, tree: Tree, dof: float, push: Floats) -> tuple[float, float]:
+    """Fill `push` with each point's sum of w·t·r over the others.
+
+    Returns Z, the sum of all w, and the work for a point, counted in direct interactions.
+    """
     lists = np.empty((team.n_lanes, 3, len(tree.spans) + LEAF), np.uint32)
     out = np.empty((team.n_lanes, 8, WIDTH), np.float32)  # the lanes cache lines apart
     slots = np.empty(LEAF, np.float32)
     for slot in range(LEAF):
         slots[slot] = slot
-    leaf_mass = np.zeros(len(tree.points))
+    leaf_mass, leaf_work = np.zeros(len(tree.points)), np.zeros(len(tree.points), np.int64)
+    results = (push, leaf_mass, leaf_work)
     counter = np.zeros(1, np.int64)
-    spread(team, _repel_leaves, (tree, dof, (push, leaf_mass), (lists, out, slots), counter))
-    z = 0.0
-    for mass in leaf_mass:
-        z += mass
-    return z
+    spread(team, _repel_leaves, (tree, dof, results, (lists, out, slots), counter))
+    z = work = 0.0
+    for leaf in range(len(leaf_mass)):
+        z, work = z + leaf_mass[leaf], work + leaf_work[leaf]
+    return z, work / len(leaf_mass)
 
 
 @helper
