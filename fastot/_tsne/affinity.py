@@ -14,6 +14,7 @@ from fastot._tsne import perplexity as bandwidths
 from fastot._tsne.matrices import Csr
 
 _BYTES_AN_EDGE = 48  # at the peak, while P is made symmetric
+_PLACING_PERPLEXITY = 5
 
 
 def is_affinity(metric: Any) -> bool:
@@ -106,6 +107,30 @@ class Neighborhoods:
         graph = self.source.neighbors(None, k, n_jobs, progress)
         sigma = conditional(graph, perplexities, self.squared, "X", n_jobs)
         return joint(graph), sigma if np.ndim(perplexity) else sigma[0]
+
+    def rows(self, X_new: Any, perplexity: Any, n_jobs: int | None, progress: bool | None) -> Csr:
+        """p(j|i) from new items i to the map's items j, each row sorted."""
+        n = self.source.n
+        if X_new is None:
+            raise TypeError("X_new must hold the items to place, not None")
+        if perplexity is None:
+            perplexity = min(_PLACING_PERPLEXITY, n)
+        perplexities = perplexities_of(perplexity, n, "the points of the map")
+        k = min(math.ceil(3 * max(perplexities)), n)
+        graph = self.source.neighbors(X_new, k, n_jobs, progress)
+        graph.sort_indices()  # The order of a search's results depends on the batch.
+        conditional(graph, perplexities, self.squared, "X_new", n_jobs)
+        return graph
+
+
+def ready_rows(X_new: Any, n: int) -> Csr:
+    """p(j|i) from the caller's affinities between new items and the map's n."""
+    P = matrices.weights(X_new, "X_new", n)
+    counts = np.diff(P.indptr)
+    if not counts.all():
+        raise ValueError(f"row {counts.argmin()} of X_new has no positive affinity to place it by")
+    P.data /= np.repeat(np.add.reduceat(P.data, P.indptr[:-1]), counts)
+    return P
 
 
 def affinities(

@@ -12,7 +12,9 @@ from fastot._tsne import affinity, starts
 from fastot._tsne.affinity import Neighborhoods
 from fastot._tsne.descent import Callback, Descent, Schedule
 from fastot._tsne.divergence import checked_dof
-from fastot._tsne.forces import LARGEST_TREE_DOF, ExactForces, TreeForces
+from fastot._tsne.fast import LARGEST_DOF, TreeForces
+from fastot._tsne.forces import ExactForces
+from fastot._tsne.placement import Placement
 
 _MOST_POINTS_FOR_EXACT = 500
 
@@ -39,10 +41,52 @@ class Embedding:
     sigma: Floats | None
     n_iter: int
     _neighborhoods: Neighborhoods | None
-    _dof: float
+    _placement: Placement
 
     def __repr__(self) -> str:
         return f"Embedding(shape={self.coords.shape}, kl={self.kl:.4f}, n_iter={self.n_iter})"
+
+    def transform(
+        self,
+        X_new: Any,
+        *,
+        perplexity: float | None = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> Floats:
+        """Place new items into the map, which stays as it is.
+
+        Each item minimises its own KL(p(·|i)‖q(·|i)) over its 3·perplexity nearest items of the
+        map, so its place is the same alone as in any batch.
+
+        Parameters
+        ----------
+        X_new : array-like, sparse matrix or list
+            m items of the same kind as X. For a precomputed metric or affinities, an (m, n) matrix
+            from the new items to the map's.
+        perplexity : float, optional
+            By default 5, or n for a smaller map. Not used with affinities.
+        n_jobs, progress
+            As in `tsne`.
+
+        Returns
+        -------
+        ndarray of shape (m, n_components)
+
+        Examples
+        --------
+        >>> import fastot, numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(60, 5))
+        >>> fastot.tsne(X[:50], perplexity=10).transform(X[50:]).shape
+        (10, 2)
+        """
+        coords = _inputs.floats(self.coords, "coords", own=True)
+        _inputs.require_finite(coords, "coords")
+        if self._neighborhoods is None:
+            P = affinity.ready_rows(X_new, len(coords))
+        else:
+            P = self._neighborhoods.rows(X_new, perplexity, n_jobs, progress)
+        return threads.run(lambda team: self._placement(team, coords, P), n_jobs)
 
 
 def _generator(random_state: Any) -> np.random.Generator:
@@ -116,7 +160,7 @@ def tsne(
     Returns
     -------
     Embedding
-        With ``coords``, ``kl``, ``sigma`` and ``n_iter``.
+        With ``coords``, ``kl``, ``sigma``, ``n_iter`` and ``transform``.
 
     Examples
     --------
@@ -156,8 +200,9 @@ def tsne(
         P, sigma = neighborhoods.fit(perplexity, k, exact, n_jobs, progress)
     if isinstance(start, str):
         start = starts.make(start, points, P, n_components, rng, n_jobs)
-    no_tree = exact or n_components > 3 or dof > LARGEST_TREE_DOF
+    no_tree = exact or n_components > 3 or dof > LARGEST_DOF
     forces = ExactForces(P, dof) if no_tree else TreeForces(P, dof, n_components)
     descent = Descent(P, start, dof, forces, schedule)
     coords, kl = descent.run(callback, callback_every, n_jobs, progress)
-    return Embedding(coords, kl, sigma, descent.iteration, neighborhoods, dof)
+    placement = Placement(dof, schedule.exaggeration, not no_tree)
+    return Embedding(coords, kl, sigma, descent.iteration, neighborhoods, placement)

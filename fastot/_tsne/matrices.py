@@ -145,6 +145,7 @@ def weights(value: Any, name: str, n_columns: int | None = None) -> Csr:
     refuse_stored(matrix, bad, name, "affinities must be finite and not negative")
     if matrix.shape[0] and not matrix.data.any():
         raise ValueError(f"{name} links no two points; it needs a positive entry off the diagonal")
-    matrix.data /= matrix.data.max(initial=0.0)
+    # A power of two, so that no sum overflows and no digit changes.
+    np.ldexp(matrix.data, -math.frexp(matrix.data.max(initial=0.0))[1], out=matrix.data)
     matrix.eliminate_zeros()
     return matrix

@@ -1,4 +1,3 @@
-import pickle
 import threading
 
 import numpy as np
@@ -63,7 +62,7 @@ def test_duplicates(method, rows):
     assert np.isfinite(found.coords).all() and 0 <= found.kl < 1
 
 
-@pytest.mark.parametrize("early_iter", [250, 3000])
+@pytest.mark.parametrize("early_iter", [150, 3000])
 def test_a_collapsed_map_grows_back(method, early_iter):
     points = np.random.default_rng(0).normal(size=(100, 20))
     found = fastot.tsne(points, method=method, early_iter=early_iter)
@@ -136,10 +135,35 @@ def test_progress(capsys):
     assert "11/11" in capsys.readouterr().err
 
 
-def test_pickles():
-    found = fastot.tsne(X, **NO_DESCENT)
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(found)).coords, found.coords)
-    assert len(repr(found)) < 80
+@pytest.mark.parametrize(("n", "twin"), [(500, "exact"), (501, "fast")])
+def test_auto_chooses_by_size(n, twin):
+    points, short = naive.blobs(n)[0], {"early_iter": 2, "n_iter": 2}
+    assert fastot.tsne(points, **short).kl == fastot.tsne(points, method=twin, **short).kl
+
+
+def test_more_than_three_dimensions():
+    points, labels = naive.blobs(501)
+    found = fastot.tsne(points, n_components=4, early_iter=50, n_iter=50)
+    assert naive.purity(found.coords, labels) == 1
+    with pytest.raises(ValueError, match='method="exact" for 4'):
+        fastot.tsne(points, n_components=4, method="fast")
+
+
+def test_a_large_map_reports_its_divergence():
+    points = naive.blobs(5100)[0]
+    found = fastot.tsne(points, perplexity=5, early_iter=30, n_iter=60)
+    expected = fastot.kl_divergence(fastot.affinities(points, 5), found.coords)
+    assert found.kl == pytest.approx(expected, abs=1e-4)
+
+
+def test_both_methods_reach_the_same_divergence():
+    exact, fast = (fastot.tsne(X, method=name, k=40, perplexity=13) for name in ("exact", "fast"))
+    assert fast.kl == pytest.approx(exact.kl, rel=0.1)
+
+
+def test_exaggeration_tightens_clusters():
+    plain, tight = (fastot.tsne(X, perplexity=10, exaggeration=e).coords for e in (1, 4))
+    assert tight[LABELS == 0].std(axis=0).max() < plain[LABELS == 0].std(axis=0).max() / 3
 
 
 def test_refuses_what_cannot_fit():

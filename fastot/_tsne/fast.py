@@ -1,0 +1,134 @@
+"""The fast method's forces, in float32 and in up to three dimensions."""
+
+import math
+
+import numpy as np
+
+from fastot._inputs import frozen
+from fastot._kernels.simd import WIDTH
+from fastot._kernels.tsne import attraction, repulsion
+from fastot._kernels.tsne.ordering import LEAF, arrange, node_spans
+from fastot._kernels.tsne.tree import CELL_WIDTH, Tree, fit
+from fastot._kernels.types import Floats, Indices
+from fastot._runtime.lanes import Team
+from fastot._tsne.forces import ExactForces, exact_forces, exact_sums
+from fastot._tsne.matrices import Csr
+
+LARGEST_DOF = 100.0  # Nearer to the Gaussian, the tail is too steep for a tree to help.
+LEAST_TRUSTED_MASS = 1e-15  # Below this, float32 may have lost weights to underflow.
+
+# A cell's summary serves while the cell looks smaller than an angle. An audit narrows the angle
+# wherever the forces cancel so nearly that the usual one would miss 2%.
+_USUAL_ANGLE = {1: 0.35, 2: 0.55, 3: 0.7}
+_NARROWEST_ANGLE, _ANGLE_FOR_DIVERGENCE = 0.05, 0.2
+_AUDIT_EVERY, _AUDIT_POINTS, _AUDIT_TOLERANCE = 20, 128, 0.012
+_CORE = 0.25  # the squared length, over dof, within which the kernel counts as smooth
+
+_SORT_COST = 200  # for a point, in direct interactions
+_MOST_ITERATIONS_UNSORTED = 50
+_RENUMBER_AT = (0, 30, 100, 250)
+_MOST_POINTS_FOR_EXACT_Z = 5000
+
+
+def new_tree(n: int) -> Tree:
+    """The storage of a tree over n points, in their given order."""
+    spans = node_spans(n)
+    return Tree(
+        spans,
+        np.arange(n, dtype=np.uint32),
+        np.zeros((-(-n // LEAF), 3, LEAF), np.float32),
+        np.zeros((len(spans), CELL_WIDTH), np.float32),
+        np.zeros((len(spans), 2, 3), np.float32),
+    )
+
+
+def sort_tree(team: Team, tree: Tree, coords: Floats) -> None:
+    """Order the tree's points for tight cells."""
+    arrange(team, frozen(coords.astype(np.float32)), tree.spans, tree.order)
+
+
+def fit_tree(team: Team, tree: Tree, coords: Floats, dof: float, angle: float) -> None:
+    """Summarise the cells. A lighter tail varies faster across a cell, so it narrows the angle."""
+    fit(team, tree, frozen(coords), (angle * min(1.0, 2 / (1 + dof)), _CORE * dof))
+
+
+class TreeForces(ExactForces):
+    """Attraction along the edges of P, and repulsion from a tree."""
+
+    def __init__(self, P: Csr, dof: float, n_components: int) -> None:
+        super().__init__(P, dof)
+        n = P.shape[0]
+        self._lengths = (np.diff(P.indptr).astype(np.int64) + WIDTH - 1) & -WIDTH
+        size = self._lengths.sum()
+        self._edges = attraction.Edges(
+            np.zeros(n + 1, np.int64), np.empty(size, np.uint32), np.empty(size, np.float32)
+        )
+        self._tree, self._order = new_tree(n), np.arange(n, dtype=np.uint32)
+        self._packed = np.zeros((n, 4 if n_components == 3 else 2), np.float32)
+        self._pull, self._push = np.zeros((2, n, n_components))
+        self._angle, self._calls = _USUAL_ANGLE[n_components], 0
+        self._least_work, self._wasted = math.inf, math.inf
+
+    def prepare(self, team: Team, coords: Floats, iteration: int) -> Indices | None:
+        if iteration not in _RENUMBER_AT:
+            return None
+        # Number the points as the tree orders them, so that neighbours are close in memory.
+        self._sort(team, coords)
+        order, n = self._tree.order.copy(), len(coords)
+        self._tree.order[:] = np.arange(n)
+        self._order, place = self._order[order], np.empty(n, np.uint32)
+        place[self._order] = np.arange(n)
+        np.cumsum(self._lengths[self._order], out=self._edges.starts[1:])
+        attraction.renumber(team, self._rows, self._order, place, self._edges)
+        return order
+
+    def __call__(self, team: Team, coords: Floats) -> tuple[Floats, Floats, float]:
+        attraction.attract(team, self._edges, frozen(coords), self._packed, self._dof, self._pull)
+        if self._wasted > _SORT_COST:
+            self._sort(team, coords)
+        z, work = self._repel(team, coords, self._angle)
+        if z < LEAST_TRUSTED_MASS:
+            return self._pull, *exact_forces(team, coords, None, self._dof)[1:]
+        self._least_work = min(self._least_work, work)
+        self._wasted += work - self._least_work + _SORT_COST / _MOST_ITERATIONS_UNSORTED
+        if self._calls % _AUDIT_EVERY == 0:
+            z = self._audit(team, coords, z)
+        self._calls += 1
+        return self._pull, self._push, z
+
+    def log_z(self, team: Team, coords: Floats) -> float:
+        if len(coords) > _MOST_POINTS_FOR_EXACT_Z:
+            z, _ = self._repel(team, coords, _ANGLE_FOR_DIVERGENCE)
+            if z >= LEAST_TRUSTED_MASS:
+                return math.log(z)
+        return super().log_z(team, coords)
+
+    def _sort(self, team: Team, coords: Floats) -> None:
+        """Cells loosen as points move. This is due once that has cost as much as a sort."""
+        sort_tree(team, self._tree, coords)
+        self._least_work, self._wasted = math.inf, 0.0
+
+    def _repel(self, team: Team, coords: Floats, angle: float) -> tuple[float, float]:
+        fit_tree(team, self._tree, coords, self._dof, angle)
+        return repulsion.repel(team, self._tree, self._dof, self._push)
+
+    def _audit(self, team: Team, coords: Floats, z: float) -> float:
+        """Hold the push against exact sums at points all over the tree, and adjust the angle.
+
+        Repeats the repulsion until it passes, and returns its Z.
+        """
+        n, n_components = coords.shape
+        sample = self._tree.order[np.linspace(0, n - 1, min(n, _AUDIT_POINTS)).astype(int)]
+        expected = exact_sums(team, coords[sample], coords, None, self._dof)[1]
+        while True:
+            miss = np.square(self._push[sample] - expected).mean()
+            error = math.sqrt(miss / (np.square(self._push).mean() + 1e-300))
+            # The error grows about as the angle's fourth power.
+            factor = min((0.8 * _AUDIT_TOLERANCE / (error + 1e-300)) ** 0.25, 1.2)
+            passed = not error > _AUDIT_TOLERANCE or self._angle == _NARROWEST_ANGLE
+            self._angle = min(
+                max(_NARROWEST_ANGLE, factor * self._angle), _USUAL_ANGLE[n_components]
+            )
+            if passed:
+                return z
+            z, _ = self._repel(team, coords, self._angle)
