@@ -117,7 +117,7 @@ class TreeForces(ExactForces):
 
         Repeats the repulsion until it passes, and returns its Z.
         """
-        n, n_components = coords.shape
+        n, widest = len(coords), _USUAL_ANGLE[coords.shape[1]]
         sample = self._tree.order[np.linspace(0, n - 1, min(n, _AUDIT_POINTS)).astype(int)]
         expected = exact_sums(team, coords[sample], coords, None, self._dof)[1]
         while True:
@@ -126,9 +126,7 @@ class TreeForces(ExactForces):
             # The error grows about as the angle's fourth power.
             factor = min((0.8 * _AUDIT_TOLERANCE / (error + 1e-300)) ** 0.25, 1.2)
             passed = not error > _AUDIT_TOLERANCE or self._angle == _NARROWEST_ANGLE
-            self._angle = min(
-                max(_NARROWEST_ANGLE, factor * self._angle), _USUAL_ANGLE[n_components]
-            )
+            self._angle = min(max(_NARROWEST_ANGLE, factor * self._angle), widest)
             if passed:
                 return z
             z, _ = self._repel(team, coords, self._angle)
