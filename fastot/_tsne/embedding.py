@@ -114,7 +114,7 @@ def tsne(
     early_exaggeration: float = 12.0,
     early_iter: int = 150,
     exaggeration: float = 1.0,
-    n_iter: int = 450,
+    n_iter: int = 400,
     learning_rate: float | None = None,
     neighbors: str = "exact",
     n_jobs: int | None = None,

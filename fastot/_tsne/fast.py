@@ -8,7 +8,7 @@ from fastot._inputs import frozen
 from fastot._kernels.simd import WIDTH
 from fastot._kernels.tsne import attraction, repulsion
 from fastot._kernels.tsne.ordering import LEAF, arrange, node_spans
-from fastot._kernels.tsne.tree import CELL_WIDTH, Tree, fit
+from fastot._kernels.tsne.tree import CELL_WIDTH, RADIUS, Tree, fit
 from fastot._kernels.types import Floats, Indices
 from fastot._runtime.lanes import Team
 from fastot._tsne.forces import ExactForces, exact_forces, exact_sums
@@ -26,6 +26,7 @@ _CORE = 0.25  # the squared length, over dof, within which the kernel counts as 
 
 _SORT_COST = 200  # for a point, in direct interactions
 _MOST_ITERATIONS_UNSORTED = 50
+_BURST = 2.0
 _RENUMBER_AT = (0, 30, 100, 250)
 _MOST_POINTS_FOR_EXACT_Z = 5000
 
@@ -33,8 +34,10 @@ _MOST_POINTS_FOR_EXACT_Z = 5000
 def new_tree(n: int) -> Tree:
     """The storage of a tree over n points, in their given order."""
     spans = node_spans(n)
+    leaves = np.flatnonzero(spans[:, 1] - spans[:, 0] == 1)
     return Tree(
         spans,
+        leaves[spans[leaves, 0].argsort()],
         np.arange(n, dtype=np.uint32),
         np.zeros((-(-n // LEAF), 3, LEAF), np.float32),
         np.zeros((len(spans), CELL_WIDTH), np.float32),
@@ -67,7 +70,7 @@ class TreeForces(ExactForces):
         self._packed = np.zeros((n, 4 if n_components == 3 else 2), np.float32)
         self._pull, self._push = np.zeros((2, n, n_components))
         self._angle, self._calls = _USUAL_ANGLE[n_components], 0
-        self._least_work, self._wasted = math.inf, math.inf
+        self._least_work = self._wasted = self._sorted_size = math.inf
 
     def prepare(self, team: Team, coords: Floats, iteration: int) -> Indices | None:
         if iteration not in _RENUMBER_AT:
@@ -84,9 +87,8 @@ class TreeForces(ExactForces):
 
     def __call__(self, team: Team, coords: Floats) -> tuple[Floats, Floats, float]:
         attraction.attract(team, self._edges, frozen(coords), self._packed, self._dof, self._pull)
-        if self._wasted > _SORT_COST:
-            self._sort(team, coords)
-        z, work = self._repel(team, coords, self._angle)
+        self._refit(team, coords)
+        z, work = repulsion.repel(team, self._tree, self._dof, self._push)
         if z < LEAST_TRUSTED_MASS:
             return self._pull, *exact_forces(team, coords, None, self._dof)[1:]
         self._least_work = min(self._least_work, work)
@@ -98,19 +100,33 @@ class TreeForces(ExactForces):
 
     def log_z(self, team: Team, coords: Floats) -> float:
         if len(coords) > _MOST_POINTS_FOR_EXACT_Z:
-            z, _ = self._repel(team, coords, _ANGLE_FOR_DIVERGENCE)
+            z = self._repel(team, coords, _ANGLE_FOR_DIVERGENCE)
             if z >= LEAST_TRUSTED_MASS:
                 return math.log(z)
         return super().log_z(team, coords)
 
-    def _sort(self, team: Team, coords: Floats) -> None:
-        """Cells loosen as points move. This is due once that has cost as much as a sort."""
-        sort_tree(team, self._tree, coords)
-        self._least_work, self._wasted = math.inf, 0.0
+    def _refit(self, team: Team, coords: Floats) -> None:
+        """Cells loosen as points move. Sort anew once that has cost as much as a sort, and at once
+        if the leaves have burst, since a single pass over such a tree could take O(n²)."""
+        if self._wasted <= _SORT_COST:
+            fit_tree(team, self._tree, coords, self._dof, self._angle)
+            if self._leaf_size() <= _BURST * self._sorted_size + _CORE * self._dof / 100:
+                return
+        self._sort(team, coords)
 
-    def _repel(self, team: Team, coords: Floats, angle: float) -> tuple[float, float]:
+    def _sort(self, team: Team, coords: Floats) -> None:
+        sort_tree(team, self._tree, coords)
+        fit_tree(team, self._tree, coords, self._dof, self._angle)
+        self._least_work, self._wasted, self._sorted_size = math.inf, 0.0, self._leaf_size()
+
+    def _leaf_size(self) -> float:
+        """The mean squared radius of the leaves."""
+        radii = self._tree.cells[:, RADIUS][self._tree.leaf_nodes]
+        return float(np.square(radii).sum()) / len(radii)
+
+    def _repel(self, team: Team, coords: Floats, angle: float) -> float:
         fit_tree(team, self._tree, coords, self._dof, angle)
-        return repulsion.repel(team, self._tree, self._dof, self._push)
+        return repulsion.repel(team, self._tree, self._dof, self._push)[0]
 
     def _audit(self, team: Team, coords: Floats, z: float) -> float:
         """Hold the push against exact sums at points all over the tree, and adjust the angle.
@@ -129,4 +145,4 @@ class TreeForces(ExactForces):
             self._angle = min(max(_NARROWEST_ANGLE, factor * self._angle), widest)
             if passed:
                 return z
-            z, _ = self._repel(team, coords, self._angle)
+            z = self._repel(team, coords, self._angle)

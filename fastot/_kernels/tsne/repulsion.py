@@ -1,8 +1,10 @@
-"""Repulsion from a tree: one walk for each leaf, then vector sums over the lists that it found.
+"""Repulsion from a tree: for each leaf, vector sums over its far cells and its near leaves.
 
 `solid` says whether the map has a third axis. The workers pass it, and dof = 1, as constants, so
 that the compiler makes a lean copy of the inlined loops for each common case.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +14,6 @@ from fastot._kernels.tsne.ordering import LEAF
 from fastot._kernels.tsne.student import single_weight
 from fastot._kernels.tsne.tree import (
     COUNT,
-    IS_LEAF,
-    REACH,
     TRACE,
     XX,
     XY,
@@ -26,44 +26,36 @@ from fastot._kernels.tsne.tree import (
     Y,
     Z,
 )
+from fastot._kernels.tsne.walk import FAR, NEAR, select, walk
 from fastot._kernels.types import Floats, Indices, Ints, Singles
-from fastot._runtime.compile import helper, inline, kernel
+from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.lanes import Team, claim, share, spread, stopped
 
 Triple = tuple[Vector, Vector, Vector]
 Sums = tuple[Vector, Vector, Vector, Vector]  # the push along x, y and z, and the sum of w
+Job = tuple[Triple, Indices, Indices, int, Vector]
 
-_NODES_A_CLAIM = 16
-_CELL_COST = 4  # a summary and its share of the walk, in direct interactions
-_QUEUE, _FAR, _NEAR = range(3)  # the rows of a lane's lists
-
-
-@inline
-def _outside(value: float, box: Singles, axis: int) -> float:
-    return value - min(max(value, box[0, axis]), box[1, axis])
+_CELL_COST = 3  # a summary and its share of the walk, in direct interactions
 
 
-@helper
-def _walk(cells: Singles, box: Singles, lists: Indices) -> tuple[int, int]:
-    """List the far cells, whose summaries serve all of `box`, and the near leaves that remain.
+class Scratch(NamedTuple):
+    """One row for each thread, with padding that keeps them cache lines apart."""
 
-    Breadth first and free of branches, which here would be mispredicted half the time: every node
-    is written to every list, and only the counts decide where it stays.
-    """
-    one = np.uint64(1)
-    head = n_far = n_near = np.uint64(0)
-    lists[_QUEUE, 0], tail = 1, one
-    while head < tail:
-        node = lists[_QUEUE, head]
-        head += one
-        x, y = _outside(cells[node, X], box, X), _outside(cells[node, Y], box, Y)
-        z = _outside(cells[node, Z], box, Z)
-        far = np.uint64(x * x + y * y + z * z > cells[node, REACH])
-        near = np.uint64(cells[node, IS_LEAF] > 0) & (one - far)
-        lists[_FAR, n_far] = lists[_NEAR, n_near] = node
-        lists[_QUEUE, tail], lists[_QUEUE, tail + one] = node + node, node + node + one
-        n_far, n_near, tail = n_far + far, n_near + near, tail + ((one - far - near) << one)
-    return np.int64(n_far), np.int64(n_near)
+    entries: Ints  # (3, nodes)
+    nodes: Indices  # (2, nodes)
+    boxes: Singles  # (2, 3, WIDTH)
+    sums: Singles  # (4, WIDTH)
+
+
+@allocating
+def _scratch(team: Team, tree: Tree) -> Scratch:
+    lanes, size = team.n_lanes, len(tree.spans) + LEAF
+    return Scratch(
+        np.empty((lanes, 3, size), np.int64),
+        np.empty((lanes, 2, size), np.uint32),
+        np.zeros((lanes, 3, 3, WIDTH), np.float32),
+        np.empty((lanes, 8, WIDTH), np.float32),
+    )
 
 
 @inline
@@ -115,9 +107,7 @@ def _add_points(
 
 
 @inline
-def _sum_lists(
-    tree: Tree, job: tuple[Triple, Indices, Indices, int, Vector], solid: bool, dof: float
-) -> Sums:
+def _sum_lists(tree: Tree, job: Job, solid: bool, dof: float) -> Sums:
     at, far, near, own_node, own_slots = job
     sums = _add_cells(at, tree.cells, far, solid, dof)
     counted_self = own_node > 0  # inside some far cell, unless the own leaf turns up
@@ -133,7 +123,7 @@ def _sum_lists(
 @helper
 def _field(
     tree: Tree,
-    job: tuple[Triple, Indices, Indices, int, Vector],
+    job: Job,
     solid: bool,
     dof: float,
     out: Singles,
@@ -152,39 +142,64 @@ def _field(
         simd.store(out, row * WIDTH, sums[row])
 
 
+@inline
+def _lists_of(
+    entries: Ints, counts: tuple[int, int], box: int, nodes: Indices
+) -> tuple[Indices, Indices]:
+    """One box's far cells and near leaves, out of a walk for eight."""
+    n_far = select(entries[FAR][: counts[FAR]], box, nodes[FAR])
+    n_near = select(entries[NEAR][: counts[NEAR]], box, nodes[NEAR])
+    return nodes[FAR][:n_far], nodes[NEAR][:n_near]
+
+
+@helper
+def _repel_leaf(
+    tree: Tree, leaf: int, lists: tuple[Indices, Indices], dof: float, push: Floats, sums: Singles
+) -> float:
+    """Write the push on a leaf's points, and return their sum of w."""
+    points, own = tree.points[leaf], tree.order[leaf * LEAF : (leaf + 1) * LEAF]
+    mass = 0.0
+    for half in range(0, len(own), WIDTH):
+        at = (simd.load(points[X], half), simd.load(points[Y], half), simd.load(points[Z], half))
+        for slot in range(WIDTH):
+            sums[0, slot] = half + slot
+        job = (at, lists[FAR], lists[NEAR], tree.leaf_nodes[leaf], simd.load(sums, 0))
+        _field(tree, job, push.shape[1] == 3, dof, sums)
+        for slot in range(min(WIDTH, len(own) - half)):
+            mass += sums[3, slot]
+            for axis in range(push.shape[1]):
+                push[own[half + slot], axis] = sums[axis, slot]
+    return mass
+
+
 @helper
 def _repel_leaves(
     team: Team,
     lane: int,
     tree: Tree,
     dof: float,
-    results: tuple[Floats, Floats, Ints],
-    scratch: tuple[Indices, Singles, Singles],
+    results: tuple[Floats, Floats],
+    scratch: Scratch,
     counter: Ints,
 ) -> None:
-    push, leaf_mass, leaf_work = results
-    lists, out, slots = scratch[0][lane], scratch[1][lane], scratch[2]
+    push, totals = results
+    entries, boxes = scratch.entries[lane], scratch.boxes[lane]
     while not stopped(team):
-        first = claim(counter, _NODES_A_CLAIM)
-        if first >= len(tree.spans):
+        first = claim(counter, WIDTH)
+        group = tree.leaf_nodes[first : first + WIDTH]
+        if len(group) == 0:
             return
-        for node in range(first, min(first + _NODES_A_CLAIM, len(tree.spans))):
-            if not tree.cells[node, IS_LEAF]:
-                continue
-            n_far, n_near = _walk(tree.cells, tree.boxes[node], lists)
-            leaf, mass = tree.spans[node, 0], 0.0
-            for half in range(0, int(tree.cells[node, COUNT]), WIDTH):
-                points = tree.points[leaf]
-                x, y = simd.load(points[X], half), simd.load(points[Y], half)
-                at = (x, y, simd.load(points[Z], half))
-                job = (at, lists[_FAR][:n_far], lists[_NEAR][:n_near], node, simd.load(slots, half))
-                _field(tree, job, push.shape[1] == 3, dof, out)
-                own = tree.order[leaf * LEAF + half : leaf * LEAF + half + WIDTH]
-                for slot in range(len(own)):
-                    mass += out[3, slot]
-                    for axis in range(push.shape[1]):
-                        push[own[slot], axis] = out[axis, slot]
-            leaf_mass[leaf], leaf_work[leaf] = mass, _CELL_COST * n_far + LEAF * n_near
+        for box in range(len(group)):
+            for axis in range(3):
+                boxes[0, axis, box] = tree.boxes[group[box], 0, axis]
+                boxes[1, axis, box] = tree.boxes[group[box], 1, axis]
+        counts = walk(tree.cells, boxes, len(group), entries)
+        mass = work = 0.0
+        for box in range(len(group)):
+            lists = _lists_of(entries, counts, box, scratch.nodes[lane])
+            mass += _repel_leaf(tree, first + box, lists, dof, push, scratch.sums[lane])
+            work += _CELL_COST * len(lists[FAR]) + LEAF * len(lists[NEAR])
+        totals[first // WIDTH, 0], totals[first // WIDTH, 1] = mass, work
 
 
 @kernel
@@ -193,46 +208,40 @@ def repel(team: Team, tree: Tree, dof: float, push: Floats) -> tuple[float, floa
 
     Returns Z, the sum of all w, and the work for a point, counted in direct interactions.
     """
-    lists = np.empty((team.n_lanes, 3, len(tree.spans) + LEAF), np.uint32)
-    out = np.empty((team.n_lanes, 8, WIDTH), np.float32)  # the lanes cache lines apart
-    slots = np.empty(LEAF, np.float32)
-    for slot in range(LEAF):
-        slots[slot] = slot
-    leaf_mass, leaf_work = np.zeros(len(tree.points)), np.zeros(len(tree.points), np.int64)
-    results = (push, leaf_mass, leaf_work)
+    totals = np.zeros((simd.padded(len(tree.points)) // WIDTH, 2))
     counter = np.zeros(1, np.int64)
-    spread(team, _repel_leaves, (tree, dof, results, (lists, out, slots), counter))
+    spread(team, _repel_leaves, (tree, dof, (push, totals), _scratch(team, tree), counter))
     z = work = 0.0
-    for leaf in range(len(leaf_mass)):
-        z, work = z + leaf_mass[leaf], work + leaf_work[leaf]
-    return z, work / len(leaf_mass)
+    for group in range(len(totals)):
+        z, work = z + totals[group, 0], work + totals[group, 1]
+    return z, work / len(tree.points)
 
 
 @helper
-def _probe_points(
+def _probe_places(
     team: Team,
     lane: int,
     tree: Tree,
     places: Floats,
     dof: float,
     results: tuple[Floats, Floats],
-    scratch: tuple[Indices, Singles, Singles],
+    scratch: Scratch,
 ) -> None:
     push, mass = results
-    lists, out, box = scratch[0][lane], scratch[1][lane], scratch[2][lane]
+    entries, boxes, sums = scratch.entries[lane], scratch.boxes[lane], scratch.sums[lane]
     first, last = share(team, lane, len(places))
     for i in range(first, last):
         if stopped(team):
             return
         for axis in range(places.shape[1]):
-            box[0, axis] = box[1, axis] = places[i, axis]
-        n_far, n_near = _walk(tree.cells, box, lists)
-        at = (simd.single(box[0, X]), simd.single(box[0, Y]), simd.single(box[0, Z]))
-        job = (at, lists[_FAR][:n_far], lists[_NEAR][:n_near], np.int64(0), at[X])
-        _field(tree, job, places.shape[1] == 3, dof, out)
-        mass[i] = out[3, 0]
+            simd.store(boxes[0, axis], 0, places[i, axis])
+            simd.store(boxes[1, axis], 0, places[i, axis])
+        far, near = _lists_of(entries, walk(tree.cells, boxes, 1, entries), 0, scratch.nodes[lane])
+        at = (simd.load(boxes[0, X], 0), simd.load(boxes[0, Y], 0), simd.load(boxes[0, Z], 0))
+        _field(tree, (at, far, near, np.int64(0), at[X]), places.shape[1] == 3, dof, sums)
+        mass[i] = sums[3, 0]
         for axis in range(places.shape[1]):
-            push[i, axis] = out[axis, 0]
+            push[i, axis] = sums[axis, 0]
 
 
 @kernel
@@ -240,7 +249,4 @@ def probe(
     team: Team, tree: Tree, places: Floats, dof: float, results: tuple[Floats, Floats]
 ) -> None:
     """Fill (push, sum of w) at other places than the tree's own, each by a walk of its own."""
-    lists = np.empty((team.n_lanes, 3, len(tree.spans) + LEAF), np.uint32)
-    out = np.empty((team.n_lanes, 8, WIDTH), np.float32)
-    boxes = np.zeros((team.n_lanes, 8, 3), np.float32)
-    spread(team, _probe_points, (tree, places, dof, results, (lists, out, boxes)))
+    spread(team, _probe_places, (tree, places, dof, results, _scratch(team, tree)))

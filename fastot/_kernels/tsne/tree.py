@@ -26,6 +26,7 @@ _NODES_WORTH_THREADS = 512
 
 class Tree(NamedTuple):
     spans: Ints  # (nodes, 2), as in `ordering`
+    leaf_nodes: Ints  # (leaves,)
     order: Indices  # (n,)
     points: Singles  # (leaves, 3, LEAF); a short leaf repeats its last point
     cells: Singles  # (nodes, CELL_WIDTH)
