@@ -243,8 +243,8 @@ def padded(count: int) -> int:
 
 
 @intrinsic
-def tagged(typing: Any, x: Any, mask: Any, tag: Any, step: Any) -> Any:
-    """`x` (float64) with the bits `mask` of lane k replaced by ``tag ^ (k * step)``.
+def tagged(typing: Any, x: Any, mask: Any, tag: Any) -> Any:
+    """`x` (float64) with the bits `mask` of each lane replaced by `tag`.
 
     The minimum of tagged values says where it came from, at no cost but the last few digits.
     An infinity becomes NaN or stays infinite, and `minimum(x, best)` passes over both.
@@ -252,12 +252,11 @@ def tagged(typing: Any, x: Any, mask: Any, tag: Any, step: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         bits, _, _ = _as_integers(builder, values[0])
-        masks, tags, steps = (_broadcast(builder, value) for value in values[1:])
-        tags = builder.xor(tags, builder.mul(steps, _lanes(ir.IntType(64), range(WIDTH))))
+        masks, tags = (_broadcast(builder, value) for value in values[1:])
         bits = builder.or_(builder.and_(bits, builder.not_(masks)), tags)
         return builder.bitcast(bits, values[0].type)
 
-    return x(x, types.int64, types.int64, types.int64), generate
+    return x(x, types.int64, types.int64), generate
 
 
 @intrinsic

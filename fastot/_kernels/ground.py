@@ -1,0 +1,233 @@
+"""Costs as kernels see them: a matrix or two point sets, cut down to one pair's non-empty bins.
+
+Solvers read costs a *strip* of four rows at a time, and never learn where they come from. A small
+block is filled once. A large one is produced strip by strip, in linear memory.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastot._kernels import simd
+from fastot._kernels.simd import WIDTH, Vector, load, store
+from fastot._kernels.types import Floats, Indices, signed, unsigned
+from fastot._runtime.compile import allocating, helper, inline, kernel
+from fastot._runtime.lanes import Team, share, spread, stopped
+
+MATRIX, EUCLIDEAN, SQEUCLIDEAN, CITYBLOCK = range(4)
+STRIP = 4
+WHOLE_BLOCK = 1 << 20  # entries
+
+
+class Ground(NamedTuple):
+    """The cost of moving bin i to bin j: `scale` times ``x[i, j]``, or a distance of x[i], y[j]."""
+
+    kind: int
+    x: Floats
+    y: Floats  # unused for a matrix
+    scale: float
+
+
+class Side(NamedTuple):
+    """The non-empty bins of a histogram, and their shares of its mass."""
+
+    bins: Indices
+    mass: Floats
+
+
+class Block(NamedTuple):
+    """The costs between two lists of bins. Rows are padded with +inf to `stride` entries."""
+
+    ground: Ground
+    rows: Indices
+    columns: Indices
+    stride: int
+    whole: bool  # whether `values` holds all strips, or one for each lane
+    all_columns: bool  # whether a matrix row can be copied as it is
+    values: Floats
+    coordinates: Floats  # of the columns, axis by axis, so that vectors run along a row
+
+
+@inline
+def strip_count(n_rows: int) -> int:
+    return (n_rows + STRIP - 1) // STRIP
+
+
+@inline
+def strip_rows(block: Block, strip: int) -> range:
+    return range(STRIP * strip, min(STRIP * strip + STRIP, block.rows.size))
+
+
+@inline
+def scattering_step(count: int) -> int:
+    """A step that visits all of ``range(count)``, keeping successive visits far apart."""
+    step = int(0.382 * count) + 1
+    while True:
+        x, y = step, count
+        while y:
+            x, y = y, x % y
+        if x == 1:
+            return step
+        step += 1
+
+
+@allocating
+def block_space(ground: Ground, n: int, m: int, n_lanes: int) -> Floats:
+    """Room for any block of at most n by m."""
+    stride = simd.padded(m)
+    axes = 0 if ground.kind == MATRIX else ground.x.shape[1]
+    whole = min(STRIP * strip_count(n) * stride, WHOLE_BLOCK)
+    return aligned(axes * stride + max(whole, n_lanes * STRIP * stride))
+
+
+@allocating
+def aligned(size: int) -> Floats:
+    """An empty array that starts on a cache line, so that no vector straddles two."""
+    raw = np.empty(size + WIDTH)
+    skip = -signed(raw.ctypes.data >> 3) & (WIDTH - 1)
+    return raw[skip : skip + size]
+
+
+@inline
+def _add_axis(kind: int, distance: Vector, gap: Vector) -> Vector:
+    return distance + simd.absolute(gap) if kind == CITYBLOCK else simd.fma(gap, gap, distance)
+
+
+@inline
+def _finish(ground: Ground, distance: Vector) -> Vector:
+    return (simd.sqrt(distance) if ground.kind == EUCLIDEAN else distance) * ground.scale
+
+
+@inline
+def _measure_strip(block: Block, rows: tuple[int, int, int, int], at: int, kind: int) -> None:
+    ground, x, stride = block.ground, block.ground.x, block.stride
+    i0, i1, i2, i3 = rows
+    for j in range(0, stride, WIDTH):
+        d0 = d1 = d2 = d3 = simd.double(0.0)
+        for axis in range(x.shape[1]):
+            y = load(block.coordinates, axis * stride + j)
+            d0 = _add_axis(kind, d0, y - x[i0, axis])
+            d1 = _add_axis(kind, d1, y - x[i1, axis])
+            d2 = _add_axis(kind, d2, y - x[i2, axis])
+            d3 = _add_axis(kind, d3, y - x[i3, axis])
+        store(block.values, at + j, _finish(ground, d0))
+        store(block.values, at + stride + j, _finish(ground, d1))
+        store(block.values, at + 2 * stride + j, _finish(ground, d2))
+        store(block.values, at + 3 * stride + j, _finish(ground, d3))
+
+
+@inline
+def _gather_row(row: Floats, block: Block, out: Floats) -> None:
+    columns, scale = block.columns, block.ground.scale
+    if block.all_columns:
+        for j in range(row.size):
+            out[j] = row[j] * scale
+    else:
+        for j in range(columns.size):
+            out[j] = row[columns[j]] * scale
+
+
+@helper
+def _fill_strip(block: Block, strip: int, at: int) -> None:
+    ground, bins, last = block.ground, block.rows, block.rows.size - 1
+    i = STRIP * strip  # A strip that overhangs repeats the last row.
+    rows = bins[i], bins[min(i + 1, last)], bins[min(i + 2, last)], bins[min(i + 3, last)]
+    # A constant `kind` takes the branch out of the innermost loop.
+    if ground.kind == CITYBLOCK:
+        _measure_strip(block, rows, at, CITYBLOCK)
+    elif ground.kind != MATRIX:
+        _measure_strip(block, rows, at, SQEUCLIDEAN)
+    for k in range(STRIP):
+        out = block.values[at + k * block.stride :]
+        if ground.kind == MATRIX:
+            _gather_row(ground.x[rows[k]], block, out)
+        for j in range(block.columns.size, block.stride):
+            out[j] = np.inf
+
+
+@helper
+def _fill_lane(team: Team, lane: int, block: Block) -> None:
+    first, last = share(team, lane, strip_count(block.rows.size))
+    for strip in range(first, last):
+        if not stopped(team):
+            _fill_strip(block, strip, STRIP * strip * block.stride)
+
+
+@helper
+def open_block(team: Team, ground: Ground, rows: Indices, columns: Indices, space: Floats) -> Block:
+    """Lay a block out in `space`, and fill it if it is small. For `helper` callers only."""
+    stride, strips = simd.padded(columns.size), strip_count(rows.size)
+    axes = 0 if ground.kind == MATRIX else ground.x.shape[1]
+    coordinates, values = space[: axes * stride], space[axes * stride :]
+    if axes:
+        for j in range(stride):
+            point = ground.y[columns[min(j, columns.size - 1)]]
+            for axis in range(axes):
+                coordinates[unsigned(axis * stride + j)] = point[axis]
+    whole = STRIP * strips * stride <= WHOLE_BLOCK
+    all_columns = columns.size == ground.x.shape[1]
+    for j in range(columns.size if all_columns else 0):
+        all_columns &= columns[j] == j
+    block = Block(ground, rows, columns, stride, whole, all_columns, values, coordinates)
+    if whole:
+        spread(team, _fill_lane, (block,))
+    return block
+
+
+@inline
+def read_strip(block: Block, strip: int, lane: int) -> int:
+    """Where in `block.values` the strip's rows lie, until this lane reads another strip."""
+    if block.whole:
+        return STRIP * strip * block.stride
+    at = STRIP * lane * block.stride
+    _fill_strip(block, strip, at)
+    return at
+
+
+@helper
+def ground_cost(ground: Ground, i: int, j: int) -> float:
+    """One cost, with the same bits as in a strip."""
+    if ground.kind == MATRIX:
+        return ground.x[i, j] * ground.scale
+    distance = simd.double(0.0)
+    for axis in range(ground.x.shape[1]):
+        gap = simd.double(ground.y[j, axis] - ground.x[i, axis])
+        distance = _add_axis(ground.kind, distance, gap)
+    return simd.least(_finish(ground, distance))
+
+
+@inline
+def cost_at(block: Block, i: int, j: int) -> float:
+    """The cost in row i and column j of the block."""
+    if block.whole:
+        return block.values[unsigned(i * block.stride + j)]
+    return ground_cost(block.ground, signed(block.rows[i]), signed(block.columns[j]))
+
+
+@inline
+def least_reduced(block: Block, at: int, g: Floats) -> float:
+    """``min(C[j] - g[j])`` over the row at `at`, where `g` is padded with finite numbers."""
+    least = simd.double(np.inf)
+    for j in range(0, block.stride, WIDTH):
+        least = simd.minimum(load(block.values, at + j) - load(g, j), least)
+    return simd.least(least)
+
+
+@kernel
+def fill_costs(team: Team, ground: Ground, rows: Indices, columns: Indices, out: Floats) -> None:
+    """Write the costs between `rows` and `columns` to `out`."""
+    _copy_block(team, ground, rows, columns, block_space(ground, rows.size, columns.size, 1), out)
+
+
+@helper
+def _copy_block(
+    team: Team, ground: Ground, rows: Indices, columns: Indices, space: Floats, out: Floats
+) -> None:
+    block = open_block(team, ground, rows, columns, space)
+    for strip in range(strip_count(rows.size)):
+        at = read_strip(block, strip, 0)
+        for i in strip_rows(block, strip):
+            source, target = block.values[at:], out[i]
+            for j in range(columns.size):
+                target[j] = source[j]
+            at += block.stride

@@ -1,0 +1,6 @@
+"""Exact transport: a network simplex on a small pool of arcs, certified against all of them.
+
+`tree` keeps the basis and pivots. `pool` prices. `start` builds a first basis from prices that
+`rough` estimates or that a `coarse` problem gives. `solve` ties them together, and `pair` puts
+it to work on two histograms.
+"""

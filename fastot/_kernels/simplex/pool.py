@@ -1,0 +1,207 @@
+"""Pricing: the simplex pivots on a pool of promising arcs, which scans of all arcs refill."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastot._kernels import simd
+from fastot._kernels.ground import (
+    Block,
+    cost_at,
+    read_strip,
+    scattering_step,
+    strip_count,
+    strip_rows,
+)
+from fastot._kernels.simd import WIDTH, load, store
+from fastot._kernels.simplex.tree import Trail, Tree, pivot, recompute_prices
+from fastot._kernels.types import Floats, Indices, signed, unsigned
+from fastot._runtime.compile import helper, inline
+from fastot._runtime.lanes import Team, stopped
+
+# A scan picks one arc from each row for each vector lane, and one from each column for each bank.
+BANKS = 2
+_TRUSTED = 2.0**-30  # Updated prices are believed to this relative precision.
+_PIVOTS_BETWEEN_CHECKS = 2048
+
+
+class Pool(NamedTuple):
+    """Arcs between nodes of the tree. How many are in use is passed beside the pool."""
+
+    row: Indices
+    column: Indices
+    cost: Floats
+
+
+class Picks(NamedTuple):
+    """The least reduced costs that a scan found, each tagged with its position."""
+
+    by_row: Floats  # (n, WIDTH), flat
+    by_column: Floats  # (BANKS, stride), flat
+
+
+@inline
+def _tag_mask(block: Block) -> int:
+    mask = WIDTH - 1
+    while mask < max(block.rows.size, block.stride):
+        mask = 2 * mask + 1
+    return mask
+
+
+@inline
+def _salt(index: int, mask: int) -> int:
+    """Scrambles the tags of a row or column, so that ties do not all fall on the same few bins."""
+    return (index * 2654435761 >> 8) & mask & -WIDTH
+
+
+@helper
+def scan(team: Team, block: Block, price: Floats, picks: Picks) -> float:
+    """Price every arc, keep the best few of each row and column, and return the least of all."""
+    n, stride, mask = block.rows.size, block.stride, _tag_mask(block)
+    for j in range(0, BANKS * stride, WIDTH):
+        store(picks.by_column, j, np.inf)
+    overall = simd.double(np.inf)
+    for strip in range(strip_count(n)):
+        if stopped(team):
+            break
+        at = read_strip(block, strip, 0)
+        for i in strip_rows(block, strip):
+            best, own, salt, bank = (
+                simd.double(np.inf),
+                price[i],
+                _salt(i, mask),
+                i % BANKS * stride,
+            )
+            for j in range(0, stride, WIDTH):
+                reduced = (load(block.values, at + j) - own) + load(price, n + j)
+                best = simd.minimum(simd.tagged(reduced, mask, j ^ salt), best)
+                so_far = load(picks.by_column, bank + j)
+                store(
+                    picks.by_column, bank + j, simd.minimum(simd.tagged(reduced, mask, i), so_far)
+                )
+            store(picks.by_row, i * WIDTH, best)
+            overall = simd.minimum(best, overall)
+            at += stride
+    return simd.least(overall)
+
+
+@inline
+def _row_pick(picks: Picks, i: int, lane: int, mask: int) -> int:
+    return (simd.bits_of(picks.by_row[unsigned(i * WIDTH + lane)]) & mask ^ _salt(i, mask)) + lane
+
+
+@helper
+def add_picks(block: Block, picks: Picks, below: float, pool: Pool, count: int) -> int:
+    """Append the picks with reduced costs under `below` to the pool, and return its new count."""
+    n, m, mask = block.rows.size, block.columns.size, _tag_mask(block)
+    first = count
+    i, step = 0, scattering_step(n)
+    for _ in range(n):
+        for lane in range(WIDTH):  # Written always and kept by counting: no branch to mispredict.
+            pool.row[count], pool.column[count] = i, n + _row_pick(picks, i, lane, mask)
+            count += picks.by_row[i * WIDTH + lane] < below
+        i = i + step - n if i + step >= n else i + step
+    j, step = 0, scattering_step(m)
+    for _ in range(m):
+        for bank in range(BANKS):
+            pick = picks.by_column[bank * block.stride + j]
+            i = simd.bits_of(pick) & mask
+            pool.row[count], pool.column[count] = i, n + j
+            count += (pick < below) & (_row_pick(picks, i, j % WIDTH, mask) != j)
+        j = j + step - m if j + step >= m else j + step
+    for arc in range(first, count):
+        pool.cost[arc] = cost_at(block, signed(pool.row[arc]), signed(pool.column[arc]) - n)
+    return count
+
+
+@inline
+def reduced_cost(pool: Pool, price: Floats, arc: int) -> float:
+    at = unsigned(arc)
+    return (pool.cost[at] - price[pool.row[at]]) + price[pool.column[at]]
+
+
+@helper
+def thin(pool: Pool, count: int, price: Floats, keep: int) -> int:
+    """Keep at most `keep` arcs, those with the least reduced costs, and return how many."""
+    # Bisect for the threshold on the bits of a float, which are ordered like its value.
+    low, high = -1, simd.bits_of(np.inf)
+    while high - low > 1 << 50:
+        middle, kept = low + (high - low) // 2, 0
+        for arc in range(count):
+            kept += simd.bits_of(reduced_cost(pool, price, arc)) <= middle
+        low, high = (middle, high) if kept <= keep else (low, middle)
+    kept = 0
+    for arc in range(count):
+        if simd.bits_of(reduced_cost(pool, price, arc)) <= high and kept < keep:
+            pool.row[kept], pool.column[kept] = pool.row[arc], pool.column[arc]
+            pool.cost[kept] = pool.cost[arc]
+            kept += 1
+    return kept
+
+
+@inline
+def _next_trusted(
+    pool: Pool, count: int, price: Floats, start: int, batch: int, noise: float
+) -> tuple[int, int]:
+    """The best arc of the first batch with a clearly negative one, or -1; and where to go on."""
+    searched = 0
+    while searched < count:
+        stop = min(start + batch, count)
+        least, best = 0.0, -1
+        for arc in range(start, stop):
+            reduced = reduced_cost(pool, price, arc)
+            best = arc if reduced < least else best
+            least = min(reduced, least)
+        searched += stop - start
+        start = stop if stop < count else 0
+        if best >= 0:
+            size = abs(price[pool.row[best]]) + abs(price[pool.column[best]]) + noise
+            if least < -_TRUSTED * size:
+                return best, start
+    return -1, start
+
+
+@inline
+def _best_certain(pool: Pool, count: int, price: Floats, slack: Floats) -> int:
+    """The best arc that is negative for certain under freshly recomputed prices, or -1."""
+    least, best = 0.0, -1
+    for arc in range(count):
+        reduced = reduced_cost(pool, price, arc)
+        if reduced < min(least, -(slack[pool.row[arc]] + slack[pool.column[arc]])):
+            least, best = reduced, arc
+    return best
+
+
+@helper
+def exhaust(
+    team: Team,
+    tree: Tree,
+    trail: Trail,
+    pool: Pool,
+    count: int,
+    ceiling: float,
+    slack: Floats,
+    tail: Floats,
+) -> int:
+    """Pivot until no arc of the pool improves the plan, and return the number of pivots.
+
+    Every pivot is on a truly negative arc. The prices and `slack` are fresh afterwards.
+    """
+    batch = max(16, int(np.sqrt(count)))
+    pivots = start = 0
+    while not stopped(team):
+        recompute_prices(tree, ceiling, slack, tail)
+        arc = _best_certain(pool, count, tree.price, slack)
+        if arc < 0:
+            break
+        noise = 0.0  # the largest shift since the prices were recomputed
+        for _ in range(_PIVOTS_BETWEEN_CHECKS):
+            row, column, cost = pool.row[arc], pool.column[arc], pool.cost[arc]
+            reduced = (min(cost, ceiling) - tree.price[row]) + tree.price[column]
+            pivot(tree, trail, row, column, cost, reduced)
+            pivots += 1
+            noise = max(noise, -reduced, slack[row] * 2.0**30, slack[column] * 2.0**30)
+            arc, start = _next_trusted(pool, count, tree.price, start, batch, noise)
+            if arc < 0:
+                break
+    return pivots

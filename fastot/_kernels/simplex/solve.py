@@ -1,0 +1,204 @@
+"""One exact solve, from two lists of non-empty bins to an optimal tree.
+
+There is no big M. The tree prices its arcs at ``min(cost, ceiling)``, which is a relaxation: an
+optimum that sends nothing over a capped arc is the true one. The ceiling keeps forbidden or huge
+arcs that merely hold the tree together from drowning the prices, and rises only if mass uses them.
+"""
+
+import numpy as np
+
+from fastot._kernels import simd, status
+from fastot._kernels.ground import STRIP, Block, Ground, Side, open_block, read_strip, strip_count
+from fastot._kernels.simd import WIDTH
+from fastot._kernels.simplex.coarse import coarsen, describe
+from fastot._kernels.simplex.pool import BANKS, add_picks, exhaust, scan, thin
+from fastot._kernels.simplex.rough import estimate_prices
+from fastot._kernels.simplex.start import Forest, plant
+from fastot._kernels.simplex.tree import Tree
+from fastot._kernels.simplex.workspace import ROUGH_ENTRIES, Parts, Workspace, lay_out, pick_count
+from fastot._kernels.types import Floats, Indices, signed
+from fastot._runtime.compile import helper, inline
+from fastot._runtime.lanes import Team, stopped
+
+_LARGEST = 1e300  # for the ceiling
+_HEADROOM = 1024.0  # how far the prices may tower over the plan's costs
+_COARSEST_SIDE = 96
+
+
+@helper
+def _settle(tree: Tree, a: Floats, b: Floats, moved: Floats, below: Floats) -> None:
+    """Copy the flows to `moved`, without those that are only the rounding of the masses."""
+    n = a.size
+    for node in range(tree.order.size):
+        below[node] = a[node] if node < n else b[node - n]
+    for place in range(tree.order.size - 1, 0, -1):
+        below[tree.parent[tree.order[place]]] += below[tree.order[place]]
+    for node in range(tree.order.size):
+        parent = signed(tree.parent[node])
+        row, column = min(node, parent), max(node, parent) - n
+        flow = tree.flow[node]
+        noise = flow > 0 and flow <= min(2.0**-48 * below[node], 2.0**-20 * min(a[row], b[column]))
+        moved[node] = 0.0 if noise else flow
+
+
+@helper
+def _largest_finite(team: Team, block: Block) -> float:
+    largest = 0.0
+    for strip in range(strip_count(block.rows.size)):
+        if not stopped(team):
+            at = read_strip(block, strip, 0)
+            for cost in block.values[at : at + STRIP * block.stride]:
+                largest = max(largest, abs(cost)) if cost < np.inf else largest
+    return largest
+
+
+@inline
+def _first_ceiling(tree: Tree) -> float:
+    largest, forbidden = 0.0, False
+    for cost in tree.cost:
+        forbidden |= cost == np.inf
+        largest = max(largest, abs(cost)) if cost < np.inf else largest
+    return min(4 * largest if largest > 0 else 1.0, _LARGEST) if forbidden else _LARGEST
+
+
+@helper
+def _review(tree: Tree, a: Floats, b: Floats, moved: Floats) -> tuple[float, float, float, float]:
+    """The plan's cost, its mean |cost|, the dearest arc that it uses, and the mean |price|."""
+    cost = size = mass = height = 0.0
+    dearest = -np.inf
+    for node in range(tree.order.size):
+        height += abs(tree.price[node]) * (a[node] if node < a.size else b[node - a.size])
+        if moved[node] > 0:
+            cost += moved[node] * tree.cost[node]
+            size += moved[node] * abs(tree.cost[node])
+            mass += moved[node]
+            dearest = max(dearest, tree.cost[node])
+    return cost, size / mass, dearest, height / mass
+
+
+@helper
+def _optimise(
+    team: Team, block: Block, a: Floats, b: Floats, parts: Parts
+) -> tuple[int, float, int]:
+    """Go from any prices to the optimum. Return the status, the cost and the pivots."""
+    tree, trail, pool, picks = parts.tree, parts.trail, parts.pool, parts.picks
+    n, nodes, picked = a.size, a.size + b.size, pick_count(a.size, b.size)
+    slack, spare, moved = parts.floats[0], parts.floats[1], parts.floats[2]
+
+    scan(team, block, tree.price, picks)
+    if stopped(team):
+        return status.STOPPED, 0.0, 0
+    count = add_picks(block, picks, np.inf, pool, 0)
+    forest = Forest(parts.indices[0], parts.indices[1], slack, spare[:nodes], parts.indices[2])
+    plant(team, block, a, b, pool, count, tree, trail, forest, parts.ranking)
+
+    ceiling, lowered_at, pivots = _first_ceiling(tree), np.inf, 0
+    while True:
+        pivots += exhaust(team, tree, trail, pool, count, ceiling, slack, spare)
+        # The scan errs on the side of feasibility, so whatever it finds is negative for certain.
+        for node in range(nodes + WIDTH):
+            margin = 0.0 if node >= nodes else 4 * slack[node] * (-1.0 if node < n else 1.0)
+            spare[node] = tree.price[node] + margin
+        least = scan(team, block, spare, picks)
+        if stopped(team):
+            return status.STOPPED, 0.0, pivots
+        if least < 0:
+            if 3 * count > 4 * picked:
+                count = thin(pool, count, tree.price, picked)
+            count = add_picks(block, picks, -least, pool, count)  # near misses too
+            continue
+
+        _settle(tree, a, b, moved, spare)
+        cost, typical, dearest, height = _review(tree, a, b, moved)
+        if dearest > ceiling:
+            if dearest == np.inf and ceiling > 4 * nodes * _largest_finite(team, block):
+                return status.INFEASIBLE, 0.0, pivots
+            if ceiling >= _LARGEST:
+                return status.OVERFLOW, 0.0, pivots
+            ceiling = min(max(_HEADROOM * ceiling, 1 / _LARGEST), _LARGEST)
+        elif height > _HEADROOM * typical and typical < lowered_at / 2:
+            lowered_at, ceiling = typical, min(max(dearest, 4 * typical), ceiling)
+        else:
+            for node in range(nodes):
+                tree.flow[node] = moved[node]
+            return status.SOLVED if height < np.inf else status.OVERFLOW, cost, pivots
+
+
+@inline
+def _price_rows(team: Team, block: Block, g: Floats, parts: Parts, f: Floats) -> None:
+    """Set f to the c-transform of g, roughly. It is 0 where a row reaches no column."""
+    n = block.rows.size
+    for node in range(parts.tree.price.size):
+        parts.tree.price[node] = -g[node - n] if n <= node < n + block.columns.size else 0.0
+    scan(team, block, parts.tree.price, parts.picks)
+    for i in range(n):
+        least = simd.least(simd.load(parts.picks.by_row, i * WIDTH))
+        f[i] = least if abs(least) < _LARGEST else 0.0
+
+
+@inline
+def _price_columns(team: Team, block: Block, f: Floats, parts: Parts, g: Floats) -> None:
+    """Set g to the c-transform of f, likewise."""
+    for node in range(parts.tree.price.size):
+        parts.tree.price[node] = f[node] if node < block.rows.size else 0.0
+    scan(team, block, parts.tree.price, parts.picks)
+    for j in range(block.columns.size):
+        least = np.inf
+        for bank in range(BANKS):
+            least = min(least, parts.picks.by_column[bank * block.stride + j])
+        g[j] = least if abs(least) < _LARGEST else 0.0
+
+
+@inline
+def _cell_size(count: int, level: int) -> int:
+    return max(1, min(4**level, count // _COARSEST_SIDE))
+
+
+@helper
+def solve(team: Team, ground: Ground, a: Side, b: Side, space: Workspace) -> tuple[int, float, int]:
+    """Move `a` onto `b`, of equal mass. Return the status, the cost and the pivots.
+
+    When solved, ``lay_out(space, n, m).tree`` holds the optimal plan and feasible prices.
+    A large problem starts from the prices of a coarser one, and a small one from rough potentials.
+    """
+    n, m, levels = a.bins.size, b.bins.size, 0
+    while (n // _cell_size(n, levels)) * (m // _cell_size(m, levels)) > ROUGH_ENTRIES // 8:
+        levels += 1
+    if levels:
+        describe(ground, a.bins, b.bins, space.signatures)
+
+    f, g = space.floats[3], space.floats[4]
+    outcome, cost, pivots = status.SOLVED, 0.0, 0
+    earlier: Indices = b.bins
+    for level in range(levels, -1, -1):
+        rows, columns = a, b
+        if level:
+            bins, mass, work = space.indices[3 + level % 2], space.floats[5], space.indices[:2]
+            rows = coarsen(a, space.signatures, _cell_size(n, level), bins, mass, work)
+            signatures = space.signatures[WIDTH * n :]
+            columns = coarsen(b, signatures, _cell_size(m, level), bins[n:], mass[n:], work)
+        height, width = rows.bins.size, columns.bins.size
+        if level < levels:
+            block = open_block(team, ground, rows.bins, earlier, space.block)
+            _price_rows(team, block, g, lay_out(space, height, earlier.size), f)
+        block = open_block(team, ground, rows.bins, columns.bins, space.block)
+        parts = lay_out(space, height, width)
+        guessed = True
+        if level < levels:
+            _price_columns(team, block, f, parts, g)
+        elif block.whole and min(height, width) > WIDTH and height * width <= ROUGH_ENTRIES:
+            estimate_prices(block, rows.mass, columns.mass, f, g, space.rough)
+        else:
+            guessed = False  # The pool holds most arcs of so narrow a problem.
+        price = parts.tree.price
+        for node in range(price.size):
+            known = guessed and node < height + width
+            price[node] = 0.0 if not known else f[node] if node < height else -g[node - height]
+        outcome, cost, steps = _optimise(team, block, rows.mass, columns.mass, parts)
+        pivots += steps
+        if outcome == status.STOPPED:
+            break
+        for j in range(width):
+            g[j] = -price[height + j]
+        earlier = columns.bins
+    return outcome, cost, pivots
