@@ -1,0 +1,145 @@
+"""Climb the dual at one reg, by L-BFGS with a line search.
+
+The plain update that L-BFGS improves on is Sinkhorn's own. Once that proves slow, it is Newton's,
+through an approximate factorisation that is renewed every few steps.
+"""
+
+from typing import NamedTuple
+
+from fastot._kernels import simd
+from fastot._kernels.elementary import log
+from fastot._kernels.entropic import memory, vectors
+from fastot._kernels.entropic.dual import (
+    DEPTH,
+    REG,
+    RHO,
+    Dual,
+    evaluate,
+    has_drifted,
+    rebase,
+    rounding,
+    value_noise,
+)
+from fastot._kernels.entropic.laplacian import Laplacian, apply_inverse, factorise
+from fastot._kernels.entropic.memory import Memory
+from fastot._kernels.simd import WIDTH, load, store
+from fastot._kernels.types import Floats
+from fastot._runtime.compile import helper, inline
+from fastot._runtime.lanes import Team, stopped
+
+PATIENCE = 120  # sweeps at one reg before Newton's update takes over
+_STEPS_A_FACTOR = 8
+_FIRST_RADIUS = 8.0  # the longest step, in units of reg; it adapts
+_RETREATS = 20
+
+
+class Climber(NamedTuple):
+    memory: Memory
+    laplacian: Laplacian
+    direction: Floats
+    fall: Floats  # of the gradient, over the latest step
+    gains: Floats  # Sinkhorn's update over the gradient
+
+
+@inline
+def _sinkhorn_gains(dual: Dual, gains: Floats, radius: float, negligible: float) -> None:
+    """Sinkhorn's update is log(wanted / sums). Columns too light to matter stay where they are."""
+    softness = 1 / (1 + dual.scalars[REG] / dual.scalars[RHO])
+    for j in range(0, gains.size, WIDTH):
+        wanted, sums = load(dual.wanted, j), load(dual.x.sums, j)
+        high = simd.maximum(simd.maximum(wanted, sums), negligible)
+        low = simd.maximum(simd.minimum(wanted, sums), 1e-300)
+        gain = simd.minimum(log(high / low), radius) / (high - low)
+        gain = simd.where_less(high - low, 1e-6 * high, 1.0 / high, gain)
+        store(gains, j, simd.where_less(negligible, high, gain * softness, 0.0))
+
+
+@inline
+def _apply_gains(climber: Climber, count: int) -> None:
+    """Multiply the direction by the gains, scaled to the curvature that the latest step met."""
+    scale = 1.0
+    if count:
+        fall, squares = memory.entry(climber.memory, count - 1)[1], simd.double(0.0)
+        for j in range(0, fall.size, WIDTH):
+            squares = simd.fma(load(fall, j) * load(climber.gains, j), load(fall, j), squares)
+        scale = climber.memory.curvature[(count - 1) % memory.LENGTH] / simd.total(squares)
+    for j in range(0, climber.direction.size, WIDTH):
+        store(climber.direction, j, load(climber.direction, j) * load(climber.gains, j) * scale)
+
+
+@helper
+def _search(
+    team: Team, dual: Dual, direction: Floats, length: float, value: float, tol: float, budget: int
+) -> tuple[float, float, float, int]:
+    """Step along `direction`, and retreat until the dual has risen.
+
+    Return the length taken, the new value and error, and the sweeps spent.
+    """
+    slope, taken, doubt = vectors.dot(dual.gradient, direction), 0.0, value_noise(dual)
+    sweeps = 0
+    while True:
+        vectors.add_scaled(dual.y, length - taken, direction)
+        taken, sweeps = length, sweeps + 1
+        if has_drifted(dual):
+            rebase(team, dual, dual.scalars[DEPTH])
+            doubt = value_noise(dual) + 0.01 * tol  # Other entries are dropped now.
+        reached, error = evaluate(team, dual)
+        end_slope, rise = vectors.dot(dual.gradient, direction), reached - value
+        if abs(rise) <= doubt:  # Slopes still tell, where the values no longer do.
+            rise = 0.5 * (slope + end_slope) * length
+        if rise > 1e-4 * slope * length or end_slope >= 0 or error <= tol:
+            return length, reached, error, sweeps
+        if sweeps >= min(budget, _RETREATS) or stopped(team):
+            return length, reached, error, sweeps
+        fraction = slope / (slope - end_slope)
+        length *= min(fraction, 0.5) if fraction > 0.1 else 0.1
+
+
+@helper
+def climb(
+    team: Team,
+    dual: Dual,
+    climber: Climber,
+    tol: float,
+    negligible: float,
+    patience: int,
+    budget: int,
+) -> tuple[float, int]:
+    """Go on until the error is at most `tol` or `budget` is spent. Return the error and sweeps."""
+    n, m, direction = dual.block.rows.size, dual.block.columns.size, climber.direction
+    value, error = evaluate(team, dual)
+    sweeps, count, age, radius = 1, 0, _STEPS_A_FACTOR, _FIRST_RADIUS
+    while error > max(tol, 0.1 * rounding(dual)) and sweeps < budget and not stopped(team):
+        newton = sweeps > patience
+        if newton and age >= _STEPS_A_FACTOR:
+            factorise(team, dual, climber.laplacian, radius, sweeps)
+            count = age = 0
+        vectors.set_scaled(direction, 1.0, dual.gradient)
+        memory.discount(climber.memory, count, direction)
+        if newton:
+            apply_inverse(climber.laplacian, n, m, direction)
+            age += 1
+        else:
+            _sinkhorn_gains(dual, climber.gains, radius, negligible)
+            _apply_gains(climber, count)
+        memory.correct(climber.memory, count, direction)
+
+        reach, slope = vectors.largest_magnitude(direction), vectors.dot(direction, dual.gradient)
+        if not (slope > 0 and reach < 1e300):  # Rounding has spoilt the memory.
+            if count == 0:
+                break
+            count, age = 0, _STEPS_A_FACTOR
+            continue
+        vectors.set_scaled(climber.fall, 1.0, dual.gradient)
+        tried = min(1.0, radius / reach)
+        length, value, error, spent = _search(
+            team, dual, direction, tried, value, tol, budget - sweeps
+        )
+        sweeps += spent
+        if length < tried:
+            radius, age = max(1.0, radius / 4, length * reach), age + spent
+        elif 2 * reach >= radius:
+            radius, age = 2 * radius, age + 2
+        vectors.add_scaled(climber.fall, -1.0, dual.gradient)
+        count = memory.remember(climber.memory, count, length, direction, climber.fall)
+    return error, sweeps

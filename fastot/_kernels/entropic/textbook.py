@@ -1,0 +1,255 @@
+"""A fixed number of plain sweeps, u = a/Kv and then v = b/Kᵀu, safe from underflow.
+
+Potentials here are relative to the shares of the masses: P = a⊗b·exp((f ⊕ g - C)/reg) with a and b
+of unit mass. A sweep runs on the stored kernel while that represents every column, and in the log
+domain otherwise.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastot._kernels import simd, status
+from fastot._kernels.elementary import log
+from fastot._kernels.entropic import vectors
+from fastot._kernels.entropic.dual import (
+    LOG_COLUMN_MASS,
+    LOG_ROW_MASS,
+    Dual,
+    evaluate,
+    has_drifted,
+    new_dual,
+    place,
+    read_potential,
+    rebase,
+)
+from fastot._kernels.entropic.gibbs import (
+    FULL_DEPTH,
+    lane_tiles,
+    plan_cost,
+    sweep,
+)
+from fastot._kernels.entropic.result import Account, Space, export, new_space, unreachable
+from fastot._kernels.entropic.softmin import FAR, read_rows, soft_columns, soft_rows
+from fastot._kernels.ground import (
+    MATRIX,
+    Ground,
+    Side,
+    block_space,
+    open_block,
+)
+from fastot._kernels.simd import WIDTH, load, store
+from fastot._kernels.types import Floats, Indices
+from fastot._runtime.compile import allocating, helper, inline, kernel
+from fastot._runtime.lanes import Team, alone, stopped
+
+_FAINT = 1e-80  # A column sum below this may lack entries that the kernel flushed to 0.
+
+
+class Textbook(NamedTuple):
+    """The options of a fixed number of sweeps."""
+
+    reg: float
+    rho: float  # inf when balanced
+    tol: float
+    sweeps: int
+    by_objective: bool
+    shared_bins: bool  # whether the first v covers all the ground's columns, or only b's own
+
+
+class Workspace(NamedTuple):
+    shared: Space
+    all_bins: Indices
+    all_block: Floats
+    zeros: Floats
+
+
+@allocating
+def _workspace(
+    solver: Textbook, ground: Ground, n: int, m: int, n_lanes: int, tiles: Floats
+) -> Workspace:
+    width = ground.x.shape[1] if ground.kind == MATRIX else ground.y.shape[0]
+    width = width if solver.shared_bins else m
+    bins = np.empty(width, np.uint32)
+    for j in range(width):
+        bins[j] = j
+    shared = new_space(ground, n, m, n_lanes, tiles)
+    return Workspace(shared, bins, block_space(ground, n, width, 1), np.zeros(simd.padded(width)))
+
+
+@allocating
+def textbook_space(solver: Textbook, ground: Ground, n: int, m: int) -> Workspace:
+    return _workspace(solver, ground, n, m, 1, lane_tiles(n, m))
+
+
+@inline
+def _damp(potential: Floats, count: int, reg: float, rho: float, log_mass: float) -> None:
+    """Turn soft minima against unit mass into the unbalanced update against exp(log_mass)."""
+    for k in range(count if rho < np.inf else 0):
+        potential[k] = (potential[k] - reg * log_mass) * (rho / (rho + reg))
+
+
+@inline
+def _is_faint(dual: Dual) -> bool:
+    faint = False
+    for j in range(dual.block.columns.size):
+        faint |= dual.x.sums[j] < _FAINT and dual.b[j] > 0
+    return faint
+
+
+@helper
+def _enter(team: Team, dual: Dual, g: Floats, reg: float) -> None:
+    """Make g the current point, leaving out the columns that no row reaches."""
+    for j in range(g.size):
+        if j >= dual.block.columns.size or g[j] > 1e-5 * FAR:
+            g[j] = dual.b[j] = dual.wanted[j] = 0.0
+    place(dual, g, reg)
+    rebase(team, dual, FULL_DEPTH)
+
+
+@helper
+def _iterate(
+    solver: Textbook, team: Team, dual: Dual, logs: tuple[float, float], f: Floats, g: Floats
+) -> None:
+    """Finish the first sweep from f, and run the others."""
+    reg, rho, x = solver.reg, solver.rho, dual.x
+    n, m, softness = dual.block.rows.size, dual.block.columns.size, 1 / (1 + reg / rho)
+    for done in range(solver.sweeps):
+        if stopped(team):
+            return
+        if done:
+            evaluate(team, dual)
+        faint = done == 0 or _is_faint(dual)
+        if done and (faint or done == solver.sweeps - 1):
+            read_rows(dual, reg, f)
+            _damp(f, n, reg, rho, logs[1])
+        if faint:
+            soft_columns(team, dual, dual.a, f, reg, g)
+            _damp(g, m, reg, rho, logs[0])
+            _enter(team, dual, g, reg)
+            continue
+        excess = 0.0  # the log of the mass that the columns want over that of the rows
+        if rho < np.inf:
+            excess = dual.scalars[LOG_COLUMN_MASS] - dual.scalars[LOG_ROW_MASS]
+            excess += softness * logs[1] - logs[0]
+        for j in range(0, g.size, WIDTH):
+            wanted, sums = load(dual.wanted, j), load(x.sums, j)
+            ratio = simd.maximum(wanted, 1e-300) / simd.maximum(sums, _FAINT)
+            update = simd.where_less(0.0, load(dual.b, j), (log(ratio) + excess) * softness, 0.0)
+            store(dual.y, j, load(dual.y, j) + update)
+        if has_drifted(dual):
+            rebase(team, dual, FULL_DEPTH)
+
+
+@inline
+def _side_terms(
+    plan: Floats, scale: float, shares: Floats, total: float, potential: Floats, rho: float
+) -> tuple[float, float]:
+    """One marginal's part of the primal objective, and its L1 distance from what is wanted."""
+    objective = error = 0.0
+    for k in range(shares.size):
+        got, given = scale * plan[k], total * shares[k]
+        objective += got * potential[k]
+        error += abs(got - given * math.exp(-potential[k] / rho))
+        if rho < np.inf:
+            objective += rho * ((got * math.log(got / given) if got > 0 else 0.0) - got + given)
+    return objective, error
+
+
+@helper
+def solve(
+    solver: Textbook,
+    team: Team,
+    ground: Ground,
+    a: Side,
+    b: Side,
+    totals: tuple[float, float],
+    warm: bool,
+    space: Workspace,
+) -> Account:
+    """Sweep, from the potential in ``space.shared.g`` if `warm`, and account for that very plan."""
+    out, reg, rho, n, m = space.shared, solver.reg, solver.rho, a.bins.size, b.bins.size
+    block = open_block(team, ground, a.bins, b.bins, out.block)
+    dual = new_dual(block, out.gibbs, a.mass, b.mass, rho, out.rows, out.columns, out.scalars)
+    f, g, x = out.f, out.g[: block.stride], dual.x
+    balanced = rho == np.inf
+    totals = (totals[0], totals[0]) if balanced else totals
+    logs = math.log(totals[0]), math.log(totals[1])
+
+    if balanced and not warm:  # v = 1 on every bin, empty ones too
+        bins = space.all_bins if solver.shared_bins else b.bins
+        wide = open_block(alone(team), ground, a.bins, bins, space.all_block)
+        soft_rows(team, wide, space.zeros, reg, f)
+    else:  # The unbalanced kernel carries a⊗b, so there v = 1 means g = 0.
+        if not warm:
+            vectors.fill(g, 0.0)
+        place(dual, g, reg)
+        soft_rows(team, block, dual.gibbs.base, reg, f)
+        _damp(f, n, reg, rho, logs[1])
+    _iterate(solver, team, dual, logs, f, g)
+
+    # The rows' masses follow from the last f and g. One more pass, with those, measures the plan.
+    evaluate(team, dual)
+    read_potential(dual, g)
+    read_rows(dual, reg, dual.spare)
+    reference, mass = totals[0] if balanced else totals[0] * totals[1], 0.0
+    for i in range(n):
+        reached = dual.spare[i] < 1e-5 * FAR
+        out.row_mass[i] = reference * a.mass[i] * math.exp((f[i] - dual.spare[i]) / reg) * reached
+        f[i] = f[i] if reached else unreachable(np.inf, rho)
+        mass += out.row_mass[i]
+    for i in range(n):
+        x.weights[i] = out.row_mass[i] / mass if mass > 0 else 0.0
+    for j in range(m):
+        out.h[j] = dual.gibbs.base[j] + reg * dual.y[j]
+        g[j] = g[j] if dual.b[j] else unreachable(np.inf, rho)
+    sweep(team, dual.gibbs, block, x, 0.0)
+    cost = mass * plan_cost(team, dual.gibbs, block, x, dual.spare)
+    by_rows, row_error = _side_terms(x.weights, mass, a.mass, totals[0], f, rho)
+    by_columns, column_error = _side_terms(x.sums, mass, b.mass, totals[1], g, rho)
+    objective = by_rows + by_columns - reg * (mass - reference)
+    error = max(row_error, column_error) / mass if mass > 0 else 0.0
+    outcome = status.SOLVED if error <= solver.tol else status.NOT_CONVERGED
+    if not abs(cost) + abs(objective) + error < np.inf:
+        outcome = status.OVERFLOW
+    return Account(outcome, cost, objective, error, solver.sweeps)
+
+
+@helper
+def textbook_value(
+    solver: Textbook,
+    team: Team,
+    ground: Ground,
+    a: Side,
+    b: Side,
+    totals: tuple[float, float],
+    space: Workspace,
+) -> tuple[int, float, float]:
+    """The status, the value and the marginal error. Falling short of `tol` is expected here."""
+    account = solve(solver, team, ground, a, b, totals, False, space)
+    outcome = status.SOLVED if account.status == status.NOT_CONVERGED else account.status
+    return outcome, account.objective if solver.by_objective else account.cost, account.error
+
+
+@kernel
+def solve_textbook(
+    team: Team,
+    solver: Textbook,
+    ground: Ground,
+    a: Side,
+    b: Side,
+    totals: tuple[float, float],
+    warm: bool,
+    tiles: Floats,
+    rows: Floats,
+    columns: Floats,
+) -> Account:
+    """The twin of `solve_entropic`."""
+    n, m = a.bins.size, b.bins.size
+    space = _workspace(solver, ground, n, m, team.n_lanes, tiles)
+    for j in range(space.shared.g.size):
+        space.shared.g[j] = columns[0, j] if warm and j < m else 0.0
+    account = solve(solver, team, ground, a, b, totals, warm, space)
+    export(space.shared, n, m, rows, columns)
+    return account

@@ -1,0 +1,50 @@
+"""Arithmetic on arrays whose length is a whole number of vectors."""
+
+from fastot._kernels import simd
+from fastot._kernels.simd import WIDTH, load, store
+from fastot._kernels.types import Floats
+from fastot._runtime.compile import inline
+
+
+@inline
+def dot(x: Floats, y: Floats) -> float:
+    total = simd.double(0.0)
+    for j in range(0, x.size, WIDTH):
+        total = simd.fma(load(x, j), load(y, j), total)
+    return simd.total(total)
+
+
+@inline
+def total(x: Floats) -> float:
+    lanes = simd.double(0.0)
+    for j in range(0, x.size, WIDTH):
+        lanes += load(x, j)
+    return simd.total(lanes)
+
+
+@inline
+def largest_magnitude(x: Floats) -> float:
+    lanes = simd.double(0.0)
+    for j in range(0, x.size, WIDTH):
+        lanes = simd.maximum(simd.absolute(load(x, j)), lanes)
+    return simd.greatest(lanes)
+
+
+@inline
+def add_scaled(y: Floats, factor: float, x: Floats) -> None:
+    """``y += factor * x``"""
+    for j in range(0, y.size, WIDTH):
+        store(y, j, simd.fma(load(x, j), factor, load(y, j)))
+
+
+@inline
+def set_scaled(y: Floats, factor: float, x: Floats) -> None:
+    """``y = factor * x``"""
+    for j in range(0, y.size, WIDTH):
+        store(y, j, load(x, j) * factor)
+
+
+@inline
+def fill(y: Floats, value: float) -> None:
+    for j in range(0, y.size, WIDTH):
+        store(y, j, value)
