@@ -1,17 +1,37 @@
 """Optimal transport and t-SNE for the CPU."""
 
+from fastot import reference
+from fastot._costs import Grid, Points
+from fastot._entropic import sinkhorn
 from fastot._errors import ConvergenceWarning, InfeasibleError
+from fastot._exact import emd
+from fastot._metrics import EMD, Sinkhorn
+from fastot._pairwise import gram, paired, pairwise
+from fastot._precompile import precompile
+from fastot._transport import Transport
 from fastot._tsne.affinity import affinities
 from fastot._tsne.divergence import kl_divergence
 from fastot._tsne.embedding import Embedding, tsne
 from fastot._tsne.perplexity import perplexity_search
 
 __all__ = [
+    "EMD",
     "ConvergenceWarning",
     "Embedding",
+    "Grid",
     "InfeasibleError",
+    "Points",
+    "Sinkhorn",
+    "Transport",
     "affinities",
+    "emd",
+    "gram",
     "kl_divergence",
+    "paired",
+    "pairwise",
     "perplexity_search",
+    "precompile",
+    "reference",
+    "sinkhorn",
     "tsne",
 ]

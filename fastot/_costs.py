@@ -1,0 +1,159 @@
+"""Costs that know their structure."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastot import _geometry, _inputs
+from fastot._geometry import Geometry
+from fastot._kernels.types import Floats
+from fastot._runtime import memory
+from fastot._value import Value
+
+
+class _Structured(Value):
+    metric: str
+
+    @functools.cached_property
+    def _geometry(self) -> Geometry:
+        raise NotImplementedError
+
+    def matrix(self) -> Floats:
+        """All costs as an (n, m) array. The solvers never need this."""
+        geometry = self._geometry
+        n, m = geometry.shape
+        instead = f"pass the {type(self).__name__} itself as the cost"
+        memory.require(8 * n * m, f"a cost matrix of {n:,} by {m:,}", instead)
+        matrix = np.empty((n, m))
+        for part, costs in geometry.chunks(np.arange(n, dtype="u4"), np.arange(m, dtype="u4")):
+            matrix[part] = costs * geometry.unit
+        return matrix
+
+
+class Grid(_Structured):
+    """Distances between the bins of a regular grid, numbered in C order.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        The number of bins along each axis. An int is a line, and -1 is a line as long as the
+        histograms.
+    metric : {"euclidean", "sqeuclidean", "cityblock"}
+        No root is ever taken: the exact cost is W1 under "euclidean" and W2² under "sqeuclidean".
+    spacing : float or tuple of float
+        The distance between neighbouring bins, for all axes or for each.
+
+    Examples
+    --------
+    >>> import fastot
+    >>> fastot.Grid(3, "sqeuclidean").matrix()
+    array([[0., 1., 4.],
+           [1., 0., 1.],
+           [4., 1., 0.]])
+    """
+
+    __module__ = "fastot"
+    shape: tuple[int, ...]
+    spacing: float | tuple[float, ...]
+
+    def __init__(
+        self, shape: int | tuple[int, ...], metric: str = "euclidean", spacing: ArrayLike = 1.0
+    ) -> None:
+        sizes: Any = shape if np.iterable(shape) and not isinstance(shape, str) else (shape,)
+        sizes = tuple(_inputs.integer(size, "shape", -1) for size in sizes)
+        if sizes != (-1,) and not (sizes and min(sizes) > 0):
+            raise ValueError(f"shape must hold positive sizes, or be -1 for a line, not {shape}")
+        if math.prod(sizes) > _geometry.MOST_BINS:
+            raise ValueError(f"shape {shape} has more than {_geometry.MOST_BINS:,} bins")
+        steps = _inputs.floats(spacing, "spacing")
+        if steps.shape not in ((), (len(sizes),)):
+            raise ValueError(f"spacing must be one number, or {len(sizes)}: one for each axis")
+        checked = tuple(_inputs.positive(step, "spacing") for step in steps.reshape(-1).tolist())
+        self._set(
+            shape=sizes,
+            metric=_inputs.choice(metric, "metric", ("euclidean", "sqeuclidean", "cityblock")),
+            spacing=checked[0] if len(set(checked)) == 1 else checked,
+        )
+
+    @functools.cached_property
+    def _geometry(self) -> Geometry:
+        if self.shape == (-1,):
+            raise ValueError("Grid(-1) has no length without a histogram; state it, as in Grid(10)")
+        axes, bins = len(self.shape), math.prod(self.shape)
+        memory.require(16 * axes * bins, f"a grid of {bins:,} bins", "use a coarser one")
+        points = np.indices(self.shape, float).reshape(axes, -1).T * self.spacing
+        return _geometry.of_points(as_points(points, "spacing"), None, self.metric, self.shape)
+
+
+class Points(_Structured):
+    """Distances between bins at given points.
+
+    Parameters
+    ----------
+    x : array_like, shape (n, d) or (n,)
+        The source bins. A 1-D array is points on a line.
+    y : array_like, shape (m, d) or (m,), optional
+        The target bins; by default `x`.
+    metric : {"euclidean", "sqeuclidean", "cityblock", "cosine"}
+        "cosine" is one minus the cosine of the angle.
+
+    Examples
+    --------
+    >>> import fastot
+    >>> fastot.Points([[0, 0], [3, 0]], [[3, 4]]).matrix()
+    array([[5.],
+           [4.]])
+    """
+
+    __module__ = "fastot"
+    x: Floats
+    y: Floats | None
+
+    def __init__(self, x: ArrayLike, y: ArrayLike | None = None, metric: str = "euclidean") -> None:
+        if isinstance(y, str):
+            raise TypeError(f"y must be an array of points; did you mean metric={y!r}?")
+        sources, targets = as_points(x, "x"), None if y is None else as_points(y, "y")
+        if targets is not None and targets.shape[1] != sources.shape[1]:
+            raise ValueError(
+                f"x has {sources.shape[1]} coordinates a point but y has {targets.shape[1]}; "
+                "each row is a point"
+            )
+        metric = _inputs.choice(metric, "metric", tuple(_geometry.KINDS))
+        distinct = None if targets is None or np.array_equal(sources, targets) else targets
+        geometry = _geometry.of_points(sources, distinct, metric)
+        self._set(x=sources, y=targets, metric=metric, _geometry=geometry)
+
+
+Cost = Grid | Points | ArrayLike
+
+
+def as_points(value: Any, name: str) -> Floats:
+    """An owned, finite (n, d) array."""
+    points = _inputs.floats(value, name, own=True)
+    if points.ndim not in (1, 2) or points.size == 0:
+        raise ValueError(
+            f"{name} must be (n, d) points, or (n,) points on a line, but has shape {points.shape}"
+        )
+    _inputs.require_finite(points, name)
+    return points.reshape(len(points), -1)
+
+
+@functools.lru_cache(maxsize=4)
+def _line(grid: Grid, length: int) -> Geometry:
+    return grid.replace(shape=length)._geometry
+
+
+def geometry_of(cost: Cost, length: int | None, n_jobs: int | None = 1) -> Geometry:
+    """The geometry of a cost, for one solve. `length` is the histograms', for ``Grid(-1)``."""
+    if isinstance(cost, _Structured):
+        is_open = length and isinstance(cost, Grid) and cost.shape == (-1,)
+        return _line(cost, length) if is_open else cost._geometry
+    if isinstance(cost, str):
+        raise TypeError(
+            f"cost must say where the bins are: pass Grid(shape, {cost!r}), "
+            f"Points(x, y, {cost!r}) or an array"
+        )
+    return _geometry.of_matrix(cost, own=False, n_jobs=n_jobs)

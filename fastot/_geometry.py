@@ -1,0 +1,153 @@
+"""Any cost in the one form that the solvers take, with what is known of its structure."""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastot import _inputs
+from fastot._kernels import ground as kinds
+from fastot._kernels.ground import Ground, fill_costs
+from fastot._kernels.simd import WIDTH
+from fastot._kernels.survey import obeys_triangles, survey
+from fastot._kernels.types import Floats, Indices
+from fastot._runtime import threads
+
+KINDS = {
+    "euclidean": kinds.EUCLIDEAN,
+    "sqeuclidean": kinds.SQEUCLIDEAN,
+    "cityblock": kinds.CITYBLOCK,
+    "cosine": kinds.SQEUCLIDEAN,  # half the squared distance of unit vectors
+}
+MOST_BINS = 2**31 - 1
+_COPIED_ENTRIES = 1 << 18  # A result borrows a cost array that is larger.
+_TRIANGLE_BINS = 2048  # The cubic check of a larger matrix would rarely pay.
+_CHUNK_ENTRIES = 1 << 20
+
+
+@dataclass(eq=False)
+class Geometry:
+    """The kernels see the costs divided by `unit`, a power of two that keeps them in range."""
+
+    ground: Ground
+    unit: float = 1.0
+    shared: bool = False  # whether rows and columns are known to be the same points
+    forbids: bool = False  # whether any cost is +inf
+    grid: tuple[int, ...] | None = None  # the shape, if the bins are a grid's
+    digest: int | None = None  # of a matrix that is still the caller's
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        x, y = self.ground.x, self.ground.y
+        return len(x), x.shape[1] if self.ground.kind == kinds.MATRIX else len(y)
+
+    @property
+    def is_distance(self) -> bool:
+        """Whether the costs are a metric by construction."""
+        return self.shared and self.ground.kind in (kinds.EUCLIDEAN, kinds.CITYBLOCK)
+
+    @functools.cached_property
+    def is_symmetric(self) -> bool:
+        x = self.ground.x
+        if self.ground.kind != kinds.MATRIX or len(x) != x.shape[1]:
+            return self.shared
+        bands = (slice(i, i + 64) for i in range(0, len(x), 64))
+        return all(np.array_equal(x[band, band.start :], x[band.start :, band].T) for band in bands)
+
+    @functools.cached_property
+    def is_metric(self) -> bool:
+        """`is_distance`, or a matrix that proves to be a metric. It depends on the cost alone."""
+        x = self.ground.x
+        if self.ground.kind != kinds.MATRIX or self.forbids or self.unit != 1:
+            return self.is_distance
+        if not WIDTH <= len(x) <= _TRIANGLE_BINS or x.diagonal().any() or not self.is_symmetric:
+            return False
+        return threads.run(lambda team: obeys_triangles(team, x), 1)
+
+    def verify(self) -> None:
+        """Raise if the caller has changed a borrowed matrix."""
+        if self.digest is not None and _survey(self.ground.x, 1)[3] != self.digest:
+            raise RuntimeError(
+                "the cost array has changed since this result was computed, and is too large "
+                "for results to keep a copy; solve again, or pass cost.copy()"
+            )
+
+    def chunks(self, rows: Indices, columns: Indices) -> Iterator[tuple[slice, Floats]]:
+        """Yield (part of `rows`, its costs to `columns` over `unit`), a few megabytes at a time."""
+        self.verify()
+        axes = 1 if self.ground.kind == kinds.MATRIX else self.ground.x.shape[1]
+        height = max(16, _CHUNK_ENTRIES // max(1, columns.size * (1 + axes // 64)))
+        rows, columns = np.array(rows, np.uint32), np.array(columns, np.uint32)
+        for start in range(0, rows.size if columns.size else 0, height):
+            part = slice(start, start + height)
+            costs = np.empty((rows[part].size, columns.size))
+            fill_costs(threads.SOLO, self.ground, rows[part], columns, costs)
+            yield part, costs
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.verify()
+        return self.__dict__ | {"digest": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        kind, x, y, scale = state["ground"]
+        ground = Ground(kind, _inputs.floats(x, "x"), _inputs.floats(y, "y"), scale)
+        self.__dict__.update(state, ground=ground)
+
+
+def _survey(matrix: Floats, n_jobs: int | None) -> tuple[int, int, int, int]:
+    flat = matrix.reshape(-1)
+    if flat.size <= 8 * _CHUNK_ENTRIES:
+        return survey(threads.SOLO, flat)
+    return threads.run(lambda team: survey(team, flat), n_jobs)
+
+
+def of_matrix(cost: Any, *, own: bool, n_jobs: int | None = 1) -> Geometry:
+    """Check an array of costs. Unless `own`, a large one is borrowed rather than copied."""
+    array = _inputs.real_array(cost, "cost")
+    if array.ndim != 2 or array.size == 0:
+        raise ValueError(
+            "cost must be a Grid, a Points or a 2-D array with a row for each bin of a and a "
+            f"column for each bin of b, but has shape {array.shape}"
+        )
+    own = own or array.size <= _COPIED_ENTRIES
+    matrix = _inputs.floats(array, "cost", own=own)
+    exponent, invalid, forbidden, digest = _survey(matrix, n_jobs)
+    if invalid:
+        remedy = "costs must be finite, or +inf to forbid a move"
+        _inputs.refuse_first(matrix, ~(matrix > -np.inf), "cost", remedy)
+    unit = 2.0**100 if exponent > 920 else 2.0**-500 if exponent < -700 else 1.0
+    ground = Ground(kinds.MATRIX, matrix, matrix, 1 / unit)
+    return Geometry(ground, unit, False, forbidden > 0, None, None if own else digest)
+
+
+def _directions(points: Floats, name: str) -> Floats:
+    largest = np.abs(points).max(axis=1, keepdims=True)
+    if not largest.all():
+        raise ValueError(
+            f"row {largest.argmin()} of {name} is all zeros, which has no direction under "
+            "the cosine metric; drop it"
+        )
+    points = points / largest
+    return _inputs.frozen(points / np.sqrt((points * points).sum(axis=1, keepdims=True)))
+
+
+def of_points(
+    x: Floats, y: Floats | None, metric: str, grid: tuple[int, ...] | None = None
+) -> Geometry:
+    """The distances between finite points that nobody will change; `y` is `x` if None."""
+    sets = [x] if y is None else [x, y]
+    if metric == "cosine":
+        sets = [_directions(points, name) for points, name in zip(sets, "xy", strict=False)]
+    largest, unit = max(max(points.max(), -points.min()) for points in sets), 1.0
+    if largest > 1e100 or 0 < largest < 1e-100:  # Squares would leave the range of float64.
+        power = math.frexp(largest)[1] - 1
+        sets = [_inputs.frozen(np.ldexp(points, -power)) for points in sets]
+        power *= 2 if metric == "sqeuclidean" else 1
+        if power > 1000:
+            raise ValueError(f"costs between points as large as {largest:g} overflow; rescale them")
+        unit = math.ldexp(1.0, max(power, -1074))
+    ground = Ground(KINDS[metric], sets[0], sets[-1], 0.5 if metric == "cosine" else 1.0)
+    return Geometry(ground, unit, y is None, False, grid)

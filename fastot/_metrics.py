@@ -1,0 +1,268 @@
+"""Metrics: a cost and a solver in one value, for everything that works on collections."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastot import _collection, _costs, _entropic, _exact, _geometry, _inputs
+from fastot._collection import Collection
+from fastot._costs import Cost, Grid, Points
+from fastot._geometry import Geometry
+from fastot._kernels.entropic.textbook import Textbook
+from fastot._kernels.simplex.pair import Exact
+from fastot._kernels.types import Floats
+from fastot._pairs import DebiasedPairs, Pairs
+from fastot._transport import Transport
+from fastot._value import Value
+
+
+class Metric(Value):
+    """What all metrics share: reading items, and placing two collections on one geometry."""
+
+    cost: Grid | Points | Floats | str
+    _matrix: Geometry | None
+
+    def _set_cost(self, cost: Cost | str) -> None:
+        matrix = None
+        if isinstance(cost, str):
+            _inputs.choice(cost, "cost", tuple(_geometry.KINDS))
+        elif not isinstance(cost, Grid | Points):
+            matrix = _geometry.of_matrix(cost, own=True)
+            cost = matrix.ground.x
+        self._set(cost=cost, _matrix=matrix)
+
+    @property
+    def _normalizes(self) -> bool:
+        raise NotImplementedError
+
+    def _pairs(self, x: Collection, y: Collection) -> Pairs:
+        """The engine for the items of `x` against those of `y`, which may be `x` itself."""
+        raise NotImplementedError
+
+    @property
+    def _is_squared(self) -> bool:
+        name = self.cost if isinstance(self.cost, str) else getattr(self.cost, "metric", None)
+        return name == "sqeuclidean"
+
+    def _collect(self, value: Any, name: str) -> Collection:
+        """Check and compress the items of the argument `name`."""
+        if isinstance(self.cost, str):
+            items = _collection.clouds(value, name, self.cost)
+        else:
+            items = _collection.histograms(value, name)
+        return items.normalized() if self._normalizes else items
+
+    def _place(self, x: Collection, y: Collection, joint: bool = False) -> tuple[Geometry, int]:
+        """The geometry of two collections, and the bin from which those of `y` count in it.
+
+        With `joint`, both sides' points stand in its rows and in its columns.
+        """
+        _collection.require_same_labels(x, y)
+        if x.points is not None and y.points is not None:
+            sets = [
+                c.points for c in ([x] if y is x else [x, y]) if c.points is not None and len(c)
+            ]
+            if len({points.shape[1] for points in sets}) > 1:
+                raise ValueError(
+                    f"the points of {x.name} have {x.points.shape[1]} coordinates, "
+                    f"but those of {y.name} have {y.points.shape[1]}"
+                )
+            points = _inputs.frozen(np.concatenate(sets or [np.ones((1, 1))]))
+            return _geometry.of_points(points, None, str(self.cost)), 0 if y is x else len(x.points)
+        geometry = self._matrix or _costs.geometry_of(self.cost, x.shape[0])
+        n, m = geometry.shape
+        x.require_bins(n, geometry)
+        y.require_bins(m, geometry)
+        if (
+            joint
+            and isinstance(self.cost, Points)
+            and self.cost.y is not None
+            and not geometry.shared
+        ):
+            points = _inputs.frozen(np.concatenate([self.cost.x, self.cost.y]))
+            return _geometry.of_points(points, None, self.cost.metric), n
+        return geometry, 0
+
+    def _one(self, item: Any, name: str, side: int) -> Collection:
+        if isinstance(self.cost, str):
+            return self._collect([item], f"[{name}]")
+        if item is None:
+            bins = (self._matrix or _costs.geometry_of(self.cost, None)).shape[side]
+            item = np.full(bins, 1 / bins)
+        if _inputs.is_sparse(item):
+            return self._collect(_sparse_row(item, name), f"[{name}]")
+        return self._collect(_inputs.real_array(item, name)[None], f"[{name}]")
+
+    def __call__(self, a: Any, b: Any) -> float:
+        """The value for one pair of items, as `pairwise` gives it."""
+        pairs, first = (
+            self._pairs(self._one(a, "a", 0), self._one(b, "b", 1)),
+            np.zeros(1, np.int64),
+        )
+        value = float(pairs.solve(first, first, 1)[0])
+        pairs.shortfall.warn()
+        return value
+
+    def _unpack(self, a: Any, b: Any) -> tuple[ArrayLike | None, ArrayLike | None, Cost]:
+        """Two items of any kind, as a solver's first three arguments."""
+        if isinstance(self.cost, str):
+            (x, a), (y, b) = _collection.cloud(a, "a"), _collection.cloud(b, "b")
+            return a, b, Points(x, y, self.cost)
+        a = _sparse_row(a, "a").toarray()[0] if _inputs.is_sparse(a) else a
+        b = _sparse_row(b, "b").toarray()[0] if _inputs.is_sparse(b) else b
+        return a, b, self.cost
+
+
+def _sparse_row(item: Any, name: str) -> Any:
+    if item.ndim == 2 and item.shape[0] != 1:
+        raise ValueError(f"{name} must be one item, but is a sparse matrix of {item.shape[0]} rows")
+    return item.reshape((1, -1))
+
+
+def require_metric(metric: Any) -> Metric:
+    if not isinstance(metric, Metric):
+        raise TypeError(
+            "metric must be a transport metric, such as fastot.EMD(fastot.Grid((28, 28))), "
+            f"not {type(metric).__name__}"
+        )
+    return metric
+
+
+class EMD(Metric):
+    """The exact transport cost between two items.
+
+    Parameters
+    ----------
+    cost : Grid, Points, array_like or str
+        The cost between bins. With only a metric's name, such as "euclidean", each item brings its
+        own points: an (n, d) array, or a tuple ``(points, weights)``.
+    normalize : bool
+        Scale every item to mass 1. Otherwise their masses must agree.
+
+    Examples
+    --------
+    >>> import fastot
+    >>> fastot.EMD(fastot.Grid(3))([2, 0, 0], [0, 5, 5])
+    1.5
+    >>> fastot.EMD("euclidean")([[0, 0]], [[3, 4], [0, 1]])
+    3.0
+    """
+
+    __module__ = "fastot"
+    normalize: bool
+
+    def __init__(self, cost: Cost | str, *, normalize: bool = True) -> None:
+        self._set_cost(cost)
+        self._set(normalize=_inputs.flag(normalize, "normalize"))
+
+    @property
+    def _normalizes(self) -> bool:
+        return self.normalize
+
+    def _pairs(self, x: Collection, y: Collection) -> Pairs:
+        geometry, first_bin = self._place(x, y)
+        cancel = x.points is None and geometry.is_metric
+        return Pairs(Exact(cancel), geometry, x, y, first_bin)
+
+    def transport(self, a: Any, b: Any) -> Transport:
+        """The `Transport` behind ``self(a, b)``."""
+        return _exact.emd(*self._unpack(a, b), normalize=self.normalize)
+
+
+class Sinkhorn(Metric):
+    """The entropic transport cost between two items.
+
+    The value is `Transport.cost`. That is not 0 between an item and itself, and favours compact
+    items, so prefer `EMD` or ``debias=True`` for neighbours and maps.
+
+    Parameters
+    ----------
+    cost : Grid, Points, array_like or str
+        As in `EMD`.
+    reg, tol, max_iter, sweeps
+        As in `sinkhorn`.
+    debias : bool
+        Give the Sinkhorn divergence O(a, b) - ½O(a, a) - ½O(b, b) of the objectives O, plus
+        (reg/2)·(Σa - Σb)² when unbalanced. A negative value within the tolerance is 0.
+    unbalanced : float, optional
+        As in `sinkhorn`. The value is then `Transport.objective`, because the cost falls to 0 for
+        items that are too far apart to move.
+    normalize : bool, optional
+        Scale every item to mass 1. By default, yes unless `unbalanced` is set.
+
+    Examples
+    --------
+    >>> import fastot
+    >>> metric = fastot.Sinkhorn(fastot.Grid(3), reg=1.0)
+    >>> a = [0.5, 0.3, 0.2]
+    >>> round(metric(a, a), 4), metric.replace(debias=True)(a, a)
+    (0.3983, 0.0)
+    """
+
+    __module__ = "fastot"
+    reg: float
+    debias: bool
+    unbalanced: float | None
+    tol: float
+    max_iter: int
+    sweeps: int | None
+    normalize: bool | None
+    _solver: _entropic.Solver
+
+    def __init__(
+        self,
+        cost: Cost | str,
+        reg: float,
+        *,
+        debias: bool = False,
+        unbalanced: float | None = None,
+        tol: float = 1e-6,
+        max_iter: int = _entropic.MAX_ITER,
+        sweeps: int | None = None,
+        normalize: bool | None = None,
+    ) -> None:
+        self._set_cost(cost)
+        debias = _inputs.flag(debias, "debias")
+        by_objective = debias or unbalanced is not None
+        solver = _entropic.choose_solver(reg, tol, max_iter, sweeps, unbalanced, by_objective)
+        if debias and self._matrix is not None and len(set(self._matrix.shape)) > 1:
+            raise ValueError(
+                "debias=True compares each item with itself, so a cost array must be square, "
+                f"not {self._matrix.shape}; Points(x, y) may have any sizes"
+            )
+        if isinstance(solver, Textbook) and isinstance(cost, str):
+            solver = solver._replace(shared_bins=False)
+        self._set(
+            reg=solver.reg,
+            debias=debias,
+            unbalanced=None if unbalanced is None else solver.rho,
+            tol=solver.tol,
+            max_iter=int(max_iter),
+            sweeps=None if sweeps is None else int(sweeps),
+            normalize=None if normalize is None else _inputs.flag(normalize, "normalize"),
+            _solver=solver,
+        )
+
+    @property
+    def _normalizes(self) -> bool:
+        return self.unbalanced is None if self.normalize is None else self.normalize
+
+    def _pairs(self, x: Collection, y: Collection) -> Pairs:
+        geometry, first_bin = self._place(x, y, joint=self.debias)
+        solver = self._solver
+        if isinstance(solver, Textbook) and first_bin:
+            solver = solver._replace(shared_bins=False)
+        return (DebiasedPairs if self.debias else Pairs)(solver, geometry, x, y, first_bin)
+
+    def transport(self, a: Any, b: Any) -> Transport:
+        """The `Transport` behind ``self(a, b)``; with `debias`, that of its first term."""
+        return _entropic.sinkhorn(
+            *self._unpack(a, b),
+            self.reg,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            sweeps=self.sweeps,
+            unbalanced=self.unbalanced,
+            normalize=self._normalizes,
+        )

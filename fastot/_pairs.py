@@ -1,0 +1,153 @@
+"""Two collections under one metric, ready to have any list of their pairs solved."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastot import _entropic, _exact, _problem
+from fastot._collection import Collection
+from fastot._errors import warn_not_converged
+from fastot._geometry import Geometry
+from fastot._kernels import status
+from fastot._kernels.entropic.textbook import Textbook
+from fastot._kernels.pairs import Items, Outcomes, solve_pairs
+from fastot._kernels.simplex.pair import Exact
+from fastot._kernels.types import Floats, Ints
+from fastot._runtime import threads
+from fastot._runtime.lanes import Team
+
+Advance = Callable[[int], object] | None
+
+
+@dataclass
+class Shortfall:
+    """The solves of one call that did not converge."""
+
+    count: int = 0
+    error: float = 0.0
+    worst: str = ""
+
+    def add(self, other: "Shortfall") -> None:
+        self.count += other.count
+        if other.error > self.error:
+            self.error, self.worst = other.error, other.worst
+
+    def warn(self) -> None:
+        if self.count:
+            warn_not_converged(
+                f"{self.count:,} pair(s) fell short of tol; the worst, {self.worst}, has a "
+                f"marginal error of {self.error:.2g}; raise max_iter, tol or reg"
+            )
+
+
+class Pairs:
+    """Values of a transport metric. A pair's value depends on nothing but its two items."""
+
+    def __init__(
+        self, solver: Any, geometry: Geometry, x: Collection, y: Collection, y_first_bin: int = 0
+    ) -> None:
+        self.solver, self.geometry, self.x, self.y = solver, geometry, x, y
+        self.x_items = x.items()
+        self.y_items = self.x_items if y is x and not y_first_bin else y.items(y_first_bin)
+        self.symmetric = geometry.is_symmetric and not isinstance(solver, Textbook)
+        self.balanced = isinstance(solver, Exact) or solver.rho == math.inf
+        self.shortfall = Shortfall()
+
+    def solve(
+        self, rows: Ints, columns: Ints, n_jobs: int | None, advance: Advance = None
+    ) -> Floats:
+        """The values of ``x[rows[k]]`` against ``y[columns[k]]``. `shortfall` tallies misses."""
+        sides = (self.x, self.x_items), (self.y, self.y_items)
+        return self._solve(sides, np.array([rows, columns], np.int64), n_jobs, advance)
+
+    def _solve(
+        self,
+        sides: tuple[tuple[Collection, Items], ...],
+        pairs: Ints,
+        n_jobs: int | None,
+        advance: Advance,
+    ) -> Floats:
+        (x, x_items), (y, y_items) = sides
+
+        def names(k: Any) -> tuple[str, str]:
+            return f"{x.name}[{pairs[0, k]}]", f"{y.name}[{pairs[1, k]}]"
+
+        def run(solver: Any, advance: Advance) -> Outcomes:
+            out = self._run(solver, x_items, y_items, pairs, n_jobs, advance)
+            failed = (out.status > status.NOT_CONVERGED) | ~np.isfinite(out.value)
+            if failed.any():
+                k = failed.argmax()
+                _problem.refuse_outcome(out.status[k], " onto ".join(names(k)))
+            return out
+
+        if pairs.size and pairs.min() < 0:
+            raise IndexError("an item's index is negative")
+        a, b = x.totals[pairs[0]], y.totals[pairs[1]]  # Raises for an index that is too large.
+        allowed = max(x.mass_tolerance, y.mass_tolerance) if self.balanced else 1.0
+        with np.errstate(invalid="ignore"):
+            unequal = ~(np.abs(a - b) / np.maximum(a, b) <= allowed)
+        if unequal.any():
+            k = unequal.argmax()
+            _problem.refuse_masses(names(k), (a[k], b[k]))
+
+        if isinstance(self.solver, Exact):
+            return run(self.solver, advance).value
+        if self.geometry.forbids and self.balanced:
+            run(Exact(False), None)  # Sweeps alone cannot tell an impossible pair from a hard one.
+        out = run(_entropic.in_units(self.solver, self.geometry.unit), advance)
+        errors = np.where(out.status == status.NOT_CONVERGED, out.error, 0.0)
+        if errors.any():
+            k, count = errors.argmax(), int(np.count_nonzero(errors))
+            self.shortfall.add(Shortfall(count, float(errors[k]), " to ".join(names(k))))
+        return out.value
+
+    def _run(
+        self, solver: Any, x: Items, y: Items, pairs: Ints, n_jobs: int | None, advance: Advance
+    ) -> Outcomes:
+        count, ground = pairs.shape[1], self.geometry.ground
+        out = Outcomes(np.empty(count, np.int64), np.empty(count), np.empty(count))
+
+        def job(team: Team) -> None:
+            solve_pairs(team, solver, ground, self.symmetric, x, y, pairs, out)
+
+        lanes = min(threads.count(n_jobs), max(count, 1))
+        if count == 1 and isinstance(solver, Exact) and _exact.is_quick(x.widest, y.widest, ground):
+            with threads.team(1) as team:
+                job(team)
+            if advance is not None:
+                advance(1)
+        elif count:
+            threads.run(job, lanes, advance)
+        with np.errstate(over="ignore"):
+            np.multiply(out.value, self.geometry.unit, out=out.value)
+        return out
+
+
+class DebiasedPairs(Pairs):
+    """Sinkhorn divergences. Each item is solved against itself once, when it is first needed."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.x_own = np.full(len(self.x), np.nan)
+        self.y_own = self.x_own if self.y_items is self.x_items else np.full(len(self.y), np.nan)
+
+    def _own(
+        self, side: tuple[Collection, Items], known: Floats, wanted: Ints, n_jobs: int | None
+    ) -> Floats:
+        new = np.unique(wanted[np.isnan(known[wanted])])
+        known[new] = self._solve((side, side), np.array([new, new], np.int64), n_jobs, None)
+        return known[wanted]
+
+    def solve(
+        self, rows: Ints, columns: Ints, n_jobs: int | None, advance: Advance = None
+    ) -> Floats:
+        cross = super().solve(rows, columns, n_jobs, advance)
+        own = self._own((self.x, self.x_items), self.x_own, rows, n_jobs)
+        own = 0.5 * (own + self._own((self.y, self.y_items), self.y_own, columns, n_jobs))
+        a, b, reg = self.x.totals[rows], self.y.totals[columns], self.solver.reg
+        values = cross - own + (0.0 if self.balanced else 0.5 * reg * (a - b) ** 2)
+        doubt = max(self.solver.tol, 1e-14) * (np.abs(cross) + np.abs(own) + reg * (a + b))
+        return np.where((values < 0) & (values >= -doubt), 0.0, values)

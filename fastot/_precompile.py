@@ -1,0 +1,28 @@
+"""Fill the compile cache ahead of time."""
+
+import numpy as np
+
+import fastot
+from fastot._runtime import threads
+
+
+def precompile() -> None:
+    """Compile every kernel into the on-disk cache, so that later processes start at once.
+
+    Run it when building a container image or preparing cluster workers. The cache is keyed by CPU
+    type and by the versions of Python, Numba and NumPy, so run it on the kind of machine that will
+    do the work. ``FASTOT_CACHE_DIR`` chooses the folder.
+
+    Examples
+    --------
+    >>> import fastot
+    >>> fastot.precompile()
+    """
+    threads.driver_address()
+    line, items = fastot.Grid(8), np.eye(8)[:2] + 1
+
+    fastot.emd(items[0], items[1], line.matrix())
+    fastot.pairwise(items, metric=fastot.EMD(line.matrix()))
+    for sweeps in (None, 1):
+        fastot.sinkhorn(items[0], items[1], line, 1.0, sweeps=sweeps)
+        fastot.pairwise(items, metric=fastot.Sinkhorn(line, 1.0, sweeps=sweeps))
