@@ -6,6 +6,8 @@ from fastot._entropic import sinkhorn
 from fastot._errors import ConvergenceWarning, InfeasibleError
 from fastot._exact import emd
 from fastot._metrics import EMD, Sinkhorn
+from fastot._neighbors.index import NeighborIndex
+from fastot._neighbors.result import Neighbors
 from fastot._pairwise import gram, paired, pairwise
 from fastot._precompile import precompile
 from fastot._transport import Transport
@@ -20,6 +22,8 @@ __all__ = [
     "Embedding",
     "Grid",
     "InfeasibleError",
+    "NeighborIndex",
+    "Neighbors",
     "Points",
     "Sinkhorn",
     "Transport",
