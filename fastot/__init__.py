@@ -10,6 +10,7 @@ from fastot._neighbors.index import NeighborIndex
 from fastot._neighbors.result import Neighbors
 from fastot._pairwise import gram, paired, pairwise
 from fastot._precompile import precompile
+from fastot._sliced import Sliced
 from fastot._transport import Transport
 from fastot._tsne.affinity import affinities
 from fastot._tsne.divergence import kl_divergence
@@ -26,6 +27,7 @@ __all__ = [
     "Neighbors",
     "Points",
     "Sinkhorn",
+    "Sliced",
     "Transport",
     "affinities",
     "emd",

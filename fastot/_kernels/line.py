@@ -1,0 +1,254 @@
+"""Exact transport on a line. Under a convex cost, the optimal plan keeps the points in order."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastot._kernels.sorting import SortRoom, sort, sort_room
+from fastot._kernels.types import Floats, Indices, Ints, signed, unsigned
+from fastot._runtime.compile import allocating, helper, inline, kernel
+from fastot._runtime.lanes import Team, claim, report, spread, stopped
+
+Histograms = tuple[Ints, Indices, Floats]  # in compressed rows: starts, bins and shares
+
+
+class Line(NamedTuple):
+    """Masses at rising positions."""
+
+    position: Floats
+    mass: Floats
+
+
+class Steps(NamedTuple):
+    """The arcs of a plan in order, between places on two lines. Empty arrays record nothing."""
+
+    row: Indices
+    column: Indices
+    flow: Floats
+
+
+class Slices(NamedTuple):
+    """Items on `count` lines each. Those of item i lie end to end from ``count * starts[i]``."""
+
+    starts: Ints
+    count: int
+    lines: Line
+
+
+@inline
+def _cost(squared: bool, gap: float) -> float:
+    return gap * gap if squared else abs(gap)
+
+
+@inline
+def _step(
+    squared: bool, x: Line, y: Line, i: int, j: int, flow: float, steps: Steps, count: int
+) -> float:
+    if steps.flow.size:
+        steps.row[count], steps.column[count], steps.flow[count] = i, j, flow
+    return flow * _cost(squared, x.position[unsigned(i)] - y.position[unsigned(j)])
+
+
+@helper
+def _merge(squared: bool, x: Line, y: Line, steps: Steps) -> tuple[float, int]:
+    """Match the masses from left to right. Return the cost and the number of steps.
+
+    Exchanging `x` and `y` changes no bit of the cost.
+    """
+    a, b, n, m = x.mass, y.mass, x.mass.size, y.mass.size
+    i = j = count = 0
+    supply, demand = a[0], b[0]
+    cost = excess = passed = lost = 0.0  # `passed` is the mass since both sides came out even.
+    while i < n and j < m:
+        flow, rough = min(supply, demand), supply - demand
+        cost += _step(squared, x, y, i, j, flow, steps, count)
+        count, passed = count + 1, passed + flow
+        # Compensated, since one heavy bin may serve a million light ones.
+        lost += (supply - rough) - demand if rough > 0 else supply - (demand + rough)
+        excess = rough + lost
+        lost -= excess - rough
+        # What is only the rounding of the masses must not travel, as the next gap may be vast.
+        if abs(excess) <= min(2.0**-50 * passed, 2.0**-20 * min(a[unsigned(i)], b[unsigned(j)])):
+            excess = passed = lost = 0.0
+        i, j = i + (excess <= 0), j + (excess >= 0)
+        supply = excess if excess > 0 else a[unsigned(min(i, n - 1))]
+        demand = -excess if excess < 0 else b[unsigned(min(j, m - 1))]
+    # Rounding can leave light bins unserved. The other side's last bin takes them.
+    for row in range(i + (excess > 0), n):
+        cost += _step(squared, x, y, row, m - 1, a[row], steps, count)
+        count += 1
+    for column in range(j + (excess < 0), m):
+        cost += _step(squared, x, y, n - 1, column, b[column], steps, count)
+        count += 1
+    return cost, count
+
+
+@helper
+def _project(
+    team: Team,
+    points: Floats,
+    direction: Floats,
+    item: tuple[Indices, Floats],
+    line: Line,
+    order: Indices,
+    room: SortRoom,
+) -> None:
+    """Lay an item's bins and shares out on `line`, and write to `order` where each one was."""
+    bins, shares = item
+    for k in range(bins.size):
+        position = 0.0
+        for axis in range(direction.size):
+            position += points[bins[k], axis] * direction[axis]
+        line.position[k] = position
+    sort(team, line.position, order, room)
+    for k in range(bins.size):
+        line.mass[k] = shares[order[k]]
+
+
+@helper
+def _marginal_error(mass: Floats, places: Indices, flow: Floats) -> float:
+    error = served = lost = 0.0
+    for k in range(flow.size):
+        grown = served + flow[k]
+        served, lost = grown, lost + ((max(served, flow[k]) - grown) + min(served, flow[k]))
+        if k == flow.size - 1 or places[k + 1] != places[k]:
+            error += abs((served - mass[places[k]]) + lost)
+            served = lost = 0.0
+    return error
+
+
+@kernel
+def solve_line(
+    team: Team,
+    squared: bool,
+    points: tuple[Floats, Floats],
+    sides: tuple[tuple[Indices, Floats], tuple[Indices, Floats]],
+    orders: tuple[Indices, Indices],
+    steps: Steps,
+) -> tuple[float, float, int]:
+    """Sort both sides into `orders`, and return the cost, the marginal error and the steps."""
+    n, m = orders[0].size, orders[1].size
+    lines = Line(np.empty(n), np.empty(n)), Line(np.empty(m), np.empty(m))
+    room, direction = sort_room(max(n, m)), np.ones(1)
+    for k in range(2):
+        _project(team, points[k], direction, sides[k], lines[k], orders[k], room)
+    cost, count = _merge(squared, lines[0], lines[1], steps)
+    row_error = _marginal_error(lines[0].mass, steps.row, steps.flow[:count])
+    column_error = _marginal_error(lines[1].mass, steps.column, steps.flow[:count])
+    return cost, max(row_error, column_error), count
+
+
+@inline
+def _slice(slices: Slices, item: int, k: int) -> Line:
+    """For `helper` callers only."""
+    size = slices.starts[item + 1] - slices.starts[item]
+    at = slices.count * slices.starts[item] + k * size
+    return Line(slices.lines.position[at : at + size], slices.lines.mass[at : at + size])
+
+
+@helper
+def _slice_tasks(
+    team: Team,
+    job: tuple[Floats, Floats, Histograms, Ints, Slices],
+    counter: Ints,
+    order: Indices,
+    room: SortRoom,
+) -> None:
+    points, directions, (starts, bins, shares), chosen, out = job
+    tasks, handful = chosen.size * out.count, 1 + 2048 // order.size
+    while not stopped(team):
+        first = claim(counter, handful)
+        if first >= tasks:
+            break
+        for task in range(first, min(first + handful, tasks)):
+            i, k = divmod(task, out.count)
+            start, stop = starts[chosen[i]], starts[chosen[i] + 1]
+            item = bins[start:stop], shares[start:stop]
+            _project(team, points, directions[k], item, _slice(out, i, k), order, room)
+
+
+@allocating
+def _slice_lane(
+    team: Team,
+    lane: int,
+    job: tuple[Floats, Floats, Histograms, Ints, Slices],
+    widest: int,
+    counter: Ints,
+) -> None:
+    _slice_tasks(team, job, counter, np.empty(widest, np.uint32), sort_room(widest))
+
+
+@kernel
+def slice_items(
+    team: Team,
+    points: Floats,
+    directions: Floats,
+    items: Histograms,
+    chosen: Ints,
+    widest: int,
+    out: Slices,
+) -> None:
+    """Project the `chosen` items, of at most `widest` bins, on each direction, and sort them."""
+    job = points, directions, items, chosen, out
+    spread(team, _slice_lane, (job, widest, np.zeros(1, np.int64)))
+
+
+@helper
+def _cost_lane(
+    team: Team,
+    lane: int,
+    job: tuple[bool, Slices, Slices, Ints, Steps],
+    handful: int,
+    counter: Ints,
+    sums: Floats,
+) -> None:
+    squared, x, y, pairs, unrecorded = job
+    while not stopped(team):
+        first = claim(counter, handful)
+        if first >= sums.size:
+            break
+        for pair in range(first, min(first + handful, sums.size)):
+            total = sums[pair]
+            for k in range(x.count):
+                source, target = _slice(x, pairs[0, pair], k), _slice(y, pairs[1, pair], k)
+                total += _merge(squared, source, target, unrecorded)[0]
+            sums[pair] = total
+        report(team, x.count * min(handful, sums.size - first))
+
+
+@kernel
+def add_costs(
+    team: Team, squared: bool, x: Slices, y: Slices, pairs: Ints, handful: int, sums: Floats
+) -> bool:
+    """Add to ``sums[k]`` the cost on each line between the items ``pairs[:, k]``, in order.
+
+    Return whether to go on.
+    """
+    none = np.empty(0, np.uint32)
+    job = squared, x, y, pairs, Steps(none, none, np.empty(0))
+    spread(team, _cost_lane, (job, handful, np.zeros(1, np.int64), sums))
+    return not stopped(team)
+
+
+@kernel
+def cheapest_on_line(
+    team: Team, squared: bool, x: Floats, y: Floats, g: Floats, least: Floats, where: Indices
+) -> None:
+    """For each x, the least cost to a y less its g, and which y has it. Both must rise.
+
+    The best y rises with x. So each round settles the x midway between those settled before,
+    searching only between their answers.
+    """
+    gap = 1
+    while 2 * gap <= x.size:
+        gap *= 2
+    while gap and not stopped(team):
+        for i in range(gap - 1, x.size, 2 * gap):
+            first = signed(where[i - gap]) if i >= gap else 0
+            last = signed(where[i + gap]) if i + gap < x.size else y.size - 1
+            least[i], where[i] = np.inf, first
+            for j in range(first, last + 1):
+                value = _cost(squared, x[i] - y[j]) - g[j]
+                if value < least[i]:
+                    least[i], where[i] = value, j
+        gap //= 2
