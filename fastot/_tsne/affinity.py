@@ -8,7 +8,7 @@ import numpy as np
 
 from fastot import _inputs
 from fastot._kernels.types import Floats
-from fastot._runtime import memory, threads
+from fastot._runtime import memory
 from fastot._tsne import matrices, sources
 from fastot._tsne import perplexity as bandwidths
 from fastot._tsne.matrices import Csr
@@ -57,7 +57,7 @@ def conditional(
 def joint(weights: Csr) -> Csr:
     """W + Wᵀ, scaled to sum to 1."""
 
-    def symmetrize(_: object) -> Csr:
+    def symmetrize() -> Csr:
         transposed = weights.T.tocsr()
         # Transposing twice is the quickest way to sort the rows.
         P = transposed + (weights if weights.has_sorted_indices else transposed.T.tocsr())
@@ -65,7 +65,7 @@ def joint(weights: Csr) -> Csr:
         P.eliminate_zeros()
         return P
 
-    return threads.run(symmetrize, 1)  # SciPy's loops do not hear Ctrl-C.
+    return matrices.interruptibly(symmetrize)
 
 
 @dataclass(frozen=True)

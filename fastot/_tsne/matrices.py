@@ -1,18 +1,26 @@
 """Checks and conversions for matrices of distances and of affinities, dense or sparse."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fastot import _inputs
 from fastot._kernels.types import Bools, Floats
+from fastot._runtime import memory, threads
 
 Csr = Any  # a scipy.sparse.csr_array; SciPy is imported on use
+Result = TypeVar("Result")
 
 _ROUNDING = 1e-6  # A distance this far below 0, relative to the largest, is read as 0.
 _BLOCK_ENTRIES = 1 << 21
+
+
+def interruptibly(job: Callable[[], Result]) -> Result:
+    """Run a long call into NumPy or SciPy, whose loops do not hear Ctrl-C."""
+    return threads.run(lambda _: job(), 1)
 
 
 def csr(values: Floats, columns: np.ndarray, starts: np.ndarray, n_columns: int) -> Csr:
@@ -45,7 +53,7 @@ def own_csr(matrix: Any, name: str) -> Csr:
     copy = csr(
         np.ascontiguousarray(copy.data, np.float64), copy.indices, copy.indptr, copy.shape[1]
     )
-    copy.sum_duplicates()
+    interruptibly(copy.sum_duplicates)
     return copy
 
 
@@ -138,7 +146,10 @@ def weights(value: Any, name: str, n_columns: int | None = None) -> Csr:
     matrix = table(value, name)
     require_columns(matrix, matrix.shape[0] if n_columns is None else n_columns, name)
     if not _inputs.is_sparse(matrix):
-        matrix = sparse.csr_array(np.asarray(matrix, np.float64))
+        memory.require(
+            32 * np.count_nonzero(matrix), f"a sparse copy of {name}", "pass a sparser one"
+        )
+        matrix = interruptibly(partial(sparse.csr_array, np.asarray(matrix, np.float64)))
     if n_columns is None:
         matrix = without_diagonal(matrix)
     bad = ~((matrix.data >= 0) & (matrix.data < np.inf))

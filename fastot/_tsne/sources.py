@@ -50,9 +50,13 @@ def nearest(distances: Any, k: int, name: str, skip_diagonal: bool) -> Csr:
     if not _inputs.is_sparse(distances):
         matrices.check_distances(distances, name, skip_diagonal=skip_diagonal)
         return _nearest_dense(distances, k, skip_diagonal)
-    graph = matrices.without_diagonal(distances) if skip_diagonal else distances
-    matrices.check_distances(graph, name)
-    return _nearest_stored(graph, k)
+
+    def from_graph() -> Csr:
+        graph = matrices.without_diagonal(distances) if skip_diagonal else distances
+        matrices.check_distances(graph, name)
+        return _nearest_stored(graph, k)
+
+    return matrices.interruptibly(from_graph)
 
 
 class Precomputed:

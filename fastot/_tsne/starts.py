@@ -11,7 +11,7 @@ from fastot._kernels.tsne.spectral import multiply
 from fastot._kernels.types import Floats
 from fastot._runtime import threads
 from fastot._runtime.lanes import Team
-from fastot._tsne.matrices import Csr
+from fastot._tsne.matrices import Csr, interruptibly
 
 SPREAD = 1e-4  # the standard deviation of a start's first axis
 _JITTER = 0.01  # separates equal points, and fills axes that the data lacks
@@ -97,7 +97,7 @@ def make(
     if name == "random":
         return SPREAD * noise
     if name == "pca":
-        layout = threads.run(lambda _: _principal_components(points, count, rng), 1)
+        layout = interruptibly(lambda: _principal_components(points, count, rng))
     else:
         layout = threads.run(lambda team: _eigenmap(team, P, count, rng), n_jobs)
     layout = layout - layout.mean(axis=0)

@@ -1,3 +1,6 @@
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -153,3 +156,17 @@ def broken_graph():
 def test_bad_input(data, options, message):
     with pytest.raises(ValueError, match=message):
         fastot.affinities(data, **options)
+
+
+def test_approximate_neighbours_leave_each_point_out(monkeypatch):
+    """PyNNDescent takes a minute to compile, so an exact search stands in for it."""
+    twins = np.vstack([X, X[:5]])
+
+    def descend(points, n_neighbors, random_state, n_jobs):
+        distances = cdist(points, points)
+        labels = distances.argsort(axis=1, kind="stable")[:, :n_neighbors]
+        return SimpleNamespace(neighbor_graph=(labels, np.take_along_axis(distances, labels, 1)))
+
+    monkeypatch.setitem(sys.modules, "pynndescent", SimpleNamespace(NNDescent=descend))
+    P = fastot.affinities(twins, 10, neighbors="pynndescent")
+    assert_same(P, fastot.affinities(twins, 10), atol=1e-7)

@@ -98,6 +98,12 @@ def test_the_seed_alone_decides_the_map(method, init):
     assert one.kl == two.kl != other.kl
 
 
+def test_threads_do_not_change_a_deep_tree():
+    points, short = naive.blobs(9000)[0], {"perplexity": 5, "early_iter": 30, "n_iter": 10}
+    one, two = (fastot.tsne(points, n_jobs=n_jobs, **short) for n_jobs in (1, 2))
+    np.testing.assert_array_equal(one.coords, two.coords)
+
+
 def test_pca_start():
     start = fastot.tsne(X, **NO_DESCENT).coords
     expected = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)[0]
