@@ -18,6 +18,8 @@ def precompile() -> None:
     >>> import fastot
     >>> fastot.precompile()
     """
+    from scipy import sparse
+
     threads.driver_address()
     line, items = fastot.Grid(8), np.eye(8)[:2] + 1
 
@@ -27,3 +29,7 @@ def precompile() -> None:
     for sweeps in (None, 1):
         fastot.sinkhorn(items[0], items[1], line, 1.0, sweeps=sweeps)
         fastot.pairwise(items, metric=fastot.Sinkhorn(line, 1.0, sweeps=sweeps))
+
+    points = np.arange(8.0).reshape(4, 2) ** 2
+    fastot.affinities(sparse.csr_array(points), 2)
+    fastot.tsne(points, perplexity=2, method="fast", init="spectral").transform(points)

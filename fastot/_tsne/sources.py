@@ -1,10 +1,13 @@
 """Where neighbours come from: vectors, precomputed distances or a transport metric."""
 
+import copy
 from typing import Any, Protocol
 
 import numpy as np
 
 from fastot import _inputs
+from fastot._metrics import Metric
+from fastot._pairwise import pairwise
 from fastot._tsne import matrices
 from fastot._tsne.matrices import Csr
 from fastot._tsne.vectors import Vectors
@@ -80,6 +83,21 @@ class Precomputed:
         return nearest(distances, k, "X_new", False)
 
 
+class Transported:
+    """Items under a transport metric."""
+
+    def __init__(self, X: Any, metric: Metric) -> None:
+        self.n = len(metric._collect(X, "X"))
+        self._items, self._metric = copy.deepcopy(X), metric
+
+    def neighbors(self, Q: Any, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
+        if Q is not None:
+            self._metric._collect(Q, "X_new")  # so that its errors name it
+        sides = (self._items,) if Q is None else (Q, self._items)
+        distances = pairwise(*sides, metric=self._metric, n_jobs=n_jobs, progress=progress)
+        return nearest(distances, k, "the metric's value", Q is None)
+
+
 def choose(X: Any, metric: Any, neighbors: str, seed: int) -> Source:
     """The source for `X` under `metric`."""
     approximate = _inputs.choice(neighbors, "neighbors", ("exact", "pynndescent")) != "exact"
@@ -89,6 +107,8 @@ def choose(X: Any, metric: Any, neighbors: str, seed: int) -> Source:
         raise ValueError('neighbors="pynndescent" needs metric="euclidean" or "cosine"')
     if isinstance(metric, str) and metric == "precomputed":
         return Precomputed(X)
+    if isinstance(metric, Metric):
+        return Transported(X, metric)
     raise (ValueError if isinstance(metric, str) else TypeError)(
         'metric must be "euclidean", "cosine", "precomputed", "affinity" or a transport metric '
         f"such as fastot.EMD(cost), not {metric!r}"
