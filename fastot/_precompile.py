@@ -20,6 +20,8 @@ def precompile() -> None:
     """
     from scipy import sparse
 
+    from fastot import nopython
+
     threads.driver_address()
     line, items = fastot.Grid(8), np.eye(8)[:2] + 1
 
@@ -33,3 +35,8 @@ def precompile() -> None:
     points = np.arange(8.0).reshape(4, 2) ** 2
     fastot.affinities(sparse.csr_array(points), 2)
     fastot.tsne(points, perplexity=2, method="fast", init="spectral").transform(points)
+
+    even, costs = np.ones(8), line.matrix()
+    nopython.emd_cost(even, even, costs)
+    nopython.emd_plan(even, even, costs, np.empty((8, 8)))
+    nopython.sinkhorn_cost(even, even, costs, 1.0)

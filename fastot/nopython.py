@@ -1,0 +1,92 @@
+"""The solvers for your own ``@numba.njit`` and ``prange`` code.
+
+The arguments are NumPy arrays of any layout and real dtype. An exception cannot leave a parallel
+loop, so **every failure is NaN**; `fastot.emd` or `fastot.sinkhorn` on the same input says why.
+Each call runs on the caller's thread, and Ctrl-C waits for it.
+"""
+
+import numpy as np
+
+from fastot._entropic import MAX_ITER
+from fastot._kernels.embedded import entropic_cost, exact_cost, exact_plan
+from fastot._runtime.symbols import any_input, any_output, call, embeddable
+
+__all__ = ["emd_cost", "emd_plan", "sinkhorn_cost"]
+
+
+@embeddable
+def emd_cost(a: np.ndarray, b: np.ndarray, C: np.ndarray) -> float:
+    """The least ⟨P, C⟩ over all P ≥ 0 with P1 = a and Pᵀ1 = b.
+
+    Parameters
+    ----------
+    a, b : ndarray of shapes (n,) and (m,)
+        The weights. Their masses must agree to a relative 1e-6.
+    C : ndarray, shape (n, m)
+        The costs; ``+inf`` forbids a move. Those of empty bins are not read.
+
+    Returns
+    -------
+    float
+        NaN for bad input, if there is no plan, and if the cost overflows.
+
+    Examples
+    --------
+    >>> import numba, numpy as np
+    >>> from fastot.nopython import emd_cost
+    >>> @numba.njit(parallel=True)
+    ... def to_first(X, C):
+    ...     costs = np.empty(len(X))
+    ...     for i in numba.prange(len(X)):
+    ...         costs[i] = emd_cost(X[i], X[0], C)
+    ...     return costs
+    >>> to_first(np.array([[1, 0], [0.5, 0.5], [3, 3]]), 1 - np.eye(2))
+    array([0. , 0.5, nan])
+    """
+    raised, cost = call(exact_cost, (any_input(a, 1), any_input(b, 1), any_input(C, 2)))
+    return np.nan if raised else cost
+
+
+@embeddable
+def emd_plan(a: np.ndarray, b: np.ndarray, C: np.ndarray, out: np.ndarray) -> float:
+    """`emd_cost`, which also writes the plan to `out`, an (n, m) array of floats.
+
+    On failure, the result and all of `out` are NaN.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastot.nopython import emd_plan
+    >>> plan = np.empty((2, 2))
+    >>> emd_plan(np.array([0.5, 0.5]), np.array([0.25, 0.75]), 1 - np.eye(2), plan)
+    0.25
+    >>> plan
+    array([[0.25, 0.25],
+           [0.  , 0.5 ]])
+    """
+    job = any_input(a, 1), any_input(b, 1), any_input(C, 2), any_output(out, 2)
+    raised, cost = call(exact_plan, job)
+    if not raised and cost == cost:
+        return cost
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            out[i, j] = np.nan
+    return np.nan
+
+
+@embeddable
+def sinkhorn_cost(a: np.ndarray, b: np.ndarray, C: np.ndarray, reg: float) -> float:
+    """⟨P, C⟩ for the plan of `fastot.sinkhorn` at its default `tol` and `max_iter`.
+
+    `a`, `b` and `C` are as in `emd_cost`. A solve that does not converge is NaN too.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastot.nopython import sinkhorn_cost
+    >>> round(sinkhorn_cost(np.full(2, 0.5), np.full(2, 0.5), 1 - np.eye(2), 1.0), 4)
+    0.2689
+    """
+    job = any_input(a, 1), any_input(b, 1), any_input(C, 2), np.float64(reg), 1e-6, MAX_ITER
+    raised, cost = call(entropic_cost, job)
+    return np.nan if raised else cost
