@@ -1,7 +1,4 @@
 import pickle
-import signal
-import threading
-import time
 
 import numpy as np
 import pytest
@@ -13,6 +10,7 @@ from scipy.sparse import csr_array
 
 from fastot import EMD, Grid, Points, Sliced, _slices, gram, paired, pairwise
 from fastot._sliced import directions
+from tests.interrupt import assert_interruptible
 from tests.naive.line import line_cost
 
 
@@ -106,11 +104,7 @@ def test_bad_input():
 
 
 def test_ctrl_c():
-    X, metric = clouds(6, [20_000] * 2, 2), Sliced("euclidean", n_projections=10**6)
+    X, metric = clouds(6, [20_000] * 2, 2), Sliced("euclidean", n_projections=10**4)
     expected = Sliced("euclidean")(*X)
-    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        metric(*X)
-    time.sleep(0.2)
-    assert not any(thread.name == "fastot" for thread in threading.enumerate())
+    assert_interruptible(lambda: metric(*X))
     assert Sliced("euclidean")(*X) == expected
