@@ -1,16 +1,18 @@
 """Where neighbours come from: vectors, precomputed distances or a transport metric."""
 
-import copy
 from typing import Any, Protocol
 
 import numpy as np
 
 from fastot import _inputs
 from fastot._metrics import Metric
+from fastot._neighbors.index import NeighborIndex
 from fastot._pairwise import pairwise
 from fastot._tsne import matrices
 from fastot._tsne.matrices import Csr
 from fastot._tsne.vectors import Vectors
+
+_SHARE_BEYOND_PRUNING = 0.25  # With this many neighbours, bounds rule out too few pairs to pay.
 
 
 class Source(Protocol):
@@ -84,18 +86,25 @@ class Precomputed:
 
 
 class Transported:
-    """Items under a transport metric."""
+    """Items under a transport metric. Only the index keeps them beyond the first search."""
 
     def __init__(self, X: Any, metric: Metric) -> None:
-        self.n = len(metric._collect(X, "X"))
-        self._items, self._metric = copy.deepcopy(X), metric
+        self._items, self._index = X, NeighborIndex(X, metric=metric)
+        self.n = len(self._index)
 
     def neighbors(self, Q: Any, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
-        if Q is not None:
-            self._metric._collect(Q, "X_new")  # so that its errors name it
-        sides = (self._items,) if Q is None else (Q, self._items)
-        distances = pairwise(*sides, metric=self._metric, n_jobs=n_jobs, progress=progress)
-        return nearest(distances, k, "the metric's value", Q is None)
+        metric, name = self._index.metric, "the metric's value"
+        if Q is None:
+            items, self._items = self._items, None
+            if k >= _SHARE_BEYOND_PRUNING * self.n:
+                distances = pairwise(items, metric=metric, n_jobs=n_jobs, progress=progress)
+                return nearest(distances, k, name, True)
+        else:
+            metric._collect(Q, "X_new")  # so that its errors name it
+        found = self._index.query(Q, k, n_jobs=n_jobs, progress=progress)
+        graph = matrices.graph(found.distances.copy(), found.indices.copy(), self.n)
+        matrices.check_distances(graph, name)
+        return graph
 
 
 def choose(X: Any, metric: Any, neighbors: str, seed: int) -> Source:
