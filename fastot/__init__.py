@@ -1,6 +1,8 @@
 """Optimal transport and t-SNE for the CPU."""
 
 from fastot import reference
+from fastot._barycenter import barycenter
+from fastot._constrained import sinkhorn_constrained
 from fastot._costs import Grid, Points
 from fastot._entropic import sinkhorn
 from fastot._errors import ConvergenceWarning, InfeasibleError
@@ -30,6 +32,7 @@ __all__ = [
     "Sliced",
     "Transport",
     "affinities",
+    "barycenter",
     "emd",
     "gram",
     "kl_divergence",
@@ -39,5 +42,6 @@ __all__ = [
     "precompile",
     "reference",
     "sinkhorn",
+    "sinkhorn_constrained",
     "tsne",
 ]
