@@ -1,5 +1,6 @@
 """The search for one run of queries: choose pairs, solve them, and keep the best."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,17 +11,23 @@ from fastot._collection import Collection
 from fastot._kernels.neighbors.ranking import offer
 from fastot._kernels.types import Floats, Ints
 from fastot._metrics import Metric
+from fastot._neighbors import bounds
+from fastot._neighbors.bounds import Bounds
+from fastot._neighbors.sketches import Sketches, sketch
 from fastot._pairs import Pairs, Shortfall
+from fastot._runtime import threads
 
 _PAIRS_A_BATCH = 1 << 16
+_MOST_GUESSES = 1 << 10  # for one query in one round
 
 
-@dataclass(frozen=True)
+@dataclass
 class Library:
     """The indexed items, and what is known of them before any query."""
 
     metric: Metric
     items: Collection
+    sketches: Sketches | None = None  # made by the first query that can use them
 
 
 class Found(NamedTuple):
@@ -50,6 +57,15 @@ class _Ranking:
             ours = (columns >= self.run.start) & (columns < self.run.stop)
             self._offer(columns[ours], rows[ours], values[ours])
 
+    def limits(self, rows: Ints, guesses: int) -> Floats:
+        """How near each further item of these queries must be to count.
+
+        If t items are solved first and all prove nearer, the next must beat the t-th from the end.
+        So no solve is wasted, but for the first `guesses`, which save rounds under weak bounds.
+        """
+        farthest_first = self.distances[rows - self.run.start, ::-1]
+        return np.pad(farthest_first, ((0, 0), (guesses, 0)), mode="edge")
+
     def _offer(self, rows: Ints, columns: Ints, values: Floats) -> None:
         places = np.array([rows - self.run.start, columns], np.int64)
         offer(self.distances, self.indices, places, np.array(values))
@@ -71,7 +87,12 @@ def search(
     items, own = library.items, queries is None
     pairs = library.metric._pairs(items if queries is None else queries, items)
     ranking = _Ranking(pairs, run, k, own and pairs.symmetric, n_jobs)
-    _solve_all(ranking, len(items), own, advance)
+    if run and bounds.apply_to(pairs):
+        lanes = threads.count(n_jobs)
+        library.sketches = library.sketches or sketch(pairs, lanes)
+        _solve_few(ranking, Bounds(pairs, library.sketches, len(run), k, lanes), own, advance)
+    else:
+        _solve_all(ranking, len(items), own, advance)
     return Found(ranking.distances, ranking.indices, ranking.n_solved, pairs.shortfall)
 
 
@@ -87,3 +108,54 @@ def _solve_all(ranking: _Ranking, count: int, own: bool, advance: Callable[[int]
             rows, columns = rows[wanted], columns[wanted]
         ranking.solve(rows, columns)
         advance(len(block))
+
+
+def _solve_few(
+    ranking: _Ranking, frontier: Bounds, own: bool, advance: Callable[[int], object]
+) -> None:
+    """Block by block, alternate between raising bounds and solving what they leave."""
+    run, solved = ranking.run, _Mirrored(ranking.run, frontier.height)
+    for first in run[:: frontier.height]:
+        block = range(first, min(first + frontier.height, run.stop))
+        frontier.start(block)
+        active, guesses = np.array(block), 0.25
+        if own:
+            frontier.strike(active, active)
+        if ranking.mirror:  # What a finished query left unsolved is beyond its last neighbour.
+            frontier.concede(range(run.start, first), ranking.distances[: first - run.start, -1])
+        while active.size:
+            frontier.strike(*solved.take(first))
+            rows, columns = frontier.propose(active, ranking.limits(active, int(guesses)))
+            going = np.unique(rows)
+            if ranking.mirror:
+                rows, columns = _unordered(rows, columns)
+                solved.add(rows, columns, first)
+            ranking.solve(rows, columns)
+            advance(active.size - going.size)
+            active, guesses = going, min(2 * guesses, _MOST_GUESSES)
+
+
+class _Mirrored:
+    """The reverses of solved pairs, kept until the block that they serve has heard of them."""
+
+    def __init__(self, run: range, height: int) -> None:
+        self._run, self._height = run, height
+        self._waiting: defaultdict[int, bytearray] = defaultdict(bytearray)
+
+    def add(self, rows: Ints, columns: Ints, first: int) -> None:
+        """Note these pairs for the blocks from the query `first` on."""
+        turned = np.c_[columns, rows][(first <= columns) & (columns < self._run.stop)]
+        firsts = turned[:, 0] - (turned[:, 0] - first) % self._height
+        for served in np.unique(firsts).tolist():
+            self._waiting[served] += turned[firsts == served].tobytes()
+
+    def take(self, first: int) -> Ints:
+        """The news for the block that starts at `first`, as a row of queries and one of items."""
+        return np.frombuffer(self._waiting.pop(first, b""), np.int64).reshape(-1, 2).T
+
+
+def _unordered(rows: Ints, columns: Ints) -> tuple[Ints, Ints]:
+    """The pairs, without those whose reverse comes earlier."""
+    keys = np.minimum(rows, columns) << 32 | np.maximum(rows, columns)
+    kept = np.unique(keys, return_index=True)[1]
+    return rows[kept], columns[kept]

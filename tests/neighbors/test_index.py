@@ -7,9 +7,9 @@ from scipy import sparse
 from sklearn.datasets import load_digits
 from sklearn.neighbors import NearestNeighbors
 
-from fastot import EMD, Grid, NeighborIndex, Points, Sinkhorn, pairwise
+from fastot import EMD, Grid, NeighborIndex, Points, Sinkhorn
 from fastot._neighbors.search import search
-from tests.naive.neighbors import nearest
+from tests.naive.neighbors import check
 
 DIGITS = load_digits().data
 X = DIGITS[np.r_[:50, 3, 3, 20]]  # with duplicates
@@ -34,16 +34,6 @@ METRICS = [
     Sinkhorn(PIXELS, 1.0, unbalanced=2.0),
     Sinkhorn(PIXELS, 0.3, sweeps=3),
 ]
-
-
-def check(items, queries, metric, k):
-    """Query, and compare with the sorted matrix of all distances."""
-    near = NeighborIndex(items, metric=metric).query(queries, k)
-    full = pairwise(items if queries is None else queries, items, metric=metric)
-    distances, indices = nearest(full, k, queries is None)
-    assert_array_equal(near.indices, indices)
-    assert_array_equal(near.distances, distances)
-    return near
 
 
 @pytest.mark.parametrize("metric", METRICS, ids=repr)

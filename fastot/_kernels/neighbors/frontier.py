@@ -1,0 +1,198 @@
+"""Best-first search: keep raising the least lower bound, until it can rise no further.
+
+Each item climbs from cheap bounds to dear ones, and only while it has the least. One that is still
+the least at the top is proposed for a solve. The kernel solves nothing, and resumes where it left.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastot._kernels import simd
+from fastot._kernels.ground import Block, Ground, Side
+from fastot._kernels.neighbors import duals
+from fastot._kernels.neighbors.duals import Duel, Scratch, new_scratch
+from fastot._kernels.neighbors.pool import Pool, add_entry, best_entry
+from fastot._kernels.neighbors.table import Table, fetch, new_table, open_table
+from fastot._kernels.pairs import Items
+from fastot._kernels.simd import WIDTH, load
+from fastot._kernels.types import Floats, Ints, Singles, signed
+from fastot._runtime.compile import allocating, helper, inline, kernel
+from fastot._runtime.lanes import Team, alone, claim, spread, stopped
+
+# The levels: a bound from sketches, from two c-transforms, and from Sinkhorn's sweeps before those.
+SKETCHED, RELAXED, REFINED = range(3)
+
+
+class Task(NamedTuple):
+    """What stays the same for all queries."""
+
+    ground: Ground  # scaled so that no cost is beyond ±1
+    cancel: bool  # whether the cost is a metric on bins that both sides share
+    queries: Items
+    items: Items
+    capacity: int  # rows of the table; every bin, if there is a pool
+    doubt: float  # the relative rounding of a float32 sum over an item
+
+
+class State(NamedTuple):
+    """A row for each query of a block."""
+
+    bounds: Singles  # (queries, buckets, items a bucket); +inf for an item that is dealt with
+    levels: NDArray[np.uint8]
+    seen: NDArray[np.uint16]  # how many of the pool's entries each bound has heard of
+    potentials: Singles  # These three are the pools.
+    offsets: Singles
+    sizes: Ints
+
+
+class Round(NamedTuple):
+    """A query's t-th proposal must have a bound of at most ``limits[query, t]``."""
+
+    first: int  # the number of the block's first query
+    active: Ints  # the queries that go on, counted from it
+    limits: Floats  # a row for each of those
+    proposals: Ints  # likewise; the places left over are not written
+
+
+@inline
+def _item(items: Items, i: int) -> Side:
+    start, stop = items.starts[i], items.starts[i + 1]
+    return Side(items.bins[start:stop], items.shares[start:stop])
+
+
+@inline
+def _least(bounds: Singles) -> float:
+    least = simd.single(np.inf)
+    for at in range(0, bounds.size, WIDTH):
+        least = simd.minimum(load(bounds, at), least)
+    return simd.least(least)
+
+
+@inline
+def _find(bounds: Singles, least: float) -> int:
+    at = 0
+    while simd.mask_less(least, load(bounds, at)) == 2**WIDTH - 1:
+        at += WIDTH
+    while bounds[at] > least:
+        at += 1
+    return at
+
+
+@helper
+def _share(
+    team: Team,
+    task: Task,
+    query: Side,
+    duel: Duel,
+    pool: Pool,
+    tools: tuple[Table, Block, Scratch],
+) -> None:
+    """Extend the duel's g to every bin, and add it to the pool."""
+    table, block, scratch = tools
+    bins, places = scratch.bins[: task.capacity], scratch.places[: task.capacity]
+    g = scratch.rows[1][: task.capacity]
+    for j in range(bins.size):
+        bins[j] = j
+    fetch(team, table, block, bins, places)
+    duals.price_rows(Duel(duel.costs, places, duel.a, duel.f, duel.b, g))
+    offset, size = duals.worth(duel.a, duel.f)
+    if task.cancel:  # Under a metric, g is 1-Lipschitz, so -g serves on all of the query's bins.
+        offset = 0.0
+        for i in range(query.bins.size):
+            offset -= query.mass[i] * g[query.bins[i]]
+    add_entry(pool, g, offset - 2 * task.doubt * size, task.doubt)
+
+
+@helper
+def _tighten(
+    team: Team,
+    task: Task,
+    sides: tuple[Side, Side],
+    level: int,
+    pool: Pool,
+    tools: tuple[Table, Block, Scratch],
+) -> float:
+    """The bound of this `level` on one pair, starting from the pool's best potential for it."""
+    (query, item), (table, block, scratch) = sides, tools
+    count = duals.weigh(task.cancel, query, item, scratch)
+    if count == 0:
+        return -np.inf
+    bins, places, height = scratch.bins[:count], scratch.places[:count], simd.padded(count)
+    a, f = scratch.lanes[0][: block.stride], scratch.lanes[1][: block.stride]
+    duel = Duel(table.values, places, a, f, scratch.rows[0][:height], scratch.rows[1][:height])
+    fetch(team, table, block, bins, places)
+    leader = best_entry(pool, 0, item)[1]
+    for j in range(count):
+        duel.g[j] = 0.0 if leader < 0 else pool.potentials[leader // WIDTH, bins[j], leader % WIDTH]
+    duals.price_lanes(duel)
+    gaps = duals.price_rows(duel)
+    if level == REFINED:
+        duals.improve(duel, gaps, scratch)
+    bound = duals.bound(duel, task.doubt)
+    if level == REFINED and pool.size[0] < pool.offsets.size:
+        _share(team, task, query, duel, pool, tools)
+    return bound
+
+
+@helper
+def _advance(
+    team: Team,
+    job: tuple[Task, State, Round],
+    turn: int,
+    minima: Singles,
+    table: Table,
+    scratch: Scratch,
+) -> None:
+    """One round of one query. The least bound is found through the minima of the buckets."""
+    task, state, this = job
+    row, limits, proposals = this.active[turn], this.limits[turn], this.proposals[turn]
+    bounds, levels, seen = state.bounds[row], state.levels[row], state.seen[row]
+    pool = Pool(state.potentials[row], state.offsets[row], state.sizes[row : row + 1])
+    query = _item(task.queries, this.first + row)
+    tools = table, open_table(team, table, task.ground, query.bins), scratch
+    for bucket in range(len(bounds)):
+        minima[bucket] = _least(bounds[bucket])
+
+    count = 0
+    while count < limits.size and not stopped(team):
+        least = _least(minima)
+        if least > limits[count] or least == np.inf:
+            break
+        bucket = _find(minima, least)
+        place = _find(bounds[bucket], least)
+        i = bucket * bounds.shape[1] + place
+        item = _item(task.items, i)
+        if seen[i] < pool.size[0]:
+            bound = best_entry(pool, signed(seen[i]), item)[0]
+        elif levels[i] < REFINED:
+            levels[i] += 1
+            bound = _tighten(team, task, (query, item), signed(levels[i]), pool, tools)
+        else:
+            bound, proposals[count] = np.inf, i
+            count += 1
+        seen[i] = pool.size[0]
+        if bound > least:
+            bounds[bucket, place] = bound
+            minima[bucket] = _least(bounds[bucket])
+
+
+@allocating
+def _propose_lane(team: Team, lane: int, job: tuple[Task, State, Round], counter: Ints) -> None:
+    task, state, this = job
+    n, m = task.queries.widest, min(task.items.widest, task.capacity)
+    table = new_table(task.ground, n, task.capacity)
+    scratch = new_scratch(n, m, state.potentials.shape[2])
+    minima = np.full(simd.padded(state.bounds.shape[1]), np.inf, np.float32)
+    while not stopped(team):
+        turn = claim(counter, 1)
+        if turn >= this.active.size:
+            break
+        _advance(alone(team), job, turn, minima, table, scratch)
+
+
+@kernel
+def propose(team: Team, task: Task, state: State, this: Round) -> None:
+    """Write the next items to solve for each active query, in the order of their bounds."""
+    spread(team, _propose_lane, ((task, state, this), np.zeros(1, np.int64)))
