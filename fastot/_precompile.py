@@ -28,6 +28,7 @@ def precompile() -> None:
     fastot.emd(items[0], items[1], line.matrix())
     fastot.pairwise(items, metric=fastot.EMD(line.matrix()))
     fastot.pairwise(items, metric=fastot.Sliced(line))
+    fastot.NeighborIndex(items, metric=fastot.EMD(line)).query(k=1)
     fastot.barycenter(items, line, 0.5)
     for sweeps in (None, 1):
         fastot.sinkhorn(items[0], items[1], line, 1.0, sweeps=sweeps)
