@@ -141,16 +141,17 @@ def _from_graph(n: int) -> Callable[[], float]:
     X = rng.normal(size=(n, 5)) + 4 * rng.normal(size=(10, 5))[rng.integers(10, size=n)]
     graph = _graph(X, _NEIGHBOURS)
     fastot.tsne(_graph(X[:600], _NEIGHBOURS), metric="precomputed")
+    start = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)[0][:, :2]
+    call = functools.partial(
+        fastot.tsne, graph, metric="precomputed", init=start / start.std() / 1e4
+    )
 
     def run() -> float:
-        marks = []
-
-        def mark(iteration: int, *_: Any) -> None:
-            marks.append((iteration, time.perf_counter()))
-
-        fastot.tsne(graph, metric="precomputed", callback=mark, callback_every=50)
-        iterations, seconds = np.subtract(marks[-1], marks[0])
-        return seconds / iterations
+        begin = time.perf_counter()
+        call(early_iter=0, n_iter=0)
+        middle = time.perf_counter()
+        iterations = call().n_iter
+        return (time.perf_counter() - middle - (middle - begin)) / iterations
 
     return run
 
@@ -158,12 +159,11 @@ def _from_graph(n: int) -> Callable[[], float]:
 @workload("tsne-scaling", threads=None, sizes=[70_000])
 def tsne_scaling(n: int) -> Steps:
     """70,000 and 700,000 points from ten normal clusters in five dimensions, with their graph of
-    90 neighbours given. An iteration's time is the mean from the 50th to the last; memory is what
-    the call adds to a fresh process."""
+    90 neighbours and their PCA start given. An iteration's time is the mean over a default run,
+    less a run of no iterations; memory is what the call adds to a fresh process."""
     runs: list[Footprint] = []
     for size in (n, 10 * n):
         runs.append(footprint(_from_graph, size))
-        yield Figure(f"whole call, {size:,} points", runs[-1].seconds, "s")
         yield Figure(f"an iteration, {size:,} points", runs[-1].answer, "s")
         yield Figure(f"memory, {size:,} points", runs[-1].added, "B")
     yield Figure("growth of an iteration", runs[1].answer / runs[0].answer, "×", at_most=14)

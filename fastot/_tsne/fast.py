@@ -8,7 +8,8 @@ from fastot._inputs import frozen
 from fastot._kernels.simd import WIDTH
 from fastot._kernels.tsne import attraction, repulsion
 from fastot._kernels.tsne.ordering import LEAF, arrange, node_spans
-from fastot._kernels.tsne.tree import CELL_WIDTH, RADIUS, Tree, fit
+from fastot._kernels.tsne.tree import CELL_WIDTH, Tree, fit
+from fastot._kernels.tsne.walk import survey
 from fastot._kernels.types import Floats, Indices
 from fastot._runtime.lanes import Team
 from fastot._tsne.forces import ExactForces, exact_forces, exact_sums
@@ -24,9 +25,8 @@ _NARROWEST_ANGLE, _ANGLE_FOR_DIVERGENCE = 0.05, 0.2
 _AUDIT_EVERY, _AUDIT_POINTS, _AUDIT_TOLERANCE = 20, 128, 0.012
 _CORE = 0.25  # the squared length, over dof, within which the kernel counts as smooth
 
-_SORT_COST = 200  # for a point, in direct interactions
+_SORT_COST = 250  # for a point, in direct interactions
 _MOST_ITERATIONS_UNSORTED = 50
-_BURST = 2.0
 _RENUMBER_AT = (0, 30, 100, 250)
 _MOST_POINTS_FOR_EXACT_Z = 5000
 
@@ -70,7 +70,7 @@ class TreeForces(ExactForces):
         self._packed = np.zeros((n, 4 if n_components == 3 else 2), np.float32)
         self._pull, self._push = np.zeros((2, n, n_components))
         self._angle, self._calls = _USUAL_ANGLE[n_components], 0
-        self._least_work = self._wasted = self._sorted_size = math.inf
+        self._least_work = self._wasted = math.inf
 
     def prepare(self, team: Team, coords: Floats, iteration: int) -> Indices | None:
         if iteration not in _RENUMBER_AT:
@@ -88,11 +88,9 @@ class TreeForces(ExactForces):
     def __call__(self, team: Team, coords: Floats) -> tuple[Floats, Floats, float]:
         attraction.attract(team, self._edges, frozen(coords), self._packed, self._dof, self._pull)
         self._refit(team, coords)
-        z, work = repulsion.repel(team, self._tree, self._dof, self._push)
+        z = repulsion.repel(team, self._tree, self._dof, self._push)
         if z < LEAST_TRUSTED_MASS:
             return self._pull, *exact_forces(team, coords, None, self._dof)[1:]
-        self._least_work = min(self._least_work, work)
-        self._wasted += work - self._least_work + _SORT_COST / _MOST_ITERATIONS_UNSORTED
         if self._calls % _AUDIT_EVERY == 0:
             z = self._audit(team, coords, z)
         self._calls += 1
@@ -106,27 +104,25 @@ class TreeForces(ExactForces):
         return super().log_z(team, coords)
 
     def _refit(self, team: Team, coords: Floats) -> None:
-        """Cells loosen as points move. Sort anew once that has cost as much as a sort, and at once
-        if the leaves have burst, since a single pass over such a tree could take O(n²)."""
-        if self._wasted <= _SORT_COST:
-            fit_tree(team, self._tree, coords, self._dof, self._angle)
-            if self._leaf_size() <= _BURST * self._sorted_size + _CORE * self._dof / 100:
-                return
-        self._sort(team, coords)
+        """Cells loosen as points move, so sort anew once that would cost as much as a sort.
+
+        The cost is surveyed beforehand: one pass over a tree that has burst can take O(n²).
+        """
+        fit_tree(team, self._tree, coords, self._dof, self._angle)
+        work = survey(self._tree)
+        self._least_work = min(self._least_work, work)
+        self._wasted += work - self._least_work + _SORT_COST / _MOST_ITERATIONS_UNSORTED
+        if self._wasted > _SORT_COST:
+            self._sort(team, coords)
 
     def _sort(self, team: Team, coords: Floats) -> None:
         sort_tree(team, self._tree, coords)
         fit_tree(team, self._tree, coords, self._dof, self._angle)
-        self._least_work, self._wasted, self._sorted_size = math.inf, 0.0, self._leaf_size()
-
-    def _leaf_size(self) -> float:
-        """The mean squared radius of the leaves."""
-        radii = self._tree.cells[:, RADIUS][self._tree.leaf_nodes]
-        return float(np.square(radii).sum()) / len(radii)
+        self._least_work, self._wasted = survey(self._tree), 0.0
 
     def _repel(self, team: Team, coords: Floats, angle: float) -> float:
         fit_tree(team, self._tree, coords, self._dof, angle)
-        return repulsion.repel(team, self._tree, self._dof, self._push)[0]
+        return repulsion.repel(team, self._tree, self._dof, self._push)
 
     def _audit(self, team: Team, coords: Floats, z: float) -> float:
         """Hold the push against exact sums at points all over the tree, and adjust the angle.

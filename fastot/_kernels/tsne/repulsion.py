@@ -26,7 +26,7 @@ from fastot._kernels.tsne.tree import (
     Y,
     Z,
 )
-from fastot._kernels.tsne.walk import FAR, NEAR, select, walk
+from fastot._kernels.tsne.walk import FAR, NEAR, put_box, select, walk
 from fastot._kernels.types import Floats, Indices, Ints, Singles
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.lanes import Team, claim, share, spread, stopped
@@ -34,8 +34,6 @@ from fastot._runtime.lanes import Team, claim, share, spread, stopped
 Triple = tuple[Vector, Vector, Vector]
 Sums = tuple[Vector, Vector, Vector, Vector]  # the push along x, y and z, and the sum of w
 Job = tuple[Triple, Indices, Indices, int, Vector]
-
-_CELL_COST = 3  # a summary and its share of the walk, in direct interactions
 
 
 class Scratch(NamedTuple):
@@ -182,39 +180,30 @@ def _repel_leaves(
     scratch: Scratch,
     counter: Ints,
 ) -> None:
-    push, totals = results
-    entries, boxes = scratch.entries[lane], scratch.boxes[lane]
+    push, masses = results
+    entries, boxes, sums = scratch.entries[lane], scratch.boxes[lane], scratch.sums[lane]
     while not stopped(team):
         first = claim(counter, WIDTH)
-        group = tree.leaf_nodes[first : first + WIDTH]
-        if len(group) == 0:
+        count = min(WIDTH, len(tree.points) - first)
+        if count <= 0:
             return
-        for box in range(len(group)):
-            for axis in range(3):
-                boxes[0, axis, box] = tree.boxes[group[box], 0, axis]
-                boxes[1, axis, box] = tree.boxes[group[box], 1, axis]
-        counts = walk(tree.cells, boxes, len(group), entries)
-        mass = work = 0.0
-        for box in range(len(group)):
+        for box in range(count):
+            put_box(tree, first + box, boxes, box)
+        counts = walk(tree.cells, boxes, count, entries)
+        for box in range(count):
             lists = _lists_of(entries, counts, box, scratch.nodes[lane])
-            mass += _repel_leaf(tree, first + box, lists, dof, push, scratch.sums[lane])
-            work += _CELL_COST * len(lists[FAR]) + LEAF * len(lists[NEAR])
-        totals[first // WIDTH, 0], totals[first // WIDTH, 1] = mass, work
+            masses[first + box] = _repel_leaf(tree, first + box, lists, dof, push, sums)
 
 
 @kernel
-def repel(team: Team, tree: Tree, dof: float, push: Floats) -> tuple[float, float]:
-    """Fill `push` with each point's sum of w·t·r over the others.
-
-    Returns Z, the sum of all w, and the work for a point, counted in direct interactions.
-    """
-    totals = np.zeros((simd.padded(len(tree.points)) // WIDTH, 2))
-    counter = np.zeros(1, np.int64)
-    spread(team, _repel_leaves, (tree, dof, (push, totals), _scratch(team, tree), counter))
-    z = work = 0.0
-    for group in range(len(totals)):
-        z, work = z + totals[group, 0], work + totals[group, 1]
-    return z, work / len(tree.points)
+def repel(team: Team, tree: Tree, dof: float, push: Floats) -> float:
+    """Fill `push` with each point's sum of w·t·r over the others. Returns Z, the sum of all w."""
+    masses, counter = np.zeros(len(tree.points)), np.zeros(1, np.int64)
+    spread(team, _repel_leaves, (tree, dof, (push, masses), _scratch(team, tree), counter))
+    z = 0.0
+    for mass in masses:
+        z += mass
+    return z
 
 
 @helper

@@ -8,13 +8,16 @@ import numpy as np
 
 from fastot._kernels import simd
 from fastot._kernels.simd import WIDTH, Vector, fma
-from fastot._kernels.tsne.tree import IS_LEAF, REACH, X, Y, Z
+from fastot._kernels.tsne.ordering import LEAF
+from fastot._kernels.tsne.tree import IS_LEAF, REACH, Tree, X, Y, Z
 from fastot._kernels.types import Indices, Ints, Singles
-from fastot._runtime.compile import helper, inline
+from fastot._runtime.compile import helper, inline, kernel
 
 FAR, NEAR, _QUEUE = range(3)  # the rows of the entries
 
 _LANES = (1 << WIDTH) - 1
+_SURVEYED = 4 * WIDTH
+_CELL_COST = 3  # a summary and its share of the walk, in direct interactions
 
 
 @inline
@@ -62,3 +65,28 @@ def select(entries: Ints, lane: int, nodes: Indices) -> int:
         nodes[count] = entries[k] >> WIDTH
         count += np.uint64(entries[k] >> lane & 1)
     return np.int64(count)
+
+
+@inline
+def put_box(tree: Tree, leaf: int, boxes: Singles, lane: int) -> None:
+    """Copy a leaf's box into one lane of `boxes`."""
+    for axis in range(3):
+        for side in range(2):
+            boxes[side, axis, lane] = tree.boxes[tree.leaf_nodes[leaf], side, axis]
+
+
+@kernel
+def survey(tree: Tree) -> float:
+    """Estimate from a few leaves the work of repelling a point, in direct interactions."""
+    entries = np.empty((3, len(tree.spans) + 2), np.int64)
+    boxes, work = np.empty((2, 3, WIDTH), np.float32), 0
+    for first in range(0, _SURVEYED, WIDTH):
+        for lane in range(WIDTH):
+            leaf = (2 * (first + lane) + 1) * len(tree.points) // (2 * _SURVEYED)
+            put_box(tree, leaf, boxes, lane)
+        counts = walk(tree.cells, boxes, WIDTH, entries)
+        for row, cost in ((FAR, _CELL_COST), (NEAR, LEAF)):
+            for k in range(counts[row]):
+                for lane in range(WIDTH):
+                    work += cost * (entries[row, k] >> lane & 1)
+    return work / _SURVEYED
