@@ -117,8 +117,8 @@ def tsne_70k(n: int) -> Steps:
 
 @workload("tsne-3d", threads=None, sizes=[10_000], digits=True)
 def tsne_3d(n: int) -> Steps:
-    """tsne-10k in three dimensions. scikit-learn's kernel has two degrees of freedom there, while
-    KL is recomputed with one, so only the recall compares like with like."""
+    """tsne-10k in three dimensions, with the targets for quality set by scikit-learn. Its kernel
+    has a lighter tail there, which helps its recall and harms the KL, recomputed with fastot's."""
     X = _components(n)
     peer = Peer("scikit-learn", "sklearn.manifold", lambda lib: _scikit_learn(lib, X, 3), 10)
     yield from _race_and_judge(X, 3, [peer])
