@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from fastot._kernels import status
 from fastot._kernels.ground import Ground, Side
 from fastot._kernels.simplex.solve import solve
@@ -94,6 +96,14 @@ def _export(
     return max(row_error, column_error)
 
 
+@allocating
+def _copy(side: Side) -> Side:
+    copy = Side(np.empty(side.bins.size, np.uint32), np.empty(side.bins.size))
+    for k in range(side.bins.size):
+        copy.bins[k], copy.mass[k] = side.bins[k], side.mass[k]
+    return copy
+
+
 @kernel
 def solve_exact(
     team: Team, cancel: bool, ground: Ground, a: Side, b: Side, ends: Indices, values: Floats
@@ -102,7 +112,7 @@ def solve_exact(
 
     Column k of `ends` gets a node's bin and its parent's, and of `values` its flow and potential.
     """
-    a, b = Side(a.bins.copy(), a.mass.copy()), Side(b.bins.copy(), b.mass.copy())
+    a, b = _copy(a), _copy(b)
     space = workspace(ground, a.bins.size, b.bins.size)
     outcome, cost, pivots, n, m = move(Exact(cancel), team, ground, a, b, space)
     error = _export(space, a, b, n, m, ends, values) if outcome == status.SOLVED else 0.0

@@ -54,35 +54,47 @@ def _salt(index: int, mask: int) -> int:
     return (index * 2654435761 >> 8) & mask & -WIDTH
 
 
+@inline
+def _least_in_row(block: Block, at: int, own: float, price: Floats) -> float:
+    n, least = block.rows.size, simd.double(np.inf)
+    for j in range(0, block.stride, WIDTH):
+        least = simd.minimum((load(block.values, at + j) - own) + load(price, n + j), least)
+    return simd.least(least)
+
+
+@inline
+def _pick_in_row(block: Block, at: int, i: int, price: Floats, picks: Picks, mask: int) -> None:
+    n, own, salt, bank = block.rows.size, price[i], _salt(i, mask), i % BANKS * block.stride
+    best = simd.double(np.inf)
+    for j in range(0, block.stride, WIDTH):
+        reduced = (load(block.values, at + j) - own) + load(price, n + j)
+        best = simd.minimum(simd.tagged(reduced, mask, j ^ salt), best)
+        so_far = load(picks.by_column, bank + j)
+        store(picks.by_column, bank + j, simd.minimum(simd.tagged(reduced, mask, i), so_far))
+    store(picks.by_row, i * WIDTH, best)
+
+
 @helper
-def scan(team: Team, block: Block, price: Floats, picks: Picks) -> float:
-    """Price every arc, keep the best few of each row and column, and return the least of all."""
-    n, stride, mask = block.rows.size, block.stride, _tag_mask(block)
-    for j in range(0, BANKS * stride, WIDTH):
+def scan(team: Team, block: Block, price: Floats, picks: Picks, everywhere: bool) -> float:
+    """Price every arc, and return the least reduced cost (or -inf, if `everywhere`).
+
+    Pick the best few arcs of each row and column: `everywhere`, or in rows with a negative one.
+    """
+    mask, overall = _tag_mask(block), np.inf
+    for j in range(0, BANKS * block.stride, WIDTH):
         store(picks.by_column, j, np.inf)
-    overall = simd.double(np.inf)
-    for strip in range(strip_count(n)):
+    for strip in range(strip_count(block.rows.size)):
         if stopped(team):
             break
         at = read_strip(block, strip, 0)
         for i in strip_rows(block, strip):
-            best, own, salt, bank = (
-                simd.double(np.inf),
-                price[i],
-                _salt(i, mask),
-                i % BANKS * stride,
-            )
-            for j in range(0, stride, WIDTH):
-                reduced = (load(block.values, at + j) - own) + load(price, n + j)
-                best = simd.minimum(simd.tagged(reduced, mask, j ^ salt), best)
-                so_far = load(picks.by_column, bank + j)
-                store(
-                    picks.by_column, bank + j, simd.minimum(simd.tagged(reduced, mask, i), so_far)
-                )
-            store(picks.by_row, i * WIDTH, best)
-            overall = simd.minimum(best, overall)
-            at += stride
-    return simd.least(overall)
+            least = -np.inf if everywhere else _least_in_row(block, at, price[i], price)
+            if least < 0:
+                _pick_in_row(block, at, i, price, picks, mask)
+            else:
+                store(picks.by_row, i * WIDTH, np.inf)
+            overall, at = min(least, overall), at + block.stride
+    return overall
 
 
 @inline
@@ -97,7 +109,8 @@ def add_picks(block: Block, picks: Picks, below: float, pool: Pool, count: int) 
     first = count
     i, step = 0, scattering_step(n)
     for _ in range(n):
-        for lane in range(WIDTH):  # Written always and kept by counting: no branch to mispredict.
+        lanes = WIDTH if simd.mask_less(load(picks.by_row, i * WIDTH), below) else 0
+        for lane in range(lanes):  # Written always and kept by counting: no branch to mispredict.
             pool.row[count], pool.column[count] = i, n + _row_pick(picks, i, lane, mask)
             count += picks.by_row[i * WIDTH + lane] < below
         i = i + step - n if i + step >= n else i + step
@@ -187,7 +200,7 @@ def exhaust(
 
     Every pivot is on a truly negative arc. The prices and `slack` are fresh afterwards.
     """
-    batch = max(16, int(np.sqrt(count)))
+    batch = max(16, int(np.sqrt(2 * count)))
     pivots = start = 0
     while not stopped(team):
         recompute_prices(tree, ceiling, slack, tail)

@@ -3,15 +3,15 @@
 import numpy as np
 
 from fastot._kernels import simd
-from fastot._kernels.elementary import exp_single, log
+from fastot._kernels.elementary import exp_single_above, log
 from fastot._kernels.ground import STRIP, Block, least_reduced
 from fastot._kernels.simd import WIDTH, Vector, fma, load, store
 from fastot._kernels.types import Floats, Singles, unsigned
 from fastot._runtime.compile import helper, inline
 
 _FIRST_REG = 0.06  # of the mean reduced cost
-_STAGES = 2  # each halves reg
-_SWEEPS = 10  # in each stage
+_STAGES = 2  # each divides reg by 3
+_SWEEPS = 8  # in each stage
 _TINY, _HUGE = 1e-12, 1e12  # Scalings and kernel entries stay clear of float32's denormals.
 
 
@@ -38,9 +38,10 @@ def _reduce(block: Block, f: Floats, g: Floats) -> float:
 
 @inline
 def _relaxed(scaling: Vector, mass: Vector, marginal: Vector) -> Vector:
-    """Sinkhorn's update, overshot by half, since it converges sooner so."""
+    """Sinkhorn's update, raised to the power 1.75: overshooting converges sooner."""
     ratio = mass / simd.maximum(marginal, _TINY)
-    ratio *= simd.sqrt(simd.minimum(ratio, 4.0))
+    root = simd.sqrt(simd.minimum(ratio, 4.0))
+    ratio *= root * simd.sqrt(root)
     return simd.minimum(simd.maximum(scaling * ratio, _TINY), _HUGE)
 
 
@@ -99,12 +100,12 @@ def _absorb(potential: Floats, scaling: Singles, shares: Singles, reg: float) ->
 @helper
 def estimate_prices(
     block: Block, a: Floats, b: Floats, f: Floats, g: Floats, space: Singles
-) -> None:
-    """Fill the padded f and g for a whole block."""
+) -> float:
+    """Fill the padded f and g for a whole block. Likely arcs have reduced costs below the result."""
     n, height, stride = a.size, simd.padded(a.size), block.stride
     reg = _FIRST_REG * _reduce(block, f, g)
     if not 1e-290 < reg < 1e290:
-        return
+        return np.inf
     kernel, rest = space[: height * stride], space[height * stride :]
     shares_a, u, sums = rest[:height], rest[height : 2 * height], rest[2 * height : 3 * height]
     shares_b, v = rest[3 * height : 3 * height + stride], rest[3 * height + stride :]
@@ -118,10 +119,11 @@ def estimate_prices(
         for i in range(n):
             for j in range(0, stride, WIDTH):
                 gain = (load(g, j) + f[i] - load(block.values, i * stride + j)) * (1 / reg)
-                entry = exp_single(simd.minimum(simd.single(gain), 25.0))
-                store(kernel, i * stride + j, simd.where_less(entry, _TINY, 0.0, entry))
+                entry = exp_single_above(simd.minimum(simd.single(gain), 25.0), -27.0)
+                store(kernel, i * stride + j, entry)
         for _ in range(_SWEEPS):
             _sweep(kernel, stride, shares_a, shares_b, u, v, sums)
         _absorb(f, u, shares_a, reg)
         _absorb(g, v, shares_b, reg)
-        reg /= 2
+        reg /= 3
+    return reg

@@ -78,17 +78,20 @@ def _review(tree: Tree, a: Floats, b: Floats, moved: Floats) -> tuple[float, flo
 
 @helper
 def _optimise(
-    team: Team, block: Block, a: Floats, b: Floats, parts: Parts
+    team: Team, block: Block, a: Floats, b: Floats, parts: Parts, likely: float
 ) -> tuple[int, float, int]:
-    """Go from any prices to the optimum. Return the status, the cost and the pivots."""
+    """Go from any prices to the optimum. Return the status, the cost and the pivots.
+
+    The first plan is built from arcs whose reduced costs are below `likely`.
+    """
     tree, trail, pool, picks = parts.tree, parts.trail, parts.pool, parts.picks
     n, nodes, picked = a.size, a.size + b.size, pick_count(a.size, b.size)
     slack, spare, moved = parts.floats[0], parts.floats[1], parts.floats[2]
 
-    scan(team, block, tree.price, picks)
+    scan(team, block, tree.price, picks, True)
     if stopped(team):
         return status.STOPPED, 0.0, 0
-    count = add_picks(block, picks, np.inf, pool, 0)
+    count = add_picks(block, picks, likely, pool, 0)
     forest = Forest(parts.indices[0], parts.indices[1], slack, spare[:nodes], parts.indices[2])
     plant(team, block, a, b, pool, count, tree, trail, forest, parts.ranking)
 
@@ -99,11 +102,11 @@ def _optimise(
         for node in range(nodes + WIDTH):
             margin = 0.0 if node >= nodes else 4 * slack[node] * (-1.0 if node < n else 1.0)
             spare[node] = tree.price[node] + margin
-        least = scan(team, block, spare, picks)
+        least = scan(team, block, spare, picks, False)
         if stopped(team):
             return status.STOPPED, 0.0, pivots
         if least < 0:
-            if 3 * count > 4 * picked:
+            if 2 * count > 3 * picked:
                 count = thin(pool, count, tree.price, picked)
             count = add_picks(block, picks, -least, pool, count)  # near misses too
             continue
@@ -130,7 +133,7 @@ def _price_rows(team: Team, block: Block, g: Floats, parts: Parts, f: Floats) ->
     n = block.rows.size
     for node in range(parts.tree.price.size):
         parts.tree.price[node] = -g[node - n] if n <= node < n + block.columns.size else 0.0
-    scan(team, block, parts.tree.price, parts.picks)
+    scan(team, block, parts.tree.price, parts.picks, True)
     for i in range(n):
         least = simd.least(simd.load(parts.picks.by_row, i * WIDTH))
         f[i] = least if abs(least) < _LARGEST else 0.0
@@ -141,7 +144,7 @@ def _price_columns(team: Team, block: Block, f: Floats, parts: Parts, g: Floats)
     """Set g to the c-transform of f, likewise."""
     for node in range(parts.tree.price.size):
         parts.tree.price[node] = f[node] if node < block.rows.size else 0.0
-    scan(team, block, parts.tree.price, parts.picks)
+    scan(team, block, parts.tree.price, parts.picks, True)
     for j in range(block.columns.size):
         least = np.inf
         for bank in range(BANKS):
@@ -183,18 +186,18 @@ def solve(team: Team, ground: Ground, a: Side, b: Side, space: Workspace) -> tup
             _price_rows(team, block, g, lay_out(space, height, earlier.size), f)
         block = open_block(team, ground, rows.bins, columns.bins, space.block)
         parts = lay_out(space, height, width)
-        guessed = True
+        guessed, likely = True, np.inf
         if level < levels:
             _price_columns(team, block, f, parts, g)
         elif block.whole and min(height, width) > WIDTH and height * width <= ROUGH_ENTRIES:
-            estimate_prices(block, rows.mass, columns.mass, f, g, space.rough)
+            likely = estimate_prices(block, rows.mass, columns.mass, f, g, space.rough)
         else:
             guessed = False  # The pool holds most arcs of so narrow a problem.
         price = parts.tree.price
         for node in range(price.size):
             known = guessed and node < height + width
             price[node] = 0.0 if not known else f[node] if node < height else -g[node - height]
-        outcome, cost, steps = _optimise(team, block, rows.mass, columns.mass, parts)
+        outcome, cost, steps = _optimise(team, block, rows.mass, columns.mass, parts, likely)
         pivots += steps
         if outcome == status.STOPPED:
             break

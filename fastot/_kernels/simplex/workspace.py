@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels import simd
-from fastot._kernels.ground import Ground, block_space
+from fastot._kernels.ground import Ground, aligned, block_space
 from fastot._kernels.simd import WIDTH
 from fastot._kernels.simplex.pool import BANKS, Picks, Pool
 from fastot._kernels.simplex.rough import rough_space
@@ -23,7 +23,8 @@ class Workspace(NamedTuple):
     indices: Indices  # rows with an entry for each node: 5 spare, then the tree's and the trail's
     floats: Floats  # likewise: 6 spare, then the tree's
     arc_indices: Indices
-    arc_floats: Floats
+    arc_costs: Floats
+    picks: Floats
 
 
 class Parts(NamedTuple):
@@ -55,7 +56,8 @@ def workspace(ground: Ground, n: int, m: int) -> Workspace:
         np.empty((12, nodes), np.uint32),
         np.empty((9, nodes + WIDTH)),
         np.empty((3, 3 * picks), np.uint32),
-        np.empty((2, 3 * picks)),
+        np.empty(3 * picks),
+        aligned(picks),
     )
 
 
@@ -67,8 +69,8 @@ def lay_out(space: Workspace, n: int, m: int) -> Parts:
     return Parts(
         Tree(n, parent, size, place, order, x[6][:nodes], x[7][:nodes], x[8][: nodes + WIDTH]),
         Trail(i[9][:nodes], i[10][:nodes], i[11][:nodes]),
-        Pool(arcs[0], arcs[1], space.arc_floats[0]),
-        Picks(space.arc_floats[1], space.arc_floats[1][WIDTH * n :]),
+        Pool(arcs[0], arcs[1], space.arc_costs),
+        Picks(space.picks, space.picks[WIDTH * n :]),
         arcs[2],
         i,
         x,
