@@ -71,9 +71,9 @@ def is_quick(n: int, m: int, ground: Ground) -> bool:
 def solve(problem: Problem) -> Transport:
     """`emd` for checked input."""
     geometry, a, b, totals = problem
-    nodes, ground = a.bins.size + b.bins.size, geometry.ground
+    nodes, ground, cancel = a.bins.size + b.bins.size, geometry.ground, geometry.is_distance
     ends, values = np.empty((2, nodes), np.uint32), np.empty((2, nodes))
-    arguments = geometry.is_distance, ground, a, b, ends, values
+    arguments = cancel, ground, a, b, ends, values
     if is_quick(a.bins.size, b.bins.size, ground):
         outcome, cost, error, pivots, n, m = solve_exact(threads.SOLO, *arguments)
     else:
@@ -82,8 +82,9 @@ def solve(problem: Problem) -> Transport:
     cost = cost * geometry.unit * totals[0]
     if outcome != status.SOLVED or not math.isfinite(cost):
         refuse_outcome(outcome, "a onto b")
-    tree = _Tree(problem, geometry.is_distance, n, ends[:, : n + m], values[:, : n + m])
-    return Transport(cost, cost, True, pivots, error, tree)
+    if n + m < nodes:
+        ends, values = ends[:, : n + m], values[:, : n + m]
+    return Transport(cost, cost, True, pivots, error, _Tree(problem, cancel, n, ends, values))
 
 
 @dataclass

@@ -98,7 +98,7 @@ class Geometry:
 
 
 def _survey(matrix: Floats, n_jobs: int | None) -> tuple[int, int, int, int]:
-    flat = matrix.reshape(-1)
+    flat = matrix.ravel()
     if flat.size <= 8 * _CHUNK_ENTRIES:
         return survey(threads.SOLO, flat)
     return threads.run(lambda team: survey(team, flat), n_jobs)

@@ -25,7 +25,7 @@ def is_sparse(value: object) -> bool:
 def frozen(array: Array) -> Array:
     """A read-only view."""
     view = array.view()
-    view.setflags(write=False)
+    view.setflags(False)  # write
     return view
 
 
@@ -58,7 +58,9 @@ def floats(value: Any, name: str, *, ndim: int | None = None, own: bool = False)
     if ndim is not None and array.ndim != ndim:
         raise ValueError(f"{name} must be {ndim}-dimensional, but has shape {array.shape}")
     if own or not array.flags.aligned:
-        return frozen(np.array(array, np.float64, order="C"))
+        array = array.astype(np.float64, "C")
+        array.setflags(False)
+        return array
     return frozen(np.asarray(array, np.float64, order="C"))
 
 

@@ -81,8 +81,8 @@ def pose(
     """The problem that a solver's arguments describe."""
     a = a if a is None else _inputs.real_array(a, "a")
     b = b if b is None else _inputs.real_array(b, "b")
-    given = [weights for weights in (a, b) if weights is not None]
-    geometry = _costs.geometry_of(cost, given[0].size if given else None, n_jobs)
+    length = a.size if a is not None else b.size if b is not None else None
+    geometry = _costs.geometry_of(cost, length, n_jobs)
     n, m = geometry.shape
     source, a_total = _side(a, "a", n, geometry)
     target, b_total = _side(b, "b", m, geometry)
@@ -90,7 +90,7 @@ def pose(
         return Problem(geometry, source, target, (1.0, 1.0))
     gap = abs(a_total - b_total) / max(a_total, b_total)
     if not gap <= _MASS_TOLERANCE:
-        allowed = max(mass_tolerance(weights.dtype) for weights in given)
+        allowed = max(mass_tolerance(weights.dtype) for weights in (a, b) if weights is not None)
         if math.isnan(gap) or (balanced and gap > allowed):
             refuse_masses(("a", "b"), (a_total, b_total))
     return Problem(geometry, source, target, (a_total, a_total if balanced else b_total))

@@ -28,23 +28,34 @@ def _polynomial(coefficients: tuple[float, ...], x: Vector) -> Vector:
 
 
 @inline
-def exp(x: Vector) -> Vector:
-    """exp of a float64 vector, to about 3e-16; 0 below -700 (no denormals), capped above 700."""
-    capped = simd.minimum(x, 700.0)
-    power = fma(capped, _LOG2_E, _ROUND_DOUBLE)
+def exp_above(x: Vector, lowest: float) -> Vector:
+    """exp of a float64 vector with x <= 700, to about 3e-16; 0 below `lowest` >= -700."""
+    power = fma(x, _LOG2_E, _ROUND_DOUBLE)
     whole = power - _ROUND_DOUBLE
-    rest = fma(whole, -_LN2_TAIL, fma(whole, -_LN2_HEAD, capped))
+    rest = fma(whole, -_LN2_TAIL, fma(whole, -_LN2_HEAD, x))
     value = simd.scale_by_power(_polynomial(_EXP_SERIES, rest), power)
-    return simd.where_less(x, -700.0, 0.0, value)
+    return simd.where_less(x, lowest, 0.0, value)
+
+
+@inline
+def exp(x: Vector) -> Vector:
+    """exp of any float64 vector: 0 below -700 (no denormals), and capped above 700."""
+    return exp_above(simd.minimum(x, 700.0), -700.0)
+
+
+@inline
+def exp_single_above(x: Vector, lowest: float) -> Vector:
+    """exp of a float32 vector with x < 80, to about 1e-7; 0 below `lowest` >= -80."""
+    power = fma(x, _LOG2_E, _ROUND_SINGLE)
+    rest = fma(power - _ROUND_SINGLE, -_LN2, x)
+    value = simd.scale_by_power(_polynomial(_EXP_SERIES_SINGLE, rest), power)
+    return simd.where_less(x, lowest, 0.0, value)
 
 
 @inline
 def exp_single(x: Vector) -> Vector:
-    """exp of a float32 vector with x < 80, to about 1e-7; 0 below -60."""
-    power = fma(x, _LOG2_E, _ROUND_SINGLE)
-    rest = fma(power - _ROUND_SINGLE, -_LN2, x)
-    value = simd.scale_by_power(_polynomial(_EXP_SERIES_SINGLE, rest), power)
-    return simd.where_less(x, -60.0, 0.0, value)
+    """`exp_single_above` -60, which leaves room above the denormals."""
+    return exp_single_above(x, -60.0)
 
 
 @inline

@@ -164,6 +164,25 @@ least = _reduction(_lesser)
 greatest = _reduction(_greater)
 
 
+@intrinsic
+def totals(typing: Any, x0: Any, x1: Any, x2: Any, x3: Any) -> Any:
+    """The `total` of each of four vectors, in a third of the steps."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def fold(x: Any, y: Any, left: list[int], right: list[int]) -> Any:
+            halves = (builder.shuffle_vector(x, y, _lanes(_I32, picks)) for picks in (left, right))
+            return builder.fadd(*halves)
+
+        evens = [0, 2, 8, 10, 4, 6, 12, 14]
+        odds = [k + 1 for k in evens]
+        both = fold(fold(*values[:2], evens, odds), fold(*values[2:], evens, odds), evens, odds)
+        sums = fold(both, both, [0, 1, 2, 3] * 2, [4, 5, 6, 7] * 2)
+        parts = [builder.extract_element(sums, _I32(k)) for k in range(4)]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(x0.dtype, 4)(x0, x1, x2, x3), generate
+
+
 def _conversion(source: Any, dtype: Any, *others: Any) -> Any:
     target = VectorType(dtype)
 
@@ -265,3 +284,18 @@ def bits_of(typing: Any, x: Any) -> Any:
     return types.int64(types.float64), lambda _, builder, __, values: builder.bitcast(
         values[0], ir.IntType(64)
     )
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Hint that ``array.flat[index]`` is read soon. Any index is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, _I32(0), _I32(3), _I32(1)])
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp), generate

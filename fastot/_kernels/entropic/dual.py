@@ -13,7 +13,8 @@ import numpy as np
 from fastot._kernels import simd
 from fastot._kernels.elementary import exp, log
 from fastot._kernels.entropic import vectors
-from fastot._kernels.entropic.gibbs import Gibbs, Scalings, build, sweep
+from fastot._kernels.entropic.gibbs import Gibbs, build
+from fastot._kernels.entropic.sweep import Scalings, measure, sweep
 from fastot._kernels.ground import Block
 from fastot._kernels.simd import WIDTH, fma, load, store
 from fastot._kernels.types import Floats
@@ -22,7 +23,7 @@ from fastot._runtime.lanes import Team
 
 ROW_ARRAYS, COLUMN_ARRAYS = 5, 7
 # The entries of `Dual.scalars`.
-REG, RHO, DEPTH, TRUNCATED, OFFSET, MAGNITUDE, LOG_ROW_MASS, LOG_COLUMN_MASS, SCALARS = range(9)
+REG, RHO, DEPTH, SINGLE, OFFSET, MAGNITUDE, LOG_ROW_MASS, LOG_COLUMN_MASS, SCALARS = range(9)
 
 
 class Dual(NamedTuple):
@@ -105,24 +106,21 @@ def _lean(mass: Floats, exponent: Floats, out: Floats) -> float:
 
 
 @helper
-def rebase(team: Team, dual: Dual, depth: float) -> None:
-    """Absorb y into the base, and compute the kernel there, down to exp(-depth) in each row."""
+def rebase(team: Team, dual: Dual, depth: float, single: bool) -> None:
+    """Absorb y into the base, and build the kernel there, down to exp(-depth) in each row."""
     gibbs, scalars, reg, rho = dual.gibbs, dual.scalars, dual.scalars[REG], dual.scalars[RHO]
     base, floor = gibbs.base[: dual.y.size], gibbs.floor[: dual.a.size]
     vectors.add_scaled(base, reg, dual.y)
     vectors.fill(dual.y, 0.0)
-    scalars[DEPTH], scalars[TRUNCATED] = depth, build(team, gibbs, dual.block, reg, depth)
+    scalars[DEPTH], scalars[SINGLE] = depth, single
+    build(team, gibbs, dual.block, reg, depth, single)
     if rho == np.inf:
         scalars[OFFSET] = (vectors.dot(dual.a, floor) + vectors.dot(dual.b, base)) / reg
     else:
         vectors.set_scaled(dual.spare, -1 / (rho + reg), floor)
         scalars[OFFSET] = _lean(dual.a, dual.spare, dual.x.weights)
-    magnitude = 0.0
-    for i in range(dual.block.rows.size):
-        magnitude += dual.x.weights[i] * abs(floor[i])
-    for j in range(dual.block.columns.size):
-        magnitude += dual.wanted[j] * abs(base[j])
-    scalars[MAGNITUDE] = magnitude / reg
+    rows = vectors.dot_magnitudes(dual.x.weights, floor)
+    scalars[MAGNITUDE] = (rows + vectors.dot_magnitudes(dual.wanted, base)) / reg
 
 
 @inline
@@ -133,42 +131,76 @@ def rounding(dual: Dual) -> float:
 
 @inline
 def has_drifted(dual: Dual) -> bool:
-    """Whether y could raise dropped entries to matter, or leave the range of float64."""
-    limit = 0.5 * dual.scalars[DEPTH] if dual.scalars[TRUNCATED] else 40.0
-    return vectors.largest_magnitude(dual.y) > limit
+    """Whether y could raise dropped entries to matter."""
+    return vectors.largest_magnitude(dual.y) > min(0.5 * dual.scalars[DEPTH], 40.0)
+
+
+@inline
+def _set_scaling(dual: Dual) -> None:
+    for j in range(0, dual.y.size, WIDTH):
+        store(dual.x.v, j, exp(load(dual.y, j)))
 
 
 @helper
-def evaluate(team: Team, dual: Dual) -> tuple[float, float]:
-    """One sweep. Set the gradient, and return the dual value over reg and the L1 error."""
-    x, scalars, reg, rho = dual.x, dual.scalars, dual.scalars[REG], dual.scalars[RHO]
-    for j in range(0, x.v.size, WIDTH):
-        store(x.v, j, exp(load(dual.y, j)))
-    sweep(team, dual.gibbs, dual.block, x, reg / (rho + reg))
-    if rho == np.inf:
-        logs = simd.double(0.0)
-        for i in range(0, x.z.size, WIDTH):
-            logs = fma(log(load(x.z, i)), load(dual.a, i), logs)
-        value = scalars[OFFSET] + (vectors.dot(dual.b, dual.y) - simd.total(logs))
-    else:
+def _set_gradient(dual: Dual) -> float:
+    """Follow up a sweep, and return the L1 error."""
+    x, scalars = dual.x, dual.scalars
+    if scalars[RHO] < np.inf:
         mass = vectors.total(x.sums)
         vectors.set_scaled(x.sums, 1 / mass, x.sums)
         vectors.set_scaled(x.u, 1 / mass, x.u)
         read_potential(dual, dual.gradient)
-        vectors.set_scaled(dual.gradient, -1 / rho, dual.gradient)
+        vectors.set_scaled(dual.gradient, -1 / scalars[RHO], dual.gradient)
         scalars[LOG_ROW_MASS] = scalars[OFFSET] + math.log(mass)
         scalars[LOG_COLUMN_MASS] = _lean(dual.b, dual.gradient, dual.wanted)
-        value = -((rho + reg) * scalars[LOG_ROW_MASS] + rho * scalars[LOG_COLUMN_MASS]) / reg
     error = simd.double(0.0)
     for j in range(0, x.v.size, WIDTH):
         gap = load(dual.wanted, j) - load(x.sums, j)
         store(dual.gradient, j, gap)
         error += simd.absolute(gap)
-    return value, simd.total(error)
+    return simd.total(error)
+
+
+@helper
+def evaluate(team: Team, dual: Dual) -> float:
+    """One sweep. Set the gradient, and return the L1 error."""
+    reg, rho = dual.scalars[REG], dual.scalars[RHO]
+    _set_scaling(dual)
+    sweep(team, dual.gibbs, dual.block, dual.x, reg / (rho + reg))
+    return _set_gradient(dual)
+
+
+@helper
+def certify(team: Team, dual: Dual, tol: float) -> tuple[float, float]:
+    """`evaluate` in float64 on the true costs. Return the error and ⟨P, C⟩; `rebase` must follow."""
+    reg, rho = dual.scalars[REG], dual.scalars[RHO]
+    if rounding(dual) > 1e-3 * tol:  # Measure the very numbers that will be stored.
+        rebase(team, dual, dual.scalars[DEPTH], False)
+    _set_scaling(dual)
+    # Only entries below the rounding of their row's sum are skipped.
+    depth = 37.0 + math.log(dual.y.size) + 2 * vectors.largest_magnitude(dual.y)
+    cost = measure(team, dual.gibbs, dual.block, dual.x, reg / (rho + reg), depth, dual.spare)
+    if rho < np.inf:
+        cost /= vectors.total(dual.x.sums)
+    return _set_gradient(dual), cost
+
+
+@helper
+def value(dual: Dual) -> float:
+    """The dual value over reg, up to a constant, as of the latest sweep."""
+    scalars, reg, rho = dual.scalars, dual.scalars[REG], dual.scalars[RHO]
+    if rho < np.inf:
+        return -((rho + reg) * scalars[LOG_ROW_MASS] + rho * scalars[LOG_COLUMN_MASS]) / reg
+    logs = simd.double(0.0)
+    for i in range(0, dual.a.size, WIDTH):
+        logs = fma(log(load(dual.x.z, i)), load(dual.a, i), logs)
+    return scalars[OFFSET] + (vectors.dot(dual.b, dual.y) - simd.total(logs))
 
 
 @inline
 def value_noise(dual: Dual) -> float:
-    """How far two values of `evaluate` can differ by rounding alone."""
+    """How far two results of `value` can differ by rounding alone."""
     leverage = dual.scalars[RHO] / dual.scalars[REG]
-    return 2.0**-48 * (dual.scalars[MAGNITUDE] + 40 + (leverage if leverage < np.inf else 0.0))
+    leverage = leverage if leverage < np.inf else 0.0
+    noise = 2.0**-48 * (dual.scalars[MAGNITUDE] + 40 + leverage)
+    return noise + 2.0**-22 * (1 + leverage) * dual.scalars[SINGLE]

@@ -1,54 +1,53 @@
-"""The Gibbs kernel K[i, j] = exp((base[j] + floor[i] - C[i, j]) / reg), and the sweep over it.
+"""The Gibbs kernel K[i, j] = exp((base[j] + floor[i] - C[i, j]) / reg), in tiles.
 
-`floor` makes the largest entry of each row 1. K is cut into tiles of a strip by a vector, and only
-tiles that matter are kept, side by side in their strip's slot. A strip that outgrows its slot is
-computed again whenever it is needed, so memory stays within a fixed budget at any size.
-
-Work is split into fixed groups of strips whose sums are added in order, so no result depends on
-the number of threads.
+`floor` makes the largest entry of each row 1. A tile is a strip by a vector, and only tiles that
+matter are kept, side by side in their strip's slot: in float32 to steer, or in float64. A strip
+that outgrows its slot is computed again whenever it is needed, so memory stays within a fixed
+budget at any size.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from fastot._kernels import simd
-from fastot._kernels.elementary import exp
-from fastot._kernels.ground import (
-    STRIP,
-    Block,
-    aligned,
-    least_reduced,
-    read_strip,
-    strip_count,
-    strip_rows,
-)
-from fastot._kernels.simd import WIDTH, fma, load, store
-from fastot._kernels.types import Floats, Indices, Ints, signed, unsigned
+from fastot._kernels.elementary import exp_above, exp_single_above
+from fastot._kernels.ground import STRIP, Block, aligned, read_strip, strip_count
+from fastot._kernels.simd import WIDTH, Vector, load, store
+from fastot._kernels.types import Floats, Indices, Ints, Singles
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.lanes import Team, share, spread, stopped
 
 TILE = STRIP * WIDTH
 FULL_DEPTH = 300.0  # Entries below exp(-300) are 0, which keeps denormals out of the sweep.
-_GROUPS = 128
+SINGLE_DEPTH = 35.0  # the same, in float32
 STORED_ENTRIES = 1 << 27  # 1 GB for one solve; an eighth of that for each lane over many pairs
+_GROUPS = 128
 
 
 class Gibbs(NamedTuple):
     tiles: Floats  # a slot for each strip, then a whole strip for each lane
+    singles: Singles  # the same memory
     starts: Indices  # the first column of each tile
-    counts: Ints  # the tiles that each strip needs; more than `slot` if it is not stored
+    counts: Ints  # the tiles that each strip needs; more than its slot holds if it is not stored
     base: Floats
     floor: Floats
     partial: Floats  # a row of column sums for each group
-    state: Floats  # reg and depth, as last built
+    partial_singles: Singles  # the same memory, and then v
+    state: Floats  # as last built: reg, depth, and 1 if in float32
     budget: int  # tiles, in all slots together
 
 
 @inline
-def _group_count(n: int, stride: int) -> int:
+def group_count(n: int, stride: int) -> int:
+    """Strips form fixed groups whose sums are added in order, so threads change no result."""
     return max(1, min(n * stride >> 16, strip_count(n), _GROUPS))
+
+
+@inline
+def group_strips(block: Block, group: int) -> range:
+    strips, groups = strip_count(block.rows.size), group_count(block.rows.size, block.stride)
+    return range(strips * group // groups, strips * (group + 1) // groups)
 
 
 def tile_entries(n: int, m: int, entries: int, n_lanes: int) -> int:
@@ -69,15 +68,18 @@ def lane_tiles(n: int, m: int) -> Floats:
 @allocating
 def new_gibbs(n: int, m: int, n_lanes: int, tiles: Floats) -> Gibbs:
     """A kernel for blocks of at most n by m, stored in `tiles`."""
-    stride, height = simd.padded(m), simd.padded(n)
+    stride = simd.padded(m)
+    partial = aligned(group_count(n, stride) * stride)
     return Gibbs(
         tiles,
+        tiles.view(np.float32),
         np.empty(tiles.size // TILE, np.uint32),
         np.empty(strip_count(n), np.int64),
         aligned(stride),
-        aligned(height),
-        aligned(_group_count(n, stride) * stride),
-        np.empty(2),
+        aligned(simd.padded(n)),
+        partial,
+        partial.view(np.float32),
+        np.empty(3),
         (tiles.size - n_lanes * STRIP * stride) // TILE,
     )
 
@@ -88,34 +90,89 @@ def slot_size(gibbs: Gibbs, block: Block) -> int:
     return min(block.stride // WIDTH, gibbs.budget // strip_count(block.rows.size))
 
 
-@helper
-def _compute_strip(gibbs: Gibbs, block: Block, strip: int, lane: int, first: int, room: int) -> int:
-    """Set the strip's `floor`, write up to `room` tiles from `first` on, and count them all."""
-    at, stride, i = read_strip(block, strip, lane), block.stride, STRIP * strip
+@inline
+def lane_slot(gibbs: Gibbs, block: Block, lane: int) -> int:
+    """The first tile of the lane's own slot, which holds any strip."""
+    return gibbs.budget + lane * (block.stride // WIDTH)
+
+
+@inline
+def reduced_tile(block: Block, at: int, j: int, h: Floats) -> tuple[Vector, Vector, Vector, Vector]:
+    """C - h in the four rows at `at`, from column j."""
+    values, stride, shift = block.values, block.stride, load(h, j)
+    return (
+        load(values, at + j) - shift,
+        load(values, at + stride + j) - shift,
+        load(values, at + 2 * stride + j) - shift,
+        load(values, at + 3 * stride + j) - shift,
+    )
+
+
+@inline
+def row_minima(block: Block, at: int, h: Floats) -> tuple[float, float, float, float]:
+    """The least C - h in each of the four rows at `at`, and at most 1e300."""
+    f0 = f1 = f2 = f3 = simd.double(1e300)
+    for j in range(0, block.stride, WIDTH):
+        x0, x1, x2, x3 = reduced_tile(block, at, j, h)
+        f0, f1 = simd.minimum(x0, f0), simd.minimum(x1, f1)
+        f2, f3 = simd.minimum(x2, f2), simd.minimum(x3, f3)
+    return simd.least(f0), simd.least(f1), simd.least(f2), simd.least(f3)
+
+
+@inline
+def _store_tile(tiles: Floats | Singles, tile: int, rows: tuple[Vector, ...]) -> None:
     for k in range(STRIP):
-        gibbs.floor[i + k] = min(least_reduced(block, at + k * stride, gibbs.base), 1e300)
-    f0, f1, f2, f3 = gibbs.floor[i], gibbs.floor[i + 1], gibbs.floor[i + 2], gibbs.floor[i + 3]
-    rate, limit = 1 / gibbs.state[0], -gibbs.state[1] * gibbs.state[0]
+        store(tiles, TILE * tile + k * WIDTH, rows[k])
+
+
+@helper
+def compute_strip(gibbs: Gibbs, block: Block, strip: int, at: int, first: int, room: int) -> int:
+    """Set the strip's `floor`, write up to `room` tiles from `first` on, and count them all."""
+    rate, depth, single = 1 / gibbs.state[0], gibbs.state[1], gibbs.state[2] != 0
+    f0, f1, f2, f3 = floors = row_minima(block, at, gibbs.base)
+    for k in range(STRIP):
+        gibbs.floor[STRIP * strip + k] = floors[k]
     count = 0
-    for j in range(0, stride, WIDTH):
-        h = load(gibbs.base, j)
-        x0 = f0 - (load(block.values, at + j) - h)
-        x1 = f1 - (load(block.values, at + stride + j) - h)
-        x2 = f2 - (load(block.values, at + 2 * stride + j) - h)
-        x3 = f3 - (load(block.values, at + 3 * stride + j) - h)
-        if simd.mask_less(limit, simd.maximum(simd.maximum(x0, x1), simd.maximum(x2, x3))):
-            if count < room:
-                gibbs.starts[first + count], tile = j, TILE * (first + count)
-                store(gibbs.tiles, tile, x0)
-                store(gibbs.tiles, tile + WIDTH, x1)
-                store(gibbs.tiles, tile + 2 * WIDTH, x2)
-                store(gibbs.tiles, tile + 3 * WIDTH, x3)
-            count += 1
-    if count <= room:
-        for k in range(TILE * first, TILE * (first + count), WIDTH):
-            x = load(gibbs.tiles, k) * rate
-            store(gibbs.tiles, k, simd.where_less(x, -FULL_DEPTH, 0.0, exp(x)))
+    for j in range(0, block.stride, WIDTH):
+        x0, x1, x2, x3 = reduced_tile(block, at, j, gibbs.base)
+        x0, x1, x2, x3 = (f0 - x0) * rate, (f1 - x1) * rate, (f2 - x2) * rate, (f3 - x3) * rate
+        if count < room:  # Written always and kept by counting: no branch to mispredict.
+            gibbs.starts[first + count] = j
+            if single:
+                _store_tile(gibbs.singles, first + count, (x0, x1, x2, x3))
+            else:
+                _store_tile(gibbs.tiles, first + count, (x0, x1, x2, x3))
+        count += (
+            simd.mask_less(-depth, simd.maximum(simd.maximum(x0, x1), simd.maximum(x2, x3))) != 0
+        )
+    # The polynomial is one long chain, so four run side by side.
+    for tile in range(first, first + count if count <= room else first):
+        k = TILE * tile
+        if single:
+            x = gibbs.singles
+            rows = load(x, k), load(x, k + WIDTH), load(x, k + 2 * WIDTH), load(x, k + 3 * WIDTH)
+            _store_tile(
+                x, tile, (_single(rows[0]), _single(rows[1]), _single(rows[2]), _single(rows[3]))
+            )
+        else:
+            for half in range(k, k + TILE, 2 * WIDTH):
+                upper, lower = (
+                    _double(load(gibbs.tiles, half)),
+                    _double(load(gibbs.tiles, half + WIDTH)),
+                )
+                store(gibbs.tiles, half, upper)
+                store(gibbs.tiles, half + WIDTH, lower)
     return count
+
+
+@inline
+def _single(x: Vector) -> Vector:
+    return exp_single_above(x, -SINGLE_DEPTH)
+
+
+@inline
+def _double(x: Vector) -> Vector:
+    return exp_above(x, -FULL_DEPTH)
 
 
 @inline
@@ -123,9 +180,8 @@ def strip_tiles(gibbs: Gibbs, block: Block, strip: int, lane: int, slot: int) ->
     """The strip's tiles, computed now into the lane's own slot if they are not stored."""
     first, count = strip * slot, gibbs.counts[strip]
     if count > slot:
-        room = block.stride // WIDTH
-        first = gibbs.budget + lane * room
-        count = _compute_strip(gibbs, block, strip, lane, first, room)
+        first, at = lane_slot(gibbs, block, lane), read_strip(block, strip, lane)
+        count = compute_strip(gibbs, block, strip, at, first, block.stride // WIDTH)
     return range(first, first + count)
 
 
@@ -136,138 +192,33 @@ def _build_lane(team: Team, lane: int, gibbs: Gibbs, block: Block) -> None:
     for strip in range(first, last):
         gibbs.counts[strip] = 0
         if not stopped(team):
-            gibbs.counts[strip] = _compute_strip(gibbs, block, strip, lane, strip * slot, slot)
+            at = read_strip(block, strip, lane)
+            gibbs.counts[strip] = compute_strip(gibbs, block, strip, at, strip * slot, slot)
 
 
 @helper
-def build(team: Team, gibbs: Gibbs, block: Block, reg: float, depth: float) -> bool:
-    """Compute K at `gibbs.base`, without the tiles below exp(-depth). Say if any were left out."""
-    gibbs.state[0], gibbs.state[1] = reg, depth
+def build(team: Team, gibbs: Gibbs, block: Block, reg: float, depth: float, single: bool) -> None:
+    """Compute K at `gibbs.base`, without the tiles that lie wholly below exp(-depth)."""
+    gibbs.state[0], gibbs.state[1], gibbs.state[2] = reg, depth, single
     spread(team, _build_lane, (gibbs, block))
-    kept = 0
-    for strip in range(strip_count(block.rows.size)):
-        kept += gibbs.counts[strip]
-    return depth < FULL_DEPTH and kept < strip_count(block.rows.size) * (block.stride // WIDTH)
-
-
-class Scalings(NamedTuple):
-    """A sweep's vectors, padded with zeros. The plan is ``u[i] * K[i, j] * v[j]``."""
-
-    v: Floats  # in
-    weights: Floats  # in: row i gets the mass ``weights[i] * z[i] ** power``
-    z: Floats  # out: K v
-    u: Floats  # out
-    sums: Floats  # out: the plan's column sums
-
-
-@inline
-def _scale_row(x: Scalings, i: int, z: float, power: float) -> float:
-    z = max(z, 1e-300)
-    u = x.weights[unsigned(i)] / z
-    if power != 0:
-        u *= math.exp(power * math.log(z))
-    x.z[unsigned(i)], x.u[unsigned(i)] = z, u
-    return u
-
-
-@helper
-def _sweep_lane(
-    team: Team, lane: int, gibbs: Gibbs, block: Block, x: Scalings, power: float
-) -> None:
-    # Both half-steps pass over a strip while it is in the nearest cache.
-    tiles, stride, slot = gibbs.tiles, block.stride, slot_size(gibbs, block)
-    strips, groups = strip_count(block.rows.size), _group_count(block.rows.size, stride)
-    first, last = share(team, lane, groups)
-    for group in range(first, last):
-        sums = gibbs.partial[group * stride :]
-        for j in range(0, stride, WIDTH):
-            store(sums, j, 0.0)
-        for strip in range(strips * group // groups, strips * (group + 1) // groups):
-            if stopped(team):
-                return
-            span = strip_tiles(gibbs, block, strip, lane, slot)
-            z0 = z1 = z2 = z3 = simd.double(0.0)
-            for t in span:
-                v = load(x.v, gibbs.starts[unsigned(t)])
-                z0 = fma(load(tiles, TILE * t), v, z0)
-                z1 = fma(load(tiles, TILE * t + WIDTH), v, z1)
-                z2 = fma(load(tiles, TILE * t + 2 * WIDTH), v, z2)
-                z3 = fma(load(tiles, TILE * t + 3 * WIDTH), v, z3)
-            u0 = _scale_row(x, STRIP * strip, simd.total(z0), power)
-            u1 = _scale_row(x, STRIP * strip + 1, simd.total(z1), power)
-            u2 = _scale_row(x, STRIP * strip + 2, simd.total(z2), power)
-            u3 = _scale_row(x, STRIP * strip + 3, simd.total(z3), power)
-            for t in span:
-                start = gibbs.starts[unsigned(t)]
-                s = fma(load(tiles, TILE * t), u0, load(sums, start))
-                s = fma(load(tiles, TILE * t + WIDTH), u1, s)
-                s = fma(load(tiles, TILE * t + 2 * WIDTH), u2, s)
-                store(sums, start, fma(load(tiles, TILE * t + 3 * WIDTH), u3, s))
-
-
-@helper
-def _gather_lane(team: Team, lane: int, gibbs: Gibbs, block: Block, x: Scalings) -> None:
-    first, last = share(team, lane, block.stride // WIDTH)
-    groups = _group_count(block.rows.size, block.stride)
-    for j in range(WIDTH * first, WIDTH * last, WIDTH):
-        total = simd.double(0.0)
-        for group in range(groups):
-            total += load(gibbs.partial, group * block.stride + j)
-        store(x.sums, j, total * load(x.v, j))
-
-
-@inline
-def sweep(team: Team, gibbs: Gibbs, block: Block, x: Scalings, power: float) -> None:
-    """Give each row its mass, and sum the columns."""
-    spread(team, _sweep_lane, (gibbs, block, x, power))
-    spread(team, _gather_lane, (gibbs, block, x))
-
-
-@helper
-def _cost_lane(team: Team, lane: int, gibbs: Gibbs, block: Block, x: Scalings, out: Floats) -> None:
-    first, last = share(team, lane, strip_count(block.rows.size))
-    for strip in range(first, last):
-        if stopped(team):
-            return
-        span = strip_tiles(gibbs, block, strip, lane, slot_size(gibbs, block))
-        at = read_strip(block, strip, lane)
-        for i in strip_rows(block, strip):
-            total, k = simd.double(0.0), i % STRIP
-            for t in span:
-                j = signed(gibbs.starts[unsigned(t)])
-                entry = load(gibbs.tiles, TILE * t + k * WIDTH) * load(x.v, j) * x.u[i]
-                cost = simd.minimum(load(block.values, at + k * block.stride + j), 1e308)
-                total = fma(entry, cost, total)
-            out[i] = simd.total(total)
-
-
-@helper
-def plan_cost(team: Team, gibbs: Gibbs, block: Block, x: Scalings, by_row: Floats) -> float:
-    """⟨P, C⟩ of the latest sweep's plan."""
-    spread(team, _cost_lane, (gibbs, block, x, by_row))
-    total = 0.0
-    for i in range(block.rows.size):
-        total += by_row[i]
-    return total
 
 
 @helper
 def _minima_lane(team: Team, lane: int, gibbs: Gibbs, block: Block) -> None:
-    stride, strips = block.stride, strip_count(block.rows.size)
-    groups = _group_count(block.rows.size, stride)
-    first, last = share(team, lane, groups)
+    first, last = share(team, lane, group_count(block.rows.size, block.stride))
     for group in range(first, last):
-        least = gibbs.partial[group * stride :]
-        for j in range(0, stride, WIDTH):
+        least = gibbs.partial[group * block.stride :]
+        for j in range(0, block.stride, WIDTH):
             store(least, j, np.inf)
-        for strip in range(strips * group // groups, strips * (group + 1) // groups):
+        for strip in group_strips(block, group):
             if stopped(team):
                 return
-            start = read_strip(block, strip, lane)
-            for at in range(start, start + STRIP * stride, stride):
-                own = least_reduced(block, at, gibbs.base)
-                for j in range(0, stride, WIDTH):
-                    store(least, j, simd.minimum(load(block.values, at + j) - own, load(least, j)))
+            at = read_strip(block, strip, lane)
+            f0, f1, f2, f3 = row_minima(block, at, gibbs.base)
+            for j in range(0, block.stride, WIDTH):
+                x0, x1, x2, x3 = reduced_tile(block, at, j, gibbs.base)
+                upper, lower = simd.minimum(x0 - f0, x1 - f1), simd.minimum(x2 - f2, x3 - f3)
+                store(least, j, simd.minimum(simd.minimum(upper, lower), load(least, j)))
 
 
 @helper
@@ -278,6 +229,6 @@ def column_minima(team: Team, gibbs: Gibbs, block: Block, g: Floats) -> None:
     spread(team, _minima_lane, (gibbs, block))
     for j in range(0, block.stride, WIDTH):
         least = simd.double(np.inf)
-        for group in range(_group_count(block.rows.size, block.stride)):
+        for group in range(group_count(block.rows.size, block.stride)):
             least = simd.minimum(load(gibbs.partial, group * block.stride + j), least)
         store(g, j, least)

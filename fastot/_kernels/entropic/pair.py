@@ -7,12 +7,12 @@ import numpy as np
 
 from fastot._kernels import simd, status
 from fastot._kernels.entropic import memory, vectors
-from fastot._kernels.entropic.ascent import PATIENCE, Climber, climb
+from fastot._kernels.entropic.ascent import Climber, climb
 from fastot._kernels.entropic.dual import (
     LOG_COLUMN_MASS,
     LOG_ROW_MASS,
-    TRUNCATED,
     Dual,
+    certify,
     evaluate,
     new_dual,
     place,
@@ -22,9 +22,9 @@ from fastot._kernels.entropic.dual import (
 )
 from fastot._kernels.entropic.gibbs import (
     FULL_DEPTH,
+    SINGLE_DEPTH,
     column_minima,
     lane_tiles,
-    plan_cost,
 )
 from fastot._kernels.entropic.laplacian import Laplacian, new_laplacian
 from fastot._kernels.entropic.memory import Memory
@@ -47,6 +47,9 @@ _STAGE_FACTOR = 4.0
 _STAGE_TOL = 1e-2
 _EASY_RATIO = 36.0  # A reg above the costs' spread over this needs no stage before it.
 _SAMPLES = 31
+_SINGLE_TOL, _SINGLE_NOISE = 5e-7, 5e-8  # the least tol that float32 can steer to, and its margin
+_SINGLE, _DOUBLE, _NEWTON, _THOROUGH = range(4)  # levels of effort
+_PATIENCE = (160, 160, 80, 2**62)  # sweeps at one reg, for each level
 
 
 class Entropic(NamedTuple):
@@ -82,8 +85,8 @@ def entropic_space(solver: Entropic, ground: Ground, n: int, m: int) -> Workspac
 
 
 @helper
-def _spread(block: Block, samples: Floats) -> float:
-    """The median cost of swapping the targets of two rows. Shifts and outliers do not move it."""
+def _spread(block: Block, samples: Floats) -> tuple[float, float]:
+    """The median and the largest cost of swapping two rows' targets. Shifts change neither."""
     n, m, count = block.rows.size, block.columns.size, 0
     for k in range(1, _SAMPLES + 1):
         i, j = int(k * 0.414214 % 1.0 * n), int(k * 0.732051 % 1.0 * m)
@@ -95,7 +98,7 @@ def _spread(block: Block, samples: Floats) -> float:
             while at > 0 and samples[at - 1] > swap:
                 samples[at], at = samples[at - 1], at - 1
             samples[at] = swap
-    return samples[count // 2] if count else 0.0
+    return (samples[count // 2], samples[count - 1]) if count else (0.0, 0.0)
 
 
 @inline
@@ -129,60 +132,76 @@ def _serve_light_columns(
     return True
 
 
+@inline
+def _first_reg(reg: float, spread: float) -> float:
+    while reg * _EASY_RATIO < spread:
+        reg *= _STAGE_FACTOR
+    return reg
+
+
 @helper
 def _converge(
-    solver: Entropic, team: Team, dual: Dual, climber: Climber, f: Floats, g: Floats, reg: float
-) -> tuple[float, int]:
-    """Go from g at `reg` down to the solver's reg. Return the certified error and the sweeps."""
+    solver: Entropic,
+    team: Team,
+    dual: Dual,
+    climber: Climber,
+    out: Space,
+    regs: tuple[float, float],
+) -> tuple[float, float, int]:
+    """Go from ``out.g`` at ``regs[0]`` down to the solver's reg. Return the error, ⟨P, C⟩, sweeps.
+
+    Each time that a climb runs out of patience, the effort goes up a level. The last level starts
+    again from ``regs[1]`` and solves every stage to the full tolerance, since a trickle that must
+    cross a wide gap is only found while reg is as wide.
+    """
+    g, reg, sweeps = out.g[: dual.y.size], regs[0], 0
     # What truncation drops from all rows, and all negligible columns hold, is a sliver of `tol`.
     negligible = 0.05 * min(solver.tol, 1e-3) / g.size
-    depth = min(1 - math.log(negligible), FULL_DEPTH)
-    sweeps, patience = 0, PATIENCE
+    depth, effort = min(1 - math.log(negligible), FULL_DEPTH), _SINGLE
     while True:
-        if sweeps + 1 >= solver.max_iter or stopped(team):
+        left = solver.max_iter - sweeps
+        if left <= 1 or stopped(team):
             reg = solver.reg
+        last = reg == solver.reg
+        tol = solver.tol if last or effort == _THOROUGH else max(solver.tol, _STAGE_TOL)
+        single = effort == _SINGLE and tol >= _SINGLE_TOL and depth <= SINGLE_DEPTH
         centre = vectors.dot(dual.wanted, g)
         for j in range(0, g.size, WIDTH):
             store(g, j, load(g, j) - centre)
         place(dual, g, reg)
-        rebase(team, dual, depth)
-        if reg == solver.reg:
-            break
-        tol = _STAGE_TOL if patience else min(_STAGE_TOL, max(solver.tol, 1e-4))
-        _, spent = climb(
-            team, dual, climber, tol, negligible, patience, solver.max_iter - sweeps - 1
-        )
-        sweeps, patience = sweeps + spent, 0 if spent > patience else patience
+        rebase(team, dual, depth, single)
+        budget = min(left if last else left - 1, _PATIENCE[effort])
+        aim = tol - _SINGLE_NOISE * single
+        reached, spent = climb(team, dual, climber, aim, negligible, effort >= _NEWTON, budget)
+        sweeps += spent
+        final = sweeps >= solver.max_iter or stopped(team)
+        if last and (reached or final or effort == _THOROUGH):
+            if _serve_light_columns(solver, team, dual, negligible, out.f, g):
+                rebase(team, dual, depth, single)
+            error, cost = certify(team, dual, solver.tol)
+            hopeless = depth == FULL_DEPTH or error < rounding(dual)
+            if error <= solver.tol or final or hopeless or not reached:
+                return error, cost, sweeps
+            effort, depth = max(effort, _DOUBLE), min(depth if single else 2 * depth, FULL_DEPTH)
+        elif reached or effort == _THOROUGH:
+            reg = max(reg / _STAGE_FACTOR, solver.reg)
+        elif effort < _NEWTON:
+            effort = _NEWTON
+        else:
+            effort, reg = _THOROUGH, regs[1]
         read_potential(dual, g)
-        reg = max(reg / _STAGE_FACTOR, solver.reg)
-
-    while True:
-        budget = solver.max_iter - sweeps
-        error, spent = climb(team, dual, climber, solver.tol, negligible, patience, budget)
-        sweeps, patience = sweeps + spent, 0 if spent > patience else patience
-        reached = error <= solver.tol
-        served = _serve_light_columns(solver, team, dual, negligible, f, g)
-        if served or dual.scalars[TRUNCATED] or rounding(dual) > 1e-3 * solver.tol:
-            rebase(team, dual, FULL_DEPTH)
-            _, error = evaluate(team, dual)
-        if error <= solver.tol or not reached or sweeps >= solver.max_iter or stopped(team):
-            return error, sweeps
-        if spent > 1 or depth == FULL_DEPTH:
-            rebase(team, dual, depth)
-        depth = min(depth + 4, FULL_DEPTH)
 
 
 @helper
 def _account(
     solver: Entropic,
-    team: Team,
     dual: Dual,
     a: Floats,
     b: Floats,
     totals: tuple[float, float],
     out: Space,
 ) -> tuple[float, float]:
-    """Fill `out` with the solution at the true masses. Return its cost and dual objective."""
+    """Fill `out` with the solution at the true masses. Return its mass and dual objective."""
     reg, rho, x = solver.reg, solver.rho, dual.x
     read_potential(dual, out.g)
     read_rows(dual, reg, out.f)
@@ -205,7 +224,7 @@ def _account(
         out.h[j] = dual.gibbs.base[j] + reg * dual.y[j]
     objective = mass_penalty(a, totals[0], out.f, rho) - reg * (mass - reference)
     objective += mass_penalty(b, totals[0] if rho == np.inf else totals[1], out.g, rho)
-    return mass * plan_cost(team, dual.gibbs, dual.block, x, dual.spare), objective
+    return mass, objective
 
 
 @helper
@@ -242,16 +261,16 @@ def solve(
         return Account(status.SOLVED, 0.0, objective, 0.0, 0)
     if warm:  # A start that gets most of the mass wrong is worse than none.
         place(dual, g, reg)
-        rebase(team, dual, FULL_DEPTH)
-        warm = evaluate(team, dual)[1] < 1.0
+        rebase(team, dual, SINGLE_DEPTH, True)
+        warm = evaluate(team, dual) < 1.0
     if not warm:
         vectors.set_scaled(g, 1.0, climber.direction)
-        easy = _spread(block, space.scalars) / _EASY_RATIO
-        while reg < easy:
-            reg *= _STAGE_FACTOR
+    typical, widest = _spread(block, space.scalars)
+    regs = reg if warm else _first_reg(reg, typical), _first_reg(reg, widest)
 
-    error, sweeps = _converge(solver, team, dual, climber, out.f, g, reg)
-    cost, objective = _account(solver, team, dual, a.mass, b.mass, totals, out)
+    error, cost, sweeps = _converge(solver, team, dual, climber, out, regs)
+    mass, objective = _account(solver, dual, a.mass, b.mass, totals, out)
+    cost *= mass
     outcome = status.SOLVED if error <= solver.tol else status.NOT_CONVERGED
     if not abs(cost) + abs(objective) + error < np.inf:
         outcome = status.OVERFLOW

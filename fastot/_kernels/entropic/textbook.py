@@ -27,11 +27,10 @@ from fastot._kernels.entropic.dual import (
 from fastot._kernels.entropic.gibbs import (
     FULL_DEPTH,
     lane_tiles,
-    plan_cost,
-    sweep,
 )
 from fastot._kernels.entropic.result import Account, Space, export, new_space, unreachable
 from fastot._kernels.entropic.softmin import FAR, read_rows, soft_columns, soft_rows
+from fastot._kernels.entropic.sweep import measure
 from fastot._kernels.ground import (
     MATRIX,
     Ground,
@@ -105,7 +104,7 @@ def _enter(team: Team, dual: Dual, g: Floats, reg: float) -> None:
         if j >= dual.block.columns.size or g[j] > 1e-5 * FAR:
             g[j] = dual.b[j] = dual.wanted[j] = 0.0
     place(dual, g, reg)
-    rebase(team, dual, FULL_DEPTH)
+    rebase(team, dual, FULL_DEPTH, False)
 
 
 @helper
@@ -139,7 +138,7 @@ def _iterate(
             update = simd.where_less(0.0, load(dual.b, j), (log(ratio) + excess) * softness, 0.0)
             store(dual.y, j, load(dual.y, j) + update)
         if has_drifted(dual):
-            rebase(team, dual, FULL_DEPTH)
+            rebase(team, dual, FULL_DEPTH, False)
 
 
 @inline
@@ -204,8 +203,7 @@ def solve(
     for j in range(m):
         out.h[j] = dual.gibbs.base[j] + reg * dual.y[j]
         g[j] = g[j] if dual.b[j] else unreachable(np.inf, rho)
-    sweep(team, dual.gibbs, block, x, 0.0)
-    cost = mass * plan_cost(team, dual.gibbs, block, x, dual.spare)
+    cost = mass * measure(team, dual.gibbs, block, x, 0.0, FULL_DEPTH, dual.spare)
     by_rows, row_error = _side_terms(x.weights, mass, a.mass, totals[0], f, rho)
     by_columns, column_error = _side_terms(x.sums, mass, b.mass, totals[1], g, rho)
     objective = by_rows + by_columns - reg * (mass - reference)

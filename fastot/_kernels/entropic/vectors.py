@@ -8,10 +8,19 @@ from fastot._runtime.compile import inline
 
 @inline
 def dot(x: Floats, y: Floats) -> float:
-    total = simd.double(0.0)
+    even = odd = simd.double(0.0)  # Two sums in turn halve the wait for each addition.
     for j in range(0, x.size, WIDTH):
-        total = simd.fma(load(x, j), load(y, j), total)
-    return simd.total(total)
+        even, odd = odd, simd.fma(load(x, j), load(y, j), even)
+    return simd.total(even + odd)
+
+
+@inline
+def dot_magnitudes(x: Floats, y: Floats) -> float:
+    """``x · |y|``"""
+    lanes = simd.double(0.0)
+    for j in range(0, x.size, WIDTH):
+        lanes = simd.fma(load(x, j), simd.absolute(load(y, j)), lanes)
+    return simd.total(lanes)
 
 
 @inline
