@@ -147,7 +147,7 @@ def weights(value: Any, name: str, n_columns: int | None = None) -> Csr:
     require_columns(matrix, matrix.shape[0] if n_columns is None else n_columns, name)
     if not _inputs.is_sparse(matrix):
         memory.require(
-            32 * np.count_nonzero(matrix), f"a sparse copy of {name}", "pass a sparser one"
+            32 * int(np.count_nonzero(matrix)), f"a sparse copy of {name}", "pass a sparser one"
         )
         matrix = interruptibly(partial(sparse.csr_array, np.asarray(matrix, np.float64)))
     if n_columns is None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fastot._kernels import simd
 from fastot._kernels.simd import WIDTH, Vector, fma
+from fastot._kernels.tsne.casts import signed
 from fastot._kernels.tsne.ordering import LEAF
 from fastot._kernels.tsne.rows import SparseRows
 from fastot._kernels.types import Floats, Indices, Ints, Singles
@@ -51,7 +52,7 @@ class Blocks(NamedTuple):
 
 
 @helper
-def _offer(values: Floats, labels: Labels, value: float, label: int | np.int64) -> None:
+def _offer(values: Floats, labels: Labels, value: float, label: int) -> None:
     """Let a candidate replace the heap's worst entry, if it is better."""
     if value > values[0] or (value == values[0] and label > labels[0]):
         return
@@ -96,7 +97,7 @@ def _plan_visits(box: Singles, boxes: Singles, visits: Indices, rings: Indices) 
     for ring in range(_RINGS + 1):
         starts[ring] = 0
     for leaf in range(n):
-        rings[leaf] = max(np.int64(rings[leaf]) - top + _RINGS - 1, 0)
+        rings[leaf] = max(signed(rings[leaf]) - top + _RINGS - 1, 0)
         starts[rings[leaf] + 1] += 1
     for ring in range(_RINGS):
         starts[ring + 1] += starts[ring]
@@ -137,7 +138,7 @@ def _keep(bounds: Singles, limits: Singles, query: np.uint64, left: Vector, righ
     simd.store(bounds[query], 0, left)
     simd.store(bounds[query], WIDTH, right)
     alive = simd.mask_less(simd.minimum(left, right), limits[query]) != 0
-    return np.int64(alive) << np.int64(query)
+    return signed(alive) << signed(query)
 
 
 @helper
@@ -156,9 +157,9 @@ def _tighten(
     alive, fresh = 0, stage[0] == 0
     while bits:
         a, bits = _next_query(bits, 0)
-        b, bits = _next_query(bits, np.int64(a))  # A short tile repeats its first query.
-        c, bits = _next_query(bits, np.int64(a))
-        d, bits = _next_query(bits, np.int64(a))
+        b, bits = _next_query(bits, signed(a))  # A short tile repeats its first query.
+        c, bits = _next_query(bits, signed(a))
+        d, bits = _next_query(bits, signed(a))
         (a0, a1), (b0, b1) = _resume(bounds, a, fresh), _resume(bounds, b, fresh)
         (c0, c1), (d0, d1) = _resume(bounds, c, fresh), _resume(bounds, d, fresh)
         for axis in range(np.uint64(stage[0]), np.uint64(stage[1])):
@@ -194,7 +195,7 @@ def _visit(
     members = data.order[leaf * LEAF : (leaf + 1) * LEAF]
     while bits:
         query, bits = _next_query(bits, 0)
-        i = queries.order[block * BLOCK + np.int64(query)]
+        i = queries.order[block * BLOCK + signed(query)]
         point, values, labels = queries.points[i], heaps[0][i], heaps[1][i]
         left, right = _resume(bounds, query, False)
         slots = simd.mask_less(left, limits[query]) | simd.mask_less(right, limits[query]) << WIDTH
@@ -202,7 +203,7 @@ def _visit(
         while slots:
             j, slots = members[np.uint64(trailing_zeros(slots))], slots & (slots - 1)
             if not (skip_self and i == j):
-                _offer(values, labels, _squared_distance(point, data.points[j]), np.int64(j))
+                _offer(values, labels, _squared_distance(point, data.points[j]), signed(j))
         limits[query] = values[0] * (1 + 2e-6) + 1e-30  # rounded upwards
     return True
 
@@ -229,7 +230,7 @@ def _search_blocks(
         box, reach = queries.boxes[block], np.float32(np.inf)
         _plan_visits(box, data.boxes, visits, scratch[2][lane, 1])
         for visit in range(len(data.boxes)):
-            leaf = np.int64(visits[visit])
+            leaf = signed(visits[visit])
             if _box_gap(box, data.boxes[leaf]) > reach:
                 continue
             if stopped(team):
@@ -284,7 +285,7 @@ def _search_rows(
             return
         own_norm = 0.0
         for entry in range(queries[0][i], queries[0][i + 1]):
-            column, value = np.int64(queries[1][entry]), queries[2][entry]
+            column, value = signed(queries[1][entry]), queries[2][entry]
             own_norm += value * value
             for match in range(column_starts[column], column_starts[column + 1]):
                 products[column_rows[match]] += value * column_values[match]

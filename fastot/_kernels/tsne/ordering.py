@@ -6,6 +6,7 @@ the first half of its own to node 2v and the rest to node 2v + 1.
 
 import numpy as np
 
+from fastot._kernels.tsne.casts import signed
 from fastot._kernels.types import Indices, Ints, Singles
 from fastot._runtime.compile import helper, inline, kernel
 from fastot._runtime.lanes import Team, share, spread, stopped
@@ -43,8 +44,8 @@ def _widest_axis(points: Singles, order: Indices) -> int:
 @inline
 def _key(value: float, index: int) -> int:
     """An integer that sorts like (value, index), and holds the index in its low half."""
-    bits = np.int64(np.float32(value).view(np.int32))
-    return (bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32 | np.int64(index)
+    bits = signed(np.float32(value).view(np.int32))
+    return (bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32 | signed(index)
 
 
 @helper
@@ -64,10 +65,10 @@ def _partition(keys: Ints, rank: int) -> None:
             for i in range(len(part)):
                 if part[i] == pivot:
                     part[i], part[0], below = part[0], pivot, np.uint64(1)
-        if low + np.int64(below) <= rank:
-            low += np.int64(below)
+        if low + signed(below) <= rank:
+            low += signed(below)
         else:
-            high = low + np.int64(below)
+            high = low + signed(below)
 
 
 @helper

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastot._kernels import simd
 from fastot._kernels.simd import WIDTH, Vector, fma
+from fastot._kernels.tsne.casts import signed
 from fastot._kernels.tsne.ordering import LEAF
 from fastot._kernels.tsne.student import single_weight
 from fastot._kernels.tsne.tree import (
@@ -227,7 +228,7 @@ def _probe_places(
             simd.store(boxes[1, axis], 0, places[i, axis])
         far, near = _lists_of(entries, walk(tree.cells, boxes, 1, entries), 0, scratch.nodes[lane])
         at = (simd.load(boxes[0, X], 0), simd.load(boxes[0, Y], 0), simd.load(boxes[0, Z], 0))
-        _field(tree, (at, far, near, np.int64(0), at[X]), places.shape[1] == 3, dof, sums)
+        _field(tree, (at, far, near, signed(0), at[X]), places.shape[1] == 3, dof, sums)
         mass[i] = sums[3, 0]
         for axis in range(places.shape[1]):
             push[i, axis] = sums[axis, 0]

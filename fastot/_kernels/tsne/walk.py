@@ -8,6 +8,7 @@ import numpy as np
 
 from fastot._kernels import simd
 from fastot._kernels.simd import WIDTH, Vector, fma
+from fastot._kernels.tsne.casts import signed
 from fastot._kernels.tsne.ordering import LEAF
 from fastot._kernels.tsne.tree import IS_LEAF, REACH, Tree, X, Y, Z
 from fastot._kernels.types import Indices, Ints, Singles
@@ -54,7 +55,7 @@ def walk(cells: Singles, boxes: Singles, count: int, entries: Ints) -> tuple[int
         n_far += np.uint64(far != 0)
         n_near += np.uint64(rest != 0) & is_leaf
         tail += (np.uint64(rest != 0) & ~is_leaf) << one
-    return np.int64(n_far), np.int64(n_near)
+    return signed(n_far), signed(n_near)
 
 
 @helper
@@ -64,7 +65,7 @@ def select(entries: Ints, lane: int, nodes: Indices) -> int:
     for k in range(len(entries)):
         nodes[count] = entries[k] >> WIDTH
         count += np.uint64(entries[k] >> lane & 1)
-    return np.int64(count)
+    return signed(count)
 
 
 @inline
