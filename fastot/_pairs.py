@@ -15,7 +15,7 @@ from fastot._kernels import status
 from fastot._kernels.entropic.textbook import Textbook
 from fastot._kernels.pairs import Items, Outcomes, solve_pairs
 from fastot._kernels.simplex.pair import Exact
-from fastot._kernels.types import Floats, Ints
+from fastot._kernels.types import Bools, Floats, Ints
 from fastot._runtime import threads
 from fastot._runtime.lanes import Team
 
@@ -43,6 +43,12 @@ class Shortfall:
             )
 
 
+def masses_differ(a: Floats, b: Floats, allowed: float) -> Bools:
+    """Where two masses are relatively further apart than `allowed`, or one is not finite."""
+    with np.errstate(invalid="ignore"):
+        return ~(np.abs(a - b) / np.maximum(a, b) <= allowed)
+
+
 class Pairs:
     """Values of a transport metric. A pair's value depends on nothing but its two items."""
 
@@ -60,8 +66,16 @@ class Pairs:
         self, rows: Ints, columns: Ints, n_jobs: int | None, advance: Advance = None
     ) -> Floats:
         """The values of ``x[rows[k]]`` against ``y[columns[k]]``. `shortfall` tallies misses."""
-        sides = (self.x, self.x_items), (self.y, self.y_items)
-        return self._solve(sides, np.array([rows, columns], np.int64), n_jobs, advance)
+        values, errors = self._measure(np.array([rows, columns], np.int64), n_jobs, advance)
+        if errors.any():
+            k, count = errors.argmax(), int(np.count_nonzero(errors))
+            worst = f"{self.x.name}[{rows[k]}] to {self.y.name}[{columns[k]}]"
+            self.shortfall.add(Shortfall(count, float(errors[k]), worst))
+        return values
+
+    def _measure(self, pairs: Ints, n_jobs: int | None, advance: Advance) -> tuple[Floats, Floats]:
+        """The values, and the marginal errors of the pairs that fell short (0 for the others)."""
+        return self._solve(((self.x, self.x_items), (self.y, self.y_items)), pairs, n_jobs, advance)
 
     def _solve(
         self,
@@ -69,7 +83,7 @@ class Pairs:
         pairs: Ints,
         n_jobs: int | None,
         advance: Advance,
-    ) -> Floats:
+    ) -> tuple[Floats, Floats]:
         (x, x_items), (y, y_items) = sides
 
         def names(k: Any) -> tuple[str, str]:
@@ -87,22 +101,17 @@ class Pairs:
             raise IndexError("an item's index is negative")
         a, b = x.totals[pairs[0]], y.totals[pairs[1]]  # Raises for an index that is too large.
         allowed = max(x.mass_tolerance, y.mass_tolerance) if self.balanced else 1.0
-        with np.errstate(invalid="ignore"):
-            unequal = ~(np.abs(a - b) / np.maximum(a, b) <= allowed)
+        unequal = masses_differ(a, b, allowed)
         if unequal.any():
             k = unequal.argmax()
             _problem.refuse_masses(names(k), (a[k], b[k]))
 
         if isinstance(self.solver, Exact):
-            return run(self.solver, advance).value
+            return run(self.solver, advance).value, np.zeros(pairs.shape[1])
         if self.geometry.forbids and self.balanced:
             run(Exact(False), None)  # Sweeps alone cannot tell an impossible pair from a hard one.
         out = run(_entropic.in_units(self.solver, self.geometry.unit), advance)
-        errors = np.where(out.status == status.NOT_CONVERGED, out.error, 0.0)
-        if errors.any():
-            k, count = errors.argmax(), int(np.count_nonzero(errors))
-            self.shortfall.add(Shortfall(count, float(errors[k]), " to ".join(names(k))))
-        return out.value
+        return out.value, np.where(out.status == status.NOT_CONVERGED, out.error, 0.0)
 
     def _run(
         self, solver: Any, x: Items, y: Items, pairs: Ints, n_jobs: int | None, advance: Advance
@@ -127,27 +136,32 @@ class Pairs:
 
 
 class DebiasedPairs(Pairs):
-    """Sinkhorn divergences. Each item is solved against itself once, when it is first needed."""
+    """Sinkhorn divergences. Each item is solved against itself once, when it is first needed.
+
+    A pair falls short if any of its three solves does, so the tally depends on no order of work.
+    """
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.x_own = np.full(len(self.x), np.nan)
-        self.y_own = self.x_own if self.y_items is self.x_items else np.full(len(self.y), np.nan)
+        self.x_own = np.full((2, len(self.x)), np.nan)  # values and errors
+        same = self.y_items is self.x_items
+        self.y_own = self.x_own if same else np.full((2, len(self.y)), np.nan)
 
     def _own(
         self, side: tuple[Collection, Items], known: Floats, wanted: Ints, n_jobs: int | None
     ) -> Floats:
-        new = np.unique(wanted[np.isnan(known[wanted])])
-        known[new] = self._solve((side, side), np.array([new, new], np.int64), n_jobs, None)
-        return known[wanted]
+        # Threads may share `known`: they write equal numbers, and trust only complete entries.
+        new = np.unique(wanted[np.isnan(known[:, wanted]).any(axis=0)])
+        known[:, new] = self._solve((side, side), np.array([new, new], np.int64), n_jobs, None)
+        return known[:, wanted]
 
-    def solve(
-        self, rows: Ints, columns: Ints, n_jobs: int | None, advance: Advance = None
-    ) -> Floats:
-        cross = super().solve(rows, columns, n_jobs, advance)
-        own = self._own((self.x, self.x_items), self.x_own, rows, n_jobs)
-        own = 0.5 * (own + self._own((self.y, self.y_items), self.y_own, columns, n_jobs))
+    def _measure(self, pairs: Ints, n_jobs: int | None, advance: Advance) -> tuple[Floats, Floats]:
+        (rows, columns), (cross, errors) = pairs, super()._measure(pairs, n_jobs, advance)
+        x_own, x_errors = self._own((self.x, self.x_items), self.x_own, rows, n_jobs)
+        y_own, y_errors = self._own((self.y, self.y_items), self.y_own, columns, n_jobs)
+        own = 0.5 * (x_own + y_own)
         a, b, reg = self.x.totals[rows], self.y.totals[columns], self.solver.reg
         values = cross - own + (0.0 if self.balanced else 0.5 * reg * (a - b) ** 2)
         doubt = max(self.solver.tol, 1e-14) * (np.abs(cross) + np.abs(own) + reg * (a + b))
-        return np.where((values < 0) & (values >= -doubt), 0.0, values)
+        values[(values < 0) & (values >= -doubt)] = 0.0
+        return values, np.max([errors, x_errors, y_errors], axis=0)
