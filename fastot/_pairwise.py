@@ -1,5 +1,8 @@
 """Distance and Gram matrices over collections."""
 
+import contextlib
+import functools
+import os
 from typing import Any
 
 import numpy as np
@@ -7,10 +10,16 @@ import numpy as np
 from fastot import _inputs
 from fastot._kernels.types import Floats
 from fastot._metrics import Metric, require_metric
-from fastot._runtime import memory
+from fastot._runtime import memory, threads
 from fastot._runtime.progress import bar
+from fastot._tiles import cluster, fingerprint
+from fastot._tiles.array import MatrixArray
+from fastot._tiles.file import open_matrix
+from fastot._tiles.order import Pace
+from fastot._tiles.record import Record
+from fastot._tiles.work import LARGEST_TILE, Job, solve_here
 
-_PAIRS_A_BATCH = 1 << 18
+Out = str | os.PathLike[str] | Floats | None
 
 
 def pairwise(
@@ -18,6 +27,8 @@ def pairwise(
     Y: Any = None,
     *,
     metric: Metric,
+    out: Out = None,
+    client: Any = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Floats:
@@ -30,6 +41,13 @@ def pairwise(
         SciPy sparse matrix. If the metric's cost is only a name, a list of point clouds. `Y` is
         `X` by default; under a symmetric cost, only one triangle is then solved.
     metric : EMD, Sinkhorn or Sliced
+    out : path or float64 ndarray of shape (n, m), optional
+        A path is filled in bounded memory, and appears as a standard ``.npy`` file only once it is
+        complete. After any interruption the same call goes on where it stopped, by the record
+        ``<out>.progress``. No other call's file is ever overwritten. An array holds NaN wherever
+        it is unfinished.
+    client : dask.distributed.Client, optional
+        Solve on its workers, one tile on each of their threads, whatever `n_jobs` is.
     n_jobs : int, optional
         The number of threads; by default all cores. They do not change the result.
     progress : bool, optional
@@ -38,6 +56,7 @@ def pairwise(
     Returns
     -------
     ndarray, shape (n, m)
+        `out` itself if that is an array, and a read-only memory map if it is a path.
 
     Examples
     --------
@@ -47,24 +66,7 @@ def pairwise(
            [1. , 0. , 0.5],
            [1.5, 0.5, 0. ]])
     """
-    x = require_metric(metric)._collect(X, "X")
-    y = x if Y is None or Y is X else metric._collect(Y, "Y")
-    n, m = len(x), len(y)
-    instead = "use NeighborIndex, or pass out= a .npy file"
-    memory.require(8 * n * m, f"a distance matrix of {n:,} by {m:,}", instead)
-    pairs, result = metric._pairs(x, y), np.empty((n, m))
-    mirror, height = y is x and pairs.symmetric, max(1, _PAIRS_A_BATCH // max(m, 1))
-    with bar(n * (n + 1) // 2 if mirror else n * m, "pair", progress) as advance:
-        for first in range(0, n, height):
-            rows, columns = np.indices((min(height, n - first), m)).reshape(2, -1)
-            rows += first
-            if mirror:
-                rows, columns = rows[rows <= columns], columns[rows <= columns]
-            result[rows, columns] = values = pairs.solve(rows, columns, n_jobs, advance)
-            if mirror:
-                result[columns, rows] = values
-    pairs.shortfall.warn()
-    return result
+    return _matrix(X, Y, metric, None, out, client, n_jobs, progress)
 
 
 def paired(
@@ -101,6 +103,8 @@ def gram(
     *,
     metric: Metric,
     gamma: float,
+    out: Out = None,
+    client: Any = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Floats:
@@ -120,10 +124,49 @@ def gram(
     array([[1.   , 0.368],
            [0.368, 1.   ]])
     """
-    gamma = _inputs.positive(gamma, "gamma")
-    values = pairwise(X, Y, metric=metric, n_jobs=n_jobs, progress=progress)
-    if -gamma * float(values.min(initial=0.0)) > 709:
-        raise ValueError("exp(-gamma * distance) overflows for negative distances; lower gamma")
-    with np.errstate(over="ignore", under="ignore"):
-        values *= -gamma
-        return np.exp(values, out=values)
+    return _matrix(X, Y, metric, _inputs.positive(gamma, "gamma"), out, client, n_jobs, progress)
+
+
+def _matrix(
+    X: Any,
+    Y: Any,
+    metric: Metric,
+    gamma: float | None,
+    out: Out,
+    client: Any,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> Floats:
+    """`pairwise`, or `gram` if there is a `gamma`."""
+    lanes = threads.count(n_jobs)
+    cluster.require_client(client)
+    x = require_metric(metric)._collect(X, "X")
+    y = x if Y is None or Y is X else metric._collect(Y, "Y")
+    n, m = len(x), len(y)
+    if out is None:
+        instead = "use NeighborIndex, or pass out= a .npy file"
+        memory.require(8 * n * m, f"a distance matrix of {n:,} by {m:,}", instead)
+    job = Job(metric, x, y, gamma)
+    order = job.order
+    with contextlib.ExitStack() as stack:
+        advance = stack.enter_context(bar(order.count, "pair", progress))
+        if isinstance(out, str | os.PathLike):
+            of_x = fingerprint.of_items(X, x)
+            of_y = of_x if y is x else fingerprint.of_items(Y, y)
+            record = Record((n, m), of_x, of_y, fingerprint.of_value(metric), gamma)
+            store: Any = stack.enter_context(open_matrix(out, record, order))
+            least = 4 * lanes  # Tiles are kept short, since each is lost if it is interrupted.
+        else:
+            store, least = MatrixArray(out, order, (X, Y)), LARGEST_TILE
+        left = range(order.count_before(store.done), order.count)
+        advance(left.start)
+        if client is None:
+            tiles = solve_here(job, left, Pace(least, LARGEST_TILE), lanes, advance)
+        else:
+            make = functools.partial(Job, metric, x, y, gamma)
+            tiles = cluster.solve(client, make, left, Pace(1, LARGEST_TILE), advance)
+        for tile, (values, shortfall) in stack.enter_context(contextlib.closing(tiles)):
+            store.write(*order.places(tile), values, shortfall)
+        result = store.finish()
+    store.shortfall.warn()
+    return result
