@@ -1,0 +1,1 @@
+"""Many problems at once, each with its own cost matrix."""
