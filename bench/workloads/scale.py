@@ -1,0 +1,95 @@
+"""Batches, files and clusters."""
+
+import functools
+import math
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import fastot
+from bench import data
+from bench.peers import ENTROPIC_TOLERANCE, pot_exact, pot_sinkhorn
+from bench.spec import Figure, Peer, Race, Steps, workload
+
+_METRIC = fastot.EMD(fastot.Grid((data.SIDE, data.SIDE)))
+
+
+def _problems(count: int) -> tuple[np.ndarray, ...]:
+    rng = np.random.default_rng(0)
+    (a, b), (x, y) = rng.dirichlet(np.ones(32), (2, count)), rng.random((2, count, 32, 2))
+    return a, b, sum((x[:, :, None, axis] - y[:, None, :, axis]) ** 2 for axis in range(2))
+
+
+@workload("batch-exact", sizes=[10_000], tracked=[1000])
+def batch_exact(count: int) -> Steps:
+    """`solve_batch` on 10,000 exact 32×32 problems: Dirichlet weights on random points of the unit
+    square, under squared distance. POT runs in a loop. Figures are for one problem."""
+    problems = _problems(count)
+    each = list(zip(*problems, strict=True))
+    solve = functools.partial(fastot.solve_batch, *problems, n_jobs=1)
+    pot = Peer("POT", "ot", lambda ot: [pot_exact(ot, *problem) for problem in each], 5)
+    yield Race(lambda: solve().cost, [pot], "costs", per=count)
+
+    pot = Peer("POT", "ot", lambda ot: [ot.emd(*problem) for problem in each], 5)
+    yield Race(lambda: solve().plan, [pot], "plans", per=count, error=_largest_gap)
+
+
+def _largest_gap(ours: np.ndarray, theirs: list[np.ndarray]) -> float:
+    return float(np.abs(ours - np.array(theirs)).max())
+
+
+@workload("batch-sinkhorn", sizes=[1000], tracked=True)
+def batch_sinkhorn(count: int) -> Steps:
+    """1,000 such problems at `reg=0.02`. POT stops at an L2 error of 1e-6/√n."""
+    problems = _problems(count)
+    each = list(zip(*problems, strict=True))
+    yield Race(
+        lambda: fastot.solve_batch(*problems, 0.02, n_jobs=1).cost,
+        [Peer("POT", "ot", lambda ot: [pot_sinkhorn(ot, *problem, 0.02) for problem in each])],
+        per=count,
+        tolerance=ENTROPIC_TOLERANCE,
+    )
+
+
+@workload("resumable", threads=2, sizes=[200], digits=True)
+def resumable(n: int) -> Steps:
+    """Exact `pairwise` on 200 digits into a resumable file, against the same call in memory."""
+    images = data.digits(n)[0]
+
+    def on_disk(items: np.ndarray = images) -> np.ndarray:
+        with tempfile.TemporaryDirectory() as folder:
+            return np.array(fastot.pairwise(items, metric=_METRIC, out=Path(folder, "D.npy")))
+
+    plain = Peer("in memory", "fastot", lambda _: fastot.pairwise(images, metric=_METRIC))
+    yield Race(on_disk, [plain], tolerance=0, warm_up=lambda: on_disk(images[:8]))
+
+
+@workload("dask", threads=2, sizes=[65], digits=True)
+def dask(seconds: int) -> Steps:
+    """Exact `pairwise` on as many digits as take two local threads just over a minute, and the same
+    on a running `LocalCluster` of two single-threaded processes. The answers must be bit-identical.
+    """
+    from distributed import Client, LocalCluster
+
+    solve = functools.partial(fastot.pairwise, metric=_METRIC, n_jobs=2)
+    pilot = data.digits(150)[0]
+    solve(pilot[:8])
+    start = time.perf_counter()
+    solve(pilot)
+    images = data.digits(int(len(pilot) * math.sqrt(seconds / (time.perf_counter() - start))))[0]
+
+    options = {"host": "127.0.0.1", "dashboard_address": None}
+    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as workers,
+        Client(workers) as client,
+    ):
+        outcome = yield Race(
+            lambda: solve(images, client=client),
+            [Peer("two local threads", "fastot", lambda _: solve(images), 0.85)],
+            tolerance=0,
+            warm_up=lambda: solve(pilot[:8], client=client),
+        )
+    yield Figure("the job on two local threads", outcome.seconds["two local threads"], "s", 60)
