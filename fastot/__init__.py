@@ -2,6 +2,7 @@
 
 from fastot import reference
 from fastot._barycenter import barycenter
+from fastot._batch.solve import solve_batch
 from fastot._constrained import sinkhorn_constrained
 from fastot._costs import Grid, Points
 from fastot._entropic import sinkhorn
@@ -43,5 +44,6 @@ __all__ = [
     "reference",
     "sinkhorn",
     "sinkhorn_constrained",
+    "solve_batch",
     "tsne",
 ]

@@ -26,12 +26,14 @@ def precompile() -> None:
     line, items = fastot.Grid(8), np.eye(8)[:2] + 1
 
     fastot.emd(items[0], items[1], line.matrix())
+    fastot.solve_batch(items[0], items[1], [line.matrix()])
     fastot.pairwise(items, metric=fastot.EMD(line.matrix()))
     fastot.pairwise(items, metric=fastot.Sliced(line))
     fastot.NeighborIndex(items, metric=fastot.EMD(line)).query(k=1)
     fastot.barycenter(items, line, 0.5)
     for sweeps in (None, 1):
         fastot.sinkhorn(items[0], items[1], line, 1.0, sweeps=sweeps)
+        fastot.solve_batch(items[0], items[1], [line.matrix()], 1.0, sweeps=sweeps)
         fastot.pairwise(items, metric=fastot.Sinkhorn(line, 1.0, sweeps=sweeps))
 
     points = np.arange(8.0).reshape(4, 2) ** 2
