@@ -1,0 +1,11 @@
+"""Estimators for scikit-learn's pipelines and searches. Needs ``fastot[sklearn]``."""
+
+from fastot._runtime import extras as _extras
+
+_extras.load("sklearn", "sklearn")
+
+from fastot.estimators._neighbors import NeighborsClassifier, NeighborsTransformer  # noqa: E402
+from fastot.estimators._svc import KernelSVC  # noqa: E402
+from fastot.estimators._tsne import TSNE  # noqa: E402
+
+__all__ = ["TSNE", "KernelSVC", "NeighborsClassifier", "NeighborsTransformer"]

@@ -1,0 +1,106 @@
+"""What the estimators share: the parameters of a frozen metric, and reading items."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    assert_all_finite,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from fastot import _inputs
+from fastot._metrics import Metric, require_metric
+from fastot._value import Value
+
+
+def _nested(value: Any, prefix: str) -> dict[str, Any]:
+    """The arguments of a metric, and of its cost, under scikit-learn's names for them."""
+    found = {}
+    for name, argument in value._arguments.items() if isinstance(value, Value) else ():
+        found |= {f"{prefix}__{name}": argument} | _nested(argument, f"{prefix}__{name}")
+    return found
+
+
+def _replaced(value: Any, changes: dict[str, Any], prefix: str) -> Any:
+    """A copy of `value` with all the changes that lie under `prefix`, made at once."""
+    value = changes.get(prefix, value)
+    below = [key.removeprefix(f"{prefix}__") for key in changes if key.startswith(f"{prefix}__")]
+    names = {key.partition("__")[0] for key in below}
+    known = value._arguments if isinstance(value, Value) else {}
+    if unknown := sorted(names - known.keys()):
+        raise ValueError(
+            f"Invalid parameter {prefix}__{unknown[0]}: {prefix} is {value!r}, "
+            f"whose parameters are {list(known)}"
+        )
+    new = {name: _replaced(known[name], changes, f"{prefix}__{name}") for name in names}
+    return value.replace(**new) if new else value
+
+
+class MetricEstimator(BaseEstimator):
+    """An estimator with a `metric`: a transport metric, or one of `_metric_names`."""
+
+    metric: Any
+    _metric_names: tuple[str, ...] = ()
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters; with `deep`, also the metric's, such as ``metric__reg``."""
+        return super().get_params(deep) | (_nested(self.metric, "metric") if deep else {})
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. One such as ``metric__reg`` replaces the metric by a changed copy."""
+        others = {key: value for key, value in params.items() if not key.startswith("metric__")}
+        return super().set_params(**others | {"metric": _replaced(self.metric, params, "metric")})
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        inputs, is_transport = tags.input_tags, isinstance(self.metric, Metric)
+        inputs.pairwise = isinstance(self.metric, str) and self.metric in (
+            "precomputed",
+            "affinity",
+        )
+        inputs.positive_only = is_transport or inputs.pairwise
+        inputs.three_d_array, inputs.sparse = is_transport, True
+        return tags
+
+    def _read(self, X: Any, *, fitting: bool, least: int = 1) -> Any:
+        """Check the items, and record or compare their features as scikit-learn does."""
+        if not fitting:
+            check_is_fitted(self)
+        elif isinstance(self.metric, str) and self._metric_names:
+            self._metric = _inputs.choice(self.metric, "metric", self._metric_names)
+        else:
+            self._metric = require_metric(self.metric)
+        is_transport = isinstance(self._metric, Metric)
+        if isinstance(getattr(self._metric, "cost", None), str):
+            return X  # Point clouds have no columns.
+        if isinstance(X, np.ma.MaskedArray):  # scikit-learn would drop the mask.
+            _inputs.real_array(X, "X")
+        X = validate_data(
+            self,
+            X,
+            reset=fitting,
+            accept_sparse="csr" if self.__sklearn_tags__().input_tags.sparse else False,
+            allow_nd=is_transport,
+            ensure_all_finite=not is_transport,
+            ensure_min_samples=least,
+        )
+        if is_transport and not _inputs.is_sparse(X):
+            remedy = "Negative values in data, NaN and inf cannot be weights"
+            _inputs.refuse_first(X, ~(np.isfinite(X) & (X >= 0)), "X", remedy)
+        return X
+
+    def _read_labels(self, X: Any, y: Any) -> np.ndarray:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
+        y = column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
+        check_classification_targets(y)
+        check_consistent_length(X, y)
+        return y

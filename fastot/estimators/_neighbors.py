@@ -1,0 +1,166 @@
+"""Estimators on the exact neighbour index."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastot import NeighborIndex, Neighbors, _inputs
+from fastot._kernels.types import Floats, Ints
+from fastot._metrics import Metric
+from fastot.estimators._base import MetricEstimator
+
+
+class _Indexed(MetricEstimator):
+    index_: NeighborIndex
+    n_neighbors: int
+    n_jobs: int | None
+    progress: bool | None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "index_")
+
+    def _build(self, X: Any) -> None:
+        _inputs.integer(self.n_neighbors, "n_neighbors")
+        self.index_ = NeighborIndex(X, metric=self.metric)
+        self.n_samples_fit_ = len(self.index_)
+
+    def _query(self, X: Any, k: int) -> Neighbors:
+        check_is_fitted(self)
+        X = None if X is None else self._read(X, fitting=False)
+        return self.index_.query(X, k, n_jobs=self.n_jobs, progress=self.progress)
+
+    def kneighbors(self, X: Any = None, n_neighbors: int | None = None) -> tuple[Floats, Ints]:
+        """The (n, k) distances and indices of the nearest training items.
+
+        Without `X`, each training item is a query, and leaves itself out.
+        """
+        near = self._query(X, self.n_neighbors if n_neighbors is None else n_neighbors)
+        return near.distances, near.indices
+
+
+class NeighborsClassifier(ClassifierMixin, _Indexed):
+    """A vote among the exact nearest neighbours under a transport metric.
+
+    Parameters
+    ----------
+    metric : EMD, Sinkhorn or Sliced
+    n_neighbors : int
+    weights : {"uniform", "distance"}
+        "distance" weighs a vote by one over its distance; neighbours at 0 then vote alone.
+    n_jobs, progress
+        As in `pairwise`.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    index_ : NeighborIndex
+
+    Examples
+    --------
+    >>> import fastot
+    >>> from fastot.estimators import NeighborsClassifier
+    >>> model = NeighborsClassifier(fastot.EMD(fastot.Grid(4)), n_neighbors=1)
+    >>> model.fit([[1, 0, 0, 0], [0, 0, 0, 1]], [5, 7]).predict([[0, 0, 1, 0]])
+    array([7])
+    """
+
+    __module__ = "fastot.estimators"
+
+    def __init__(
+        self,
+        metric: Metric,
+        *,
+        n_neighbors: int = 5,
+        weights: str = "uniform",
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.metric = metric
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Index the items `X`, which are as in `pairwise`, and keep their labels `y`."""
+        _inputs.choice(self.weights, "weights", ("uniform", "distance"))
+        X = self._read(X, fitting=True)
+        classes, codes = np.unique(self._read_labels(X, y), return_inverse=True)
+        self._build(X)
+        self.classes_, self._codes = classes, codes
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The (n, n_classes) shares of the vote. `X` may be None, as in `kneighbors`."""
+        distances, indices = self.kneighbors(X)
+        votes = np.ones(distances.shape)
+        if self.weights == "distance":
+            _inputs.refuse_first(distances, distances < 0, "distance", 'use weights="uniform"')
+            np.divide(distances[:, :1], distances, out=votes, where=distances > 0)
+        shares = np.zeros((len(votes), len(self.classes_)))
+        np.add.at(shares, (np.arange(len(votes))[:, None], self._codes[indices]), votes)
+        return shares / shares.sum(axis=1, keepdims=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The label of each item. A tie goes to the first of `classes_`."""
+        winners = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[winners]
+
+
+class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Indexed):
+    """Items to a sparse graph of their exact neighbours, for ``metric="precomputed"``.
+
+    As in scikit-learn's `KNeighborsTransformer`, a row holds ``n_neighbors + 1`` distances, since a
+    training item is its own first neighbour. `fit_transform` stores that distance as 0.
+
+    Parameters
+    ----------
+    metric : EMD, Sinkhorn or Sliced
+    n_neighbors : int
+    n_jobs, progress
+        As in `pairwise`.
+
+    Attributes
+    ----------
+    index_ : NeighborIndex
+
+    Examples
+    --------
+    >>> import fastot, numpy as np
+    >>> from fastot.estimators import NeighborsTransformer
+    >>> graph = NeighborsTransformer(fastot.EMD(fastot.Grid(9)), n_neighbors=2)
+    >>> graph.fit_transform(np.eye(9)).data[:3]
+    array([0., 1., 2.])
+    """
+
+    __module__ = "fastot.estimators"
+
+    def __init__(
+        self,
+        metric: Metric,
+        *,
+        n_neighbors: int = 5,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.metric = metric
+        self.n_neighbors = n_neighbors
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Index the items `X`, which are as in `pairwise`."""
+        self._build(self._read(X, fitting=True, least=2))
+        self._n_features_out = self.n_samples_fit_
+        return self
+
+    def transform(self, X: Any) -> csr_array:
+        """The graph from the items `X` to the training items."""
+        return self._query(X, self.n_neighbors + (X is not None)).graph()
+
+    def fit_transform(self, X: Any, y: Any = None) -> csr_array:
+        """The graph of the training items, solving no pair twice."""
+        return self.fit(X)._query(None, self.n_neighbors).graph()

@@ -1,0 +1,176 @@
+"""A support vector classifier on a transport kernel."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from scipy.linalg import eigvalsh
+from sklearn.base import ClassifierMixin
+from sklearn.svm import SVC
+
+from fastot import _inputs
+from fastot._kernels.types import Floats
+from fastot._metrics import Metric
+from fastot._pairwise import pairwise
+from fastot.estimators._base import MetricEstimator
+
+_ROWS_A_BATCH = 1024
+
+
+class KernelSVC(ClassifierMixin, MetricEstimator):
+    """scikit-learn's `SVC` on the kernel exp(-gamma·metric).
+
+    Fitting solves all pairs of training items. Prediction solves against support vectors only.
+
+    Parameters
+    ----------
+    metric : EMD, Sinkhorn, Sliced or "precomputed"
+        With "precomputed", X holds *distances* to the training items, as `pairwise` gives them.
+        A metric that depends on direction is averaged over both; of precomputed distances, only
+        those for training can be.
+    C : float
+        The penalty on margin violations.
+    gamma : float, optional
+        By default, one over the median distance between training items.
+    indefinite : {"keep", "shift"}
+        Transport kernels can have negative eigenvalues. "keep" trains on the kernel as it is: the
+        solver then ends at a stationary point, which need not be the global optimum. "shift" adds
+        to the training kernel's diagonal just enough to make it positive semi-definite.
+    class_weight : dict or "balanced", optional
+        As in `SVC`.
+    n_jobs, progress
+        As in `pairwise`.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    gamma_ : float
+    shift_ : float
+        What was added to the diagonal.
+    support_ : ndarray
+        The indices of the support vectors.
+    svc_ : SVC
+
+    Examples
+    --------
+    >>> import fastot
+    >>> from fastot.estimators import KernelSVC
+    >>> model = KernelSVC(fastot.EMD(fastot.Grid(4))).fit([[1, 0, 0, 0], [0, 0, 0, 1]], [5, 7])
+    >>> model.predict([[0, 1, 0, 0], [0, 0, 1, 0]])
+    array([5, 7])
+    """
+
+    __module__ = "fastot.estimators"
+    _metric_names = ("precomputed",)
+
+    def __init__(
+        self,
+        metric: Metric | str,
+        *,
+        C: float = 1.0,
+        gamma: float | None = None,
+        indefinite: str = "keep",
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.metric = metric
+        self.C = C
+        self.gamma = gamma
+        self.indefinite = indefinite
+        self.class_weight = class_weight
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = not tags.input_tags.pairwise  # An absent distance is not 0.
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "svc_")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on the items `X`, which are as in `pairwise`, and their labels `y`."""
+        gamma = None if self.gamma is None else _inputs.positive(self.gamma, "gamma")
+        penalty = _inputs.positive(self.C, "C")
+        svc = SVC(C=penalty, kernel="precomputed", class_weight=self.class_weight)
+        _inputs.choice(self.indefinite, "indefinite", ("keep", "shift"))
+        X = self._read(X, fitting=True, least=2)
+        y = self._read_labels(X, y)
+        weights = _sample_weights(sample_weight, len(y))
+        distances = self._distances(X, None)
+        if distances.shape != (len(y), len(y)):
+            raise ValueError(f'with metric="precomputed", X must be square, not {distances.shape}')
+        self._directed = not np.array_equal(distances, distances.T)
+        if self._directed:
+            distances = (distances + distances.T) / 2
+        self.gamma_ = gamma or 1 / _typical(distances)
+        kernel, self.shift_ = self._kernel(distances), 0.0
+        if self.indefinite == "shift":
+            self.shift_ = max(0.0, -float(eigvalsh(kernel, subset_by_index=(0, 0))[0]))
+            kernel[np.diag_indices(len(y))] += self.shift_
+        if not weights.all():  # SVC would number its support vectors among the rest alone.
+            kernel = kernel[np.ix_(weights > 0, weights > 0)]
+        kept = np.flatnonzero(weights)
+        self.svc_ = svc.fit(kernel, y[kept], weights[kept])
+        self.classes_, self.support_ = svc.classes_, kept[svc.support_]
+        if isinstance(X, list):
+            self._support = copy.deepcopy([X[i] for i in self.support_])
+        elif isinstance(self._metric, Metric):
+            self._support = X[self.support_]
+        return self
+
+    def _distances(self, X: Any, Y: Any) -> Floats:
+        if isinstance(self._metric, Metric):
+            return pairwise(X, Y, metric=self._metric, n_jobs=self.n_jobs, progress=self.progress)
+        given = np.array(X, float)
+        negative = given < -1e-9 * given.max()  # beyond rounding
+        _inputs.refuse_first(given, negative, "X", "Negative values in data cannot be distances")
+        return given
+
+    def _kernel(self, distances: Floats) -> Floats:
+        """Overwrites `distances`."""
+        with np.errstate(over="ignore", under="ignore"):  # SVC refuses what overflows.
+            return np.exp(np.multiply(distances, -self.gamma_, out=distances), out=distances)
+
+    def _ask(self, X: Any, question: Callable[[SVC, Floats], np.ndarray]) -> np.ndarray:
+        X = self._read(X, fitting=False)
+        if not isinstance(self._metric, Metric):
+            distances = self._distances(X, None)[:, self.support_]
+        else:
+            distances = self._distances(X, self._support)
+            if self._directed:
+                distances = (distances + self._distances(self._support, X).T) / 2
+        answers = []
+        for rows in np.array_split(self._kernel(distances), len(distances) // _ROWS_A_BATCH + 1):
+            kernel = np.zeros((len(rows), self.svc_.shape_fit_[0]))  # SVC reads no other column.
+            kernel[:, self.svc_.support_] = rows
+            answers.append(question(self.svc_, kernel))
+        return np.concatenate(answers)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The label of each item."""
+        return self._ask(X, SVC.predict)
+
+    def decision_function(self, X: Any) -> Floats:
+        """`SVC`'s scores: shape (n,) for two classes, and (n, n_classes) for more."""
+        return self._ask(X, SVC.decision_function)
+
+
+def _sample_weights(value: Any, count: int) -> Floats:
+    weights = np.ones(count) if value is None else _inputs.floats(value, "sample_weight")
+    if weights.shape != (count,) or not weights.any():
+        raise ValueError(f"sample_weight must hold {count} weights, and not all zero")
+    bad = ~(np.isfinite(weights) & (weights >= 0))
+    _inputs.refuse_first(weights, bad, "sample_weight", "weights must be finite and not negative")
+    return weights
+
+
+def _typical(distances: Floats) -> float:
+    """The median distance between different items; where most are 0, that of the others."""
+    between = np.abs(distances[~np.tri(len(distances), dtype=bool)])
+    if not between.any():
+        return 1.0
+    return float(np.median(between) or np.median(between[between > 0]))
