@@ -12,6 +12,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 import fastot
+from fastot import plot
 from fastot._kernels.types import Floats
 from fastot._runtime import extras
 from fastot.datasets import load_mnist
@@ -65,31 +66,6 @@ def _classify(train: Floats, test: Floats, labels: np.ndarray) -> _Classified:
     return _Classified(predictions, scores[gamma, penalty], gamma, penalty)
 
 
-def _draw_transport(axes: Any, source: np.ndarray, target: np.ndarray, transport: Any) -> None:
-    """The two digits in one picture, with an arrow for each move, as heavy as its mass."""
-    red, blue = source / source.max(), target / target.max()
-    axes.imshow(1 - 0.45 * np.stack([blue, 0.8 * (red + blue), red], axis=-1))
-    plan = transport.sparse_plan.tocoo()
-    moves = plan.row != plan.col
-    (y0, x0), (y1, x1) = (np.unravel_index(end[moves], source.shape) for end in plan.coords)
-    shade = 0.1 + 0.9 * plan.data[moves] / plan.data[moves].max(initial=0)
-    axes.quiver(
-        x0, y0, x1 - x0, y1 - y0, alpha=shade, angles="xy", scale_units="xy", scale=1, width=0.004
-    )
-    axes.set_title(f"The cheapest way to move the ink: {transport.cost:.2f} pixels on average")
-
-
-def _draw_map(axes: Any, coords: Floats, labels: np.ndarray) -> None:
-    axes.scatter(*coords.T, c=labels, cmap="tab10", vmin=-0.5, vmax=9.5, s=12, linewidths=0)
-    badge = {"boxstyle": "circle", "facecolor": "white", "alpha": 0.8}
-    for label in np.unique(labels):
-        members = coords[labels == label]
-        centre = members[cdist(members, members).sum(axis=1).argmin()]
-        axes.text(*centre, str(label), ha="center", va="center", weight="bold", bbox=badge)
-    axes.set_aspect("equal", "datalim")
-    axes.set_title(f"t-SNE of {len(coords):,} digits under the transport distance")
-
-
 def _save_figure(
     file: Path, images: np.ndarray, labels: np.ndarray, coords: Floats, metric: Any
 ) -> None:
@@ -99,10 +75,13 @@ def _save_figure(
     panels = figure.subplot_mosaic("STM;DTM", width_ratios=(1, 2.1, 2.4))
     source, target = images[np.argmax(labels == 3)], images[np.argmax(labels == 6)]
     for key, image, title, colours in (("S", source, "From", "Reds"), ("D", target, "To", "Blues")):
-        panels[key].imshow(image, cmap=colours)
+        plot.histogram(image, cmap=colours, ax=panels[key])
         panels[key].set_title(title)
-    _draw_transport(panels["T"], source, target, metric.transport(source, target))
-    _draw_map(panels["M"], coords, labels)
+    moves = metric.transport(source, target)
+    plot.flow(moves, source, target, ax=panels["T"])
+    panels["T"].set_title(f"The cheapest way to move the ink: {moves.cost:.2f} pixels on average")
+    plot.embedding(coords, labels, ax=panels["M"])
+    panels["M"].set_title(f"t-SNE of {len(coords):,} digits under the transport distance")
     for axes in panels.values():
         axes.set(xticks=[], yticks=[])
     figure.savefig(file, dpi=120)

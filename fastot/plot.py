@@ -266,7 +266,7 @@ def interpolation(
         sizes = {"s": 14 * moves.mass / moves.mass.max(), "linewidths": 0}
         axes.set_aspect("equal")
         return [
-            axes.scatter(x - x.min() + k * pitch, y, **sizes | tints[k])
+            axes.scatter(x - (x.min() + x.max()) / 2 + k * pitch, y, **sizes | tints[k])
             for k, (x, y) in enumerate(frame.T for frame in frames)
         ]
     height, width = np.atleast_2d(moves.source).shape
