@@ -2,32 +2,38 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastot import _line
+from fastot._cheapest import is_line, suits_boxes
 from fastot._costs import Cost
 from fastot._kernels import status
 from fastot._kernels.ground import MATRIX, Ground
 from fastot._kernels.simplex.pair import solve_exact
 from fastot._kernels.types import Floats, Indices
+from fastot._large import solve_large
 from fastot._problem import Problem, pose, refuse_outcome
 from fastot._runtime import threads
-from fastot._transport import Transport, other_bins
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+from fastot._transport import Transport
+from fastot._vertex import Vertex
 
 _QUICK_ENTRIES = 1 << 18
 
 
 def emd(
-    a: ArrayLike | None, b: ArrayLike | None, cost: Cost, *, normalize: bool = False
+    a: ArrayLike | None,
+    b: ArrayLike | None,
+    cost: Cost,
+    *,
+    normalize: bool = False,
+    n_jobs: int | None = None,
 ) -> Transport:
     """Exact optimal transport: the least ⟨P, C⟩ over all P ≥ 0 with P1 = a and Pᵀ1 = b.
 
-    There is no iteration cap. The result is certified against every move in float64.
+    There is no iteration cap. The result is certified against every move in float64. A line is
+    solved by sorting, and a large `Grid` or `Points` from coarse to fine, in linear memory.
 
     Parameters
     ----------
@@ -38,6 +44,8 @@ def emd(
         In an array any finite value is allowed, and ``+inf`` forbids a move.
     normalize : bool
         Scale both histograms to mass 1.
+    n_jobs : int, optional
+        The threads that search a large `Grid` or `Points`; by default all cores. Pivots take one.
 
     Returns
     -------
@@ -59,7 +67,8 @@ def emd(
            [0. , 0. , 0.3],
            [0. , 0. , 0.2]])
     """
-    return solve(pose(a, b, cost, normalize=normalize))
+    lanes = n_jobs if n_jobs is None else threads.count(n_jobs)
+    return solve(pose(a, b, cost, normalize=normalize), lanes)
 
 
 def is_quick(n: int, m: int, ground: Ground) -> bool:
@@ -68,103 +77,45 @@ def is_quick(n: int, m: int, ground: Ground) -> bool:
     return n * m * (1 + axes // 64) <= _QUICK_ENTRIES and n + m <= 4096
 
 
-def solve(problem: Problem) -> Transport:
+def solve(problem: Problem, n_jobs: int | None = 1) -> Transport:
     """`emd` for checked input."""
     geometry, a, b, totals = problem
-    nodes, ground, cancel = a.bins.size + b.bins.size, geometry.ground, geometry.is_distance
-    ends, values = np.empty((2, nodes), np.uint32), np.empty((2, nodes))
-    arguments = cancel, ground, a, b, ends, values
-    if is_quick(a.bins.size, b.bins.size, ground):
-        outcome, cost, error, pivots, n, m = solve_exact(threads.SOLO, *arguments)
+    solution: Vertex
+    if is_line(geometry.ground):
+        outcome, pivots = status.SOLVED, 0
+        cost, error, solution = _line.solve(problem)
     else:
-        job = threads.run(lambda team: solve_exact(team, *arguments), 1)
-        outcome, cost, error, pivots, n, m = job
+        nodes, ground, cancel = a.bins.size + b.bins.size, geometry.ground, geometry.is_distance
+        ends, values = np.empty((2, nodes), np.uint32), np.empty((2, nodes))
+        arguments = cancel, ground, a, b, ends, values
+        if suits_boxes(ground, a.bins.size, b.bins.size):
+            found = threads.run(lambda team: solve_large(team, *arguments), n_jobs)
+        elif is_quick(a.bins.size, b.bins.size, ground):
+            found = solve_exact(threads.SOLO, *arguments)
+        else:
+            found = threads.run(lambda team: solve_exact(team, *arguments), 1)
+        outcome, cost, error, pivots, n, m = found
+        if n + m < nodes:
+            ends, values = ends[:, : n + m], values[:, : n + m]
+        solution = _Tree(problem, cancel, n, ends, values)
     cost = cost * geometry.unit * totals[0]
     if outcome != status.SOLVED or not math.isfinite(cost):
         refuse_outcome(outcome, "a onto b")
-    if n + m < nodes:
-        ends, values = ends[:, : n + m], values[:, : n + m]
-    return Transport(cost, cost, True, pivots, error, _Tree(problem, cancel, n, ends, values))
+    return Transport(cost, cost, True, pivots, error, solution)
 
 
 @dataclass
-class _Tree:
+class _Tree(Vertex):
     """An optimal basis. Each node has its arc to its parent; the first `n_rows` nodes are rows."""
 
-    problem: Problem
-    cancelled: bool  # whether the shared mass stayed in place, and the tree moves only the rest
     n_rows: int
     ends: Indices  # (2, nodes): the bins of the node and of its parent
     values: Floats  # (2, nodes): the flow at unit mass, and the potential
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.problem.geometry.shape
+    def _moves(self) -> tuple[Indices, Indices, Floats]:
+        (own, parent), n = self.ends, self.n_rows
+        return np.r_[own[:n], parent[n:]], np.r_[parent[:n], own[n:]], self.values[0]
 
-    @property
-    def grid(self) -> tuple[int, ...] | None:
-        return self.problem.geometry.grid
-
-    def _arcs(self) -> tuple[Indices, Indices, Floats]:
-        (own, parent), n, flow = self.ends, self.n_rows, self.values[0]
-        rows, columns = np.r_[own[:n], parent[n:]], np.r_[parent[:n], own[n:]]
-        if self.cancelled:
-            a, b = self.problem.a, self.problem.b
-            both, in_a, in_b = np.intersect1d(a.bins, b.bins, True, return_indices=True)
-            rows, columns = np.r_[rows, both], np.r_[columns, both]
-            flow = np.r_[flow, np.minimum(a.mass[in_a], b.mass[in_b])]
-        used = flow > 0
-        return rows[used], columns[used], flow[used]
-
-    def dense(self) -> Floats:
-        rows, columns, flow = self._arcs()
-        plan = np.zeros(self.shape)
-        plan[rows, columns] = flow * self.problem.totals[0]
-        return plan
-
-    def sparse(self) -> "csr_array":
-        from scipy.sparse import csr_array
-
-        rows, columns, flow = self._arcs()
-        places = rows.astype(np.int32), columns.astype(np.int32)
-        return csr_array((flow * self.problem.totals[0], places), self.shape)
-
-    def _cheapest(self, rows: np.ndarray, columns: Indices, g: Floats) -> tuple[Floats, Indices]:
-        """For each row, the least C - g over `columns`, and the column that has it."""
-        least, where = np.zeros(rows.size), np.zeros(rows.size, np.uint32)
-        for part, costs in self.problem.geometry.chunks(rows, columns) if rows.size else ():
-            costs -= g
-            least[part], where[part] = costs.min(axis=1), columns[costs.argmin(axis=1)]
-        return least, where
-
-    def potentials(self) -> tuple[Floats, Floats]:
-        geometry, (n, m), k = self.problem.geometry, self.shape, self.n_rows
-        rows, columns = self.ends[0, :k], self.ends[0, k:]
-        f, g = np.zeros(n), np.zeros(m)
-        f[rows], g[columns] = self.values[1, :k], self.values[1, k:]
-        if self.cancelled:  # The c-transform is 1-Lipschitz, so it serves both sides everywhere.
-            others = other_bins(np.r_[rows, columns], n)
-            f[columns], f[others] = -g[columns], self._cheapest(others, columns, g[columns])[0]
-            return f * geometry.unit, 0.0 - f * geometry.unit
-        others = other_bins(rows, n)
-        f[others] = np.nan_to_num(self._cheapest(others, columns, g[columns])[0], posinf=0.0)
-        others = other_bins(columns, m)
-        if others.size:
-            least = np.full(others.size, np.inf)
-            for part, costs in geometry.chunks(np.arange(n, dtype=np.uint32), others):
-                np.minimum(least, (costs - f[part, None]).min(axis=0), out=least)
-            g[others] = np.nan_to_num(least, posinf=0.0)
-        return f * geometry.unit, g * geometry.unit
-
-    def mean(self, values: Floats) -> Floats:
-        from scipy.sparse import csr_array
-
-        rows, columns, flow = self._arcs()
-        mass = np.bincount(rows, flow, self.shape[0])
-        means = csr_array((flow / mass[rows], (rows, columns)), self.shape) @ values
-        empty, targets = np.flatnonzero(mass == 0), self.problem.b.bins
-        if empty.size:
-            g = self.potentials()[1][targets] / self.problem.geometry.unit
-            least, where = self._cheapest(empty, targets, g)
-            means[empty] = np.where(np.isfinite(least)[:, None], values[where], np.nan)
-        return means
+    def _prices(self) -> tuple[Indices, Floats, Indices, Floats]:
+        bins, potentials, n = self.ends[0], self.values[1], self.n_rows
+        return bins[:n], potentials[:n], bins[n:], potentials[n:]

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from fastot import _collection, _costs, _entropic, _exact, _geometry, _inputs
 from fastot._collection import Collection
 from fastot._costs import Cost, Grid, Points
+from fastot._exact_pairs import ExactPairs
 from fastot._geometry import Geometry
 from fastot._kernels.entropic.textbook import Textbook
 from fastot._kernels.simplex.pair import Exact
@@ -163,7 +164,7 @@ class EMD(Metric):
     def _pairs(self, x: Collection, y: Collection) -> Pairs:
         geometry, first_bin = self._place(x, y)
         cancel = x.points is None and geometry.is_metric
-        return Pairs(Exact(cancel), geometry, x, y, first_bin)
+        return ExactPairs(Exact(cancel), geometry, x, y, first_bin)
 
     def transport(self, a: Any, b: Any) -> Transport:
         """The `Transport` behind ``self(a, b)``."""

@@ -26,6 +26,8 @@ def precompile() -> None:
     line, items = fastot.Grid(8), np.eye(8)[:2] + 1
 
     fastot.emd(items[0], items[1], line.matrix())
+    fastot.emd(items[0] - 1, items[1] - 1, line).map(items[0])
+    fastot.emd(np.eye(48) + 1, None, fastot.Grid((48, 48)), normalize=True)  # a large problem
     fastot.solve_batch(items[0], items[1], [line.matrix()])
     fastot.pairwise(items, metric=fastot.EMD(line.matrix()))
     fastot.pairwise(items, metric=fastot.Sliced(line))

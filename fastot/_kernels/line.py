@@ -230,6 +230,15 @@ def add_costs(
     return not stopped(team)
 
 
+@inline
+def _surcharge(squared: bool, x: float, left: float, right: float) -> float:
+    """The cost from x to `right` less that to `left`, accurate however far away x is."""
+    if squared:
+        return (right - left) * ((right - x) + (left - x))
+    x = min(max(x, left), right)
+    return (right - x) - (x - left)
+
+
 @kernel
 def cheapest_on_line(
     team: Team, squared: bool, x: Floats, y: Floats, g: Floats, least: Floats, where: Indices
@@ -246,9 +255,9 @@ def cheapest_on_line(
         for i in range(gap - 1, x.size, 2 * gap):
             first = signed(where[i - gap]) if i >= gap else 0
             last = signed(where[i + gap]) if i + gap < x.size else y.size - 1
-            least[i], where[i] = np.inf, first
-            for j in range(first, last + 1):
-                value = _cost(squared, x[i] - y[j]) - g[j]
-                if value < least[i]:
-                    least[i], where[i] = value, j
+            best = first
+            for j in range(first + 1, last + 1):
+                if _surcharge(squared, x[i], y[best], y[j]) < g[j] - g[best]:
+                    best = j
+            least[i], where[i] = _cost(squared, x[i] - y[best]) - g[best], best
         gap //= 2

@@ -2,5 +2,6 @@
 
 `tree` keeps the basis and pivots. `pool` prices. `start` builds a first basis from prices that
 `rough` estimates or that a `coarse` problem gives. `solve` ties them together, and `pair` puts
-it to work on two histograms.
+it to work on two histograms. Between many points, `refine` starts from a coarser plan and `tour`
+pivots.
 """

@@ -21,7 +21,7 @@ from fastot._runtime.lanes import Team, stopped
 
 # A scan picks one arc from each row for each vector lane, and one from each column for each bank.
 BANKS = 2
-_TRUSTED = 2.0**-30  # Updated prices are believed to this relative precision.
+TRUSTED = 2.0**-30  # Updated prices are believed to this relative precision.
 _PIVOTS_BETWEEN_CHECKS = 2048
 
 
@@ -169,13 +169,13 @@ def _next_trusted(
         start = stop if stop < count else 0
         if best >= 0:
             size = abs(price[pool.row[best]]) + abs(price[pool.column[best]]) + noise
-            if least < -_TRUSTED * size:
+            if least < -TRUSTED * size:
                 return best, start
     return -1, start
 
 
 @inline
-def _best_certain(pool: Pool, count: int, price: Floats, slack: Floats) -> int:
+def best_certain(pool: Pool, count: int, price: Floats, slack: Floats) -> int:
     """The best arc that is negative for certain under freshly recomputed prices, or -1."""
     least, best = 0.0, -1
     for arc in range(count):
@@ -204,7 +204,7 @@ def exhaust(
     pivots = start = 0
     while not stopped(team):
         recompute_prices(tree, ceiling, slack, tail)
-        arc = _best_certain(pool, count, tree.price, slack)
+        arc = best_certain(pool, count, tree.price, slack)
         if arc < 0:
             break
         noise = 0.0  # the largest shift since the prices were recomputed

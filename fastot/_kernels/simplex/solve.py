@@ -20,7 +20,7 @@ from fastot._kernels.types import Floats, Indices, signed
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.lanes import Team, stopped
 
-_LARGEST = 1e300  # for the ceiling
+LARGEST = 1e300  # for the ceiling
 _HEADROOM = 1024.0  # how far the prices may tower over the plan's costs
 _COARSEST_SIDE = 96
 
@@ -58,7 +58,7 @@ def _first_ceiling(tree: Tree) -> float:
     for cost in tree.cost:
         forbidden |= cost == np.inf
         largest = max(largest, abs(cost)) if cost < np.inf else largest
-    return min(4 * largest if largest > 0 else 1.0, _LARGEST) if forbidden else _LARGEST
+    return min(4 * largest if largest > 0 else 1.0, LARGEST) if forbidden else LARGEST
 
 
 @helper
@@ -74,6 +74,33 @@ def _review(tree: Tree, a: Floats, b: Floats, moved: Floats) -> tuple[float, flo
             mass += moved[node]
             dearest = max(dearest, tree.cost[node])
     return cost, size / mass, dearest, height / mass
+
+
+@inline
+def judge(
+    tree: Tree,
+    a: Floats,
+    b: Floats,
+    ceiling: float,
+    lowered_at: float,
+    moved: Floats,
+    spare: Floats,
+) -> tuple[int, float, float, float]:
+    """Decide whether a tree that is optimal under `ceiling` is the answer, and settle it if so.
+
+    Return the status (NOT_CONVERGED to go on), the cost, and the next `ceiling` and `lowered_at`,
+    which is the plan's typical cost when the ceiling last fell.
+    """
+    _settle(tree, a, b, moved, spare)
+    cost, typical, dearest, height = _review(tree, a, b, moved)
+    if dearest > ceiling:
+        outcome = status.OVERFLOW if ceiling >= LARGEST else status.NOT_CONVERGED
+        return outcome, cost, min(max(_HEADROOM * ceiling, 1 / LARGEST), LARGEST), lowered_at
+    if height > _HEADROOM * typical and typical < lowered_at / 2:
+        return status.NOT_CONVERGED, cost, min(max(dearest, 4 * typical), ceiling), typical
+    for node in range(tree.order.size):
+        tree.flow[node] = moved[node]
+    return status.SOLVED if height < np.inf else status.OVERFLOW, cost, ceiling, lowered_at
 
 
 @helper
@@ -111,20 +138,14 @@ def _optimise(
             count = add_picks(block, picks, -least, pool, count)  # near misses too
             continue
 
-        _settle(tree, a, b, moved, spare)
-        cost, typical, dearest, height = _review(tree, a, b, moved)
-        if dearest > ceiling:
-            if dearest == np.inf and ceiling > 4 * nodes * _largest_finite(team, block):
-                return status.INFEASIBLE, 0.0, pivots
-            if ceiling >= _LARGEST:
-                return status.OVERFLOW, 0.0, pivots
-            ceiling = min(max(_HEADROOM * ceiling, 1 / _LARGEST), _LARGEST)
-        elif height > _HEADROOM * typical and typical < lowered_at / 2:
-            lowered_at, ceiling = typical, min(max(dearest, 4 * typical), ceiling)
-        else:
-            for node in range(nodes):
-                tree.flow[node] = moved[node]
-            return status.SOLVED if height < np.inf else status.OVERFLOW, cost, pivots
+        outcome, cost, next_ceiling, lowered_at = judge(
+            tree, a, b, ceiling, lowered_at, moved, spare
+        )
+        if cost == np.inf and ceiling > 4 * nodes * _largest_finite(team, block):
+            return status.INFEASIBLE, 0.0, pivots
+        if outcome != status.NOT_CONVERGED:
+            return outcome, cost, pivots
+        ceiling = next_ceiling
 
 
 @inline
@@ -136,7 +157,7 @@ def _price_rows(team: Team, block: Block, g: Floats, parts: Parts, f: Floats) ->
     scan(team, block, parts.tree.price, parts.picks, True)
     for i in range(n):
         least = simd.least(simd.load(parts.picks.by_row, i * WIDTH))
-        f[i] = least if abs(least) < _LARGEST else 0.0
+        f[i] = least if abs(least) < LARGEST else 0.0
 
 
 @inline
@@ -149,7 +170,7 @@ def _price_columns(team: Team, block: Block, f: Floats, parts: Parts, g: Floats)
         least = np.inf
         for bank in range(BANKS):
             least = min(least, parts.picks.by_column[bank * block.stride + j])
-        g[j] = least if abs(least) < _LARGEST else 0.0
+        g[j] = least if abs(least) < LARGEST else 0.0
 
 
 @inline

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastot._kernels.ground import Block, cost_at
 from fastot._kernels.simplex.pool import Pool, reduced_cost
-from fastot._kernels.simplex.tree import Trail, Tree
+from fastot._kernels.simplex.tree import Trail, Tree, count_sizes
 from fastot._kernels.types import Floats, Indices, signed
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.lanes import Team, stopped
@@ -25,7 +25,7 @@ class Forest(NamedTuple):
 
 
 @helper
-def _rank(pool: Pool, count: int, price: Floats, ranked: Indices, buckets: Indices) -> None:
+def rank(pool: Pool, count: int, price: Floats, ranked: Indices, buckets: Indices) -> None:
     """Sort the arcs roughly by reduced cost, with one counting pass."""
     least, mean = np.inf, 0.0
     for arc in range(count):
@@ -49,6 +49,13 @@ def _rank(pool: Pool, count: int, price: Floats, ranked: Indices, buckets: Indic
 
 
 @inline
+def clear(forest: Forest, a: Floats, b: Floats) -> None:
+    for node in range(a.size + b.size):
+        forest.left[node] = a[node] if node < a.size else b[node - a.size]
+        forest.leader[node] = node
+
+
+@inline
 def _find(leader: Indices, node: np.uint32) -> np.uint32:
     while leader[node] != node:
         leader[node] = leader[leader[node]]
@@ -57,7 +64,7 @@ def _find(leader: Indices, node: np.uint32) -> np.uint32:
 
 
 @inline
-def _join(forest: Forest, arcs: int, row: int, column: int, flow: float) -> int:
+def join(forest: Forest, arcs: int, row: int, column: int, flow: float) -> int:
     forest.row[arcs], forest.column[arcs], forest.flow[arcs] = row, column, flow
     forest.left[row] -= flow
     forest.left[column] -= flow
@@ -82,7 +89,7 @@ def _place_rest(
                 if reduced < least:
                     least, best = reduced, k
             column = signed(unfilled[best])
-            arcs = _join(forest, arcs, row, column, min(left[row], left[column]))
+            arcs = join(forest, arcs, row, column, min(left[row], left[column]))
             if left[column] == 0:
                 count -= 1
                 unfilled[best] = unfilled[count]
@@ -105,7 +112,7 @@ def _hang(
     nodes = tree.order.size
     first, following = links[:nodes], links[nodes:]  # Arc k has the ends 2k and 2k + 1.
     for node in range(nodes):
-        first[node], tree.size[node] = _NONE, 1
+        first[node] = _NONE
     for end in range(2 * nodes - 2):
         owner = forest.column[end >> 1] if end & 1 else forest.row[end >> 1]
         following[end], first[owner] = first[owner], end
@@ -125,8 +132,7 @@ def _hang(
                 stack[height] = child
                 height += 1
             link = following[link]
-    for place in range(nodes - 1, 0, -1):
-        tree.size[tree.parent[tree.order[place]]] += tree.size[tree.order[place]]
+    count_sizes(tree)
 
 
 @helper
@@ -146,27 +152,40 @@ def plant(
 
     `scratch` has room for twice the pool's arcs, and for three times the nodes.
     """
-    n, nodes, left = a.size, a.size + b.size, forest.left
-    for node in range(nodes):
-        left[node], forest.leader[node] = a[node] if node < n else b[node - n], node
-    _rank(pool, count, tree.price, scratch, trail.moved)
-    ranked, arcs = scratch[:count], 0
-
-    # Each arc exhausts its row or its column, so the arcs form no cycle.
-    for arc in ranked:
+    clear(forest, a, b)
+    rank(pool, count, tree.price, scratch, trail.moved)
+    arcs = 0
+    for arc in scratch[:count]:  # Each exhausts its row or its column, so they form no cycle.
         row, column = pool.row[arc], pool.column[arc]
-        flow = min(left[row], left[column])
+        flow = min(forest.left[row], forest.left[column])
         if flow > 0:
-            arcs = _join(forest, arcs, signed(row), signed(column), flow)
+            arcs = join(forest, arcs, signed(row), signed(column), flow)
     arcs = _place_rest(team, block, tree.price, forest, arcs, trail.moved)
+    complete(block, a, b, pool, scratch, count, tree, trail, forest, arcs)
 
+
+@inline
+def complete(
+    block: Block,
+    a: Floats,
+    b: Floats,
+    pool: Pool,
+    scratch: Indices,
+    count: int,
+    tree: Tree,
+    trail: Trail,
+    forest: Forest,
+    arcs: int,
+) -> None:
+    """Turn a forest that carries the mass into the tree. `scratch` starts with the ranked arcs."""
+    n, nodes, left, ranked = a.size, a.size + b.size, forest.left, scratch[:count]
     # Rounding can leave light bins unserved. The heaviest bins take them, and hardly notice.
     heaviest_row, root = _heaviest(a), n + _heaviest(b)
     for node in range(nodes):
         if left[node] > 0 and left[node] == (a[node] if node < n else b[node - n]):
             source, target = (node, root) if node < n else (heaviest_row, node)
             if _find(forest.leader, np.uint32(source)) != _find(forest.leader, np.uint32(target)):
-                arcs = _join(forest, arcs, source, target, left[node])
+                arcs = join(forest, arcs, source, target, left[node])
 
     # Every part but the root's gets one empty arc, from one of its rows towards the root.
     part, linked = trail.from_row, trail.from_column
@@ -178,10 +197,10 @@ def plant(
             break
         row, column = pool.row[arc], pool.column[arc]
         if not linked[part[row]] and _find(forest.leader, row) != _find(forest.leader, column):
-            arcs = _join(forest, arcs, signed(row), signed(column), 0.0)
+            arcs = join(forest, arcs, signed(row), signed(column), 0.0)
             linked[part[row]] = True
     for node in range(n):
         if not linked[part[node]]:
-            arcs = _join(forest, arcs, node, root, 0.0)
+            arcs = join(forest, arcs, node, root, 0.0)
             linked[part[node]] = True
     _hang(block, forest, root, tree, scratch, trail.moved)

@@ -56,6 +56,42 @@ def _push(tree: Tree, path: Indices, amount: float) -> None:
 
 
 @inline
+def push_round(tree: Tree, row_path: Indices, column_path: Indices) -> tuple[float, bool, int]:
+    """Send all that can go round an entering arc's cycle, given the paths up from its two ends.
+
+    Return the amount, whether the leaving arc is on the column's path, and its place on its path.
+    """
+    # Flow falls on every other arc of both paths. Of those that run dry first, the last one on
+    # the way apex -> row -> column -> apex leaves, which keeps the invariant.
+    row_room, row_cut = np.inf, 0
+    for k in range(0, row_path.size, 2):
+        flow = tree.flow[row_path[unsigned(k)]]
+        row_cut = k if flow < row_room else row_cut
+        row_room = min(flow, row_room)
+    column_room, column_cut = np.inf, 0
+    for k in range(0, column_path.size, 2):
+        flow = tree.flow[column_path[unsigned(k)]]
+        column_cut = k if flow <= column_room else column_cut
+        column_room = min(flow, column_room)
+    amount = min(row_room, column_room)
+    if amount > 0:
+        _push(tree, row_path, -amount)
+        _push(tree, column_path, -amount)
+    on_column_path = column_room <= row_room
+    return amount, on_column_path, column_cut if on_column_path else row_cut
+
+
+@inline
+def count_sizes(tree: Tree) -> None:
+    """Derive the sizes of the subtrees from the preorder."""
+    for node in range(tree.order.size):
+        tree.size[node] = 1
+    for place in range(tree.order.size - 1, 0, -1):
+        node = tree.order[unsigned(place)]
+        tree.size[tree.parent[node]] += tree.size[node]
+
+
+@inline
 def _resize(tree: Tree, nodes: Indices, change: int) -> None:
     for k in range(nodes.size):
         tree.size[nodes[k]] += change
@@ -122,28 +158,11 @@ def pivot(
     """Bring the arc from `row` to `column` (nodes) into the tree; `reduced` is negative."""
     row_path = trail.from_row[: _climb(tree, row, column, trail.from_row)]
     column_path = trail.from_column[: _climb(tree, column, row, trail.from_column)]
-
-    # Flow falls on every other arc of both paths. Of those that run dry first, the last one on
-    # the way apex -> row -> column -> apex leaves, which keeps the invariant.
-    row_room, row_cut = np.inf, 0
-    for k in range(0, row_path.size, 2):
-        flow = tree.flow[row_path[unsigned(k)]]
-        row_cut = k if flow < row_room else row_cut
-        row_room = min(flow, row_room)
-    column_room, column_cut = np.inf, 0
-    for k in range(0, column_path.size, 2):
-        flow = tree.flow[column_path[unsigned(k)]]
-        column_cut = k if flow <= column_room else column_cut
-        column_room = min(flow, column_room)
-    amount = min(row_room, column_room)
-    if amount > 0:
-        _push(tree, row_path, -amount)
-        _push(tree, column_path, -amount)
-
-    if column_room <= row_room:
-        path, cut, other_path, parent, shift = column_path, column_cut, row_path, row, -reduced
+    amount, on_column_path, cut = push_round(tree, row_path, column_path)
+    if on_column_path:
+        path, other_path, parent, shift = column_path, row_path, row, -reduced
     else:
-        path, cut, other_path, parent, shift = row_path, row_cut, column_path, column, reduced
+        path, other_path, parent, shift = row_path, column_path, column, reduced
     start, count = signed(tree.place[path[cut]]), signed(tree.size[path[cut]])
     if 2 * count <= tree.order.size:  # Only differences of prices count: move the smaller side.
         _shift_prices(tree, tree.order[start : start + count], shift)
