@@ -21,10 +21,12 @@ _ATANH_SERIES = tuple(2 / k for k in range(19, 0, -2))
 
 @inline
 def _polynomial(coefficients: tuple[float, ...], x: Vector) -> Vector:
-    value = simd.like(coefficients[0], x)
-    for k in range(1, len(coefficients)):
-        value = fma(value, x, coefficients[k])
-    return value
+    """Highest power first. Horner's rule in x², as two chains that the CPU can overlap."""
+    square, count = x * x, len(coefficients)
+    first, second = simd.like(coefficients[0], x), simd.like(coefficients[1], x)
+    for k in range(2, count - 1):
+        first, second = second, fma(first, square, coefficients[k])
+    return fma(fma(first, x, second), x, coefficients[count - 1])
 
 
 @inline

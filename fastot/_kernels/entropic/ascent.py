@@ -31,7 +31,7 @@ from fastot._runtime.compile import helper, inline
 from fastot._runtime.lanes import Team, stopped
 
 _SHORT_STEP = 0.25
-_STEPS_A_FACTOR = 8
+_STEPS_A_FACTOR = 20
 _FIRST_RADIUS = 8.0  # the longest step, in units of reg; it adapts
 _RETREATS = 20
 
@@ -134,6 +134,8 @@ def climb(
         vectors.set_scaled(direction, 1.0, dual.gradient)
         memory.discount(climber.memory, count, direction)
         if newton:
+            for j in range(m):  # Columns too light to matter only follow their neighbours.
+                direction[j] *= max(dual.wanted[j], dual.x.sums[j]) > negligible
             apply_inverse(climber.laplacian, n, m, direction)
             age += 1
         else:

@@ -132,7 +132,7 @@ def rounding(dual: Dual) -> float:
 @inline
 def has_drifted(dual: Dual) -> bool:
     """Whether y could raise dropped entries to matter."""
-    return vectors.largest_magnitude(dual.y) > min(0.5 * dual.scalars[DEPTH], 40.0)
+    return vectors.largest_magnitude(dual.y) > min(0.8 * dual.scalars[DEPTH], 40.0)
 
 
 @inline

@@ -26,7 +26,7 @@ _GROUPS = 128
 
 
 class Gibbs(NamedTuple):
-    tiles: Floats  # a slot for each strip, then a whole strip for each lane
+    tiles: Floats  # a slot for each strip, then two whole strips for each lane
     singles: Singles  # the same memory
     starts: Indices  # the first column of each tile
     counts: Ints  # the tiles that each strip needs; more than its slot holds if it is not stored
@@ -53,7 +53,7 @@ def group_strips(block: Block, group: int) -> range:
 def tile_entries(n: int, m: int, entries: int, n_lanes: int) -> int:
     """The size of `Gibbs.tiles`, to store at most `entries` of a block of at most n by m."""
     strip = -(-m // WIDTH) * TILE
-    return min(-(-n // STRIP) * strip, entries) + n_lanes * strip
+    return min(-(-n // STRIP) * strip, entries) + 2 * n_lanes * strip
 
 
 _tile_entries = inline(tile_entries)
@@ -80,7 +80,7 @@ def new_gibbs(n: int, m: int, n_lanes: int, tiles: Floats) -> Gibbs:
         partial,
         partial.view(np.float32),
         np.empty(3),
-        (tiles.size - n_lanes * STRIP * stride) // TILE,
+        (tiles.size - 2 * n_lanes * STRIP * stride) // TILE,
     )
 
 
@@ -91,9 +91,9 @@ def slot_size(gibbs: Gibbs, block: Block) -> int:
 
 
 @inline
-def lane_slot(gibbs: Gibbs, block: Block, lane: int) -> int:
-    """The first tile of the lane's own slot, which holds any strip."""
-    return gibbs.budget + lane * (block.stride // WIDTH)
+def lane_slot(gibbs: Gibbs, block: Block, lane: int, strip: int) -> int:
+    """The first tile of one of the lane's own two slots, which take any strips in turn."""
+    return gibbs.budget + (2 * lane + strip % 2) * (block.stride // WIDTH)
 
 
 @inline
@@ -180,7 +180,7 @@ def strip_tiles(gibbs: Gibbs, block: Block, strip: int, lane: int, slot: int) ->
     """The strip's tiles, computed now into the lane's own slot if they are not stored."""
     first, count = strip * slot, gibbs.counts[strip]
     if count > slot:
-        first, at = lane_slot(gibbs, block, lane), read_strip(block, strip, lane)
+        first, at = lane_slot(gibbs, block, lane, strip), read_strip(block, strip, lane)
         count = compute_strip(gibbs, block, strip, at, first, block.stride // WIDTH)
     return range(first, first + count)
 

@@ -188,7 +188,11 @@ def factorise(team: Team, dual: Dual, graph: Laplacian, radius: float, seed: int
             leak = dual.x.u[node] * dual.x.z[node] * softness
         else:
             mass = dual.wanted[node - n] + dual.x.sums[node - n]
-            leak = abs(dual.gradient[node - n]) / radius + mass * (0.5 * softness + 1e-15)
+            # The second term holds back a starved column, whose mass grows exponentially.
+            gap = abs(dual.gradient[node - n])
+            leak = (
+                gap / radius + 0.1 * gap * gap / (mass + 1e-300) + mass * (0.5 * softness + 1e-15)
+            )
         graph.number[node], graph.leak[number] = number, leak + 1e-200
         graph.first[node] = graph.seen[node] = _NONE
         number = (number + step) % nodes

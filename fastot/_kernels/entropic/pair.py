@@ -45,7 +45,7 @@ from fastot._runtime.lanes import Team, stopped
 
 _STAGE_FACTOR = 4.0
 _STAGE_TOL = 1e-2
-_EASY_RATIO = 36.0  # A reg above the costs' spread over this needs no stage before it.
+_EASY_RATIO = 15.0  # A reg above the costs' spread over this needs no stage before it.
 _SAMPLES = 31
 _SINGLE_TOL, _SINGLE_NOISE = 5e-7, 5e-8  # the least tol that float32 can steer to, and its margin
 _SINGLE, _DOUBLE, _NEWTON, _THOROUGH = range(4)  # levels of effort

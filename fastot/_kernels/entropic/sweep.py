@@ -99,15 +99,19 @@ def _sweep_group(
     # Both half-steps pass over a strip while it is in the nearest cache.
     tiles, v, partial = arrays
     sums, slot = partial[group * block.stride :], slot_size(gibbs, block)
-    least = 1e-20 if tiles.itemsize == 4 else 0.0  # no denormals
+    least = 1e-22 if tiles.itemsize == 4 else 0.0  # no denormals
     for j in range(0, block.stride, WIDTH):
         store(sums, j, 0.0)
+    # The second half-step trails by a strip, and so never waits for the divisions.
+    earlier, u = range(0), (0.0, 0.0, 0.0, 0.0)
     for strip in group_strips(block, group):
         if stopped(team):
             return
         span = strip_tiles(gibbs, block, strip, lane, slot)
-        u = _scale_rows(x, strip, _row_sums(tiles, gibbs.starts, span, v), power, least)
-        _add_columns(tiles, gibbs.starts, span, u, sums, slot)
+        scaled = _scale_rows(x, strip, _row_sums(tiles, gibbs.starts, span, v), power, least)
+        _add_columns(tiles, gibbs.starts, earlier, u, sums, 2 * slot)
+        earlier, u = span, scaled
+    _add_columns(tiles, gibbs.starts, earlier, u, sums, 2 * slot)
 
 
 @helper
@@ -172,7 +176,7 @@ def _measure_lane(
     team: Team, lane: int, gibbs: Gibbs, block: Block, x: Scalings, power: float, costs: Floats
 ) -> None:
     first, last = share(team, lane, group_count(block.rows.size, block.stride))
-    own = lane_slot(gibbs, block, lane)
+    own = lane_slot(gibbs, block, lane, 0)
     for group in range(first, last):
         sums, costs[group] = gibbs.partial[group * block.stride :], 0.0
         for j in range(0, block.stride, WIDTH):
