@@ -10,10 +10,19 @@ DEV := $(VENV)/.has-dev
 ASV := $(BIN)/asv
 ONLY := $(foreach name,$(W),--bench '\.$(subst -,_,$(name))(_synthetic)?\.')
 
-.PHONY: demo test test-long test-bounds lint compare bench bench-check asv-continuous asv-publish
+.PHONY: demo examples docs lint test test-long test-bounds test-package test-lowest test-newest
+.PHONY: compare bench bench-check asv-continuous asv-publish
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m fastot.demo $(ARGS)
+
+# The digit classifier takes minutes and MNIST, so docs/examples.md has its own command for that.
+examples: $(VENV)/.has-demo
+	cd docs/images && for script in $(filter-out %/digit_classifier.py,$(wildcard examples/*.py)); \
+		do $(abspath $(BIN))/python ../../$$script || exit; done
+
+docs: $(VENV)/.has-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 test: $(DEV)
 	$(BIN)/python -m pytest -n auto --dist loadfile $(ARGS)
@@ -24,6 +33,17 @@ test-long: $(DEV)
 test-bounds: $(DEV)
 	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -n auto --dist loadfile \
 		tests/kernels tests/test_emd.py tests/test_sinkhorn.py $(ARGS)
+
+test-package: $(DEV)
+	.ci/package $(BIN)/python
+
+test-lowest: PINS = $(shell grep -oE '"($(PINNED))>=[0-9.]+"' pyproject.toml | sed 's/>=/==/')
+test-lowest: PINNED = numba|numpy|scipy|tqdm|scikit-learn|matplotlib
+test-lowest: MORE = tests/test_estimators.py tests/test_plot.py
+test-lowest test-newest:
+	$(PYTHON) -m venv --clear .venv-$@
+	.venv-$@/bin/python -m pip install --quiet --editable . pytest hypothesis pandas $(PINS)
+	.venv-$@/bin/python -m pytest tests/test_smoke.py tests/runtime tests/kernels $(MORE) $(ARGS)
 
 lint: $(DEV)
 	$(BIN)/ruff check .
