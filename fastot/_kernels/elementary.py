@@ -6,7 +6,7 @@ from fastot._kernels import simd
 from fastot._kernels.simd import Vector, fma
 from fastot._runtime.compile import inline
 
-_LOG2_E = 1 / math.log(2)
+LOG2_E = 1 / math.log(2)
 _LN2 = math.log(2)
 _LN2_HEAD = 6.93147180369123816490e-01  # 32 bits of ln 2, so that whole multiples are exact
 _LN2_TAIL = 1.90821492927058770002e-10
@@ -16,6 +16,29 @@ _ROUND_SINGLE = 1.5 * 2.0**23
 
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
 _EXP_SERIES_SINGLE = _EXP_SERIES[-8:]
+# 2**x on [-1/2, 1/2], interpolated at Chebyshev's nodes
+_POWER_SERIES = (
+    7.072585949269223e-09,
+    1.0208690299958306e-07,
+    1.321544258792169e-06,
+    1.5252657260200837e-05,
+    0.0001540353044173605,
+    0.0013333558230164974,
+    0.009618129107606888,
+    0.05550410866444772,
+    0.24022650695910097,
+    0.69314718055995,
+    1.0,
+)
+_POWER_SERIES_SINGLE = (
+    0.0001546144469856913,
+    0.0013400428177615838,
+    0.009618056678524637,
+    0.05550327226670302,
+    0.24022650922288757,
+    0.6931472067028326,
+    1.0,
+)
 _ATANH_SERIES = tuple(2 / k for k in range(19, 0, -2))
 
 
@@ -32,7 +55,7 @@ def _polynomial(coefficients: tuple[float, ...], x: Vector) -> Vector:
 @inline
 def exp_above(x: Vector, lowest: float) -> Vector:
     """exp of a float64 vector with x <= 700, to about 3e-16; 0 below `lowest` >= -700."""
-    power = fma(x, _LOG2_E, _ROUND_DOUBLE)
+    power = fma(x, LOG2_E, _ROUND_DOUBLE)
     whole = power - _ROUND_DOUBLE
     rest = fma(whole, -_LN2_TAIL, fma(whole, -_LN2_HEAD, x))
     value = simd.scale_by_power(_polynomial(_EXP_SERIES, rest), power)
@@ -48,7 +71,7 @@ def exp(x: Vector) -> Vector:
 @inline
 def exp_single_above(x: Vector, lowest: float) -> Vector:
     """exp of a float32 vector with x < 80, to about 1e-7; 0 below `lowest` >= -80."""
-    power = fma(x, _LOG2_E, _ROUND_SINGLE)
+    power = fma(x, LOG2_E, _ROUND_SINGLE)
     rest = fma(power - _ROUND_SINGLE, -_LN2, x)
     value = simd.scale_by_power(_polynomial(_EXP_SERIES_SINGLE, rest), power)
     return simd.where_less(x, lowest, 0.0, value)
@@ -58,6 +81,25 @@ def exp_single_above(x: Vector, lowest: float) -> Vector:
 def exp_single(x: Vector) -> Vector:
     """`exp_single_above` -60, which leaves room above the denormals."""
     return exp_single_above(x, -60.0)
+
+
+@inline
+def exp2(x: Vector, lowest: float) -> Vector:
+    """2**x of a float64 vector with x < 1000, to about 5e-16; 0 below `lowest` >= -1000.
+
+    It is quicker than `exp`, for callers that can fold LOG2_E into a factor of their own.
+    """
+    power = x + _ROUND_DOUBLE
+    value = _polynomial(_POWER_SERIES, x - (power - _ROUND_DOUBLE))
+    return simd.where_less(x, lowest, 0.0, simd.scale_by_power(value, power))
+
+
+@inline
+def exp2_single(x: Vector, lowest: float) -> Vector:
+    """The same in float32, for x < 120, to about 1e-7; 0 below `lowest` >= -120."""
+    power = x + _ROUND_SINGLE
+    value = _polynomial(_POWER_SERIES_SINGLE, x - (power - _ROUND_SINGLE))
+    return simd.where_less(x, lowest, 0.0, simd.scale_by_power(value, power))
 
 
 @inline

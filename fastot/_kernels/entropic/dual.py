@@ -172,7 +172,7 @@ def evaluate(team: Team, dual: Dual) -> float:
 
 @helper
 def certify(team: Team, dual: Dual, tol: float) -> tuple[float, float]:
-    """`evaluate` in float64 on the true costs. Return the error and ⟨P, C⟩; `rebase` must follow."""
+    """`evaluate` in float64 on the true costs. Return the error and ⟨P, C⟩. Then `rebase`."""
     reg, rho = dual.scalars[REG], dual.scalars[RHO]
     if rounding(dual) > 1e-3 * tol:  # Measure the very numbers that will be stored.
         rebase(team, dual, dual.scalars[DEPTH], False)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels import simd
-from fastot._kernels.elementary import exp_above, exp_single_above
+from fastot._kernels.elementary import LOG2_E, exp2, exp2_single
 from fastot._kernels.ground import STRIP, Block, aligned, read_strip, strip_count
 from fastot._kernels.simd import WIDTH, Vector, load, store
-from fastot._kernels.types import Floats, Indices, Ints, Singles
+from fastot._kernels.types import Floats, Indices, Ints, Singles, unsigned
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.lanes import Team, share, spread, stopped
 
@@ -23,6 +23,9 @@ FULL_DEPTH = 300.0  # Entries below exp(-300) are 0, which keeps denormals out o
 SINGLE_DEPTH = 35.0  # the same, in float32
 STORED_ENTRIES = 1 << 27  # 1 GB for one solve; an eighth of that for each lane over many pairs
 _GROUPS = 128
+
+Four = tuple[float, float, float, float]  # one for each row of a strip
+Tile = tuple[Vector, Vector, Vector, Vector]
 
 
 class Gibbs(NamedTuple):
@@ -97,7 +100,7 @@ def lane_slot(gibbs: Gibbs, block: Block, lane: int, strip: int) -> int:
 
 
 @inline
-def reduced_tile(block: Block, at: int, j: int, h: Floats) -> tuple[Vector, Vector, Vector, Vector]:
+def reduced_tile(block: Block, at: int, j: int, h: Floats) -> Tile:
     """C - h in the four rows at `at`, from column j."""
     values, stride, shift = block.values, block.stride, load(h, j)
     return (
@@ -109,7 +112,7 @@ def reduced_tile(block: Block, at: int, j: int, h: Floats) -> tuple[Vector, Vect
 
 
 @inline
-def row_minima(block: Block, at: int, h: Floats) -> tuple[float, float, float, float]:
+def row_minima(block: Block, at: int, h: Floats) -> Four:
     """The least C - h in each of the four rows at `at`, and at most 1e300."""
     f0 = f1 = f2 = f3 = simd.double(1e300)
     for j in range(0, block.stride, WIDTH):
@@ -119,60 +122,32 @@ def row_minima(block: Block, at: int, h: Floats) -> tuple[float, float, float, f
     return simd.least(f0), simd.least(f1), simd.least(f2), simd.least(f3)
 
 
-@inline
-def _store_tile(tiles: Floats | Singles, tile: int, rows: tuple[Vector, ...]) -> None:
-    for k in range(STRIP):
-        store(tiles, TILE * tile + k * WIDTH, rows[k])
-
-
 @helper
 def compute_strip(gibbs: Gibbs, block: Block, strip: int, at: int, first: int, room: int) -> int:
     """Set the strip's `floor`, write up to `room` tiles from `first` on, and count them all."""
-    rate, depth, single = 1 / gibbs.state[0], gibbs.state[1], gibbs.state[2] != 0
+    rate, level, single = LOG2_E / gibbs.state[0], -LOG2_E * gibbs.state[1], gibbs.state[2] != 0
     f0, f1, f2, f3 = floors = row_minima(block, at, gibbs.base)
+    count = 0
     for k in range(STRIP):
         gibbs.floor[STRIP * strip + k] = floors[k]
-    count = 0
     for j in range(0, block.stride, WIDTH):
         x0, x1, x2, x3 = reduced_tile(block, at, j, gibbs.base)
-        x0, x1, x2, x3 = (f0 - x0) * rate, (f1 - x1) * rate, (f2 - x2) * rate, (f3 - x3) * rate
+        x = (f0 - x0) * rate, (f1 - x1) * rate, (f2 - x2) * rate, (f3 - x3) * rate
         if count < room:  # Written always and kept by counting: no branch to mispredict.
-            gibbs.starts[first + count] = j
-            if single:
-                _store_tile(gibbs.singles, first + count, (x0, x1, x2, x3))
-            else:
-                _store_tile(gibbs.tiles, first + count, (x0, x1, x2, x3))
-        count += (
-            simd.mask_less(-depth, simd.maximum(simd.maximum(x0, x1), simd.maximum(x2, x3))) != 0
-        )
-    # The polynomial is one long chain, so four run side by side.
-    for tile in range(first, first + count if count <= room else first):
-        k = TILE * tile
-        if single:
-            x = gibbs.singles
-            rows = load(x, k), load(x, k + WIDTH), load(x, k + 2 * WIDTH), load(x, k + 3 * WIDTH)
-            _store_tile(
-                x, tile, (_single(rows[0]), _single(rows[1]), _single(rows[2]), _single(rows[3]))
-            )
-        else:
-            for half in range(k, k + TILE, 2 * WIDTH):
-                upper, lower = (
-                    _double(load(gibbs.tiles, half)),
-                    _double(load(gibbs.tiles, half + WIDTH)),
-                )
-                store(gibbs.tiles, half, upper)
-                store(gibbs.tiles, half + WIDTH, lower)
+            gibbs.starts[unsigned(first + count)], to = j, TILE * (first + count)
+            for k in range(STRIP):
+                if single:
+                    store(gibbs.singles, to + k * WIDTH, x[k])
+                else:
+                    store(gibbs.tiles, to + k * WIDTH, x[k])
+        top = simd.maximum(simd.maximum(x[0], x[1]), simd.maximum(x[2], x[3]))
+        count += simd.mask_less(level, top) != 0
+    start, stop = TILE * first, TILE * (first + count if count <= room else first)
+    for k in range(start, stop if single else start, WIDTH):
+        store(gibbs.singles, k, exp2_single(load(gibbs.singles, k), -LOG2_E * SINGLE_DEPTH))
+    for k in range(start, start if single else stop, WIDTH):
+        store(gibbs.tiles, k, exp2(load(gibbs.tiles, k), -LOG2_E * FULL_DEPTH))
     return count
-
-
-@inline
-def _single(x: Vector) -> Vector:
-    return exp_single_above(x, -SINGLE_DEPTH)
-
-
-@inline
-def _double(x: Vector) -> Vector:
-    return exp_above(x, -FULL_DEPTH)
 
 
 @inline

@@ -89,8 +89,8 @@ def _spread(block: Block, samples: Floats) -> tuple[float, float]:
     """The median and the largest cost of swapping two rows' targets. Shifts change neither."""
     n, m, count = block.rows.size, block.columns.size, 0
     for k in range(1, _SAMPLES + 1):
-        i, j = int(k * 0.414214 % 1.0 * n), int(k * 0.732051 % 1.0 * m)
-        p, q = int(k * 0.236068 % 1.0 * n), int(k * 0.645751 % 1.0 * m)
+        i, j = (k * 424 & 1023) * n >> 10, (k * 749 & 1023) * m >> 10
+        p, q = (k * 241 & 1023) * n >> 10, (k * 661 & 1023) * m >> 10
         straight = cost_at(block, i, j) + cost_at(block, p, q)
         swap = abs(straight - cost_at(block, i, q) - cost_at(block, p, j))
         if 2.0**-40 * abs(straight) < swap < np.inf:

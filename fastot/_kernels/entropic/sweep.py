@@ -6,25 +6,28 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels import simd
+from fastot._kernels.elementary import LOG2_E, exp2
 from fastot._kernels.entropic.gibbs import (
     FULL_DEPTH,
     TILE,
+    Four,
     Gibbs,
-    compute_strip,
+    Tile,
     group_count,
     group_strips,
     lane_slot,
     slot_size,
     strip_tiles,
 )
-from fastot._kernels.ground import STRIP, Block, read_strip
+from fastot._kernels.ground import STRIP, Block, read_strip, strip_rows
 from fastot._kernels.simd import WIDTH, fma, load, store
-from fastot._kernels.types import Floats, Indices, Singles, signed, unsigned
+from fastot._kernels.types import Floats, Indices, Singles, unsigned
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.lanes import Team, share, spread, stopped
 
+_AHEAD = 12  # tiles to prefetch
+
 Reals = Floats | Singles
-Four = tuple[float, float, float, float]
 
 
 class Scalings(NamedTuple):
@@ -38,15 +41,25 @@ class Scalings(NamedTuple):
 
 
 @inline
-def _row_sums(tiles: Reals, starts: Indices, span: range, v: Reals) -> Four:
-    z0 = z1 = z2 = z3 = simd.like(0.0, tiles)
-    for t in span:
-        x = load(v, starts[unsigned(t)])
-        z0 = fma(load(tiles, TILE * t), x, z0)
-        z1 = fma(load(tiles, TILE * t + WIDTH), x, z1)
-        z2 = fma(load(tiles, TILE * t + 2 * WIDTH), x, z2)
-        z3 = fma(load(tiles, TILE * t + 3 * WIDTH), x, z3)
-    return simd.totals(z0, z1, z2, z3)
+def _add_to_rows(tiles: Reals, starts: Indices, t: int, v: Reals, z: Tile) -> Tile:
+    """z plus tile t times v."""
+    x = load(v, starts[unsigned(t)])
+    return (
+        fma(load(tiles, TILE * t), x, z[0]),
+        fma(load(tiles, TILE * t + WIDTH), x, z[1]),
+        fma(load(tiles, TILE * t + 2 * WIDTH), x, z[2]),
+        fma(load(tiles, TILE * t + 3 * WIDTH), x, z[3]),
+    )
+
+
+@inline
+def _add_to_columns(tiles: Reals, starts: Indices, t: int, u: Four, sums: Reals) -> None:
+    """Add u times tile t to `sums`."""
+    start = starts[unsigned(t)]
+    s = fma(load(tiles, TILE * t), u[0], load(sums, start))
+    s = fma(load(tiles, TILE * t + WIDTH), u[1], s)
+    s = fma(load(tiles, TILE * t + 2 * WIDTH), u[2], s)
+    store(sums, start, fma(load(tiles, TILE * t + 3 * WIDTH), u[3], s))
 
 
 @inline
@@ -72,20 +85,6 @@ def _scale_rows(x: Scalings, strip: int, z: Four, power: float, least: float) ->
 
 
 @inline
-def _add_columns(
-    tiles: Reals, starts: Indices, span: range, u: Four, sums: Reals, ahead: int
-) -> None:
-    for t in span:
-        # This loop reads what is cached, so it fetches a later strip from memory meanwhile.
-        simd.prefetch(tiles, TILE * (t + ahead))
-        simd.prefetch(tiles, TILE * (t + ahead) + TILE // 2)
-        start = starts[unsigned(t)]
-        s = fma(load(tiles, TILE * t + WIDTH), u[1], load(tiles, TILE * t) * u[0])
-        s = fma(load(tiles, TILE * t + 2 * WIDTH), u[2], s)
-        store(sums, start, fma(load(tiles, TILE * t + 3 * WIDTH), u[3], s) + load(sums, start))
-
-
-@inline
 def _sweep_group(
     team: Team,
     lane: int,
@@ -96,22 +95,33 @@ def _sweep_group(
     group: int,
     arrays: tuple[Reals, Reals, Reals],
 ) -> None:
-    # Both half-steps pass over a strip while it is in the nearest cache.
     tiles, v, partial = arrays
     sums, slot = partial[group * block.stride :], slot_size(gibbs, block)
     least = 1e-22 if tiles.itemsize == 4 else 0.0  # no denormals
     for j in range(0, block.stride, WIDTH):
         store(sums, j, 0.0)
-    # The second half-step trails by a strip, and so never waits for the divisions.
+    # One strip's first half-step shares a loop with the second half-step of the strip before:
+    # one waits for memory and for its own sums, while the other reads what is cached.
+    starts, zero = gibbs.starts, simd.like(0.0, tiles)
     earlier, u = range(0), (0.0, 0.0, 0.0, 0.0)
     for strip in group_strips(block, group):
         if stopped(team):
             return
-        span = strip_tiles(gibbs, block, strip, lane, slot)
-        scaled = _scale_rows(x, strip, _row_sums(tiles, gibbs.starts, span, v), power, least)
-        _add_columns(tiles, gibbs.starts, earlier, u, sums, 2 * slot)
+        span, z = strip_tiles(gibbs, block, strip, lane, slot), (zero, zero, zero, zero)
+        both = min(span.stop - span.start, earlier.stop - earlier.start)
+        for k in range(both):
+            simd.prefetch(tiles, TILE * (span.start + k + _AHEAD))
+            simd.prefetch(tiles, TILE * (span.start + k + _AHEAD) + TILE // 2)
+            z = _add_to_rows(tiles, starts, span.start + k, v, z)
+            _add_to_columns(tiles, starts, earlier.start + k, u, sums)
+        for t in range(span.start + both, span.stop):
+            z = _add_to_rows(tiles, starts, t, v, z)
+        scaled = _scale_rows(x, strip, simd.totals(z[0], z[1], z[2], z[3]), power, least)
+        for t in range(earlier.start + both, earlier.stop):
+            _add_to_columns(tiles, starts, t, u, sums)
         earlier, u = span, scaled
-    _add_columns(tiles, gibbs.starts, earlier, u, sums, 2 * slot)
+    for t in earlier:
+        _add_to_columns(tiles, starts, t, u, sums)
 
 
 @helper
@@ -160,15 +170,26 @@ def sweep(team: Team, gibbs: Gibbs, block: Block, x: Scalings, power: float) -> 
 
 
 @inline
-def _strip_cost(gibbs: Gibbs, block: Block, span: range, at: int, u: Four, v: Floats) -> float:
-    total = simd.double(0.0)
-    for t in span:
-        j, tile = signed(gibbs.starts[unsigned(t)]), simd.double(0.0)
-        for k in range(STRIP):
-            cost = simd.minimum(load(block.values, at + k * block.stride + j), 1e300)
-            tile = fma(load(gibbs.tiles, TILE * t + k * WIDTH) * cost, u[k], tile)
-        total = fma(tile, load(v, j), total)
-    return simd.total(total)
+def _measure_row(
+    gibbs: Gibbs, block: Block, i: int, at: int, own: int, v: Floats
+) -> tuple[range, float, float]:
+    """Write row i of K to `gibbs.tiles` from `own`. Return its columns, K v and (K∘C) v."""
+    rate, level, floor = LOG2_E / gibbs.state[0], -LOG2_E * gibbs.state[1], gibbs.floor[i]
+    start, stop = block.stride, 0
+    for j in range(0, block.stride, WIDTH):
+        exponent = (floor - (load(block.values, at + j) - load(gibbs.base, j))) * rate
+        store(gibbs.tiles, own + j, exponent)
+        matters = simd.mask_less(level, exponent) != 0
+        start, stop = min(start, j) if matters else start, j + WIDTH if matters else stop
+    span = range(start, stop, WIDTH)
+    for j in span:  # Short loops keep several polynomials in flight.
+        store(gibbs.tiles, own + j, exp2(load(gibbs.tiles, own + j), level))
+    total = cost = simd.double(0.0)
+    for j in span:
+        entry = load(gibbs.tiles, own + j) * load(v, j)
+        total += entry
+        cost = fma(entry, simd.minimum(load(block.values, at + j), 1e300), cost)
+    return span, simd.total(total), simd.total(cost)
 
 
 @helper
@@ -176,7 +197,7 @@ def _measure_lane(
     team: Team, lane: int, gibbs: Gibbs, block: Block, x: Scalings, power: float, costs: Floats
 ) -> None:
     first, last = share(team, lane, group_count(block.rows.size, block.stride))
-    own = lane_slot(gibbs, block, lane, 0)
+    own = TILE * lane_slot(gibbs, block, lane, 0)
     for group in range(first, last):
         sums, costs[group] = gibbs.partial[group * block.stride :], 0.0
         for j in range(0, block.stride, WIDTH):
@@ -185,18 +206,19 @@ def _measure_lane(
             if stopped(team):
                 return
             at = read_strip(block, strip, lane)
-            count = compute_strip(gibbs, block, strip, at, own, block.stride // WIDTH)
-            span = range(own, own + count)
-            u = _scale_rows(x, strip, _row_sums(gibbs.tiles, gibbs.starts, span, x.v), power, 0.0)
-            _add_columns(gibbs.tiles, gibbs.starts, span, u, sums, 0)
-            costs[group] += _strip_cost(gibbs, block, span, at, u, x.v)
+            for i in strip_rows(block, strip):
+                span, z, cost = _measure_row(gibbs, block, i, at, own, x.v)
+                u, at = _scale_row(x, i, z, power, 0.0), at + block.stride
+                costs[group] += u * cost
+                for j in span:
+                    store(sums, j, fma(load(gibbs.tiles, own + j), u, load(sums, j)))
 
 
 @helper
 def measure(
     team: Team, gibbs: Gibbs, block: Block, x: Scalings, power: float, depth: float, spare: Floats
 ) -> float:
-    """`sweep` in float64, on the kernel computed afresh down to exp(-depth). Return ⟨P, C⟩.
+    """`sweep` in float64, on entries computed afresh down to exp(-depth). Return ⟨P, C⟩.
 
     The kernel must be built again before the next sweep.
     """

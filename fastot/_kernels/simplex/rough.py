@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastot._kernels import simd
-from fastot._kernels.elementary import exp_single_above, log
+from fastot._kernels.elementary import LOG2_E, exp2_single, log
 from fastot._kernels.ground import STRIP, Block, least_reduced
 from fastot._kernels.simd import WIDTH, Vector, fma, load, store
 from fastot._kernels.types import Floats, Singles, unsigned
@@ -101,7 +101,7 @@ def _absorb(potential: Floats, scaling: Singles, shares: Singles, reg: float) ->
 def estimate_prices(
     block: Block, a: Floats, b: Floats, f: Floats, g: Floats, space: Singles
 ) -> float:
-    """Fill the padded f and g for a whole block. Likely arcs have reduced costs below the result."""
+    """Fill the padded f and g for a whole block. Likely arcs are cheaper than the result."""
     n, height, stride = a.size, simd.padded(a.size), block.stride
     reg = _FIRST_REG * _reduce(block, f, g)
     if not 1e-290 < reg < 1e290:
@@ -116,10 +116,11 @@ def estimate_prices(
         for j in range(0, stride, WIDTH):
             store(kernel, i * stride + j, 0.0)
     for _ in range(_STAGES):
+        rate = LOG2_E / reg
         for i in range(n):
             for j in range(0, stride, WIDTH):
-                gain = (load(g, j) + f[i] - load(block.values, i * stride + j)) * (1 / reg)
-                entry = exp_single_above(simd.minimum(simd.single(gain), 25.0), -27.0)
+                gain = (load(g, j) + f[i] - load(block.values, i * stride + j)) * rate
+                entry = exp2_single(simd.minimum(simd.single(gain), 36.0), -39.0)
                 store(kernel, i * stride + j, entry)
         for _ in range(_SWEEPS):
             _sweep(kernel, stride, shares_a, shares_b, u, v, sums)
