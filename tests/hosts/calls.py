@@ -1,0 +1,67 @@
+"""The calls that the host tests make. Each feature with threads or long work has a line here."""
+
+import sys
+
+import numba
+import numpy as np
+
+import fastot
+
+rng = np.random.default_rng(0)
+ITEMS, POINTS = rng.random((24, 36)), rng.normal(size=(30_000, 3))
+GRID = fastot.Grid((6, 6))
+
+
+def clouds(n):
+    return None, None, fastot.Points(POINTS[:n], POINTS[-n:], "sqeuclidean")
+
+
+# Quick, and parallel where they can be: n_jobs -> an array.
+QUICK = {
+    "emd": lambda n_jobs: fastot.emd(ITEMS[0], ITEMS[1], GRID, normalize=True).plan,
+    "sinkhorn": lambda n_jobs: fastot.sinkhorn(*clouds(400), 1.0, n_jobs=n_jobs).potentials[0],
+    "pairwise": lambda n_jobs: fastot.pairwise(ITEMS, metric=fastot.EMD(GRID), n_jobs=n_jobs),
+    "gram": lambda n_jobs: fastot.gram(
+        ITEMS, metric=fastot.Sinkhorn(GRID, 0.5), gamma=1, n_jobs=n_jobs
+    ),
+    "affinities": lambda n_jobs: fastot.affinities(POINTS[:300], n_jobs=n_jobs).data,
+    "tsne": lambda n_jobs: (
+        fastot.tsne(POINTS[:600], method="fast", early_iter=10, n_iter=10, n_jobs=n_jobs).coords
+    ),
+    "sliced": lambda n_jobs: fastot.pairwise(ITEMS, metric=fastot.Sliced(GRID), n_jobs=n_jobs),
+    "neighbors": lambda n_jobs: (
+        fastot.NeighborIndex(ITEMS, metric=fastot.EMD(GRID)).query(k=2, n_jobs=n_jobs).distances
+    ),
+    "barycenter": lambda n_jobs: fastot.barycenter(ITEMS[:4], GRID, 0.5, n_jobs=n_jobs),
+}
+
+# Each takes many seconds unless it is interrupted.
+LONG = {
+    "emd": lambda: fastot.emd(*clouds(30_000)),
+    "sinkhorn": lambda: fastot.sinkhorn(*clouds(30_000), 1e-3),
+    "sweeps": lambda: fastot.sinkhorn(*clouds(3), 1.0, sweeps=10**12),
+    "pairwise": lambda: fastot.pairwise(np.tile(ITEMS, (200, 1)), metric=fastot.EMD(GRID)),
+    "large pairs": lambda: fastot.pairwise([POINTS, -POINTS], metric=fastot.EMD("euclidean")),
+    "tsne": lambda: fastot.tsne(POINTS[:4000], method="exact"),
+    "fast tsne": lambda: fastot.tsne(POINTS, n_iter=10**6),
+}
+
+
+def digest(n_jobs=None):
+    """The bytes of every quick result."""
+    return b"".join(np.ascontiguousarray(call(n_jobs)).tobytes() for call in QUICK.values())
+
+
+def dispatchers():
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("fastot")]
+    values = (value for module in modules for value in vars(module).values())
+    return {value for value in values if isinstance(value, numba.core.dispatcher.Dispatcher)}
+
+
+def signature_counts():
+    return {function: len(function.signatures) for function in dispatchers()}
+
+
+def compilations():
+    """The functions that this process compiled rather than loaded."""
+    return sorted(f.__qualname__ for f in dispatchers() if f.stats.cache_misses)

@@ -1,0 +1,226 @@
+import pickle
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from pytest import approx
+from scipy import sparse
+
+import fastot
+from fastot import EMD, Grid, Points, Sinkhorn, emd, pairwise, sinkhorn
+from tests.hosts.calls import signature_counts
+from tests.naive.transport import A, B, L, random_problem
+
+SOLVERS = [emd, lambda *args, **options: sinkhorn(*args, 1.0, **options)]
+
+
+class Tensor:
+    def __init__(self, array):
+        self.array = array
+
+    def __array__(self, dtype=None, copy=None):
+        return self.array
+
+
+def read_only(x):
+    x = x.copy()
+    x.flags.writeable = False
+    return x
+
+
+def unaligned(x):
+    return np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
+
+
+def mapped(x, folder):
+    np.save(path := folder / f"{len(list(folder.iterdir()))}.npy", x)
+    return np.load(path, mmap_mode="r")
+
+
+FORMS = {
+    "list": np.ndarray.tolist,
+    "strided": lambda x: np.repeat(x, 2, axis=-1)[..., ::2],
+    "reversed": lambda x: x[::-1].copy()[::-1],
+    "fortran": np.asfortranarray,
+    "read-only": read_only,
+    "unaligned": unaligned,
+    "pandas": lambda x: (pd.Series if x.ndim == 1 else pd.DataFrame)(x),
+    "nullable": lambda x: (pd.Series if x.ndim == 1 else pd.DataFrame)(x).astype("Int64"),
+    "decimal": np.vectorize(Decimal),
+    "tensor": Tensor,
+    "mapped": mapped,
+} | {
+    dtype: lambda x, dtype=dtype: x.astype(dtype)
+    for dtype in (">f8", "float16", "float32", "longdouble", "int64", "uint8", ">i2")
+}
+
+
+def everything(a, b, costs, items):
+    return np.r_[
+        emd(a, b, costs).cost,
+        sinkhorn(a, b, costs, 2.0).cost,
+        emd(a, b, Points(costs)).plan.ravel(),
+        pairwise(items, metric=EMD(costs)).ravel(),
+        fastot.affinities(items, 2.0).data,
+    ]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_any_array_like_is_as_a_plain_copy_and_compiles_nothing(form, tmp_path):
+    rng = np.random.default_rng(0)
+    a, costs, items = (rng.integers(1, 200, shape).astype(float) for shape in (9, (9, 9), (8, 9)))
+    plain = a, a[::-1].copy(), costs, items
+    expected, compiled = everything(*plain), signature_counts()
+    given = [mapped(x, tmp_path) if form == "mapped" else FORMS[form](x.copy()) for x in plain]
+    assert_array_equal(everything(*given), expected)
+    assert signature_counts() == compiled
+    for x, original in zip(given, plain, strict=True):
+        assert_array_equal(np.asarray(x).astype(float), original)
+
+
+def test_narrow_dtypes_and_distant_points():
+    assert emd([True, False], [False, True], np.array([[0, 200], [9, 0]], np.uint8)).cost == 200
+    assert emd(None, None, Points(np.uint8([10]), np.uint8([30]))).cost == 20
+    assert emd(None, None, Points([[1e8, 0]], [[1e8 + 1, 0]])).cost == 1
+    for scale in (1e-200, 1e200):
+        cost = Points([[0, 0]], [[3 * scale, 4 * scale]])
+        assert emd(None, None, cost).cost == approx(5 * scale, rel=1e-15, abs=0)
+        assert sinkhorn(None, None, cost, scale).cost == approx(5 * scale, rel=1e-14, abs=0)
+    assert emd(np.float32(A * 1001), np.float32(B * 1001), L).cost == approx(800.8, rel=1e-6)
+    assert emd(np.float16([1 / 3] * 3), np.float16(B), L).cost == approx(0.5, rel=2e-3)
+
+
+def spoilt(array, position, value):
+    array = np.array(array)
+    array[position] = value
+    return array
+
+
+@pytest.mark.parametrize("solve", SOLVERS)
+@pytest.mark.parametrize(
+    ("a", "b", "cost", "error", "message"),
+    [
+        (A, B, spoilt(L, (1, 2), np.nan), ValueError, r"cost\[1, 2\] is nan"),
+        (A, B, spoilt(L, (2, 0), -np.inf), ValueError, r"cost\[2, 0\] is -inf"),
+        (spoilt(A, 1, -1e-300), B, L, ValueError, r"a\[1\] is -1e-300"),
+        (A, spoilt(B, 2, np.nan), L, ValueError, r"b\[2\] is nan"),
+        (A, spoilt(B, 0, np.inf), L, ValueError, r"b\[0\] is inf"),
+        (0 * A, B, L, ValueError, "a is all zeros"),
+        (A * 1e-7, B * 5e-7, L, ValueError, "normalize"),
+        (A, 2 * B, L, ValueError, "normalize"),
+        ([1e308] * 3, [1e308] * 3, L, ValueError, "normalize"),
+        (A * 1e300, B * 1e300, L + 1e100, ValueError, "overflow"),
+        (A[:2], B, L, ValueError, r"a has shape \(2,\)"),
+        ([], [], L, ValueError, "a has shape"),
+        (np.ones((3, 2)), None, Grid((2, 3)), ValueError, r"\(6,\) or \(2, 3\)"),
+        (A, B[:2], Grid(-1), ValueError, "b has shape"),
+        (None, None, Grid(-1), ValueError, "no length"),
+        (A, B, L[0], ValueError, "2-D array"),
+        (A, B, "euclidean", TypeError, "Grid"),
+        (A, B, np.ma.masked_equal(L, 0), TypeError, "cost is a masked array"),
+        (np.ma.masked_equal(A, 0.5), B, L, TypeError, "a is a masked array"),
+        (A, B, sparse.csr_array(L), TypeError, "cost is a sparse array"),
+        (A + 0j, B, L, TypeError, "complex"),
+        (["1", "2", "3"], B, L, TypeError, "real numbers"),
+        ([0.5, None, 0.5], B, L, TypeError, r"a\[1\] is None"),
+        (A, B, [[1, 2, 3], [1]], ValueError, "rectangular"),
+    ],
+)
+def test_bad_problems_are_named(solve, a, b, cost, error, message):
+    with pytest.raises(error, match=message):
+        solve(a, b, cost)
+
+
+@pytest.mark.parametrize("name", ["reg", "tol", "unbalanced", "max_iter", "sweeps"])
+@pytest.mark.parametrize("value", [0, -1, np.nan, np.inf, "1", True])
+def test_bad_options_are_named(name, value):
+    for call in (lambda **kw: sinkhorn(A, B, L, **kw), lambda **kw: Sinkhorn(L, **kw)):
+        with pytest.raises((TypeError, ValueError), match=name):
+            call(**{"reg": 1.0, name: value})
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Grid((3, 0)), "shape"),
+        (lambda: Grid((3, -1)), "shape"),
+        (lambda: Grid(2.5), "shape"),
+        (lambda: Grid((2**16, 2**16)), "more than"),
+        (lambda: Grid(3, "cosine"), "metric"),
+        (lambda: Grid((3, 3), spacing=(1, 2, 3)), "spacing"),
+        (lambda: Grid(3, spacing=0), "spacing"),
+        (lambda: Points([[0, 1], [np.nan, 1]]), r"x\[1, 0\]"),
+        (lambda: Points([[0, 1]], [[1, 2, 3]]), "coordinates"),
+        (lambda: Points([[1, 1], [0, 0]], metric="cosine"), "row 1 of x"),
+        (lambda: Points([1, 2], "cityblock"), "did you mean"),
+        (lambda: EMD("manhattan"), "cityblock"),
+        (lambda: emd(A, B, L, normalize="no"), "normalize"),
+        (lambda: pairwise([A, 0 * A], metric=EMD(L)), r"X\[1\] is all zeros"),
+        (lambda: pairwise([A], [A, B, -A], metric=EMD(L)), r"Y\[2\]\[0\] is -0.5"),
+        (lambda: pairwise(A, metric=EMD(L)), "one item in each row"),
+        (lambda: pairwise([[1, 2]], metric=EMD(L)), r"each item of X has shape \(2,\)"),
+        (lambda: pairwise(sparse.csr_array([A, -B]), metric=EMD(L)), r"X\[1, 0\] is -0.1"),
+        (lambda: pairwise([np.ones((2, 2)), np.ones((2, 3))], metric=EMD("euclidean")), r"X\[1\]"),
+        (lambda: pairwise([(np.ones((2, 2)), [1])], metric=EMD("euclidean")), "2 points"),
+        (lambda: fastot.gram([A], metric=EMD(L), gamma=-1), "gamma"),
+    ],
+)
+def test_bad_costs_and_collections_are_named(make, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make()
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_array, sparse.coo_array])
+@pytest.mark.parametrize("index", [-1, 3, 10**9])
+def test_out_of_range_indices_reach_no_kernel(kind, index):
+    rows = kind(np.array([A, B]))
+    (rows.col if kind is sparse.coo_array else rows.indices)[2] = index
+    with pytest.raises(ValueError, match="X is a damaged sparse matrix"):
+        pairwise(rows, metric=EMD(L))
+
+
+def test_duplicate_sparse_entries_add_up_without_wrapping_or_changing_the_input():
+    rows = sparse.csr_array((np.uint8([200, 100, 200]), [2, 0, 2], [0, 3]), (1, 3))
+    assert pairwise(rows, [[1, 0, 0]], metric=EMD(L))[0, 0] == approx(1.6)
+    assert rows.indices.tolist() == [2, 0, 2]
+
+
+@pytest.mark.parametrize("solve", SOLVERS)
+def test_refilling_inputs_changes_no_result(solve):
+    a, b, costs = random_problem(0, 12, 12, empty=0.3)
+    points = costs.copy()
+    expected = [solve(a.copy(), b.copy(), cost) for cost in (costs.copy(), Points(costs.copy()))]
+    results, metric = [solve(a, b, cost) for cost in (costs, Points(points))], EMD(costs)
+    value = metric(A.repeat(4), B.repeat(4))
+    for array in (a, b, costs, points):
+        array[:] = 1
+    for result, kept in zip(results, expected, strict=True):
+        assert_array_equal(result.plan, kept.plan)
+        assert_array_equal(result.potentials, kept.potentials)
+    assert metric(A.repeat(4), B.repeat(4)) == value
+
+
+def test_a_result_notices_when_its_borrowed_cost_changes():
+    a, b, costs = random_problem(1, 600, 600)
+    result = sinkhorn(a, b, costs, 0.1)
+    copy = pickle.loads(pickle.dumps(result))
+    costs[17, [3, 5]] = costs[17, [5, 3]]
+    with pytest.raises(RuntimeError, match="cost array has changed"):
+        result.plan  # noqa: B018
+    assert copy.plan.sum() == approx(1)
+
+
+def test_what_cannot_fit_is_refused_at_once():
+    a, b = np.zeros((2, 1000, 1000))
+    a[0, 0] = b[3, 4] = 1
+    for solve in SOLVERS:
+        result = solve(a, b, Grid((1000, 1000)))
+        assert result.cost == approx(5) and result.sparse_plan.nnz == 1
+        with pytest.raises(MemoryError, match=r"8,000.0 GB.*sparse_plan"):
+            result.plan  # noqa: B018
+    with pytest.raises(MemoryError, match="pass the Grid itself"):
+        Grid((1000, 1000)).matrix()
+    with pytest.raises(MemoryError, match=r"8,000.0 GB.*NeighborIndex"):
+        pairwise(np.ones((10**6, 3)), metric=EMD(L))
