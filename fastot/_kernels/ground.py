@@ -45,7 +45,7 @@ class Block(NamedTuple):
     whole: bool  # whether `values` holds all strips, or one for each lane
     all_columns: bool  # whether a matrix row can be copied as it is
     values: Floats
-    coordinates: Floats  # of the columns, axis by axis, so that vectors run along a row
+    coordinates: Floats  # of the columns: a vector of them at a time, axis by axis
 
 
 @inline
@@ -101,11 +101,12 @@ def _finish(ground: Ground, distance: Vector) -> Vector:
 @inline
 def _measure_strip(block: Block, rows: tuple[int, int, int, int], at: int, kind: int) -> None:
     ground, x, stride = block.ground, block.ground.x, block.stride
+    step = min(stride, WIDTH)  # WIDTH; given a constant, LLVM unrolls and runs out of registers
     i0, i1, i2, i3 = rows
     for j in range(0, stride, WIDTH):
         d0 = d1 = d2 = d3 = simd.double(0.0)
         for axis in range(x.shape[1]):
-            y = load(block.coordinates, axis * stride + j)
+            y = load(block.coordinates, j * x.shape[1] + step * axis)
             d0 = _add_axis(kind, d0, y - x[i0, axis])
             d1 = _add_axis(kind, d1, y - x[i1, axis])
             d2 = _add_axis(kind, d2, y - x[i2, axis])
@@ -162,8 +163,9 @@ def open_block(team: Team, ground: Ground, rows: Indices, columns: Indices, spac
     if axes:
         for j in range(stride):
             point = ground.y[columns[min(j, columns.size - 1)]]
+            at = (j & -WIDTH) * axes + j % WIDTH  # A strip then reads them in order.
             for axis in range(axes):
-                coordinates[unsigned(axis * stride + j)] = point[axis]
+                coordinates[unsigned(at + WIDTH * axis)] = point[axis]
     whole = STRIP * strips * stride <= WHOLE_BLOCK
     all_columns = columns.size == ground.x.shape[1]
     for j in range(columns.size if all_columns else 0):
