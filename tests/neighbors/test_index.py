@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.datasets import load_digits
 from sklearn.neighbors import NearestNeighbors
 
-from fastot import EMD, Grid, NeighborIndex, Points, Sinkhorn
+from fastot import EMD, Grid, NeighborIndex, Points, Sinkhorn, Sliced
 from fastot._neighbors.search import search
 from tests.naive.neighbors import check
 
@@ -33,6 +33,7 @@ METRICS = [
     Sinkhorn(PIXELS, 1.0, debias=True),
     Sinkhorn(PIXELS, 1.0, unbalanced=2.0),
     Sinkhorn(PIXELS, 0.3, sweeps=3),
+    Sliced(PIXELS, n_projections=4),
 ]
 
 

@@ -11,12 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels import simd
-from fastot._kernels.ground import EUCLIDEAN, SQEUCLIDEAN
+from fastot._kernels.ground import EUCLIDEAN, SQEUCLIDEAN, Side
 from fastot._kernels.pairs import Items
 from fastot._kernels.simd import WIDTH, Vector, load, store
+from fastot._kernels.sorting import SortRoom, sort, sort_room
 from fastot._kernels.types import Floats, Indices, Singles
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.lanes import Team, share, spread, stopped
+
+_Room = tuple[Floats, Indices, SortRoom]
 
 
 class View(NamedTuple):
@@ -37,29 +40,34 @@ def _centroid(view: View, points: Floats, bins: Indices, mass: Floats, out: Floa
             out[axis] += weight * (point[axis] - view.centre[axis])
 
 
-@allocating
-def _slab_means(view: View, points: Floats, bins: Indices, mass: Floats, out: Floats) -> None:
-    places = np.empty(bins.size)
+@helper
+def _slab_means(
+    team: Team, view: View, points: Floats, item: Side, room: _Room, out: Floats
+) -> None:
+    (bins, mass), (places, order, spare) = item, room
+    places, order = places[: bins.size], order[: bins.size]
     for axis in range(len(view.axes)):
         for k in range(bins.size):
             place = 0.0
             for c in range(view.centre.size):
                 place += view.axes[axis, c] * (points[bins[k], c] - view.centre[c])
             places[k] = place / view.length
-        slab, last, room = axis * view.slabs, (axis + 1) * view.slabs - 1, 1.0
-        for k in np.argsort(places):
-            left = mass[k] * view.slabs
-            while left > room and slab < last:
-                out[slab] += room * places[k]
-                slab, left, room = slab + 1, left - room, 1.0
+        sort(team, places, order, spare)
+        slab, last, free = axis * view.slabs, (axis + 1) * view.slabs - 1, 1.0
+        for k in range(bins.size):
+            left = mass[order[k]] * view.slabs
+            while left > free and slab < last:
+                out[slab] += free * places[k]
+                slab, left, free = slab + 1, left - free, 1.0
             out[slab] += left * places[k]
-            room -= left
+            free -= left
 
 
 @allocating
 def _sketch_lane(
     team: Team, lane: int, view: View, points: Floats, items: Items, first: int, out: Singles
 ) -> None:
+    room = np.empty(items.widest), np.empty(items.widest, np.uint32), sort_room(items.widest)
     start, stop = share(team, lane, len(out))
     for group in range(start, stop):
         for member in range(min(WIDTH, items.totals.size - first - WIDTH * group)):
@@ -71,7 +79,7 @@ def _sketch_lane(
             if view.slabs == 1:
                 _centroid(view, points, bins, mass, sketch)
             else:
-                _slab_means(view, points, bins, mass, sketch)
+                _slab_means(team, view, points, Side(bins, mass), room, sketch)
             for feature in range(sketch.size):
                 out[group, feature, member] = sketch[feature]
 
