@@ -66,6 +66,8 @@ class ExactPairs(Pairs):
             with ThreadPoolExecutor(lanes, "fastot") as pool:
                 return list(pool.map(solve, [team] * pairs.shape[1], *pairs))
 
+        if pairs.shape[1] == 1:
+            return threads.run(lambda team: solve(team, *pairs[:, 0]), lanes)
         return zip(*threads.run(job, 1), strict=True)
 
 

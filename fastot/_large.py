@@ -101,12 +101,12 @@ class _Level:
         exists = (i < self.n) & (j < self.m)
         best = _distinct(self._best(f, g, _FIRST_PICKS, np.inf))
         keys = np.concatenate([(i * self.m + j)[exists], best])
-        origin = np.concatenate([origin[exists], np.full(best.size, quota.size)]).astype(np.uint32)
+        source = np.concatenate([origin[exists], np.full(best.size, quota.size)]).astype(np.uint32)
         self.tree.price[:] = np.concatenate([f, -g])
         places, none = np.arange(max(self.n, self.m), dtype=np.uint32), np.empty(0)
         block = Block(self.ground, places, places, 0, False, False, none, none)
         pool, quota = self._pool(keys), np.append(quota, 0.0)
-        split_plan(block, self.a, self.b, pool, origin, quota, self.tree, self.trail)
+        split_plan(block, self.a, self.b, pool, source, quota, self.tree, self.trail)
         self.keys = best
 
     def optimise(self) -> tuple[int, float, int]:

@@ -73,6 +73,13 @@ def test_clusters_that_balance_across_a_vast_gap():
     assert emd(None, None, both).cost == approx(expected, rel=1e-11)
 
 
+@pytest.mark.usefixtures("all_are_large")
+def test_a_long_shift_keeps_the_plan():
+    x, y = np.random.default_rng(4).normal(size=(2, 1500, 2))
+    near, far = (emd(None, None, Points(x, y + shift, "sqeuclidean")) for shift in (0, 1e4))
+    assert_allclose(far.map(y), near.map(y), atol=1e-12)
+
+
 def test_a_shuffled_shift_is_undone_at_full_size_on_any_number_of_threads():
     rng = np.random.default_rng(2)
     x, order = rng.normal(size=(6000, 2)), rng.permutation(6000)

@@ -28,10 +28,10 @@ class Steps(NamedTuple):
 
 
 class Slices(NamedTuple):
-    """Items on `count` lines each. Those of item i lie end to end from ``count * starts[i]``."""
+    """Items on several lines. Those of item i lie end to end from ``n_lines * starts[i]``."""
 
     starts: Ints
-    count: int
+    n_lines: int
     lines: Line
 
 
@@ -142,7 +142,7 @@ def solve_line(
 def _slice(slices: Slices, item: int, k: int) -> Line:
     """For `helper` callers only."""
     size = slices.starts[item + 1] - slices.starts[item]
-    at = slices.count * slices.starts[item] + k * size
+    at = slices.n_lines * slices.starts[item] + k * size
     return Line(slices.lines.position[at : at + size], slices.lines.mass[at : at + size])
 
 
@@ -155,13 +155,13 @@ def _slice_tasks(
     room: SortRoom,
 ) -> None:
     points, directions, (starts, bins, shares), chosen, out = job
-    tasks, handful = chosen.size * out.count, 1 + 2048 // order.size
+    tasks, handful = chosen.size * out.n_lines, 1 + 2048 // order.size
     while not stopped(team):
         first = claim(counter, handful)
         if first >= tasks:
             break
         for task in range(first, min(first + handful, tasks)):
-            i, k = divmod(task, out.count)
+            i, k = divmod(task, out.n_lines)
             start, stop = starts[chosen[i]], starts[chosen[i] + 1]
             item = bins[start:stop], shares[start:stop]
             _project(team, points, directions[k], item, _slice(out, i, k), order, room)
@@ -209,11 +209,11 @@ def _cost_lane(
             break
         for pair in range(first, min(first + handful, sums.size)):
             total = sums[pair]
-            for k in range(x.count):
+            for k in range(x.n_lines):
                 source, target = _slice(x, pairs[0, pair], k), _slice(y, pairs[1, pair], k)
                 total += _merge(squared, source, target, unrecorded)[0]
             sums[pair] = total
-        report(team, x.count * min(handful, sums.size - first))
+        report(team, x.n_lines * min(handful, sums.size - first))
 
 
 @kernel

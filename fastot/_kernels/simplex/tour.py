@@ -209,17 +209,17 @@ def _price(tree: Tree, tour: Tour, node: np.uint32) -> float:
 
 @inline
 def _next_trusted(
-    tree: Tree, tour: Tour, pool: Pool, start: int, batch: int, noise: float
+    tree: Tree, tour: Tour, pool: Pool, slack: Floats, start: int, batch: int, doubt: float
 ) -> tuple[int, int]:
     """The best clearly negative arc of the first batch that has one, or -1; and where to go on."""
     count, searched, least, best = pool.cost.size, 0, 0.0, -1
     while best < 0 and searched < count:
         stop = min(start + batch, count)
         for arc in range(start, stop):
-            f = _price(tree, tour, pool.row[unsigned(arc)])
-            minus_g = _price(tree, tour, pool.column[unsigned(arc)])
-            reduced = (pool.cost[unsigned(arc)] - f) + minus_g
-            if reduced < least and reduced < -TRUSTED * (abs(f) + abs(minus_g) + noise):
+            row, column = pool.row[unsigned(arc)], pool.column[unsigned(arc)]
+            reduced = pool.cost[unsigned(arc)] - _price(tree, tour, row)
+            reduced += _price(tree, tour, column)
+            if reduced < least and reduced < -(slack[row] + slack[column] + doubt):
                 least, best = reduced, arc
         searched += stop - start
         start = stop if stop < count else 0
@@ -243,15 +243,19 @@ def exhaust_by_tour(
         _lay(tree, tour)
         for node in range(nodes):
             trail.moved[node] = 0  # the stamps of `_climb_both`
-        noise = 0.0
+        # The nodes' own prices never change, so they err only once for each new arc, by `drift` in
+        # all. Offsets are rounded again and again, but are only as large as the shifts.
+        drift = largest_shift = 0.0
         for turn in range(spell):
             row, column = pool.row[arc], pool.column[arc]
             reduced = min(pool.cost[arc], ceiling) - _price(tree, tour, row)
             reduced += _price(tree, tour, column)
             _pivot(tree, trail, tour, pool, arc, reduced, 2 * turn + 1)
             pivots += 1
-            noise = max(noise, -reduced, slack[row] * 2.0**30, slack[column] * 2.0**30)
-            arc, start = _next_trusted(tree, tour, pool, start, batch, noise)
+            drift += (slack[row] + slack[column]) / 4
+            largest_shift = max(largest_shift, -reduced)
+            doubt = drift + TRUSTED * largest_shift
+            arc, start = _next_trusted(tree, tour, pool, slack, start, batch, doubt)
             if arc < 0 or stopped(team):
                 break
         _read_preorder(tree, tour)
