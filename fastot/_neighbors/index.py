@@ -4,10 +4,12 @@ from typing import Any
 
 from fastot import _costs, _inputs
 from fastot._metrics import Metric, require_metric
+from fastot._neighbors.remote import search_on
 from fastot._neighbors.result import Neighbors
 from fastot._neighbors.search import Library, search
 from fastot._runtime import memory, threads
 from fastot._runtime.progress import bar
+from fastot._tiles.cluster import require_client
 
 
 class NeighborIndex:
@@ -54,7 +56,13 @@ class NeighborIndex:
         return f"NeighborIndex(<{len(self)} items>, metric={self.metric!r})"
 
     def query(
-        self, Q: Any = None, k: int = 5, *, n_jobs: int | None = None, progress: bool | None = None
+        self,
+        Q: Any = None,
+        k: int = 5,
+        *,
+        client: Any = None,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
     ) -> Neighbors:
         """The k items x with the least ``metric(q, x)``, for each query q.
 
@@ -65,6 +73,9 @@ class NeighborIndex:
             and no pair is solved twice.
         k : int
             The number of neighbours. Ties go to the lower index.
+        client : dask.distributed.Client, optional
+            Search on its workers, a run of queries on each of their threads. The neighbours are
+            the same, but two runs of a self-query may each solve the pair that joins them.
         n_jobs, progress
             As in `pairwise`.
 
@@ -85,10 +96,14 @@ class NeighborIndex:
             among = f"each item has only {len(self) - 1} others" if own else f"X has {len(self)}"
             raise ValueError(f"k is {k}, but {among}; ask for fewer neighbours")
         threads.count(n_jobs)
+        require_client(client)
         queries = None if own else self.metric._collect(Q, "Q")
         n = len(self if queries is None else queries)
         memory.require(16 * n * k, f"{k:,} neighbours of {n:,} queries", "ask for fewer at a time")
         with bar(n, "query", progress) as advance:
-            found = search(self._library, queries, range(n), k, n_jobs, advance)
+            if client is None:
+                found = search(self._library, queries, range(n), k, n_jobs, advance)
+            else:
+                found = search_on(client, self._library, queries, k, advance)
         found.shortfall.warn()
         return Neighbors(found.distances, found.indices, found.n_solved, len(self), own)

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import fastot
-from fastot import EMD, Grid, Points, Sinkhorn, gram, pairwise
+from fastot import EMD, Grid, Points, Sinkhorn, Sliced, gram, pairwise
 from fastot._tiles import cluster
 from tests.tiles.watch import interrupted, solved_pairs
 
@@ -67,9 +67,10 @@ def assert_left_clean(client):
         (EMD(np.random.default_rng(1).random((16, 16))), [X[:9], X[5:]]),
         (EMD(Points(X[:16])), [sparse.csr_array(X * (X > 0.4))]),
         (Sinkhorn("sqeuclidean", 0.1, debias=True), [list(X.reshape(40, 8, 2)), [X[:3, :2]]]),
+        (Sliced(METRIC.cost), [X]),
         (METRIC, [X, X[:0]]),
     ],
-    ids=["grid", "matrix", "sparse", "clouds", "empty"],
+    ids=["grid", "matrix", "sparse", "clouds", "sliced", "empty"],
 )
 def test_workers_give_the_local_bits(client, metric, items):
     with solved_pairs() as local:
@@ -98,6 +99,25 @@ def test_data_is_sent_once_and_few_tiles_are_in_flight(client, scatters, monkeyp
         return threads._layer() is not None
 
     assert not any(client.run(has_threads).values())
+
+
+@pytest.mark.parametrize("queries", [None, X[:13] ** 2, X[:0]], ids=["self", "new", "none"])
+@pytest.mark.parametrize("metric", [METRIC, Sliced(METRIC.cost)], ids=["bounds", "brute force"])
+def test_neighbours_are_the_local_ones(client, scatters, metric, queries):
+    index = fastot.NeighborIndex(np.vstack([X, X[:5]]), metric=metric)
+    remote, local = index.query(queries, k=3, client=client), index.query(queries, k=3)
+    assert_array_equal(remote.indices, local.indices)
+    assert_array_equal(remote.distances, local.distances)
+    assert local.n_solved / 2 <= remote.n_solved <= 3 * local.n_solved
+    assert len(scatters) == (len(local.indices) > 0)
+    assert_left_clean(client)
+
+
+def test_a_query_warns_once(client):
+    with pytest.warns(fastot.ConvergenceWarning) as caught:
+        for where in (client, None):
+            fastot.NeighborIndex(X[:8], metric=SHORT).query(X[8:14], k=2, client=where)
+    assert len(caught) == 2 and str(caught[0].message) == str(caught[1].message)
 
 
 def test_one_warning_as_if_solved_here(client):

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import fastot
-from fastot import EMD, Grid, Sinkhorn, gram, pairwise
+from fastot import EMD, Grid, Sinkhorn, Sliced, gram, pairwise
 from fastot._tiles import file
 from tests.tiles.watch import interrupted, solved_pairs
 
@@ -48,7 +48,9 @@ def assert_unfinished(out):
 
 
 @pytest.mark.parametrize("Y", [None, X[:7], X[:0]], ids=["self", "other", "empty"])
-@pytest.mark.parametrize("metric", [METRIC, SKEWED], ids=["symmetric", "skewed"])
+@pytest.mark.parametrize(
+    "metric", [METRIC, SKEWED, Sliced(METRIC.cost)], ids=["symmetric", "skewed", "sliced"]
+)
 def test_a_path_gets_a_standard_file_and_is_not_solved_again(out, metric, Y):
     expected = pairwise(X, Y, metric=metric)
     result = pairwise(X, Y, metric=metric, out=str(out))
