@@ -12,7 +12,7 @@ from fastot import EMD, Grid, Points, Sinkhorn, Sliced, gram, pairwise
 from fastot._tiles import cluster
 from tests.tiles.watch import interrupted, solved_pairs
 
-dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
+distributed = pytest.importorskip("distributed")
 
 X = np.random.default_rng(0).random((40, 16))
 METRIC = EMD(Grid((4, 4)))
@@ -52,12 +52,16 @@ def at_tile(monkeypatch, number, act):
     return seen
 
 
-def assert_left_clean(client):
+def wait_until(condition):
     for _ in range(600):
-        if not client.cluster.scheduler.tasks:
+        if condition():
             return
         time.sleep(0.05)
-    raise AssertionError(client.cluster.scheduler.tasks)
+    raise AssertionError("the cluster never got there")
+
+
+def assert_left_clean(client):
+    wait_until(lambda: not client.cluster.scheduler.tasks)
 
 
 @pytest.mark.parametrize(
@@ -155,16 +159,17 @@ def test_killed_workers_change_nothing(client, scatters, monkeypatch, tmp_path, 
     def kill(dispatcher):
         (holders,) = client.who_has([dispatcher.data]).values()
         pids = client.run(os.getpid)
-        for worker in sorted(pids, key=lambda name: name not in holders)[:victims]:
+        doomed = sorted(pids, key=lambda name: name not in holders)[:victims]
+        for worker in doomed:
             os.kill(pids[worker], signal.SIGKILL)
+        # Until it notices, the scheduler may spend 30 s on a call to the dead.
+        wait_until(lambda: not any(name in client.cluster.scheduler.workers for name in doomed))
 
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=300)
     seen = at_tile(monkeypatch, 5, kill)
-    with dask.config.set({"distributed.comm.timeouts.connect": "2s"}):  # to a dead worker
-        result = pairwise(X, metric=METRIC, out=tmp_path / "D.npy", client=client)
+    result = pairwise(X, metric=METRIC, out=tmp_path / "D.npy", client=client)
     assert_array_equal(result, pairwise(X, metric=METRIC))
     assert len(seen) > 8 and len(scatters) >= victims
-    client.wait_for_workers(2)
 
 
 def test_data_that_can_never_be_sent_is_an_error(client, monkeypatch):
