@@ -32,6 +32,9 @@ QUICK = {
     "neighbors": lambda n_jobs: (
         fastot.NeighborIndex(ITEMS, metric=fastot.EMD(GRID)).query(k=2, n_jobs=n_jobs).distances
     ),
+    "batch": lambda n_jobs: (
+        fastot.solve_batch(None, None, ITEMS.reshape(24, 6, 6), n_jobs=n_jobs).plan
+    ),
     "barycenter": lambda n_jobs: fastot.barycenter(ITEMS[:4], GRID, 0.5, n_jobs=n_jobs),
 }
 
