@@ -1,7 +1,3 @@
-import _thread
-import threading
-import time
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
 import fastot
+from tests.interrupt import assert_interruptible
 from tests.naive.family import bregman_barycenter
 
 LINE = fastot.Grid(12, "sqeuclidean")
@@ -104,11 +101,7 @@ def test_falling_short_warns_once_and_progress_shows(capsys):
 def test_ctrl_c():
     items, grid = histograms(4, (300, 300)), fastot.Grid((300, 300), "sqeuclidean")
     fastot.barycenter(histograms(2, (12,)), LINE, 0.5)
-    threading.Timer(0.3, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
-        fastot.barycenter(items, grid, 0.1, tol=1e-12, n_jobs=1)
-    time.sleep(0.3)
-    assert not any(thread.name == "fastot" for thread in threading.enumerate())
+    assert_interruptible(lambda: fastot.barycenter(items, grid, 0.1, tol=1e-12, n_jobs=1))
 
 
 @pytest.mark.parametrize(

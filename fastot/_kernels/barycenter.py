@@ -5,7 +5,9 @@ k, and then moves h so that the rows of all plans become their weighted geometri
 the weighted sum of the h[k], which is 0 for plain entropy. Debiasing makes that sum the potential
 of the barycenter's transport onto itself, and gives it the symmetric Sinkhorn update.
 
-Each step is followed by Nesterov's extrapolation, which starts anew when it points downhill.
+Each step is lengthened a little, and followed by Nesterov's extrapolation unless that points
+downhill. The error is measured against the mean that the weighted sum should give, so it also shows
+whether these liberties have upset that sum.
 """
 
 from typing import NamedTuple
@@ -15,6 +17,7 @@ import numpy as np
 from fastot._kernels import simd, status
 from fastot._kernels.elementary import exp
 from fastot._kernels.ground import aligned
+from fastot._kernels.nesterov import lengthened, momentum
 from fastot._kernels.product import VOID, Axes, Scratch, multiply, new_scratch, temper
 from fastot._kernels.simd import WIDTH, Vector, fma, load, store
 from fastot._kernels.types import Floats
@@ -63,6 +66,13 @@ def _measure(blend: Blend, work: _Work, at: int, sums: Floats, mean: Vector) -> 
     return gap
 
 
+@inline
+def _step(blend: Blend, at: int, goal: Vector, level: Vector) -> Vector:
+    """h at `at`, moved a little past `goal`. A bin that some item cannot reach stays empty."""
+    here = load(blend.h, at)
+    return simd.where_less(level, 0.5 * VOID, VOID, here + lengthened(goal - here, blend.reg))
+
+
 @helper
 def _rows_lane(team: Team, lane: int, blend: Blend, work: _Work) -> None:
     h, pull, stride, count = blend.h, work.pull, blend.mean.size, blend.weights.size
@@ -75,7 +85,6 @@ def _rows_lane(team: Team, lane: int, blend: Blend, work: _Work) -> None:
         slope, magnitude = simd.double(0.0), simd.double(0.0)
         for vector in range(vectors * part // _PARTS, vectors * (part + 1) // _PARTS):
             i = WIDTH * vector
-            # A bin that some item cannot reach stays empty.
             level, least = load(h, own + i), simd.double(np.inf)
             for k in range(count):
                 level = fma(load(pull, k * stride + i), blend.weights[k], level)
@@ -86,13 +95,13 @@ def _rows_lane(team: Team, lane: int, blend: Blend, work: _Work) -> None:
             if blend.debias:
                 gap = _measure(blend, work, own + i, sums[WIDTH * _OWN_ERROR :], mean)
                 shift = (level - load(h, own + i) - load(pull, own + i)) * 0.5
-                moved = simd.where_less(level, 0.5 * VOID, VOID, load(h, own + i) + shift)
+                moved = _step(blend, own + i, load(h, own + i) + shift, level)
                 slope = fma(gap, moved - load(work.earlier, own + i), slope)
                 store(pull, own + i, moved)
             for k in range(count):
                 at = k * stride + i
                 gap = _measure(blend, work, at, sums[WIDTH * (_ITEM_ERRORS + k) :], mean)
-                moved = simd.where_less(level, 0.5 * VOID, VOID, level - load(pull, at) + shift)
+                moved = _step(blend, at, level - load(pull, at) + shift, level)
                 slope = fma(gap * blend.weights[k], moved - load(work.earlier, at), slope)
                 magnitude = fma(mean * blend.weights[k], simd.absolute(moved), magnitude)
                 store(pull, at, moved)
@@ -101,12 +110,12 @@ def _rows_lane(team: Team, lane: int, blend: Blend, work: _Work) -> None:
 
 
 @helper
-def _advance_lane(team: Team, lane: int, blend: Blend, work: _Work, momentum: float) -> None:
+def _advance_lane(team: Team, lane: int, blend: Blend, work: _Work, carried: float) -> None:
     size = blend.h.size if blend.debias else work.g.size
     first, last = share(team, lane, size // WIDTH)
     for at in range(WIDTH * first, WIDTH * last, WIDTH):
         moved = load(work.pull, at)
-        store(blend.h, at, fma(moved - load(work.earlier, at), momentum, moved))
+        store(blend.h, at, fma(moved - load(work.earlier, at), carried, moved))
         store(work.earlier, at, moved)
 
 
@@ -123,7 +132,7 @@ def _iterate(
     team: Team, ways: tuple[Axes, Axes], blend: Blend, work: _Work, tol: float, budget: int
 ) -> tuple[int, float, int]:
     (forward, backward), reg, own = ways, blend.reg, work.g.size
-    flags, sweeps, run = work.sums[:1], 0, 0
+    flags, sweeps, run = work.sums[:1], 0, 0.0
     while True:
         flags[0] = status.SOLVED
         multiply(team, backward, reg, blend.h[:own], work.g, work.scratch)
@@ -147,9 +156,8 @@ def _iterate(
         if error <= max(tol, rounding) or sweeps >= budget:
             error = max(error, rounding)
             return status.SOLVED if error <= tol else status.NOT_CONVERGED, error, sweeps
-        run = run if _total(work.sums, _SLOPE) >= 0 else 0
-        spread(team, _advance_lane, (blend, work, run / (run + 3)))
-        run += 1
+        carried, run = momentum(run, _total(work.sums, _SLOPE))
+        spread(team, _advance_lane, (blend, work, carried))
 
 
 @kernel

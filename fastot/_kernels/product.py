@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels import simd
-from fastot._kernels.elementary import exp, log
+from fastot._kernels.elementary import exp, exp_above, log
 from fastot._kernels.ground import aligned
 from fastot._kernels.simd import WIDTH, Vector, fma, load, store
 from fastot._kernels.types import Floats, Ints, unsigned
@@ -70,7 +70,7 @@ class _Lines(NamedTuple):
 
 @inline
 def _factor(exponent: Vector) -> Vector:
-    return simd.where_less(exponent, -_CUT, 0.0, exp(exponent))
+    return exp_above(exponent, -_CUT)
 
 
 @helper
@@ -228,6 +228,15 @@ def _axis_lane(
 
 
 @helper
+def multiply_along(
+    team: Team, axes: Axes, axis: int, reg: float, source: Floats, target: Floats, scratch: Scratch
+) -> None:
+    """One axis's share of `multiply`."""
+    stride = simd.padded(axes.layout[0, 0] * axes.layout[0, 1])
+    spread(team, _axis_lane, (axes, axis, reg, source, target, stride, scratch))
+
+
+@helper
 def multiply(
     team: Team, axes: Axes, reg: float, source: Floats, target: Floats, scratch: Scratch
 ) -> None:
@@ -235,10 +244,8 @@ def multiply(
 
     Numbers at or below VOID / 2 stand for -inf, in and out. The padding is left alone.
     """
-    stride = simd.padded(axes.layout[0, 0] * axes.layout[0, 1])
     for axis in range(len(axes.layout)):
-        current = target if axis else source
-        spread(team, _axis_lane, (axes, axis, reg, current, target, stride, scratch))
+        multiply_along(team, axes, axis, reg, target if axis else source, target, scratch)
 
 
 @kernel
