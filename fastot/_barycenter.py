@@ -21,7 +21,7 @@ from fastot._runtime.lanes import Team
 _STAGE_FACTOR = 4.0
 _STAGE_TOL = 1e-2
 _EASY_RATIO = 1000.0  # A reg above the costs' range over this needs no stage before it.
-_STAGES = 24  # Across more of them, float64 cannot resolve reg beside the costs.
+_STAGES = 12  # Wider ones would leave offsets in the potentials that float64 cannot resolve at reg.
 
 
 def barycenter(

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot import _exact, _inputs
+from fastot import _exact, _inputs, _separable
+from fastot._cheapest import in_spatial_order
 from fastot._costs import Cost
 from fastot._errors import warn_not_converged
 from fastot._gibbs import GibbsPlan
@@ -15,7 +16,8 @@ from fastot._kernels.entropic.gibbs import STORED_ENTRIES, TILE, tile_entries
 from fastot._kernels.entropic.pair import Entropic, solve_entropic
 from fastot._kernels.entropic.result import Account
 from fastot._kernels.entropic.textbook import Textbook, solve_textbook
-from fastot._kernels.types import Floats
+from fastot._kernels.ground import MATRIX, Side
+from fastot._kernels.types import Floats, Indices
 from fastot._problem import Problem, pose, refuse_outcome
 from fastot._runtime import memory, threads
 from fastot._runtime.lanes import Team
@@ -24,6 +26,7 @@ from fastot._transport import Transport
 MAX_ITER = 20_000
 _QUICK_WORK = 1 << 27  # entries times sweeps that are over before Ctrl-C would be missed
 _PARALLEL_ENTRIES = 1 << 17
+_ORDERED_ENTRIES = 1 << 22
 
 Solver = Entropic | Textbook
 
@@ -129,20 +132,16 @@ def _start(init: Any, problem: Problem) -> Floats:
 
 def solve(problem: Problem, solver: Solver, start: Floats | None, n_jobs: int | None) -> Transport:
     """`sinkhorn` for checked input, without the warning."""
-    geometry, a, b, totals = problem
+    geometry, a, b, _ = problem
     if geometry.forbids and solver.rho == math.inf:
         _exact.solve(problem)  # Sweeps alone cannot tell an impossible problem from a hard one.
     solver = in_units(solver, geometry.unit)
     n, m = a.bins.size, b.bins.size
     rows, columns = np.empty((2, n)), np.empty((2, m))
-    kernel: Any = solve_entropic if isinstance(solver, Entropic) else solve_textbook
+    separable = n * m > _separable.break_even(geometry, solver)
 
     def attempt(team: Team, solver: Solver = solver) -> Account:
-        if start is not None:
-            columns[0] = start
-        tiles = _tiles(tile_entries(n, m, STORED_ENTRIES, team.n_lanes))
-        warm = start is not None
-        return kernel(team, solver, geometry.ground, a, b, totals, warm, tiles, rows, columns)
+        return iterate(team, problem, solver, start, rows, columns, separable)
 
     # Most small solves end long before their limit. Those need no second thread to watch them.
     lanes, account = threads.count(n_jobs), None
@@ -162,9 +161,54 @@ def solve(problem: Problem, solver: Solver, start: Floats | None, n_jobs: int | 
     cost, objective = account.cost * geometry.unit, account.objective * geometry.unit
     if account.status > status.NOT_CONVERGED or not math.isfinite(cost + objective):
         refuse_outcome(account.status, "a onto b")
-    plan = GibbsPlan(problem, solver.reg, solver.rho, solver.tol, *rows, *columns)
+    kind = _separable.SeparablePlan if separable else GibbsPlan
+    plan = kind(problem, solver.reg, solver.rho, solver.tol, *rows, *columns)
     converged = account.status == status.SOLVED
     return Transport(cost, objective, converged, account.sweeps, account.error, plan)
+
+
+def iterate(
+    team: Team,
+    problem: Problem,
+    solver: Solver,
+    start: Floats | None,
+    rows: Floats,
+    columns: Floats,
+    separable: bool,
+) -> Account:
+    """Run the kernel that suits the problem. It fills `rows` and `columns` as `export` does."""
+    geometry, a, b, totals = problem
+    n, m, warm, spent = a.bins.size, b.bins.size, start is not None, 0
+    if separable and isinstance(solver, Entropic):
+        columns[0] = 0.0 if start is None else start
+        patience = _separable.patience(problem, solver)
+        first = solver._replace(max_iter=patience)
+        account = _separable.solve(team, problem, first, warm, rows, columns)
+        if account.status != status.NOT_CONVERGED or patience == solver.max_iter:
+            return account
+        spent, solver = account.sweeps, solver._replace(max_iter=solver.max_iter - account.sweeps)
+
+    if start is not None:
+        columns[0] = start
+    orders = _spatial_orders(team, problem)
+    if orders is not None:
+        a, b = (Side(s.bins[k], s.mass[k]) for s, k in zip((a, b), orders, strict=True))
+        columns[0] = columns[0, orders[1]]
+    kernel: Any = solve_entropic if isinstance(solver, Entropic) else solve_textbook
+    tiles = _tiles(tile_entries(n, m, STORED_ENTRIES, team.n_lanes))
+    account = kernel(team, solver, geometry.ground, a, b, totals, warm, tiles, rows, columns)
+    if orders is not None:
+        rows[:, orders[0]], columns[:, orders[1]] = rows.copy(), columns.copy()
+    return account._replace(sweeps=spent + account.sweeps) if spent else account
+
+
+def _spatial_orders(team: Team, problem: Problem) -> tuple[Indices, Indices] | None:
+    """Orders that put close points of a large cloud side by side, so that few tiles matter."""
+    geometry, a, b, _ = problem
+    kind, x, y, _ = geometry.ground
+    if a.bins.size * b.bins.size < _ORDERED_ENTRIES or kind == MATRIX or geometry.grid is not None:
+        return None
+    return in_spatial_order(team, x, a.bins)[0], in_spatial_order(team, y, b.bins)[0]
 
 
 def _tiles(size: int) -> Floats:

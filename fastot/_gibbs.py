@@ -83,6 +83,17 @@ class GibbsPlan:
         indptr = indptr.astype(np.int32) if indptr[-1] < 2**31 else indptr
         return csr_array((np.concatenate(masses), np.concatenate(places), indptr), self.shape)
 
+    def _soft_rows(self, rows: np.ndarray, pull: Floats) -> Floats:
+        """Each row's soft minimum of its costs, less `pull`, over the non-empty columns."""
+        chunks = self.problem.geometry.chunks(rows, self.problem.b.bins)
+        return np.concatenate([_softmin(costs - pull, self.reg, 1) for _, costs in chunks])
+
+    def _soft_columns(self, columns: np.ndarray, pull: Floats) -> Floats:
+        soft = np.full(columns.size, np.inf)
+        for part, costs in self.problem.geometry.chunks(self.problem.a.bins, columns):
+            soft = _softmin(np.vstack([costs - pull[part, None], soft]), self.reg, 0)
+        return soft
+
     def potentials(self) -> tuple[Floats, Floats]:
         geometry, a, b, totals = self.problem
         (n, m), reg = self.shape, self.reg
@@ -92,15 +103,9 @@ class GibbsPlan:
         logs = (0.0, 0.0) if self.rho == math.inf else (math.log(totals[0]), math.log(totals[1]))
         rows, columns = other_bins(a.bins, n), other_bins(b.bins, m)
         if rows.size:
-            pull = self.g + reg * (np.log(b.mass) + logs[1])
-            for part, costs in geometry.chunks(rows, b.bins):
-                f[rows[part]] = _softmin(costs - pull, reg, 1)
+            f[rows] = self._soft_rows(rows, self.g + reg * (np.log(b.mass) + logs[1]))
         if columns.size:
-            pull = self.f + reg * (np.log(a.mass) + logs[0])
-            soft = np.full(columns.size, np.inf)
-            for part, costs in geometry.chunks(a.bins, columns):
-                soft = _softmin(np.vstack([costs - pull[part, None], soft]), reg, 0)
-            g[columns] = soft
+            g[columns] = self._soft_columns(columns, self.f + reg * (np.log(a.mass) + logs[0]))
         for potential, empty in ((f, rows), (g, columns)):
             potential[empty] = np.nan_to_num(potential[empty], posinf=0.0) / (1 + reg / self.rho)
         return f * geometry.unit, g * geometry.unit

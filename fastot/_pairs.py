@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastot import _entropic, _exact, _problem
+from fastot import _entropic, _exact, _problem, _separable
 from fastot._collection import Collection
 from fastot._errors import warn_not_converged
 from fastot._geometry import Geometry
 from fastot._kernels import status
 from fastot._kernels.entropic.textbook import Textbook
+from fastot._kernels.ground import Side
 from fastot._kernels.pairs import Items, Outcomes, solve_pairs
 from fastot._kernels.simplex.pair import Exact
 from fastot._kernels.types import Bools, Floats, Ints
@@ -47,6 +49,21 @@ def masses_differ(a: Floats, b: Floats, allowed: float) -> Bools:
     """Where two masses are relatively further apart than `allowed`, or one is not finite."""
     with np.errstate(invalid="ignore"):
         return ~(np.abs(a - b) / np.maximum(a, b) <= allowed)
+
+
+def _outcomes(count: int) -> Outcomes:
+    return Outcomes(np.empty(count, np.int64), np.empty(count), np.empty(count))
+
+
+def _item(items: Items, i: int) -> tuple[Side, float]:
+    entries = slice(items.starts[i], items.starts[i + 1])
+    return Side(items.bins[entries].copy(), items.shares[entries].copy()), float(items.totals[i])
+
+
+def _content(item: tuple[Side, float]) -> tuple[int, bytes, bytes, float]:
+    """A key that turns a pair the same way, whichever item came first."""
+    (bins, mass), total = item
+    return bins.size, mass.tobytes(), bins.tobytes(), total
 
 
 class Pairs:
@@ -90,7 +107,7 @@ class Pairs:
             return f"{x.name}[{pairs[0, k]}]", f"{y.name}[{pairs[1, k]}]"
 
         def run(solver: Any, advance: Advance) -> Outcomes:
-            out = self._run(solver, x_items, y_items, pairs, n_jobs, advance)
+            out = self._route(solver, x_items, y_items, pairs, n_jobs, advance)
             failed = (out.status > status.NOT_CONVERGED) | ~np.isfinite(out.value)
             if failed.any():
                 k = failed.argmax()
@@ -113,11 +130,56 @@ class Pairs:
         out = run(_entropic.in_units(self.solver, self.geometry.unit), advance)
         return out.value, np.where(out.status == status.NOT_CONVERGED, out.error, 0.0)
 
+    def _route(
+        self, solver: Any, x: Items, y: Items, pairs: Ints, n_jobs: int | None, advance: Advance
+    ) -> Outcomes:
+        """Send each pair to the kernel that suits its two items."""
+        least = _separable.break_even(self.geometry, solver)
+        if x.widest * y.widest <= least:
+            return self._run(solver, x, y, pairs, n_jobs, advance)
+        sizes = [s.starts[k + 1] - s.starts[k] for s, k in zip((x, y), pairs, strict=True)]
+        large = sizes[0] * sizes[1] > least
+        out = _outcomes(large.size)
+        for chosen, run in ((~large, self._run), (large, self._run_separable)):
+            if chosen.any():
+                part = run(solver, x, y, pairs.compress(chosen, axis=1), n_jobs, advance)
+                for field, values in zip(out, part, strict=True):
+                    field[chosen] = values
+        return out
+
+    def _run_separable(
+        self, solver: Any, x: Items, y: Items, pairs: Ints, n_jobs: int | None, advance: Advance
+    ) -> Outcomes:
+        count = pairs.shape[1]
+        out, waiting = _outcomes(count), iter(range(count))
+
+        def serve(team: Team) -> None:
+            for k in waiting:
+                both = _item(x, pairs[0, k]), _item(y, pairs[1, k])
+                (a, a_total), (b, b_total) = sorted(both, key=_content)
+                problem = _problem.Problem(self.geometry, a, b, (a_total, b_total))
+                ends = np.empty((2, a.bins.size)), np.empty((2, b.bins.size))
+                account = _entropic.iterate(team, problem, solver, None, *ends, True)
+                if account.status == status.STOPPED:
+                    return
+                value = account.objective if solver.by_objective else account.cost
+                out.status[k], out.error[k] = account.status, account.error
+                out.value[k] = value * self.geometry.unit
+
+        def job(team: Team) -> None:
+            if count < team.n_lanes or team.n_lanes == 1:
+                return serve(team)
+            with ThreadPoolExecutor(team.n_lanes) as pool:  # The kernel releases the GIL.
+                list(pool.map(serve, [Team(1, 0, team.signals)] * team.n_lanes))
+
+        threads.run(job, n_jobs, advance)
+        return out
+
     def _run(
         self, solver: Any, x: Items, y: Items, pairs: Ints, n_jobs: int | None, advance: Advance
     ) -> Outcomes:
         count, ground = pairs.shape[1], self.geometry.ground
-        out = Outcomes(np.empty(count, np.int64), np.empty(count), np.empty(count))
+        out = _outcomes(count)
 
         def job(team: Team) -> None:
             solve_pairs(team, solver, ground, self.symmetric, x, y, pairs, out)

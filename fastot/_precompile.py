@@ -33,6 +33,8 @@ def precompile() -> None:
     fastot.pairwise(items, metric=fastot.Sliced(line))
     fastot.NeighborIndex(items, metric=fastot.EMD(line)).query(k=1)
     fastot.barycenter(items, line, 0.5)
+    image = fastot.Grid((48, 48), "sqeuclidean")
+    _ = fastot.sinkhorn(None, None, image, 1.0, tol=0.1).sparse_plan
     for sweeps in (None, 1):
         fastot.sinkhorn(items[0], items[1], line, 1.0, sweeps=sweeps)
         fastot.solve_batch(items[0], items[1], [line.matrix()], 1.0, sweeps=sweeps)

@@ -1,10 +1,12 @@
 """Barycenters, and Sinkhorn on large images."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 import fastot
-from bench import data
-from bench.spec import Peer, Race, Steps, workload
+from bench import data, measure
+from bench.spec import Figure, Peer, Race, Steps, workload
 
 
 @workload("barycenter", threads=None, tracked=True, digits=True)
@@ -29,3 +31,27 @@ def barycenter() -> Steps:
         error=lambda ours, theirs: float(np.abs(ours - theirs).sum()),
         tolerance=1e-4,
     )
+
+
+def _photographs(side: int) -> list[np.ndarray]:
+    """The central squares of scikit-learn's two sample images, in grey."""
+    from scipy.ndimage import zoom
+    from sklearn.datasets import load_sample_images
+
+    squares = [image.mean(axis=2)[:, 106:533] for image in load_sample_images().images]
+    return [zoom(square, side / len(square), order=1) for square in squares]
+
+
+def _sinkhorn_on_photographs(side: int) -> Callable[[], float]:
+    (a, b), grid = _photographs(side), fastot.Grid((side, side), "sqeuclidean")
+    fastot.sinkhorn(None, None, grid.replace(shape=(64, 64)), 25.0)
+    return lambda: fastot.sinkhorn(a, b, grid, 25.0, tol=1e-3, normalize=True).cost
+
+
+@workload("photo-sinkhorn", threads=None, sizes=[512], tracked=[128])
+def photo_sinkhorn(side: int) -> Steps:
+    """Sinkhorn between two photographs of 512×512, under squared cost at a `reg` of 25 px² and a
+    `tol` of 1e-3. The cost matrix would take 550 GB."""
+    yield Race(_sinkhorn_on_photographs(side), warm_up=_sinkhorn_on_photographs(64), within=10)
+    peak = measure.footprint(_sinkhorn_on_photographs, side).peak
+    yield Figure("peak memory", peak, "B", at_most=2e9)

@@ -13,8 +13,8 @@ import numpy as np
 from fastot._kernels import simd
 from fastot._kernels.elementary import exp, log
 from fastot._kernels.entropic import vectors
-from fastot._kernels.entropic.gibbs import Gibbs, build
-from fastot._kernels.entropic.sweep import Scalings, measure, sweep
+from fastot._kernels.entropic.kinds import Kernel, build, measure, sweep
+from fastot._kernels.entropic.sweep import Scalings
 from fastot._kernels.ground import Block
 from fastot._kernels.simd import WIDTH, fma, load, store
 from fastot._kernels.types import Floats
@@ -30,7 +30,7 @@ class Dual(NamedTuple):
     """A problem and the current point. Arrays are padded to whole vectors, with empty bins."""
 
     block: Block
-    gibbs: Gibbs
+    gibbs: Kernel
     x: Scalings
     a: Floats
     b: Floats
@@ -45,7 +45,7 @@ class Dual(NamedTuple):
 @inline
 def new_dual(
     block: Block,
-    gibbs: Gibbs,
+    gibbs: Kernel,
     a: Floats,
     b: Floats,
     rho: float,
@@ -91,6 +91,13 @@ def read_potential(dual: Dual, g: Floats) -> None:
         store(g, j, fma(offset, dual.scalars[REG], load(dual.gibbs.base, j)))
 
 
+@inline
+def read_rows(dual: Dual, reg: float, f: Floats) -> None:
+    """The rows' soft minima, as of the latest sweep."""
+    for i in range(0, dual.a.size, WIDTH):
+        store(f, i, load(dual.gibbs.floor, i) - log(load(dual.x.z, i)) * reg)
+
+
 @helper
 def _lean(mass: Floats, exponent: Floats, out: Floats) -> float:
     """Set `out` to mass·exp(exponent), normalised, and return the log of its sum before that."""
@@ -113,7 +120,7 @@ def rebase(team: Team, dual: Dual, depth: float, single: bool) -> None:
     vectors.add_scaled(base, reg, dual.y)
     vectors.fill(dual.y, 0.0)
     scalars[DEPTH], scalars[SINGLE] = depth, single
-    build(team, gibbs, dual.block, reg, depth, single)
+    build(gibbs, team, dual.block, reg, depth, single)
     if rho == np.inf:
         scalars[OFFSET] = (vectors.dot(dual.a, floor) + vectors.dot(dual.b, base)) / reg
     else:
@@ -166,7 +173,7 @@ def evaluate(team: Team, dual: Dual) -> float:
     """One sweep. Set the gradient, and return the L1 error."""
     reg, rho = dual.scalars[REG], dual.scalars[RHO]
     _set_scaling(dual)
-    sweep(team, dual.gibbs, dual.block, dual.x, reg / (rho + reg))
+    sweep(dual.gibbs, team, dual.block, dual.x, reg / (rho + reg))
     return _set_gradient(dual)
 
 
@@ -179,7 +186,7 @@ def certify(team: Team, dual: Dual, tol: float) -> tuple[float, float]:
     _set_scaling(dual)
     # Only entries below the rounding of their row's sum are skipped.
     depth = 37.0 + math.log(dual.y.size) + 2 * vectors.largest_magnitude(dual.y)
-    cost = measure(team, dual.gibbs, dual.block, dual.x, reg / (rho + reg), depth, dual.spare)
+    cost = measure(dual.gibbs, team, dual.block, dual.x, reg / (rho + reg), depth, dual.spare)
     if rho < np.inf:
         cost /= vectors.total(dual.x.sums)
     return _set_gradient(dual), cost

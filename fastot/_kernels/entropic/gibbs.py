@@ -172,7 +172,7 @@ def _build_lane(team: Team, lane: int, gibbs: Gibbs, block: Block) -> None:
 
 
 @helper
-def build(team: Team, gibbs: Gibbs, block: Block, reg: float, depth: float, single: bool) -> None:
+def build(gibbs: Gibbs, team: Team, block: Block, reg: float, depth: float, single: bool) -> None:
     """Compute K at `gibbs.base`, without the tiles that lie wholly below exp(-depth)."""
     gibbs.state[0], gibbs.state[1], gibbs.state[2] = reg, depth, single
     spread(team, _build_lane, (gibbs, block))
@@ -197,7 +197,7 @@ def _minima_lane(team: Team, lane: int, gibbs: Gibbs, block: Block) -> None:
 
 
 @helper
-def column_minima(team: Team, gibbs: Gibbs, block: Block, g: Floats) -> None:
+def column_minima(gibbs: Gibbs, team: Team, block: Block, g: Floats) -> None:
     """The least cost of each column, once each row's least is taken off. Clears `gibbs.base`."""
     for j in range(0, block.stride, WIDTH):
         store(gibbs.base, j, 0.0)

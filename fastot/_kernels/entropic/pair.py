@@ -1,7 +1,7 @@
 """One entropic solve to a tolerance: lower reg in stages, then certify on the whole kernel."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,17 +17,19 @@ from fastot._kernels.entropic.dual import (
     new_dual,
     place,
     read_potential,
+    read_rows,
     rebase,
     rounding,
 )
 from fastot._kernels.entropic.gibbs import (
     FULL_DEPTH,
     SINGLE_DEPTH,
-    column_minima,
     lane_tiles,
 )
+from fastot._kernels.entropic.kinds import column_minima, soft_columns
 from fastot._kernels.entropic.laplacian import Laplacian, new_laplacian
 from fastot._kernels.entropic.memory import Memory
+from fastot._kernels.entropic.momentum import glide
 from fastot._kernels.entropic.result import (
     Account,
     Space,
@@ -36,7 +38,7 @@ from fastot._kernels.entropic.result import (
     new_space,
     unreachable,
 )
-from fastot._kernels.entropic.softmin import FAR, read_rows, soft_columns
+from fastot._kernels.entropic.softmin import FAR
 from fastot._kernels.ground import Block, Ground, Side, aligned, cost_at, open_block
 from fastot._kernels.simd import WIDTH, load, store
 from fastot._kernels.types import Floats
@@ -64,16 +66,16 @@ class Entropic(NamedTuple):
 
 class Workspace(NamedTuple):
     shared: Space
-    laplacian: Laplacian
+    laplacian: Any  # a Laplacian, or None where the kernel is not stored
     columns: Floats  # for the climber
     scalars: Floats
 
 
 @allocating
-def _workspace(ground: Ground, n: int, m: int, n_lanes: int, tiles: Floats) -> Workspace:
+def workspace_around(shared: Space, m: int, laplacian: Laplacian | None) -> Workspace:
     return Workspace(
-        new_space(ground, n, m, n_lanes, tiles),
-        new_laplacian(n + m),
+        shared,
+        laplacian,
         aligned((memory.ARRAYS + 3) * simd.padded(m)),
         aligned(max(2 * memory.LENGTH, _SAMPLES)),
     )
@@ -81,7 +83,7 @@ def _workspace(ground: Ground, n: int, m: int, n_lanes: int, tiles: Floats) -> W
 
 @allocating
 def entropic_space(solver: Entropic, ground: Ground, n: int, m: int) -> Workspace:
-    return _workspace(ground, n, m, 1, lane_tiles(n, m))
+    return workspace_around(new_space(ground, n, m, 1, lane_tiles(n, m)), m, new_laplacian(n + m))
 
 
 @helper
@@ -104,7 +106,7 @@ def _spread(block: Block, samples: Floats) -> tuple[float, float]:
 @inline
 def _start_cold(team: Team, dual: Dual, g: Floats) -> bool:
     """Give every column a row that likes it best. Say whether any move is allowed."""
-    column_minima(team, dual.gibbs, dual.block, g)
+    column_minima(dual.gibbs, team, dual.block, g)
     for j in range(g.size):
         if not g[j] < np.inf:  # padding, or an unbalanced problem's unreachable column
             g[j] = dual.b[j] = dual.wanted[j] = 0.0
@@ -124,7 +126,7 @@ def _serve_light_columns(
     read_rows(dual, reg, f)
     for i in range(dual.a.size):
         dual.spare[i] = dual.x.u[i] * dual.x.z[i]
-    soft_columns(team, dual, dual.spare, f, reg, g)
+    soft_columns(dual.gibbs, team, dual.block, dual.spare, f, reg, g, dual.gradient)
     for j in range(m):
         if dual.b[j] > 0 and dual.wanted[j] < negligible and g[j] < 1e-5 * FAR:
             potential = (g[j] - reg * dual.scalars[LOG_COLUMN_MASS]) / (1 + reg / solver.rho)
@@ -137,6 +139,23 @@ def _first_reg(reg: float, spread: float) -> float:
     while reg * _EASY_RATIO < spread:
         reg *= _STAGE_FACTOR
     return reg
+
+
+@inline
+def _ascend(
+    team: Team,
+    dual: Dual,
+    climber: Climber,
+    laplacian: Laplacian | None,
+    tol: float,
+    negligible: float,
+    effort: int,
+    budget: int,
+) -> tuple[bool, int]:
+    if laplacian is None:  # Numba settles this while compiling, because it is an argument.
+        return glide(team, dual, climber.direction, tol, budget)
+    budget = min(budget, _PATIENCE[effort])
+    return climb(team, dual, climber, tol, negligible, effort >= _NEWTON, budget)
 
 
 @helper
@@ -170,9 +189,11 @@ def _converge(
             store(g, j, load(g, j) - centre)
         place(dual, g, reg)
         rebase(team, dual, depth, single)
-        budget = min(left if last else left - 1, _PATIENCE[effort])
+        budget = left if last else left - 1
         aim = tol - _SINGLE_NOISE * single
-        reached, spent = climb(team, dual, climber, aim, negligible, effort >= _NEWTON, budget)
+        reached, spent = _ascend(
+            team, dual, climber, climber.laplacian, aim, negligible, effort, budget
+        )
         sweeps += spent
         final = sweeps >= solver.max_iter or stopped(team)
         if last and (reached or final or effort == _THOROUGH):
@@ -292,6 +313,28 @@ def entropic_value(
     return account.status, account.objective if solver.by_objective else account.cost, account.error
 
 
+@inline
+def solve_into(
+    solver: Entropic,
+    team: Team,
+    ground: Ground,
+    a: Side,
+    b: Side,
+    totals: tuple[float, float],
+    warm: bool,
+    space: Workspace,
+    rows: Floats,
+    columns: Floats,
+) -> Account:
+    """`solve`, from the potential ``columns[0]`` if `warm`, and `export`."""
+    n, m = a.bins.size, b.bins.size
+    for j in range(space.shared.g.size):
+        space.shared.g[j] = columns[0, j] if warm and j < m else 0.0
+    account = solve(solver, team, ground, a, b, totals, warm, space)
+    export(space.shared, n, m, rows, columns)
+    return account
+
+
 @kernel
 def solve_entropic(
     team: Team,
@@ -305,11 +348,7 @@ def solve_entropic(
     rows: Floats,
     columns: Floats,
 ) -> Account:
-    """One solve on the whole team, from the potential ``columns[0]`` if `warm`. See `export`."""
+    """`solve_into` on the whole team, with the kernel stored in `tiles`."""
     n, m = a.bins.size, b.bins.size
-    space = _workspace(ground, n, m, team.n_lanes, tiles)
-    for j in range(space.shared.g.size):
-        space.shared.g[j] = columns[0, j] if warm and j < m else 0.0
-    account = solve(solver, team, ground, a, b, totals, warm, space)
-    export(space.shared, n, m, rows, columns)
-    return account
+    space = workspace_around(new_space(ground, n, m, team.n_lanes, tiles), m, new_laplacian(n + m))
+    return solve_into(solver, team, ground, a, b, totals, warm, space, rows, columns)

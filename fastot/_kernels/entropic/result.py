@@ -7,7 +7,8 @@ import numpy as np
 
 from fastot._kernels import simd
 from fastot._kernels.entropic import dual
-from fastot._kernels.entropic.gibbs import Gibbs, new_gibbs
+from fastot._kernels.entropic.gibbs import new_gibbs
+from fastot._kernels.entropic.kinds import Kernel
 from fastot._kernels.ground import Ground, aligned, block_space
 from fastot._kernels.types import Floats
 from fastot._runtime.compile import allocating, helper, inline
@@ -17,7 +18,7 @@ _OUT_OF_REACH = 745.0  # exp(-745) is the least positive float64
 
 class Space(NamedTuple):
     block: Floats
-    gibbs: Gibbs
+    gibbs: Kernel
     rows: Floats
     columns: Floats
     scalars: Floats
@@ -40,10 +41,15 @@ class Account(NamedTuple):
 
 @allocating
 def new_space(ground: Ground, n: int, m: int, n_lanes: int, tiles: Floats) -> Space:
+    return space_around(new_gibbs(n, m, n_lanes, tiles), ground, n, m, n_lanes)
+
+
+@allocating
+def space_around(gibbs: Kernel, ground: Ground, n: int, m: int, n_lanes: int) -> Space:
     height, stride = simd.padded(n), simd.padded(m)
     return Space(
         block_space(ground, n, m, n_lanes),
-        new_gibbs(n, m, n_lanes, tiles),
+        gibbs,
         aligned(dual.ROW_ARRAYS * height),
         aligned(dual.COLUMN_ARRAYS * stride),
         aligned(dual.SCALARS),

@@ -5,11 +5,11 @@ import math
 from fastot._kernels import simd
 from fastot._kernels.elementary import exp, log
 from fastot._kernels.entropic import vectors
-from fastot._kernels.entropic.dual import Dual
+from fastot._kernels.entropic.gibbs import Gibbs
 from fastot._kernels.ground import Block, least_reduced, read_strip, strip_count, strip_rows
 from fastot._kernels.simd import WIDTH, load, store
 from fastot._kernels.types import Floats
-from fastot._runtime.compile import helper, inline
+from fastot._runtime.compile import helper
 from fastot._runtime.lanes import Team, stopped
 
 FAR = 1e300  # the soft minimum of nothing but forbidden moves
@@ -31,9 +31,17 @@ def soft_rows(team: Team, block: Block, h: Floats, reg: float, f: Floats) -> Non
 
 
 @helper
-def soft_columns(team: Team, dual: Dual, a: Floats, f: Floats, reg: float, g: Floats) -> None:
-    """g[j] = -reg·log Σ a[i]·exp((f[i] - C[i, j]) / reg), in two passes. Spoils the gradient."""
-    block, total = dual.block, dual.gradient
+def soft_columns(
+    gibbs: Gibbs,
+    team: Team,
+    block: Block,
+    a: Floats,
+    f: Floats,
+    reg: float,
+    g: Floats,
+    total: Floats,
+) -> None:
+    """g[j] = -reg·log Σ a[i]·exp((f[i] - C[i, j]) / reg), in two passes. `total` is scratch."""
     vectors.fill(g, FAR)
     vectors.fill(total, 0.0)
     for summing in range(2):
@@ -52,10 +60,3 @@ def soft_columns(team: Team, dual: Dual, a: Floats, f: Floats, reg: float, g: Fl
                 at += block.stride
     for j in range(0, g.size, WIDTH):
         store(g, j, load(g, j) - log(simd.maximum(load(total, j), 1.0)) * reg)
-
-
-@inline
-def read_rows(dual: Dual, reg: float, f: Floats) -> None:
-    """The rows' soft minima, as of the latest sweep."""
-    for i in range(0, dual.a.size, WIDTH):
-        store(f, i, load(dual.gibbs.floor, i) - log(load(dual.x.z, i)) * reg)

@@ -157,7 +157,7 @@ def _gather_lane(
 
 
 @helper
-def sweep(team: Team, gibbs: Gibbs, block: Block, x: Scalings, power: float) -> None:
+def sweep(gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float) -> None:
     """Give each row its mass, and sum the columns, on the kernel as it was built."""
     groups, single = group_count(block.rows.size, block.stride), gibbs.state[2] != 0
     for j in range(0, block.stride if single else 0, WIDTH):
@@ -216,7 +216,7 @@ def _measure_lane(
 
 @helper
 def measure(
-    team: Team, gibbs: Gibbs, block: Block, x: Scalings, power: float, depth: float, spare: Floats
+    gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float, depth: float, spare: Floats
 ) -> float:
     """`sweep` in float64, on entries computed afresh down to exp(-depth). Return ⟨P, C⟩.
 

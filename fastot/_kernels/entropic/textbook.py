@@ -22,6 +22,7 @@ from fastot._kernels.entropic.dual import (
     new_dual,
     place,
     read_potential,
+    read_rows,
     rebase,
 )
 from fastot._kernels.entropic.gibbs import (
@@ -29,7 +30,7 @@ from fastot._kernels.entropic.gibbs import (
     lane_tiles,
 )
 from fastot._kernels.entropic.result import Account, Space, export, new_space, unreachable
-from fastot._kernels.entropic.softmin import FAR, read_rows, soft_columns, soft_rows
+from fastot._kernels.entropic.softmin import FAR, soft_columns, soft_rows
 from fastot._kernels.entropic.sweep import measure
 from fastot._kernels.ground import (
     MATRIX,
@@ -124,7 +125,7 @@ def _iterate(
             read_rows(dual, reg, f)
             _damp(f, n, reg, rho, logs[1])
         if faint:
-            soft_columns(team, dual, dual.a, f, reg, g)
+            soft_columns(dual.gibbs, team, dual.block, dual.a, f, reg, g, dual.gradient)
             _damp(g, m, reg, rho, logs[0])
             _enter(team, dual, g, reg)
             continue
@@ -203,7 +204,7 @@ def solve(
     for j in range(m):
         out.h[j] = dual.gibbs.base[j] + reg * dual.y[j]
         g[j] = g[j] if dual.b[j] else unreachable(np.inf, rho)
-    cost = mass * measure(team, dual.gibbs, block, x, 0.0, FULL_DEPTH, dual.spare)
+    cost = mass * measure(dual.gibbs, team, block, x, 0.0, FULL_DEPTH, dual.spare)
     by_rows, row_error = _side_terms(x.weights, mass, a.mass, totals[0], f, rho)
     by_columns, column_error = _side_terms(x.sums, mass, b.mass, totals[1], g, rho)
     objective = by_rows + by_columns - reg * (mass - reference)
