@@ -70,11 +70,13 @@ def histogram(
         _inputs.choice(kind, "kind", ("bars", "heatmap", "surface"))
     values = _finite(weights, "weights", {"bars": (1,), "surface": (2,)}.get(kind or "", (1, 2)))
     if kind == "surface":
-        ax = ax or extras.load("matplotlib.pyplot", "plot").figure().add_subplot(projection="3d")
-        if not hasattr(ax, "plot_surface"):
+        axes: Any = ax
+        if ax is None:
+            axes = extras.load("matplotlib.pyplot", "plot").figure().add_subplot(projection="3d")
+        if not hasattr(axes, "plot_surface"):
             raise TypeError('a surface needs 3-D axes; make ax with projection="3d"')
         rows, columns = np.indices(values.shape)
-        return ax.plot_surface(columns, rows, values, **{"cmap": "viridis"} | style)
+        return axes.plot_surface(columns, rows, values, **{"cmap": "viridis"} | style)
     if kind == "heatmap" or values.ndim == 2:
         return _axes(ax).imshow(np.atleast_2d(values), **{"cmap": "Greys"} | style)
     return _axes(ax).bar(np.arange(values.size), values, **style)

@@ -20,7 +20,7 @@ from fastot._value import Value
 
 def _nested(value: Any, prefix: str) -> dict[str, Any]:
     """The arguments of a metric, and of its cost, under scikit-learn's names for them."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, argument in value._arguments.items() if isinstance(value, Value) else ():
         found |= {f"{prefix}__{name}": argument} | _nested(argument, f"{prefix}__{name}")
     return found
@@ -45,6 +45,7 @@ class MetricEstimator(BaseEstimator):
     """An estimator with a `metric`: a transport metric, or one of `_metric_names`."""
 
     metric: Any
+    _metric: Metric | str  # the one that was fitted
     _metric_names: tuple[str, ...] = ()
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
