@@ -1,0 +1,30 @@
+import re
+import runpy
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SMALL = {
+    "barycenters": 16,
+    "colour_transfer": 100,
+    "digit_classifier": 80,
+    "point_clouds": 400,
+    "sand_piles": 5,
+    "wasserstein_tsne": 120,
+}
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_runs_and_has_its_picture_in_the_docs(script, capsys):
+    figure = runpy.run_path(str(script))["main"](SMALL[script.stem])
+    figure.canvas.draw()
+    assert np.asarray(figure.canvas.buffer_rgba())[..., :3].std() > 10
+    plt.close(figure)
+    for accuracy in re.findall(r"([\d.]+) ±", capsys.readouterr().out):
+        assert float(accuracy) > 0.8
+    page = (ROOT / "docs/examples.md").read_text(encoding="utf-8")
+    (picture,) = ROOT.glob(f"docs/images/{script.stem}.*")
+    assert f"images/{picture.name}" in page
