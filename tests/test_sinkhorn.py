@@ -217,3 +217,15 @@ def test_threads_and_the_storage_budget_change_no_bit(reg, monkeypatch):
     for result in results[1:]:
         assert result.cost == results[0].cost
         assert_array_equal(np.r_[result.potentials], np.r_[results[0].potentials])
+
+
+@pytest.mark.parametrize("huge", [1e6, 1e15, 1e300])
+@pytest.mark.parametrize("seed", range(5))
+def test_huge_costs_act_as_forbidden_moves(huge, seed):
+    a, b, costs = random_problem(seed, 30, 30)
+    a, b = a**12 / (a**12).sum(), b**12 / (b**12).sum()
+    masked = (emd(a, b, costs).plan == 0) & (np.random.default_rng(seed).random((30, 30)) < 0.8)
+    expected = sinkhorn(a, b, np.where(masked, np.inf, costs), 0.1).objective
+    assert sinkhorn(a, b, np.where(masked, huge, costs), 0.1).objective == approx(
+        expected, rel=1e-4
+    )

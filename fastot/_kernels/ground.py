@@ -118,14 +118,18 @@ def _measure_strip(block: Block, rows: tuple[int, int, int, int], at: int, kind:
 
 
 @inline
-def _gather_row(row: Floats, block: Block, out: Floats) -> None:
-    columns, scale = block.columns, block.ground.scale
+def _gather_strip(block: Block, rows: tuple[int, int, int, int], at: int) -> None:
+    x, columns, scale, stride = block.ground.x, block.columns, block.ground.scale, block.stride
     if block.all_columns:
-        for j in range(row.size):
-            out[j] = row[j] * scale
-    else:
-        for j in range(columns.size):
-            out[j] = row[columns[j]] * scale
+        for k in range(STRIP):
+            row, out = x[rows[k]], block.values[at + k * stride :]
+            for j in range(row.size):
+                out[j] = row[j] * scale
+        return
+    for j in range(columns.size):  # Four rows at once wait for memory together.
+        column = columns[j]
+        for k in range(STRIP):
+            block.values[unsigned(at + k * stride + j)] = x[rows[k], column] * scale
 
 
 @helper
@@ -134,14 +138,14 @@ def _fill_strip(block: Block, strip: int, at: int) -> None:
     i = STRIP * strip  # A strip that overhangs repeats the last row.
     rows = bins[i], bins[min(i + 1, last)], bins[min(i + 2, last)], bins[min(i + 3, last)]
     # A constant `kind` takes the branch out of the innermost loop.
-    if ground.kind == CITYBLOCK:
+    if ground.kind == MATRIX:
+        _gather_strip(block, rows, at)
+    elif ground.kind == CITYBLOCK:
         _measure_strip(block, rows, at, CITYBLOCK)
-    elif ground.kind != MATRIX:
+    else:
         _measure_strip(block, rows, at, SQEUCLIDEAN)
     for k in range(STRIP):
         out = block.values[at + k * block.stride :]
-        if ground.kind == MATRIX:
-            _gather_row(ground.x[rows[k]], block, out)
         for j in range(block.columns.size, block.stride):
             out[j] = np.inf
 

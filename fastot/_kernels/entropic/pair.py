@@ -136,6 +136,8 @@ def _serve_light_columns(
 
 @inline
 def _first_reg(reg: float, spread: float) -> float:
+    # Wider stages would leave offsets in the potentials that float64 cannot resolve at `reg`.
+    spread = min(spread, 1e7 * reg)
     while reg * _EASY_RATIO < spread:
         reg *= _STAGE_FACTOR
     return reg

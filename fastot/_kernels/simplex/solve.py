@@ -36,9 +36,10 @@ def _settle(tree: Tree, a: Floats, b: Floats, moved: Floats, below: Floats) -> N
     for node in range(tree.order.size):
         parent = signed(tree.parent[node])
         row, column = min(node, parent), max(node, parent) - n
-        flow = tree.flow[node]
-        noise = flow > 0 and flow <= min(2.0**-48 * below[node], 2.0**-20 * min(a[row], b[column]))
-        moved[node] = 0.0 if noise else flow
+        flow, noise = tree.flow[node], 2.0**-48 * below[node]
+        if flow > 0 and tree.cost[node] < np.inf:  # A light bin keeps its own flow.
+            noise = min(noise, 2.0**-20 * min(a[row], b[column]))
+        moved[node] = 0.0 if flow <= noise else flow
 
 
 @helper
