@@ -229,3 +229,17 @@ def test_huge_costs_act_as_forbidden_moves(huge, seed):
     assert sinkhorn(a, b, np.where(masked, huge, costs), 0.1).objective == approx(
         expected, rel=1e-4
     )
+
+
+def test_problems_with_weights_across_thirty_orders_converge():
+    for seed in range(1000):
+        rng = np.random.default_rng(seed)
+        n, m = rng.integers(2, 30, 2)
+        a, b, costs = np.ones(n), 10 ** rng.uniform(-15, 15, m), rng.random((n, m))
+        result = sinkhorn(a, b, costs, 10 ** rng.uniform(-4, 0), normalize=True)
+        assert result.converged and result.n_iter < 5000
+
+
+def test_a_light_bin_at_a_huge_cost_counts():
+    result = sinkhorn([1], [1, 1e-22], [[1, 1e22]], 1e12)
+    assert result.cost == approx(2, rel=1e-5)

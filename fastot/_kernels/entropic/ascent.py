@@ -33,6 +33,7 @@ from fastot._runtime.lanes import Team, stopped
 _SHORT_STEP = 0.25
 _STEPS_A_FACTOR = 20
 _FIRST_RADIUS = 8.0  # the longest step, in units of reg; it adapts
+_PLAIN_RADIUS = 64.0  # Only Newton's update knows which columns must travel further together.
 _RETREATS = 20
 
 
@@ -156,7 +157,7 @@ def climb(
         sweeps += spent
         if length < tried:
             radius, age = max(1.0, radius / 4, length * reach), age + spent
-        elif 2 * reach >= radius:
+        elif 2 * reach >= radius and (newton or radius < _PLAIN_RADIUS):
             radius, age = 2 * radius, age + 2
         vectors.add_scaled(climber.fall, -1.0, dual.gradient)
         count = memory.remember(climber.memory, count, length, direction, climber.fall)

@@ -184,8 +184,9 @@ def certify(team: Team, dual: Dual, tol: float) -> tuple[float, float]:
     if rounding(dual) > 1e-3 * tol:  # Measure the very numbers that will be stored.
         rebase(team, dual, dual.scalars[DEPTH], False)
     _set_scaling(dual)
-    # Only entries below the rounding of their row's sum are skipped.
+    # Only entries below the rounding of their row's mass and cost are skipped.
     depth = 37.0 + math.log(dual.y.size) + 2 * vectors.largest_magnitude(dual.y)
+    depth += math.log(1 + vectors.largest_magnitude(dual.gibbs.base[: dual.y.size]) / reg)
     cost = measure(dual.gibbs, team, dual.block, dual.x, reg / (rho + reg), depth, dual.spare)
     if rho < np.inf:
         cost /= vectors.total(dual.x.sums)

@@ -11,6 +11,8 @@ from fastot._kernels.entropic.ascent import Climber, climb
 from fastot._kernels.entropic.dual import (
     LOG_COLUMN_MASS,
     LOG_ROW_MASS,
+    REG,
+    RHO,
     Dual,
     certify,
     evaluate,
@@ -51,7 +53,7 @@ _EASY_RATIO = 15.0  # A reg above the costs' spread over this needs no stage bef
 _SAMPLES = 31
 _SINGLE_TOL, _SINGLE_NOISE = 5e-7, 5e-8  # the least tol that float32 can steer to, and its margin
 _SINGLE, _DOUBLE, _NEWTON, _THOROUGH = range(4)  # levels of effort
-_PATIENCE = (160, 160, 80, 2**62)  # sweeps at one reg, for each level
+_PATIENCE = (160, 160, 80, 600)  # sweeps at one reg, for each level
 
 
 class Entropic(NamedTuple):
@@ -113,14 +115,19 @@ def _start_cold(team: Team, dual: Dual, g: Floats) -> bool:
     return vectors.total(dual.b) > 0
 
 
+@inline
+def _is_neglected(dual: Dual, j: int, negligible: float) -> bool:
+    """Whether the climb leaves this column alone, or has starved it beyond its own reach."""
+    wanted = dual.wanted[j]
+    return dual.b[j] > 0 and (wanted < negligible or dual.x.sums[j] < 1e-6 * wanted)
+
+
 @helper
-def _serve_light_columns(
-    solver: Entropic, team: Team, dual: Dual, negligible: float, f: Floats, g: Floats
-) -> bool:
-    """Give the columns that the climb left alone their exact update. Say if there were any."""
-    m, reg, found = dual.block.columns.size, solver.reg, False
+def _serve_columns(team: Team, dual: Dual, negligible: float, f: Floats, g: Floats) -> bool:
+    """Give neglected columns their exact update. Say if there were any."""
+    m, reg, found = dual.block.columns.size, dual.scalars[REG], False
     for j in range(m):
-        found |= dual.b[j] > 0 and dual.wanted[j] < negligible
+        found |= _is_neglected(dual, j, negligible)
     if not found:
         return False
     read_rows(dual, reg, f)
@@ -128,8 +135,8 @@ def _serve_light_columns(
         dual.spare[i] = dual.x.u[i] * dual.x.z[i]
     soft_columns(dual.gibbs, team, dual.block, dual.spare, f, reg, g, dual.gradient)
     for j in range(m):
-        if dual.b[j] > 0 and dual.wanted[j] < negligible and g[j] < 1e-5 * FAR:
-            potential = (g[j] - reg * dual.scalars[LOG_COLUMN_MASS]) / (1 + reg / solver.rho)
+        if _is_neglected(dual, j, negligible) and g[j] < 1e-5 * FAR:
+            potential = (g[j] - reg * dual.scalars[LOG_COLUMN_MASS]) / (1 + reg / dual.scalars[RHO])
             dual.gibbs.base[j], dual.y[j] = potential + reg * dual.log_b[j], 0.0
     return True
 
@@ -198,19 +205,21 @@ def _converge(
         )
         sweeps += spent
         final = sweeps >= solver.max_iter or stopped(team)
-        if last and (reached or final or effort == _THOROUGH):
-            if _serve_light_columns(solver, team, dual, negligible, out.f, g):
+        ended = reached or (effort == _THOROUGH and spent < _PATIENCE[effort])
+        served = (last or not reached) and _serve_columns(team, dual, negligible, out.f, g)
+        if last and (ended or final):
+            if served:
                 rebase(team, dual, depth, single)
             error, cost = certify(team, dual, solver.tol)
             hopeless = depth == FULL_DEPTH or error < rounding(dual)
             if error <= solver.tol or final or hopeless or not reached:
                 return error, cost, sweeps
             effort, depth = max(effort, _DOUBLE), min(depth if single else 2 * depth, FULL_DEPTH)
-        elif reached or effort == _THOROUGH:
+        elif ended:
             reg = max(reg / _STAGE_FACTOR, solver.reg)
         elif effort < _NEWTON:
             effort = _NEWTON
-        else:
+        elif effort == _NEWTON:
             effort, reg = _THOROUGH, regs[1]
         read_potential(dual, g)
 
