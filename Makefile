@@ -25,6 +25,7 @@ docs: $(VENV)/.has-docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 test: $(DEV)
+	$(BIN)/python -m tests.warm
 	$(BIN)/python -m pytest -n auto --dist loadfile $(ARGS)
 
 test-long: $(DEV)

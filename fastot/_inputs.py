@@ -25,7 +25,7 @@ def is_sparse(value: object) -> bool:
 def frozen(array: Array) -> Array:
     """A read-only view."""
     view = array.view()
-    view.setflags(False)  # write
+    view.setflags(write=False)
     return view
 
 
@@ -59,7 +59,7 @@ def floats(value: Any, name: str, *, ndim: int | None = None, own: bool = False)
         raise ValueError(f"{name} must be {ndim}-dimensional, but has shape {array.shape}")
     if own or not array.flags.aligned:
         array = array.astype(np.float64, "C")
-        array.setflags(False)
+        array.setflags(write=False)
         return array
     return frozen(np.asarray(array, np.float64, order="C"))
 

@@ -1,9 +1,73 @@
 """Fill the compile cache ahead of time."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 import fastot
 from fastot._runtime import threads
+
+_ITEMS = np.eye(8)[:2] + 1
+_COSTS = np.abs(np.arange(8.0)[:, None] - np.arange(8))
+
+
+def _exact() -> None:
+    (a, b), line, image = _ITEMS, fastot.Grid(8), fastot.Grid((48, 48))
+    fastot.emd(a, b, _COSTS)
+    fastot.emd(a - 1, b - 1, line).map(a)
+    fastot.emd(np.eye(48) + 1, None, image, normalize=True).map(np.eye(48))  # a large problem
+    fastot.solve_batch(a, b, [_COSTS])
+
+
+def _exact_collections() -> None:
+    for cost in (_COSTS, fastot.Grid(8), fastot.Grid((2, 4))):
+        fastot.NeighborIndex(_ITEMS, metric=fastot.EMD(cost)).query(k=1)
+        fastot.pairwise(_ITEMS, metric=fastot.EMD(cost))
+    fastot.pairwise(_ITEMS, metric=fastot.Sliced(fastot.Grid(8)))
+
+
+def _entropic(sweeps: int | None) -> None:
+    a, b = _ITEMS
+    fastot.sinkhorn(a, b, _COSTS, 1.0, sweeps=sweeps).map(a)
+    fastot.solve_batch(a, b, [_COSTS], 1.0, sweeps=sweeps)
+    fastot.pairwise(_ITEMS, metric=fastot.Sinkhorn(_COSTS, 1.0, sweeps=sweeps))
+
+
+def _entropic_grids() -> None:
+    fastot.barycenter(_ITEMS, fastot.Grid(8), 0.5)
+    image = fastot.Grid((48, 48), "sqeuclidean")
+    _ = fastot.sinkhorn(None, None, image, 1.0, tol=0.1).sparse_plan
+
+
+def _maps() -> None:
+    from scipy import sparse
+
+    points = np.arange(8.0).reshape(4, 2) ** 2
+    fastot.affinities(sparse.csr_array(points), 2)
+    fastot.tsne(points, perplexity=2, method="fast", init="spectral").transform(points)
+
+
+def _embedded() -> None:
+    from fastot import nopython
+
+    even = np.ones(8)
+    nopython.emd_cost(even, even, _COSTS)
+    nopython.emd_plan(even, even, _COSTS, np.empty((8, 8)))
+    nopython.sinkhorn_cost(even, even, _COSTS, 1.0)
+
+
+# Between them, these small calls reach every kernel. They can run in separate processes.
+STEPS: list[Callable[[], object]] = [
+    threads.driver_address,
+    functools.partial(_entropic, None),
+    _exact,
+    _exact_collections,
+    _maps,
+    functools.partial(_entropic, 1),
+    _entropic_grids,
+    _embedded,
+]
 
 
 def precompile() -> None:
@@ -18,33 +82,5 @@ def precompile() -> None:
     >>> import fastot
     >>> fastot.precompile()
     """
-    from scipy import sparse
-
-    from fastot import nopython
-
-    threads.driver_address()
-    line, items = fastot.Grid(8), np.eye(8)[:2] + 1
-
-    fastot.emd(items[0], items[1], line.matrix())
-    fastot.emd(items[0] - 1, items[1] - 1, line).map(items[0])
-    fastot.emd(np.eye(48) + 1, None, fastot.Grid((48, 48)), normalize=True)  # a large problem
-    fastot.solve_batch(items[0], items[1], [line.matrix()])
-    fastot.pairwise(items, metric=fastot.EMD(line.matrix()))
-    fastot.pairwise(items, metric=fastot.Sliced(line))
-    fastot.NeighborIndex(items, metric=fastot.EMD(line)).query(k=1)
-    fastot.barycenter(items, line, 0.5)
-    image = fastot.Grid((48, 48), "sqeuclidean")
-    _ = fastot.sinkhorn(None, None, image, 1.0, tol=0.1).sparse_plan
-    for sweeps in (None, 1):
-        fastot.sinkhorn(items[0], items[1], line, 1.0, sweeps=sweeps)
-        fastot.solve_batch(items[0], items[1], [line.matrix()], 1.0, sweeps=sweeps)
-        fastot.pairwise(items, metric=fastot.Sinkhorn(line, 1.0, sweeps=sweeps))
-
-    points = np.arange(8.0).reshape(4, 2) ** 2
-    fastot.affinities(sparse.csr_array(points), 2)
-    fastot.tsne(points, perplexity=2, method="fast", init="spectral").transform(points)
-
-    even, costs = np.ones(8), line.matrix()
-    nopython.emd_cost(even, even, costs)
-    nopython.emd_plan(even, even, costs, np.empty((8, 8)))
-    nopython.sinkhorn_cost(even, even, costs, 1.0)
+    for step in STEPS:
+        step()

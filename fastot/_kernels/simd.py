@@ -173,9 +173,10 @@ def totals(typing: Any, x0: Any, x1: Any, x2: Any, x3: Any) -> Any:
             halves = (builder.shuffle_vector(x, y, _lanes(_I32, picks)) for picks in (left, right))
             return builder.fadd(*halves)
 
+        a, b, c, d = values
         evens = [0, 2, 8, 10, 4, 6, 12, 14]
         odds = [k + 1 for k in evens]
-        both = fold(fold(*values[:2], evens, odds), fold(*values[2:], evens, odds), evens, odds)
+        both = fold(fold(a, b, evens, odds), fold(c, d, evens, odds), evens, odds)
         sums = fold(both, both, [0, 1, 2, 3] * 2, [4, 5, 6, 7] * 2)
         parts = [builder.extract_element(sums, _I32(k)) for k in range(4)]
         return context.make_tuple(builder, signature.return_type, parts)

@@ -6,6 +6,7 @@ import numba
 import numpy as np
 
 import fastot
+from fastot._runtime.cache import KernelCache
 
 rng = np.random.default_rng(0)
 ITEMS, POINTS = rng.random((24, 36)), rng.normal(size=(30_000, 3))
@@ -68,3 +69,9 @@ def signature_counts():
 def compilations():
     """The functions that this process compiled rather than loaded."""
     return sorted(f.__qualname__ for f in dispatchers() if f.stats.cache_misses)
+
+
+def unloaded():
+    """The cached kernels that this process has not used."""
+    kernels = (f for f in dispatchers() if isinstance(f._cache, KernelCache))
+    return sorted(f.__qualname__ for f in kernels if not f.signatures)

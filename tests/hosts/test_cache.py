@@ -55,6 +55,7 @@ def test_nothing_compiles_after_precompile(run):
         import fastot
         from tests.hosts import calls
         fastot.precompile()
+        assert not calls.unloaded(), calls.unloaded()
         calls.digest()
         print(calls.compilations())
     """)

@@ -105,7 +105,8 @@ def test_importing_and_calling_leave_the_host_as_it_was(run):
         import numba, numpy, scipy.linalg, scipy.sparse, threadpoolctl
 
         def settings():
-            blas = [p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_api"] == "blas"]
+            pools = threadpoolctl.threadpool_info()
+            blas = [pool["num_threads"] for pool in pools if pool["user_api"] == "blas"]
             return (
                 {name: value for name, value in vars(numba.config).items() if name.isupper()},
                 numpy.geterr(), numpy.random.get_state()[1].tolist(), blas, dict(os.environ),
