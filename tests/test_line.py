@@ -50,6 +50,7 @@ def test_long_lines_of_any_spread(metric, power, spread):
     result = emd(a, b, Points(x, y, metric), normalize=True)
     assert result.cost == approx(line_cost(x, a, y, b, power), rel=1e-8)
     assert result.marginal_error < 1e-14
+    assert EMD(metric)((x, a), (y, b)) == approx(result.cost, rel=1e-12)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])

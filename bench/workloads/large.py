@@ -87,6 +87,13 @@ def line(n: int) -> Steps:
     yield Race(
         lambda: fastot.emd(None, None, fastot.Points(x, y, "sqeuclidean")).cost,
         [Peer("POT `emd2_1d`", "ot", lambda ot: ot.emd2_1d(x, y), 2)],
+        label="uniform",
+    )
+    a, b = np.random.default_rng(1).dirichlet(np.ones(n), 2)
+    yield Race(
+        lambda: fastot.emd(a, b, fastot.Points(x, y, "sqeuclidean")).cost,
+        [Peer("POT `emd2_1d`", "ot", lambda ot: ot.emd2_1d(x, y, a, b))],
+        label="random weights",
     )
 
 

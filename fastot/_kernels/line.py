@@ -45,7 +45,8 @@ def _step(
     squared: bool, x: Line, y: Line, i: int, j: int, flow: float, steps: Steps, count: int
 ) -> float:
     if steps.flow.size:
-        steps.row[count], steps.column[count], steps.flow[count] = i, j, flow
+        k = unsigned(count)
+        steps.row[k], steps.column[k], steps.flow[k] = i, j, flow
     return flow * _cost(squared, x.position[unsigned(i)] - y.position[unsigned(j)])
 
 
@@ -58,21 +59,32 @@ def _merge(squared: bool, x: Line, y: Line, steps: Steps) -> tuple[float, int]:
     a, b, n, m = x.mass, y.mass, x.mass.size, y.mass.size
     i = j = count = 0
     supply, demand = a[0], b[0]
-    cost = excess = passed = lost = 0.0  # `passed` is the mass since both sides came out even.
-    while i < n and j < m:
+    cost = passed = lost = 0.0  # `passed` is the mass since both sides came out even.
+    while True:
         flow, rough = min(supply, demand), supply - demand
         cost += _step(squared, x, y, i, j, flow, steps, count)
         count, passed = count + 1, passed + flow
         # Compensated, since one heavy bin may serve a million light ones.
-        lost += (supply - rough) - demand if rough > 0 else supply - (demand + rough)
+        lost += (supply - max(rough, 0.0)) - (demand + min(rough, 0.0))
         excess = rough + lost
         lost -= excess - rough
         # What is only the rounding of the masses must not travel, as the next gap may be vast.
-        if abs(excess) <= min(2.0**-50 * passed, 2.0**-20 * min(a[unsigned(i)], b[unsigned(j)])):
-            excess = passed = lost = 0.0
-        i, j = i + (excess <= 0), j + (excess >= 0)
-        supply = excess if excess > 0 else a[unsigned(min(i, n - 1))]
-        demand = -excess if excess < 0 else b[unsigned(min(j, m - 1))]
+        noise = min(2.0**-50 * passed, 2.0**-20 * min(a[unsigned(i)], b[unsigned(j)]))
+        if excess > noise:
+            j += 1
+            if j == m:
+                break
+            supply, demand = excess, b[unsigned(j)]
+        elif excess < -noise:
+            i += 1
+            if i == n:
+                break
+            supply, demand = a[unsigned(i)], -excess
+        else:
+            i, j, excess, passed, lost = i + 1, j + 1, 0.0, 0.0, 0.0
+            if i == n or j == m:
+                break
+            supply, demand = a[unsigned(i)], b[unsigned(j)]
     # Rounding can leave light bins unserved. The other side's last bin takes them.
     for row in range(i + (excess > 0), n):
         cost += _step(squared, x, y, row, m - 1, a[row], steps, count)
@@ -93,7 +105,7 @@ def _project(
     order: Indices,
     room: SortRoom,
 ) -> None:
-    """Lay an item's bins and shares out on `line`, and write to `order` where each one was."""
+    """Lay an item's bins and shares out on `line`. `order` and `room` are scratch."""
     bins, shares = item
     for k in range(bins.size):
         position = 0.0
@@ -108,33 +120,23 @@ def _project(
 @helper
 def _marginal_error(mass: Floats, places: Indices, flow: Floats) -> float:
     error = served = lost = 0.0
+    last = flow.size - 1
     for k in range(flow.size):
         grown = served + flow[k]
         served, lost = grown, lost + ((max(served, flow[k]) - grown) + min(served, flow[k]))
-        if k == flow.size - 1 or places[k + 1] != places[k]:
-            error += abs((served - mass[places[k]]) + lost)
-            served = lost = 0.0
+        # Multiplying by 0 or 1 spares a branch that could not be predicted.
+        more = 1.0 * ((k < last) & (places[unsigned(min(k + 1, last))] == places[k]))
+        error += (1 - more) * abs((served - mass[places[k]]) + lost)
+        served, lost = more * served, more * lost
     return error
 
 
 @kernel
-def solve_line(
-    team: Team,
-    squared: bool,
-    points: tuple[Floats, Floats],
-    sides: tuple[tuple[Indices, Floats], tuple[Indices, Floats]],
-    orders: tuple[Indices, Indices],
-    steps: Steps,
-) -> tuple[float, float, int]:
-    """Sort both sides into `orders`, and return the cost, the marginal error and the steps."""
-    n, m = orders[0].size, orders[1].size
-    lines = Line(np.empty(n), np.empty(n)), Line(np.empty(m), np.empty(m))
-    room, direction = sort_room(max(n, m)), np.ones(1)
-    for k in range(2):
-        _project(team, points[k], direction, sides[k], lines[k], orders[k], room)
-    cost, count = _merge(squared, lines[0], lines[1], steps)
-    row_error = _marginal_error(lines[0].mass, steps.row, steps.flow[:count])
-    column_error = _marginal_error(lines[1].mass, steps.column, steps.flow[:count])
+def solve_line(squared: bool, x: Line, y: Line, steps: Steps) -> tuple[float, float, int]:
+    """Record the plan in `steps`. Return the cost, the marginal error and the number of steps."""
+    cost, count = _merge(squared, x, y, steps)
+    row_error = _marginal_error(x.mass, steps.row, steps.flow[:count])
+    column_error = _marginal_error(y.mass, steps.column, steps.flow[:count])
     return cost, max(row_error, column_error), count
 
 
