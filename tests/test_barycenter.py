@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
@@ -67,6 +67,8 @@ def test_two_items_interpolate_even_where_the_kernel_underflows(reg, t):
 
 
 @given(st.integers(0, 999), st.floats(-3.5, 3), st.booleans(), st.sampled_from([1e-120, 1, 1e120]))
+@example(130, -2.0, True, 1)
+@example(134, -2.0, True, 1)
 def test_converges_at_any_reg_and_scale(seed, exponent, debias, scale):
     items = histograms(1 + seed % 4, (3, 5), seed, empty=seed % 3 / 2.5) ** (1 + seed % 2 * 20)
     grid, reg = fastot.Grid((3, 5), "cityblock"), 3 * 10**exponent

@@ -7,7 +7,8 @@ of the barycenter's transport onto itself, and gives it the symmetric Sinkhorn u
 
 Each step is lengthened a little, and followed by Nesterov's extrapolation unless that points
 downhill. The error is measured against the mean that the weighted sum should give, so it also shows
-whether these liberties have upset that sum.
+whether these liberties have upset that sum. The debiased problem is a saddle, around which bold
+steps can circle for ever. So its steps stay plain, and a bad one costs all the momentum.
 """
 
 from typing import NamedTuple
@@ -68,9 +69,10 @@ def _measure(blend: Blend, work: _Work, at: int, sums: Floats, mean: Vector) -> 
 
 @inline
 def _step(blend: Blend, at: int, goal: Vector, level: Vector) -> Vector:
-    """h at `at`, moved a little past `goal`. A bin that some item cannot reach stays empty."""
-    here = load(blend.h, at)
-    return simd.where_less(level, 0.5 * VOID, VOID, here + lengthened(goal - here, blend.reg))
+    """h at `at`, moved to `goal` or a little past. A bin that an item cannot reach stays empty."""
+    if not blend.debias:
+        goal = load(blend.h, at) + lengthened(goal - load(blend.h, at), blend.reg)
+    return simd.where_less(level, 0.5 * VOID, VOID, goal)
 
 
 @helper
@@ -156,7 +158,8 @@ def _iterate(
         if error <= max(tol, rounding) or sweeps >= budget:
             error = max(error, rounding)
             return status.SOLVED if error <= tol else status.NOT_CONVERGED, error, sweeps
-        carried, run = momentum(run, _total(work.sums, _SLOPE))
+        slope = _total(work.sums, _SLOPE)
+        carried, run = momentum(0.0 if blend.debias and slope < 0 else run, slope)
         spread(team, _advance_lane, (blend, work, carried))
 
 
