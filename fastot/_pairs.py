@@ -1,27 +1,24 @@
 """Two collections under one metric, ready to have any list of their pairs solved."""
 
+import functools
 import math
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastot import _entropic, _exact, _problem, _separable
+from fastot import _entropic, _exact, _large_pairs, _problem, _separable
 from fastot._collection import Collection
 from fastot._errors import warn_not_converged
 from fastot._geometry import Geometry
 from fastot._kernels import status
 from fastot._kernels.entropic.textbook import Textbook
-from fastot._kernels.ground import Side
 from fastot._kernels.pairs import Items, Outcomes, solve_pairs
 from fastot._kernels.simplex.pair import Exact
 from fastot._kernels.types import Bools, Floats, Ints
 from fastot._runtime import threads
 from fastot._runtime.lanes import Team
-
-Advance = Callable[[int], object] | None
+from fastot._runtime.progress import Advance
 
 
 @dataclass
@@ -53,17 +50,6 @@ def masses_differ(a: Floats, b: Floats, allowed: float) -> Bools:
 
 def _outcomes(count: int) -> Outcomes:
     return Outcomes(np.empty(count, np.int64), np.empty(count), np.empty(count))
-
-
-def _item(items: Items, i: int) -> tuple[Side, float]:
-    entries = slice(items.starts[i], items.starts[i + 1])
-    return Side(items.bins[entries].copy(), items.shares[entries].copy()), float(items.totals[i])
-
-
-def _content(item: tuple[Side, float]) -> tuple[int, bytes, bytes, float]:
-    """A key that turns a pair the same way, whichever item came first."""
-    (bins, mass), total = item
-    return bins.size, mass.tobytes(), bins.tobytes(), total
 
 
 class Pairs:
@@ -134,45 +120,40 @@ class Pairs:
         self, solver: Any, x: Items, y: Items, pairs: Ints, n_jobs: int | None, advance: Advance
     ) -> Outcomes:
         """Send each pair to the kernel that suits its two items."""
-        least = _separable.break_even(self.geometry, solver)
-        if x.widest * y.widest <= least:
+        if not self._is_large(solver, x.widest, y.widest):
             return self._run(solver, x, y, pairs, n_jobs, advance)
         sizes = [s.starts[k + 1] - s.starts[k] for s, k in zip((x, y), pairs, strict=True)]
-        large = sizes[0] * sizes[1] > least
+        large = self._is_large(solver, *sizes)
         out = _outcomes(large.size)
-        for chosen, run in ((~large, self._run), (large, self._run_separable)):
+        for chosen, run in ((~large, self._run), (large, self._run_large)):
             if chosen.any():
                 part = run(solver, x, y, pairs.compress(chosen, axis=1), n_jobs, advance)
                 for field, values in zip(out, part, strict=True):
                     field[chosen] = values
         return out
 
-    def _run_separable(
+    def _is_large(self, solver: Any, n: Any, m: Any) -> Any:
+        """Whether pairs of n and m bins go to `_solve_large`, elementwise."""
+        return n * m > _separable.break_even(self.geometry, solver)
+
+    def _solve_large(
+        self, solver: Any, team: Team, problem: _problem.Problem
+    ) -> tuple[int, float, float]:
+        ends = np.empty((2, problem.a.bins.size)), np.empty((2, problem.b.bins.size))
+        account = _entropic.iterate(team, problem, solver, None, *ends, True)
+        value = account.objective if solver.by_objective else account.cost
+        return account.status, value * self.geometry.unit, account.error
+
+    def _run_large(
         self, solver: Any, x: Items, y: Items, pairs: Ints, n_jobs: int | None, advance: Advance
     ) -> Outcomes:
-        count = pairs.shape[1]
-        out, waiting = _outcomes(count), iter(range(count))
-
-        def serve(team: Team) -> None:
-            for k in waiting:
-                both = _item(x, pairs[0, k]), _item(y, pairs[1, k])
-                (a, a_total), (b, b_total) = sorted(both, key=_content)
-                problem = _problem.Problem(self.geometry, a, b, (a_total, b_total))
-                ends = np.empty((2, a.bins.size)), np.empty((2, b.bins.size))
-                account = _entropic.iterate(team, problem, solver, None, *ends, True)
-                if account.status == status.STOPPED:
-                    return
-                value = account.objective if solver.by_objective else account.cost
-                out.status[k], out.error[k] = account.status, account.error
-                out.value[k] = value * self.geometry.unit
-
-        def job(team: Team) -> None:
-            if count < team.n_lanes or team.n_lanes == 1:
-                return serve(team)
-            with ThreadPoolExecutor(team.n_lanes) as pool:  # The kernel releases the GIL.
-                list(pool.map(serve, [Team(1, 0, team.signals)] * team.n_lanes))
-
-        threads.run(job, n_jobs, advance)
+        count, lanes = pairs.shape[1], threads.count(n_jobs)
+        # Pivots are serial, whereas sweeps keep all threads busy.
+        side_by_side = count > 1 if isinstance(solver, Exact) else count >= lanes
+        solve, out = functools.partial(self._solve_large, solver), _outcomes(count)
+        _large_pairs.solve_each(
+            solve, self.geometry, (x, y), pairs, out, lanes, side_by_side, advance
+        )
         return out
 
     def _run(

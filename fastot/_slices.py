@@ -10,9 +10,10 @@ from fastot._kernels.ground import SQEUCLIDEAN
 from fastot._kernels.line import Line, Slices, add_costs, slice_items
 from fastot._kernels.pairs import Items
 from fastot._kernels.types import Floats, Ints
-from fastot._pairs import Advance, Shortfall
+from fastot._pairs import Shortfall
 from fastot._runtime import threads
 from fastot._runtime.lanes import Team
+from fastot._runtime.progress import Advance
 
 _SORTED_AT_ONCE = 1 << 21  # projected bins, unless one direction has more
 _QUICK_STEPS = 1 << 18

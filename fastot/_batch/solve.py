@@ -13,9 +13,8 @@ from fastot._kernels import status
 from fastot._kernels.batch import Solutions, Stack, solve_stack
 from fastot._kernels.simplex.pair import Exact
 from fastot._kernels.types import Bools
-from fastot._pairs import Advance
 from fastot._runtime import memory, threads
-from fastot._runtime.progress import bar
+from fastot._runtime.progress import Advance, bar
 
 
 def solve_batch(

@@ -15,7 +15,6 @@ _ROUND_DOUBLE = 1.5 * 2.0**52
 _ROUND_SINGLE = 1.5 * 2.0**23
 
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
-_EXP_SERIES_SINGLE = _EXP_SERIES[-8:]
 # 2**x on [-1/2, 1/2], interpolated at Chebyshev's nodes
 _POWER_SERIES = (
     7.072585949269223e-09,
@@ -66,21 +65,6 @@ def exp_above(x: Vector, lowest: float) -> Vector:
 def exp(x: Vector) -> Vector:
     """exp of any float64 vector: 0 below -700 (no denormals), and capped above 700."""
     return exp_above(simd.minimum(x, 700.0), -700.0)
-
-
-@inline
-def exp_single_above(x: Vector, lowest: float) -> Vector:
-    """exp of a float32 vector with x < 80, to about 1e-7; 0 below `lowest` >= -80."""
-    power = fma(x, LOG2_E, _ROUND_SINGLE)
-    rest = fma(power - _ROUND_SINGLE, -_LN2, x)
-    value = simd.scale_by_power(_polynomial(_EXP_SERIES_SINGLE, rest), power)
-    return simd.where_less(x, lowest, 0.0, value)
-
-
-@inline
-def exp_single(x: Vector) -> Vector:
-    """`exp_single_above` -60, which leaves room above the denormals."""
-    return exp_single_above(x, -60.0)
 
 
 @inline

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+Advance = Callable[[int], object] | None
+
 _PATIENCE_SECONDS = 2.0
 
 

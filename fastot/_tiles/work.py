@@ -9,7 +9,8 @@ import numpy as np
 from fastot._collection import Collection
 from fastot._kernels.types import Floats
 from fastot._metrics import Metric
-from fastot._pairs import Advance, Shortfall
+from fastot._pairs import Shortfall
+from fastot._runtime.progress import Advance
 from fastot._tiles.order import Order, Pace
 
 LARGEST_TILE = 1 << 18  # pairs

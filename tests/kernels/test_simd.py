@@ -11,7 +11,8 @@ def exp_and_log(x, out):
         v = simd.load(x, j)
         simd.store(out[0], j, elementary.exp(v))
         simd.store(out[1], j, elementary.log(elementary.exp(v) + 1e-300))
-        simd.store(out[2], j, elementary.exp_single(simd.single(simd.minimum(v, 70.0))))
+        simd.store(out[2], j, elementary.exp2_single(simd.single(simd.minimum(v, 70.0)), -86.0))
+        simd.store(out[3], j, elementary.exp2(v, -1000.0))
 
 
 @kernel
@@ -24,13 +25,14 @@ def arithmetic(x):
 
 def test_exp_and_log_match_numpy():
     x = np.concatenate([np.linspace(-699, 699, 40_000), np.linspace(-1, 1, 7_998), [-np.inf, -800]])
-    out = np.empty((3, x.size))
+    out = np.empty((4, x.size))
     exp_and_log(x, out)
     assert_allclose(out[0, :-2], np.exp(x[:-2]), rtol=6e-16)
     assert_array_equal(out[[0, 2], -2:], 0)
     assert_allclose(out[1], np.log(out[0] + 1e-300), rtol=6e-16)
     near = np.abs(x) < 20
-    assert_allclose(out[2, near], np.exp(x[near].astype(np.float32).astype(float)), rtol=2e-7)
+    assert_allclose(out[2, near], np.exp2(x[near].astype(np.float32).astype(float)), rtol=2e-7)
+    assert_allclose(out[3, :-2], np.exp2(x[:-2]), rtol=8e-16)
 
 
 def test_arithmetic_matches_numpy():

@@ -8,7 +8,7 @@ from fastot._kernels.ground import Ground, Side
 from fastot._kernels.product import Axes
 from fastot._kernels.types import Floats
 from fastot._runtime.compile import kernel
-from fastot._runtime.lanes import Team, report, stopped
+from fastot._runtime.lanes import Team, stopped
 
 
 @kernel
@@ -29,5 +29,4 @@ def solve_separable(
     gibbs = new_separable(axes[0], axes[1], n, m, team.n_lanes)
     space = workspace_around(space_around(gibbs, ground, n, m, team.n_lanes), m, None)
     account = solve_into(solver, team, ground, a, b, totals, warm, space, rows, columns)
-    report(team, 1)
     return Account(status.STOPPED, 0.0, 0.0, 0.0, 0) if stopped(team) else account

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels import simd
-from fastot._kernels.elementary import exp_single_above, log
+from fastot._kernels.elementary import LOG2_E, exp2_single, log
 from fastot._kernels.ground import Side
 from fastot._kernels.simd import WIDTH, fma, load, store
 from fastot._kernels.simplex.rough import _sweep
@@ -19,7 +19,7 @@ from fastot._runtime.compile import allocating, helper, inline
 
 _OFF = -1e30  # the potential of a lane without mass, which no minimum then picks
 _TINY = 1e-12  # of the largest cost
-_LEAST_GAIN = -27.0  # Kernel entries stay clear of float32's denormals.
+_LEAST_GAIN = -39.0  # Kernel entries stay clear of float32's denormals.
 _REG = 0.3  # of the spread of the cheapest moves
 _SWEEPS = 14
 
@@ -138,8 +138,8 @@ def improve(duel: Duel, spread: float, scratch: Scratch) -> None:
     for j in range(height):
         at, g = duel.places[min(j, duel.places.size - 1)], duel.g[j] if duel.b[j] > 0 else _OFF
         for i in range(0, stride, WIDTH):
-            gain = (load(duel.f, i) + g - load(duel.costs, at + i)) * (1 / reg)
-            store(kernel, j * stride + i, exp_single_above(simd.minimum(gain, 0.0), _LEAST_GAIN))
+            gain = (load(duel.f, i) + g - load(duel.costs, at + i)) * (LOG2_E / reg)
+            store(kernel, j * stride + i, exp2_single(simd.minimum(gain, 0.0), _LEAST_GAIN))
         u[j] = duel.b[j]
     for i in range(0, stride, WIDTH):
         store(v, i, 1.0)

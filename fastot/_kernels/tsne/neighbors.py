@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from fastot._kernels import simd
 from fastot._kernels.simd import WIDTH, Vector, fma
-from fastot._kernels.tsne.casts import signed
 from fastot._kernels.tsne.ordering import LEAF
 from fastot._kernels.tsne.rows import SparseRows
-from fastot._kernels.types import Floats, Indices, Ints, Singles
+from fastot._kernels.types import Floats, Indices, Ints, Singles, signed
 from fastot._runtime.compile import helper, inline, kernel, reassociating
 from fastot._runtime.lanes import Team, claim, report, spread, stopped
 

@@ -6,8 +6,7 @@ the first half of its own to node 2v and the rest to node 2v + 1.
 
 import numpy as np
 
-from fastot._kernels.tsne.casts import signed
-from fastot._kernels.types import Indices, Ints, Singles
+from fastot._kernels.types import Indices, Ints, Singles, signed
 from fastot._runtime.compile import helper, inline, kernel
 from fastot._runtime.lanes import Team, share, spread, stopped
 

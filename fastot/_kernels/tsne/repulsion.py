@@ -10,7 +10,6 @@ import numpy as np
 
 from fastot._kernels import simd
 from fastot._kernels.simd import WIDTH, Vector, fma
-from fastot._kernels.tsne.casts import signed
 from fastot._kernels.tsne.ordering import LEAF
 from fastot._kernels.tsne.student import single_weight
 from fastot._kernels.tsne.tree import (
@@ -28,7 +27,7 @@ from fastot._kernels.tsne.tree import (
     Z,
 )
 from fastot._kernels.tsne.walk import FAR, NEAR, put_box, select, walk
-from fastot._kernels.types import Floats, Indices, Ints, Singles
+from fastot._kernels.types import Floats, Indices, Ints, Singles, signed
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.lanes import Team, claim, share, spread, stopped
 

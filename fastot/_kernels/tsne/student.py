@@ -33,4 +33,4 @@ def single_weight(t: Vector, dof: float) -> Vector:
     if dof == 1:
         return t
     log_t = elementary.log(simd.maximum(simd.double(t), 1e-300))
-    return elementary.exp_single(simd.single(log_t * dof))
+    return elementary.exp2_single(simd.single(log_t * (dof * elementary.LOG2_E)), -86.0)
