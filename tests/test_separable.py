@@ -88,7 +88,7 @@ def test_a_stored_kernel_takes_over_where_the_product_is_slow(monkeypatch):
     a, b = images(2, (48, 48))
     monkeypatch.setattr(_separable, "_PATIENCE", 4)
     found = fastot.sinkhorn(a, b, SQUARED, 9.0, normalize=True)
-    wanted = fastot.sinkhorn(a, b, SQUARED.matrix(), 9.0, normalize=True)
+    wanted = fastot.sinkhorn(a.ravel(), b.ravel(), SQUARED.matrix(), 9.0, normalize=True)
     assert found.cost == wanted.cost and found.n_iter > wanted.n_iter
 
 

@@ -66,12 +66,15 @@ def signature_counts():
     return {function: len(function.signatures) for function in dispatchers()}
 
 
+def _cached():
+    return [f for f in dispatchers() if isinstance(f._cache, KernelCache)]
+
+
 def compilations():
-    """The functions that this process compiled rather than loaded."""
-    return sorted(f.__qualname__ for f in dispatchers() if f.stats.cache_misses)
+    """The kernels that this process compiled rather than loaded."""
+    return sorted(f.__qualname__ for f in _cached() if f.stats.cache_misses)
 
 
 def unloaded():
-    """The cached kernels that this process has not used."""
-    kernels = (f for f in dispatchers() if isinstance(f._cache, KernelCache))
-    return sorted(f.__qualname__ for f in kernels if not f.signatures)
+    """The kernels that this process has not used."""
+    return sorted(f.__qualname__ for f in _cached() if not f.signatures)
