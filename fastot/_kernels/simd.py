@@ -3,6 +3,9 @@
 They are plain LLVM vectors, which become whatever registers the CPU has. A float64 and a float32
 vector have the same eight lanes, so one loop serves both precisions. ``+ - * /`` and the functions
 below take scalars beside vectors. Reductions have a fixed order, so results never vary.
+
+`load_wide` gives sixteen lanes, which fill the widest registers in float32. They serve in lanewise
+arithmetic and `store`, and `fold` brings them back to eight.
 """
 
 import operator
@@ -16,38 +19,42 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from fastot._runtime.compile import inline
 
-WIDTH = 8
+WIDTH, WIDE = 8, 16
 Vector = Any  # in annotations: these values exist in compiled code only
 
 _I32 = ir.IntType(32)
 
 
 class VectorType(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"vector[{dtype}]")
+    def __init__(self, dtype: Any, count: int = WIDTH) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"vector[{count} {dtype}]")
 
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: VectorType) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, WIDTH))
+        super().__init__(manager, vector, ir.VectorType(element, vector.count))
 
 
-def _lanes(element: Any, values: Any) -> Any:
-    return ir.Constant(ir.VectorType(element, WIDTH), list(values))
+def _lanes(element: Any, values: list[Any]) -> Any:
+    return ir.Constant(ir.VectorType(element, len(values)), values)
 
 
-def _broadcast(builder: Any, scalar: Any) -> Any:
-    empty = ir.Constant(ir.VectorType(scalar.type, WIDTH), ir.Undefined)
+def _broadcast(builder: Any, scalar: Any, count: int = WIDTH) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, count), ir.Undefined)
     first = builder.insert_element(empty, scalar, _I32(0))
-    return builder.shuffle_vector(first, empty, _lanes(_I32, [0] * WIDTH))
+    return builder.shuffle_vector(first, empty, _lanes(_I32, [0] * count))
+
+
+def _count(value_type: Any) -> int:
+    return value_type.count if isinstance(value_type, VectorType) else WIDTH
 
 
 def _convert(context: Any, builder: Any, value: Any, source: Any, target: VectorType) -> Any:
     if not isinstance(source, VectorType):
-        return _broadcast(builder, context.cast(builder, value, source, target.dtype))
+        return _broadcast(builder, context.cast(builder, value, source, target.dtype), target.count)
     if source == target:
         return value
     resize = builder.fpext if target.dtype == types.float64 else builder.fptrunc
@@ -60,7 +67,7 @@ def _bits(vector: Any) -> int:
 
 def _call(builder: Any, name: str, *vectors: Any) -> Any:
     kind = ir.FunctionType(vectors[0].type, [v.type for v in vectors])
-    full_name = f"llvm.{name}.v{WIDTH}f{_bits(vectors[0])}"
+    full_name = f"llvm.{name}.v{vectors[0].type.count}f{_bits(vectors[0])}"
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), vectors)
 
 
@@ -169,23 +176,41 @@ def totals(typing: Any, x0: Any, x1: Any, x2: Any, x3: Any) -> Any:
     """The `total` of each of four vectors, in a third of the steps."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def fold(x: Any, y: Any, left: list[int], right: list[int]) -> Any:
+        def pair(x: Any, y: Any, left: list[int], right: list[int]) -> Any:
             halves = (builder.shuffle_vector(x, y, _lanes(_I32, picks)) for picks in (left, right))
             return builder.fadd(*halves)
 
         a, b, c, d = values
         evens = [0, 2, 8, 10, 4, 6, 12, 14]
         odds = [k + 1 for k in evens]
-        both = fold(fold(a, b, evens, odds), fold(c, d, evens, odds), evens, odds)
-        sums = fold(both, both, [0, 1, 2, 3] * 2, [4, 5, 6, 7] * 2)
+        both = pair(pair(a, b, evens, odds), pair(c, d, evens, odds), evens, odds)
+        sums = pair(both, both, [0, 1, 2, 3] * 2, [4, 5, 6, 7] * 2)
         parts = [builder.extract_element(sums, _I32(k)) for k in range(4)]
         return context.make_tuple(builder, signature.return_type, parts)
 
     return types.UniTuple(x0.dtype, 4)(x0, x1, x2, x3), generate
 
 
+@intrinsic
+def fold(typing: Any, x: Any) -> Any:
+    """The sum of a wide vector's two halves."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        halves = (_lanes(_I32, list(range(k, k + WIDTH))) for k in (0, WIDTH))
+        return builder.fadd(*(builder.shuffle_vector(*values, *values, half) for half in halves))
+
+    return VectorType(x.dtype)(x), generate
+
+
+@intrinsic
+def ramp(typing: Any) -> Any:
+    """0, 1, 2, ... in float64."""
+    numbers = _lanes(ir.DoubleType(), [float(k) for k in range(WIDTH)])
+    return VectorType(types.float64)(), lambda *_: numbers
+
+
 def _conversion(source: Any, dtype: Any, *others: Any) -> Any:
-    target = VectorType(dtype)
+    target = VectorType(dtype, max(map(_count, (source, *others))))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _convert(context, builder, values[0], source, target)
@@ -199,23 +224,29 @@ single = intrinsic(lambda typing, x: _conversion(x, types.float32))
 like = intrinsic(lambda typing, x, model: _conversion(x, model.dtype, model))  # array or vector
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
+def _address(context: Any, builder: Any, array_type: Any, count: int, array: Any, at: Any) -> Any:
     view = context.make_array(array_type)(context, builder, array)
     if context.enable_boundscheck:
-        for index in (start, builder.add(start, start.type(WIDTH - 1))):
+        for index in (at, builder.add(at, at.type(count - 1))):
             cgutils.do_boundscheck(context, builder, index, view.nitems)
-    vector = context.get_value_type(VectorType(array_type.dtype))
-    return builder.bitcast(builder.gep(view.data, [start], inbounds=True), vector.as_pointer())
+    vector = context.get_value_type(VectorType(array_type.dtype, count))
+    return builder.bitcast(builder.gep(view.data, [at], inbounds=True), vector.as_pointer())
 
 
-@intrinsic
-def load(typing: Any, array: Any, start: Any) -> Any:
-    """``array.flat[start : start + WIDTH]`` of a C-ordered array."""
+def _loader(count: int) -> Any:
+    @intrinsic
+    def load(typing: Any, array: Any, start: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.load(_address(context, builder, array, count, *values), align=4)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values), align=4)
+        signature = VectorType(array.dtype, count)(array, types.intp)
+        return (signature, generate) if array.layout == "C" else None
 
-    return (VectorType(array.dtype)(array, types.intp), generate) if array.layout == "C" else None
+    return load
+
+
+# ``array.flat[start : start + count]`` of a C-ordered array
+load, load_wide = _loader(WIDTH), _loader(WIDE)
 
 
 @intrinsic
@@ -223,8 +254,8 @@ def store(typing: Any, array: Any, start: Any, x: Any) -> Any:
     """``array.flat[start : start + WIDTH] = x``, in the array's precision."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = _convert(context, builder, values[2], x, VectorType(array.dtype))
-        builder.store(vector, _address(context, builder, array, *values[:2]), align=4)
+        vector = _convert(context, builder, values[2], x, VectorType(array.dtype, _count(x)))
+        builder.store(vector, _address(context, builder, array, _count(x), *values[:2]), align=4)
         return context.get_dummy_value()
 
     writable = array.layout == "C" and array.mutable
@@ -233,9 +264,9 @@ def store(typing: Any, array: Any, start: Any, x: Any) -> Any:
 
 def _as_integers(builder: Any, x: Any) -> tuple[Any, Callable[[int], Any], int]:
     """The bits of `x`, a maker of integer constants to match, and the mantissa's length."""
-    word = ir.IntType(_bits(x))
-    bits = builder.bitcast(x, ir.VectorType(word, WIDTH))
-    return bits, lambda value: _lanes(word, [value] * WIDTH), 52 if word.width == 64 else 23
+    word, count = ir.IntType(_bits(x)), x.type.count
+    bits = builder.bitcast(x, ir.VectorType(word, count))
+    return bits, lambda value: _lanes(word, [value] * count), 52 if word.width == 64 else 23
 
 
 def _emit_scale(builder: Any, x: Any, power: Any) -> Any:

@@ -115,12 +115,19 @@ def _lean(mass: Floats, exponent: Floats, out: Floats) -> float:
 @helper
 def rebase(team: Team, dual: Dual, depth: float, single: bool) -> None:
     """Absorb y into the base, and build the kernel there, down to exp(-depth) in each row."""
-    gibbs, scalars, reg, rho = dual.gibbs, dual.scalars, dual.scalars[REG], dual.scalars[RHO]
-    base, floor = gibbs.base[: dual.y.size], gibbs.floor[: dual.a.size]
-    vectors.add_scaled(base, reg, dual.y)
+    reg = dual.scalars[REG]
+    vectors.add_scaled(dual.gibbs.base[: dual.y.size], reg, dual.y)
     vectors.fill(dual.y, 0.0)
+    build(dual.gibbs, team, dual.block, reg, depth, single)
+    take_stock(dual, depth, single)
+
+
+@inline
+def take_stock(dual: Dual, depth: float, single: bool) -> None:
+    """Follow up the building of a kernel."""
+    scalars, reg, rho = dual.scalars, dual.scalars[REG], dual.scalars[RHO]
+    base, floor = dual.gibbs.base[: dual.y.size], dual.gibbs.floor[: dual.a.size]
     scalars[DEPTH], scalars[SINGLE] = depth, single
-    build(gibbs, team, dual.block, reg, depth, single)
     if rho == np.inf:
         scalars[OFFSET] = (vectors.dot(dual.a, floor) + vectors.dot(dual.b, base)) / reg
     else:

@@ -27,6 +27,6 @@ def solve_separable(
     """`solve_entropic`, with the `axes` and `weighted` of a `Separable` in place of tiles."""
     n, m = a.bins.size, b.bins.size
     gibbs = new_separable(axes[0], axes[1], n, m, team.n_lanes)
-    space = workspace_around(space_around(gibbs, ground, n, m, team.n_lanes), m, None)
+    space = workspace_around(space_around(gibbs, ground, n, m, team.n_lanes), m, None, None)
     account = solve_into(solver, team, ground, a, b, totals, warm, space, rows, columns)
     return Account(status.STOPPED, 0.0, 0.0, 0.0, 0) if stopped(team) else account

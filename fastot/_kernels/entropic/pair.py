@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastot._kernels import simd, status
-from fastot._kernels.entropic import memory, vectors
+from fastot._kernels.entropic import anderson, memory, smooth, vectors
 from fastot._kernels.entropic.ascent import Climber, climb
 from fastot._kernels.entropic.dual import (
     LOG_COLUMN_MASS,
@@ -22,12 +22,9 @@ from fastot._kernels.entropic.dual import (
     read_rows,
     rebase,
     rounding,
+    take_stock,
 )
-from fastot._kernels.entropic.gibbs import (
-    FULL_DEPTH,
-    SINGLE_DEPTH,
-    lane_tiles,
-)
+from fastot._kernels.entropic.gibbs import FULL_DEPTH, SINGLE_DEPTH, lane_tiles
 from fastot._kernels.entropic.kinds import column_minima, soft_columns
 from fastot._kernels.entropic.laplacian import Laplacian, new_laplacian
 from fastot._kernels.entropic.memory import Memory
@@ -53,6 +50,8 @@ _EASY_RATIO = 15.0  # A reg above the costs' spread over this needs no stage bef
 _SAMPLES = 31
 _SINGLE_TOL, _SINGLE_NOISE = 5e-7, 5e-8  # the least tol that float32 can steer to, and its margin
 _SINGLE, _DOUBLE, _NEWTON, _THOROUGH = range(4)  # levels of effort
+_SMOOTH_ENTRIES = 1 << 17  # Larger problems are worth several threads.
+_SMOOTH_RATIO, _SMOOTH_SWEEPS = 60.0, 64
 _PATIENCE = (160, 160, 80, 600)  # sweeps at one reg, for each level
 
 
@@ -69,23 +68,28 @@ class Entropic(NamedTuple):
 class Workspace(NamedTuple):
     shared: Space
     laplacian: Any  # a Laplacian, or None where the kernel is not stored
+    room: Any  # a smooth.Room, or None likewise
     columns: Floats  # for the climber
     scalars: Floats
 
 
 @allocating
-def workspace_around(shared: Space, m: int, laplacian: Laplacian | None) -> Workspace:
-    return Workspace(
-        shared,
-        laplacian,
-        aligned((memory.ARRAYS + 3) * simd.padded(m)),
-        aligned(max(2 * memory.LENGTH, _SAMPLES)),
-    )
+def workspace_around(
+    shared: Space, m: int, laplacian: Laplacian | None, room: smooth.Room | None
+) -> Workspace:
+    columns = aligned(max(memory.ARRAYS + 3, anderson.ARRAYS) * simd.padded(m))
+    return Workspace(shared, laplacian, room, columns, aligned(max(2 * memory.LENGTH, _SAMPLES)))
+
+
+@allocating
+def _stored_space(ground: Ground, n: int, m: int, n_lanes: int, tiles: Floats) -> Workspace:
+    shared = new_space(ground, n, m, n_lanes, tiles)
+    return workspace_around(shared, m, new_laplacian(n + m), smooth.new_room(n, m))
 
 
 @allocating
 def entropic_space(solver: Entropic, ground: Ground, n: int, m: int) -> Workspace:
-    return workspace_around(new_space(ground, n, m, 1, lane_tiles(n, m)), m, new_laplacian(n + m))
+    return _stored_space(ground, n, m, 1, lane_tiles(n, m))
 
 
 @helper
@@ -103,6 +107,41 @@ def _spread(block: Block, samples: Floats) -> tuple[float, float]:
                 samples[at], at = samples[at - 1], at - 1
             samples[at] = swap
     return (samples[count // 2], samples[count - 1]) if count else (0.0, 0.0)
+
+
+@inline
+def _negligible(tol: float, columns: int) -> float:
+    """What truncation drops from all rows, and all such columns hold, is a sliver of `tol`."""
+    return 0.05 * min(tol, 1e-3) / columns
+
+
+@inline
+def _start_smooth(
+    solver: Entropic, team: Team, dual: Dual, room: smooth.Room | None, history: Floats, g: Floats
+) -> tuple[float, float, int]:
+    """Try `smooth.approach`, and leave its point in g. Return the error, ⟨P, C⟩ and the sweeps.
+
+    An error within the solver's `tol` is certified.
+    """
+    if room is None:  # Numba settles this while compiling, because it is an argument.
+        return np.inf, 0.0, 0
+    budget, lightest = min(_SMOOTH_SWEEPS, solver.max_iter - 1), np.inf
+    for j in range(dual.block.columns.size):
+        lightest = min(lightest, dual.b[j])
+    if budget < 1 or lightest < _negligible(_SINGLE_TOL, g.size):
+        return np.inf, 0.0, 0
+    vectors.fill(g, 0.0)
+    place(dual, g, solver.reg)
+    aim = max(solver.tol, _SINGLE_TOL) - _SINGLE_NOISE
+    error, sweeps = smooth.approach(dual, room, history, aim, budget)
+    cost = 0.0
+    if error <= aim and solver.tol >= _SINGLE_TOL:
+        take_stock(dual, FULL_DEPTH, False)
+        error, cost = certify(team, dual, solver.tol)
+    else:
+        error = max(error, 2 * solver.tol)
+    read_potential(dual, g)
+    return error, cost, sweeps
 
 
 @inline
@@ -161,7 +200,7 @@ def _ascend(
     effort: int,
     budget: int,
 ) -> tuple[bool, int]:
-    if laplacian is None:  # Numba settles this while compiling, because it is an argument.
+    if laplacian is None:
         return glide(team, dual, climber.direction, tol, budget)
     budget = min(budget, _PATIENCE[effort])
     return climb(team, dual, climber, tol, negligible, effort >= _NEWTON, budget)
@@ -175,6 +214,7 @@ def _converge(
     climber: Climber,
     out: Space,
     regs: tuple[float, float],
+    sweeps: int,
 ) -> tuple[float, float, int]:
     """Go from ``out.g`` at ``regs[0]`` down to the solver's reg. Return the error, ⟨P, C⟩, sweeps.
 
@@ -182,9 +222,8 @@ def _converge(
     again from ``regs[1]`` and solves every stage to the full tolerance, since a trickle that must
     cross a wide gap is only found while reg is as wide.
     """
-    g, reg, sweeps = out.g[: dual.y.size], regs[0], 0
-    # What truncation drops from all rows, and all negligible columns hold, is a sliver of `tol`.
-    negligible = 0.05 * min(solver.tol, 1e-3) / g.size
+    g, reg = out.g[: dual.y.size], regs[0]
+    negligible = _negligible(solver.tol, g.size)
     depth, effort = min(1 - math.log(negligible), FULL_DEPTH), _SINGLE
     while True:
         left = solver.max_iter - sweeps
@@ -259,6 +298,19 @@ def _account(
     return mass, objective
 
 
+@inline
+def _move_nothing(
+    solver: Entropic, a: Side, b: Side, totals: tuple[float, float], out: Space
+) -> Account:
+    """The solution of an unbalanced problem that forbids every move."""
+    for i in range(a.mass.size):
+        out.f[i], out.row_mass[i] = unreachable(np.inf, solver.rho), 0.0
+    for j in range(b.mass.size):
+        out.g[j], out.h[j] = unreachable(np.inf, solver.rho), 0.0
+    objective = solver.rho * (totals[0] + totals[1]) + solver.reg * totals[0] * totals[1]
+    return Account(status.SOLVED, 0.0, objective, 0.0, 0)
+
+
 @helper
 def solve(
     solver: Entropic,
@@ -283,24 +335,23 @@ def solve(
         space.columns[2 * m : 3 * m],
     )  # fmt: skip
 
-    reg = solver.reg
-    if not _start_cold(team, dual, climber.direction):
-        for i in range(a.mass.size):
-            out.f[i], out.row_mass[i] = unreachable(np.inf, solver.rho), 0.0
-        for j in range(b.mass.size):
-            out.g[j], out.h[j] = unreachable(np.inf, solver.rho), 0.0
-        objective = solver.rho * (totals[0] + totals[1]) + reg * totals[0] * totals[1]
-        return Account(status.SOLVED, 0.0, objective, 0.0, 0)
-    if warm:  # A start that gets most of the mass wrong is worse than none.
-        place(dual, g, reg)
-        rebase(team, dual, SINGLE_DEPTH, True)
-        warm = evaluate(team, dual) < 1.0
-    if not warm:
-        vectors.set_scaled(g, 1.0, climber.direction)
+    reg, small = solver.reg, a.bins.size * m < _SMOOTH_ENTRIES
     typical, widest = _spread(block, space.scalars)
-    regs = reg if warm else _first_reg(reg, typical), _first_reg(reg, widest)
-
-    error, cost, sweeps = _converge(solver, team, dual, climber, out, regs)
+    error, cost, sweeps = np.inf, 0.0, 0
+    if small and not warm and solver.rho == np.inf and typical <= _SMOOTH_RATIO * reg:
+        error, cost, sweeps = _start_smooth(solver, team, dual, space.room, space.columns, g)
+        warm = error < 1.0
+    if not error <= solver.tol:
+        if not _start_cold(team, dual, climber.direction):
+            return _move_nothing(solver, a, b, totals, out)
+        if warm:  # A start that gets most of the mass wrong is worse than none.
+            place(dual, g, reg)
+            rebase(team, dual, SINGLE_DEPTH, True)
+            warm = evaluate(team, dual) < 1.0
+        if not warm:
+            vectors.set_scaled(g, 1.0, climber.direction)
+        regs = reg if warm else _first_reg(reg, typical), _first_reg(reg, widest)
+        error, cost, sweeps = _converge(solver, team, dual, climber, out, regs, sweeps)
     mass, objective = _account(solver, dual, a.mass, b.mass, totals, out)
     cost *= mass
     outcome = status.SOLVED if error <= solver.tol else status.NOT_CONVERGED
@@ -361,5 +412,5 @@ def solve_entropic(
 ) -> Account:
     """`solve_into` on the whole team, with the kernel stored in `tiles`."""
     n, m = a.bins.size, b.bins.size
-    space = workspace_around(new_space(ground, n, m, team.n_lanes, tiles), m, new_laplacian(n + m))
+    space = _stored_space(ground, n, m, team.n_lanes, tiles)
     return solve_into(solver, team, ground, a, b, totals, warm, space, rows, columns)

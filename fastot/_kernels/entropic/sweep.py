@@ -20,7 +20,7 @@ from fastot._kernels.entropic.gibbs import (
     strip_tiles,
 )
 from fastot._kernels.ground import STRIP, Block, read_strip, strip_rows
-from fastot._kernels.simd import WIDTH, fma, load, store
+from fastot._kernels.simd import WIDTH, Vector, fma, load, store
 from fastot._kernels.types import Floats, Indices, Singles, unsigned
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.lanes import Team, share, spread, stopped
@@ -175,21 +175,23 @@ def _measure_row(
 ) -> tuple[range, float, float]:
     """Write row i of K to `gibbs.tiles` from `own`. Return its columns, K v and (K∘C) v."""
     rate, level, floor = LOG2_E / gibbs.state[0], -LOG2_E * gibbs.state[1], gibbs.floor[i]
-    start, stop = block.stride, 0
-    for j in range(0, block.stride, WIDTH):
-        exponent = (floor - (load(block.values, at + j) - load(gibbs.base, j))) * rate
-        store(gibbs.tiles, own + j, exponent)
-        matters = simd.mask_less(level, exponent) != 0
-        start, stop = min(start, j) if matters else start, j + WIDTH if matters else stop
-    span = range(start, stop, WIDTH)
-    for j in span:  # Short loops keep several polynomials in flight.
-        store(gibbs.tiles, own + j, exp2(load(gibbs.tiles, own + j), level))
+
+    def exponent(j: int) -> Vector:
+        return (floor - (load(block.values, at + j) - load(gibbs.base, j))) * rate
+
+    start, stop = 0, block.stride
+    while start < stop and not simd.mask_less(level, exponent(start)):
+        start += WIDTH
+    while start < stop and not simd.mask_less(level, exponent(stop - WIDTH)):
+        stop -= WIDTH
     total = cost = simd.double(0.0)
-    for j in span:
-        entry = load(gibbs.tiles, own + j) * load(v, j)
+    for j in range(start, stop, WIDTH):
+        entry = exp2(exponent(j), level)
+        store(gibbs.tiles, own + j, entry)
+        entry *= load(v, j)
         total += entry
         cost = fma(entry, simd.minimum(load(block.values, at + j), 1e300), cost)
-    return span, simd.total(total), simd.total(cost)
+    return range(start, stop, WIDTH), simd.total(total), simd.total(cost)
 
 
 @helper
