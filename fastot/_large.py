@@ -104,7 +104,7 @@ class _Level:
         source = np.concatenate([origin[exists], np.full(best.size, quota.size)]).astype(np.uint32)
         self.tree.price[:] = np.concatenate([f, -g])
         places, none = np.arange(max(self.n, self.m), dtype=np.uint32), np.empty(0)
-        block = Block(self.ground, places, places, 0, False, False, none, none)
+        block = Block(self.ground, places, places, 0, False, 0, none, none)
         pool, quota = self._pool(keys), np.append(quota, 0.0)
         split_plan(block, self.a, self.b, pool, source, quota, self.tree, self.trail)
         self.keys = best
@@ -159,7 +159,7 @@ def _descend(team: Team, ground: Ground, x: _Cloud, y: _Cloud) -> tuple[_Level, 
 def solve_large(
     team: Team, cancel: bool, ground: Ground, a: Side, b: Side, ends: Indices, values: Floats
 ) -> tuple[int, float, float, int, int, int]:
-    """As `solve_exact`."""
+    """Fill `ends` and `values`, and return, as `solve_exact` does."""
     a, b = _uncommon(a, b) if cancel else (a, b)
     n, m = a.bins.size, b.bins.size
     if n == 0 or m == 0:

@@ -18,6 +18,8 @@ MATRIX, EUCLIDEAN, SQEUCLIDEAN, CITYBLOCK = range(4)
 STRIP = 4
 WHOLE_BLOCK = 1 << 20  # entries
 
+_Rows = tuple[int, int, int, int]
+
 
 class Ground(NamedTuple):
     """The cost of moving bin i to bin j: `scale` times ``x[i, j]``, or a distance of x[i], y[j]."""
@@ -43,9 +45,11 @@ class Block(NamedTuple):
     columns: Indices
     stride: int
     whole: bool  # whether `values` holds all strips, or one for each lane
-    all_columns: bool  # whether a matrix row can be copied as it is
+    runs: int  # of adjacent columns of a matrix, which are copied a vector at a time
     values: Floats
-    coordinates: Floats  # of the columns: a vector of them at a time, axis by axis
+    # For points, the columns' coordinates: a vector of them at a time, axis by axis.
+    # For a matrix, where each run starts, and then where the last one ends.
+    layout: Floats
 
 
 @inline
@@ -75,7 +79,7 @@ def scattering_step(count: int) -> int:
 def block_space(ground: Ground, n: int, m: int, n_lanes: int) -> Floats:
     """Room for any block of at most n by m."""
     stride = simd.padded(m)
-    axes = 0 if ground.kind == MATRIX else ground.x.shape[1]
+    axes = 1 if ground.kind == MATRIX else ground.x.shape[1]
     whole = min(STRIP * strip_count(n) * stride, WHOLE_BLOCK)
     return aligned(axes * stride + max(whole, n_lanes * STRIP * stride))
 
@@ -99,14 +103,14 @@ def _finish(ground: Ground, distance: Vector) -> Vector:
 
 
 @inline
-def _measure_strip(block: Block, rows: tuple[int, int, int, int], at: int, kind: int) -> None:
+def _measure_strip(block: Block, rows: _Rows, at: int, kind: int) -> None:
     ground, x, stride = block.ground, block.ground.x, block.stride
     step = min(stride, WIDTH)  # WIDTH; given a constant, LLVM unrolls and runs out of registers
-    i0, i1, i2, i3 = rows
+    i0, i1, i2, i3 = unsigned(rows[0]), unsigned(rows[1]), unsigned(rows[2]), unsigned(rows[3])
     for j in range(0, stride, WIDTH):
         d0 = d1 = d2 = d3 = simd.double(0.0)
         for axis in range(x.shape[1]):
-            y = load(block.coordinates, j * x.shape[1] + step * axis)
+            y = load(block.layout, j * x.shape[1] + step * axis)
             d0 = _add_axis(kind, d0, y - x[i0, axis])
             d1 = _add_axis(kind, d1, y - x[i1, axis])
             d2 = _add_axis(kind, d2, y - x[i2, axis])
@@ -118,28 +122,37 @@ def _measure_strip(block: Block, rows: tuple[int, int, int, int], at: int, kind:
 
 
 @inline
-def _gather_strip(block: Block, rows: tuple[int, int, int, int], at: int) -> None:
+def _gather_strip(block: Block, rows: _Rows, ahead: _Rows, at: int) -> None:
     x, columns, scale, stride = block.ground.x, block.columns, block.ground.scale, block.stride
-    if block.all_columns:
+    for run in range(block.runs):  # Each overwrites what the one before copied past its end.
+        j = signed(block.layout[run])
+        start = signed(columns[unsigned(j)])
         for k in range(STRIP):
-            row, out = x[rows[k]], block.values[at + k * stride :]
-            for j in range(row.size):
-                out[j] = row[j] * scale
-        return
-    for j in range(columns.size):  # Four rows at once wait for memory together.
-        column = columns[j]
+            simd.prefetch(x, ahead[k] * x.shape[1] + start)
+            store(block.values, at + k * stride + j, load(x, rows[k] * x.shape[1] + start) * scale)
+    rest = signed(block.layout[block.runs]) if block.runs else 0
+    for j in range(rest, columns.size):  # Four rows at once wait for memory together.
+        column = columns[unsigned(j)]
         for k in range(STRIP):
-            block.values[unsigned(at + k * stride + j)] = x[rows[k], column] * scale
+            block.values[unsigned(at + k * stride + j)] = x[unsigned(rows[k]), column] * scale
+
+
+@inline
+def _strip_bins(block: Block, strip: int) -> _Rows:
+    """A strip that overhangs repeats the last row."""
+
+    def row(k: int) -> int:
+        return signed(block.rows[unsigned(min(STRIP * strip + k, block.rows.size - 1))])
+
+    return row(0), row(1), row(2), row(3)
 
 
 @helper
 def _fill_strip(block: Block, strip: int, at: int) -> None:
-    ground, bins, last = block.ground, block.rows, block.rows.size - 1
-    i = STRIP * strip  # A strip that overhangs repeats the last row.
-    rows = bins[i], bins[min(i + 1, last)], bins[min(i + 2, last)], bins[min(i + 3, last)]
+    ground, rows = block.ground, _strip_bins(block, strip)
     # A constant `kind` takes the branch out of the innermost loop.
     if ground.kind == MATRIX:
-        _gather_strip(block, rows, at)
+        _gather_strip(block, rows, _strip_bins(block, strip + 1), at)
     elif ground.kind == CITYBLOCK:
         _measure_strip(block, rows, at, CITYBLOCK)
     else:
@@ -158,23 +171,35 @@ def _fill_lane(team: Team, lane: int, block: Block) -> None:
             _fill_strip(block, strip, STRIP * strip * block.stride)
 
 
+@inline
+def _find_runs(columns: Indices, width: int, layout: Floats) -> int:
+    """Cut the columns into runs while whole vectors stay in bounds. 0 if that does not pay."""
+    runs = j = 0
+    while j + WIDTH <= layout.size and j < columns.size and signed(columns[j]) + WIDTH <= width:
+        layout[runs], runs, first = j, runs + 1, j
+        j += 1
+        while j < min(first + WIDTH, columns.size) and columns[j] == columns[j - 1] + 1:
+            j += 1
+    layout[runs] = j
+    return runs if 2 * runs <= j else 0
+
+
 @helper
 def open_block(team: Team, ground: Ground, rows: Indices, columns: Indices, space: Floats) -> Block:
     """Lay a block out in `space`, and fill it if it is small. For `helper` callers only."""
-    stride, strips = simd.padded(columns.size), strip_count(rows.size)
-    axes = 0 if ground.kind == MATRIX else ground.x.shape[1]
-    coordinates, values = space[: axes * stride], space[axes * stride :]
-    if axes:
+    stride, strips, runs = simd.padded(columns.size), strip_count(rows.size), 0
+    axes = 1 if ground.kind == MATRIX else ground.x.shape[1]
+    layout, values = space[: axes * stride], space[axes * stride :]
+    if ground.kind == MATRIX:
+        runs = _find_runs(columns, ground.x.shape[1], layout) if stride else 0
+    else:
         for j in range(stride):
             point = ground.y[columns[min(j, columns.size - 1)]]
             at = (j & -WIDTH) * axes + j % WIDTH  # A strip then reads them in order.
             for axis in range(axes):
-                coordinates[unsigned(at + WIDTH * axis)] = point[axis]
+                layout[unsigned(at + WIDTH * axis)] = point[axis]
     whole = STRIP * strips * stride <= WHOLE_BLOCK
-    all_columns = columns.size == ground.x.shape[1]
-    for j in range(columns.size if all_columns else 0):
-        all_columns &= columns[j] == j
-    block = Block(ground, rows, columns, stride, whole, all_columns, values, coordinates)
+    block = Block(ground, rows, columns, stride, whole, runs, values, layout)
     if whole:
         spread(team, _fill_lane, (block,))
     return block

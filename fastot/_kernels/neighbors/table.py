@@ -59,9 +59,7 @@ def open_table(team: Team, table: Table, ground: Ground, query: Indices) -> Bloc
 @inline
 def _fill(team: Team, table: Table, query: Block, first: int) -> None:
     ground, bins, stride = query.ground, table.owners[first : table.filled[0]], query.stride
-    block = Block(
-        ground, bins, query.columns, stride, False, False, query.values, query.coordinates
-    )
+    block = Block(ground, bins, query.columns, stride, False, 0, query.values, query.layout)
     for strip in range(strip_count(bins.size)):
         if stopped(team):
             return
