@@ -16,10 +16,13 @@ from fastot._kernels.types import Floats, Indices
 from fastot._large import solve_large
 from fastot._problem import Problem, pose, refuse_outcome
 from fastot._runtime import threads
+from fastot._runtime.lanes import Team
 from fastot._transport import Transport
 from fastot._vertex import Vertex
 
 _QUICK_ENTRIES = 1 << 18
+
+_Found = tuple[int, float, float, int, int, int]
 
 
 def emd(
@@ -87,13 +90,19 @@ def solve(problem: Problem, n_jobs: int | None = 1) -> Transport:
     else:
         nodes, ground, cancel = a.bins.size + b.bins.size, geometry.ground, geometry.is_distance
         ends, values = np.empty((2, nodes), np.uint32), np.empty((2, nodes))
-        arguments = cancel, ground, a, b, ends, values
-        if suits_boxes(ground, a.bins.size, b.bins.size):
-            found = threads.run(lambda team: solve_large(team, *arguments), n_jobs)
-        elif is_quick(a.bins.size, b.bins.size, ground):
-            found = solve_exact(threads.SOLO, *arguments)
+
+        def small(team: Team) -> _Found:
+            return solve_exact((team[:], ground[:], a[:], b[:]), cancel, ends, values)
+
+        def large(team: Team) -> _Found:
+            return solve_large(team, cancel, ground, a, b, ends, values)
+
+        if is_quick(a.bins.size, b.bins.size, ground):
+            found = small(threads.SOLO)
+        elif suits_boxes(ground, a.bins.size, b.bins.size):
+            found = threads.run(large, n_jobs)
         else:
-            found = threads.run(lambda team: solve_exact(team, *arguments), 1)
+            found = threads.run(small, 1)
         outcome, cost, error, pivots, n, m = found
         if n + m < nodes:
             ends, values = ends[:, : n + m], values[:, : n + m]

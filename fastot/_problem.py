@@ -66,8 +66,8 @@ def _side(
         return Side(np.arange(bins, dtype=np.uint32), np.full(bins, 1 / bins)), 1.0
     if weights.shape != (bins,) and weights.shape != geometry.grid:
         refuse_shape(name, weights.shape, bins, geometry)
-    places, shares = np.empty(bins, np.uint32), np.empty(bins)
-    count, total = compress(_inputs.floats(weights.ravel(), name), places, shares)
+    places, shares = np.empty(bins, np.uint32), weights.astype(np.float64, "C").ravel()
+    count, total = compress(places, shares)
     if count == 0:
         refuse_weights(weights, name)
     if count < bins:

@@ -81,7 +81,7 @@ def _solve_exact(posed: Posed) -> tuple[float, Indices, Floats]:
     nodes, cost = posed.a.bins.size + posed.b.bins.size, np.nan
     ends, values = np.empty((2, nodes), np.uint32), np.empty((2, nodes))
     if posed.mass > 0:
-        job = Team(1, 0, 0), False, posed.ground, posed.a, posed.b, ends, values
+        job = ((1, 0, 0), posed.ground[:], posed.a[:], posed.b[:]), False, ends, values
         raised, result = call(solve_exact, job)
         if not raised and result[0] == status.SOLVED:
             cost = result[1] / posed.ground.scale * posed.mass

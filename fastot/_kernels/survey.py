@@ -91,9 +91,9 @@ def compress_into(weights: Floats, places: Indices, shares: Floats) -> tuple[int
 
 
 @kernel
-def compress(weights: Floats, places: Indices, shares: Floats) -> tuple[int, float]:
-    """`compress_into`, for one histogram."""
-    return compress_into(weights, places, shares)
+def compress(places: Indices, shares: Floats) -> tuple[int, float]:
+    """`compress_into`, for one histogram that `shares` holds a copy of."""
+    return compress_into(shares, places, shares)
 
 
 @kernel

@@ -11,6 +11,20 @@ from typing import Any
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
+# Without reference counts there is no variable to delete, and no array expression to fuse. Helpers
+# also do without `with`, `raise` and literals. A name that Numba changes only costs time.
+_IDLE_PASSES = {
+    "FindLiterallyCalls",
+    "IRLegalization",
+    "InlineInlinables",
+    "LiteralPropagationSubPipelinePass",
+    "LiteralUnroll",
+    "NopythonRewrites",
+    "RewriteDynamicRaises",
+    "RewriteSemanticConstants",
+    "WithLifting",
+}
+
 
 class _LinkOnlyLibrary(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
@@ -29,7 +43,14 @@ class _LinkOnlyLibrary(JITCodeLibrary):
 
 
 class DeferredCompiler(Compiler):
-    """Numba's own pipeline, writing into a library that can only be linked."""
+    """Numba's own pipeline less its idle passes, writing into a library that can only be linked."""
+
+    def define_pipelines(self) -> Any:
+        (pipeline,) = super().define_pipelines()
+        if not self.state.flags.nrt:
+            pipeline.passes = [p for p in pipeline.passes if p[0].__name__ not in _IDLE_PASSES]
+            pipeline.finalize()
+        return [pipeline]
 
     def compile_extra(self, function: Any) -> Any:
         codegen = self.state.targetctx.codegen()

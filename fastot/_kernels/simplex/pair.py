@@ -1,6 +1,6 @@
 """Exact transport between two histograms."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -106,13 +106,16 @@ def _copy(side: Side) -> Side:
 
 @kernel
 def solve_exact(
-    team: Team, cancel: bool, ground: Ground, a: Side, b: Side, ends: Indices, values: Floats
+    fields: tuple[Any, Any, Any, Any], cancel: bool, ends: Indices, values: Floats
 ) -> tuple[int, float, float, int, int, int]:
     """`move`, with the marginal error after the cost, and the optimal tree written out, rows first.
 
     Column k of `ends` gets a node's bin and its parent's, and of `values` its flow and potential.
+    `fields` are the team, the ground and both sides as plain tuples: Numba takes a tenth of a tiny
+    solve's time to recognise named ones.
     """
-    a, b = _copy(a), _copy(b)
+    team, ground = Team(*fields[0]), Ground(*fields[1])
+    a, b = _copy(Side(*fields[2])), _copy(Side(*fields[3]))
     space = workspace(ground, a.bins.size, b.bins.size)
     outcome, cost, pivots, n, m = move(Exact(cancel), team, ground, a, b, space)
     error = _export(space, a, b, n, m, ends, values) if outcome == status.SOLVED else 0.0
