@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 from bench.spec import Outcome
 
 _SAMPLE_SECONDS = 0.02  # a quicker call is looped, so that it runs from warm CPU caches
-_LEAST_SAMPLES, _LEAST_SECONDS = 3, 0.4
+_LEAST_SAMPLES, _LEAST_SECONDS = 3, 1.5
 _MOST_SECONDS = 5.0
 
 
 def best_times(contenders: Mapping[str, Callable[[], Any]], *, once: bool = False) -> Outcome:
     """Run the contenders in turn, round after round, and keep each one's best time a call.
 
-    A contender retires after three samples and 0.4 s, or after 5 s. So its first call serves as a
+    A contender retires after three samples and 1.5 s, or after 5 s. So its first call serves as a
     warm-up unless it is that slow, and whatever compiles must have been called before.
     """
     best = dict.fromkeys(contenders, math.inf)
