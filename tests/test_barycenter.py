@@ -66,6 +66,16 @@ def test_two_items_interpolate_even_where_the_kernel_underflows(reg, t):
     np.testing.assert_allclose(found, blob(1 + int(32 * t), 2 + int(24 * t)), atol=1e-3)
 
 
+@pytest.mark.parametrize("reg", [1, 3])
+@pytest.mark.parametrize("seed", range(10))
+def test_debiasing_does_not_circle_on_spiky_items(seed, reg):
+    items = np.random.default_rng(seed).random((3, 60)) ** 8
+    found = fastot.barycenter(items, fastot.Grid(60, "sqeuclidean"), reg)  # A warning would raise.
+    assert found @ np.arange(60) == pytest.approx(
+        np.mean(items @ np.arange(60) / items.sum(axis=1)), abs=0.5
+    )
+
+
 @given(st.integers(0, 999), st.floats(-3.5, 3), st.booleans(), st.sampled_from([1e-120, 1, 1e120]))
 @example(130, -2.0, True, 1)
 @example(134, -2.0, True, 1)

@@ -8,7 +8,8 @@ of the barycenter's transport onto itself, and gives it the symmetric Sinkhorn u
 Each step is lengthened a little, and followed by Nesterov's extrapolation unless that points
 downhill. The error is measured against the mean that the weighted sum should give, so it also shows
 whether these liberties have upset that sum. The debiased problem is a saddle, around which bold
-steps can circle for ever. So its steps stay plain, and a bad one costs all the momentum.
+steps can circle for ever. So its steps stay plain, a bad one costs all the momentum, and each
+window without progress caps the momentum lower, until that has proved to be of no use.
 """
 
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from fastot._runtime.compile import helper, inline, kernel
 from fastot._runtime.lanes import Team, report, share, spread, stopped
 
 _PARTS = 16  # The bins are summed in this many parts, whatever the number of threads.
+_WINDOW = 400  # sweeps
 _SLOPE, _OWN_ERROR, _MAGNITUDE, _ITEM_ERRORS = range(4)  # the vectors of a part's sums
 
 
@@ -135,6 +137,7 @@ def _iterate(
 ) -> tuple[int, float, int]:
     (forward, backward), reg, own = ways, blend.reg, work.g.size
     flags, sweeps, run = work.sums[:1], 0, 0.0
+    best, earlier_best, longest, cap = np.inf, np.inf, 0.0, np.inf
     while True:
         flags[0] = status.SOLVED
         multiply(team, backward, reg, blend.h[:own], work.g, work.scratch)
@@ -159,7 +162,12 @@ def _iterate(
             error = max(error, rounding)
             return status.SOLVED if error <= tol else status.NOT_CONVERGED, error, sweeps
         slope = _total(work.sums, _SLOPE)
-        carried, run = momentum(0.0 if blend.debias and slope < 0 else run, slope)
+        best, longest = min(best, error), max(longest, run)
+        if blend.debias and sweeps % _WINDOW == 0:
+            if best >= earlier_best:
+                cap = longest / 3 if cap > 4 else np.inf
+            best, earlier_best, longest = np.inf, best, 0.0
+        carried, run = momentum(0.0 if blend.debias and slope < 0 else min(run, cap), slope)
         spread(team, _advance_lane, (blend, work, carried))
 
 
