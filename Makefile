@@ -16,9 +16,9 @@ ONLY := $(foreach name,$(W),--bench '\.$(subst -,_,$(name))(_synthetic)?\.')
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m fastot.demo $(ARGS)
 
-# The digit classifier takes minutes and MNIST, so docs/examples.md has its own command for that.
+# The examples on digits take minutes and MNIST, so docs/examples.md has commands for those.
 examples: $(VENV)/.has-demo
-	cd docs/images && for script in $(filter-out %/digit_classifier.py,$(wildcard examples/*.py)); \
+	cd docs/images && for script in $(filter-out examples/digit_%,$(wildcard examples/*.py)); \
 		do $(abspath $(BIN))/python ../../$$script || exit; done
 
 docs: $(VENV)/.has-docs

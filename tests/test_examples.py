@@ -11,6 +11,7 @@ SMALL = {
     "barycenters": 16,
     "colour_transfer": 100,
     "digit_classifier": 80,
+    "digit_maps": 150,
     "point_clouds": 400,
     "sand_piles": 5,
     "wasserstein_tsne": 120,
