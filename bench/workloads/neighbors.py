@@ -9,7 +9,7 @@ from scipy import sparse
 
 import fastot
 from bench import data
-from bench.measure import footprint
+from bench.measure import footprint, footprint_here
 from bench.peers import pot_exact
 from bench.spec import Figure, Peer, Race, Steps, workload
 
@@ -60,7 +60,11 @@ def knn_mnist() -> Steps:
 @workload("knn-graph", threads=None, sizes=[10_000], digits=True)
 def knn_graph(n: int) -> Steps:
     """The 90-neighbour graph of the first 10,000 training digits, under exact W1."""
-    near = fastot.NeighborIndex(data.digits(n)[0], metric=_W1).query(k=90)
+    images = data.digits(n)[0]
+    fastot.NeighborIndex(images[:50], metric=_W1).query(k=2)
+    run = footprint_here(lambda: fastot.NeighborIndex(images, metric=_W1).query(k=90))
+    near = run.answer
+    yield Figure("time", run.seconds, "s")
     yield Figure("pairs solved", 100 * near.n_solved / (n * (n - 1) / 2), "%", at_most=5)
 
 

@@ -66,7 +66,7 @@ def resumable(n: int) -> Steps:
     yield Race(on_disk, [plain], tolerance=0, warm_up=lambda: on_disk(images[:8]))
 
 
-@workload("dask", threads=2, sizes=[72], digits=True)
+@workload("dask", threads=2, sizes=[80], digits=True)
 def dask(seconds: int) -> Steps:
     """Exact `pairwise` on as many digits as take two local threads just over a minute, and the same
     on a running `LocalCluster` of two single-threaded processes. The answers must be bit-identical.
