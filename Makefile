@@ -31,9 +31,12 @@ test: $(DEV)
 test-long: $(DEV)
 	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -n auto -m hypothesis $(ARGS)
 
+test-bounds: KERNEL_TESTS = tests/kernels tests/neighbors tests/tsne $(patsubst %,tests/test_%.py,\
+	barycenter batch emd large line pairwise separable sinkhorn sliced)
+test-bounds: export NUMBA_BOUNDSCHECK = 1
 test-bounds: $(DEV)
-	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -n auto --dist loadfile \
-		tests/kernels tests/test_emd.py tests/test_sinkhorn.py $(ARGS)
+	$(BIN)/python -m tests.warm
+	$(BIN)/python -m pytest -n auto --dist loadfile $(KERNEL_TESTS) $(ARGS)
 
 test-package: $(DEV)
 	.ci/package $(BIN)/python

@@ -1,5 +1,6 @@
 """Threads, start-up and the machine's limits."""
 
+import compileall
 import functools
 import os
 import subprocess
@@ -49,7 +50,9 @@ def _python(code: str, **variables: str) -> None:
 @workload("start-warm", tracked=True, memory=False)
 def start_warm() -> Steps:
     """A fresh process up to its first `emd` result, with the compile cache filled. It may take
-    twice as long as a process that only runs `import numba, scipy.sparse`."""
+    twice as long as a process that only runs `import numba, scipy.sparse`. All three packages have
+    their bytecode on disk, as pip leaves them."""
+    compileall.compile_dir(Path(fastot.__file__).parent, quiet=1)
     imports = Peer("the imports", "fastot", lambda _: _python("import numba, scipy.sparse"), 0.5)
     yield Race(lambda: _python(_FIRST_CALL), [imports], error=None)
 
