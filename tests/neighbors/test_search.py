@@ -1,6 +1,3 @@
-import signal
-import threading
-import time
 import tracemalloc
 
 import numpy as np
@@ -14,6 +11,7 @@ import fastot
 from fastot import EMD, Grid, NeighborIndex, Points, Sinkhorn
 from fastot._neighbors import bounds
 from fastot._pairs import Pairs
+from tests.interrupt import assert_interruptible
 from tests.naive.neighbors import check
 
 DIGITS = load_digits().data
@@ -175,14 +173,7 @@ def test_progress_counts_queries(capsys):
 def test_ctrl_c_stops_a_search_and_the_next_one_works():
     index = NeighborIndex(np.tile(DIGITS, (20, 1)), metric=EMD(PIXELS))
     before = index.query(DIGITS[:2])
-    timer = threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
-    start = time.process_time()
-    timer.start()
-    with pytest.raises(KeyboardInterrupt):
-        index.query(k=2000, n_jobs=1)
-    time.sleep(0.5)
-    assert time.process_time() - start < 2
-    assert not any(thread.name == "fastot" for thread in threading.enumerate())
+    assert_interruptible(lambda: index.query(k=2000, n_jobs=1))
     np.testing.assert_array_equal(index.query(DIGITS[:2]).indices, before.indices)
 
 
