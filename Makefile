@@ -8,10 +8,10 @@ BASE ?= HEAD~1
 BIN := $(VENV)/bin
 DEV := $(VENV)/.has-dev
 ASV := $(BIN)/asv
-ONLY := $(foreach name,$(W),--bench '\.$(subst -,_,$(name))(_synthetic)?\.')
+ONLY = $(foreach name,$(W),--bench '\.$(subst -,_,$(name))(_synthetic)?\.')
 
-.PHONY: demo examples docs lint test test-long test-bounds test-package test-lowest test-newest
-.PHONY: compare bench bench-check asv-continuous asv-publish
+.PHONY: demo examples docs lint test test-long test-bounds test-bounds-all test-package
+.PHONY: test-lowest test-newest compare bench bench-check asv-continuous asv-publish
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m fastot.demo $(ARGS)
@@ -31,12 +31,11 @@ test: $(DEV)
 test-long: $(DEV)
 	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -n auto -m hypothesis $(ARGS)
 
-test-bounds: KERNEL_TESTS = tests/kernels tests/neighbors tests/tsne $(patsubst %,tests/test_%.py,\
-	barycenter batch emd large line pairwise separable sinkhorn sliced)
-test-bounds: export NUMBA_BOUNDSCHECK = 1
-test-bounds: $(DEV)
-	$(BIN)/python -m tests.warm
-	$(BIN)/python -m pytest -n auto --dist loadfile $(KERNEL_TESTS) $(ARGS)
+test-bounds-all: MORE = tests/neighbors tests/tsne \
+	$(patsubst %,tests/test_%.py,barycenter batch large line pairwise separable sliced)
+test-bounds test-bounds-all: $(DEV)
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -n auto --dist loadfile \
+		tests/kernels tests/test_emd.py tests/test_sinkhorn.py $(MORE) $(ARGS)
 
 test-package: $(DEV)
 	.ci/package $(BIN)/python
@@ -63,9 +62,12 @@ bench: $(DEV)
 	$(BIN)/python -m pytest bench/test_tracked.py --benchmark-max-time=0.5 \
 		--benchmark-min-rounds=3 --benchmark-columns=min,median,rounds $(ARGS)
 
-# The second suite runs on made-up digits, so that both kinds of input stay in working order.
+# Every workload runs on real and on made-up digits. asv takes a process for each figure, so it
+# runs one workload of each shape: with a count, with sizes, and without a peak memory.
+bench-check: W = exact-w1 perplexity start-warm
 bench-check: asv-machine
 	$(BIN)/python -m pytest bench/test_tracked.py --benchmark-disable -q
+	FASTOT_MNIST= $(BIN)/python -m pytest bench/test_tracked.py --benchmark-disable -q -k synthetic
 	FASTOT_MNIST= $(ASV) run --python=same --quick --dry-run --show-stderr $(ONLY)
 
 # asv reinstalls the package for every round. Kernels are cached by their source, so keep them.
