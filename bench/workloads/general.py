@@ -60,7 +60,7 @@ def unequal(shape: tuple[int, int]) -> Steps:
 @workload("general-assignment", sizes=_SIZES, tracked=[500])
 def assignment(n: int) -> Steps:
     """Uniform weights and whole costs from 1 to 1,000, so that most pivots are degenerate. At
-    5×5, POT's Sinkhorn runs to its cap of a million sweeps, so that speed-up is no typical one."""
+    5×5, POT's Sinkhorn needs 400,000 sweeps, so that speed-up is no typical one."""
     cost = np.random.default_rng(n).integers(1, 1001, (n, n)).astype(float)
     yield from _both_solvers(np.full(n, 1 / n), np.full(n, 1 / n), cost)
 
