@@ -138,21 +138,21 @@ def _gather_strip(block: Block, rows: _Rows, ahead: _Rows, at: int) -> None:
 
 
 @inline
-def _strip_bins(block: Block, strip: int) -> _Rows:
-    """A strip that overhangs repeats the last row."""
+def _strip_bins(bins: Indices, strip: int) -> _Rows:
+    """A strip that overhangs repeats the last bin."""
 
     def row(k: int) -> int:
-        return signed(block.rows[unsigned(min(STRIP * strip + k, block.rows.size - 1))])
+        return signed(bins[unsigned(min(STRIP * strip + k, bins.size - 1))])
 
     return row(0), row(1), row(2), row(3)
 
 
 @helper
 def _fill_strip(block: Block, strip: int, at: int) -> None:
-    ground, rows = block.ground, _strip_bins(block, strip)
+    ground, rows = block.ground, _strip_bins(block.rows, strip)
     # A constant `kind` takes the branch out of the innermost loop.
     if ground.kind == MATRIX:
-        _gather_strip(block, rows, _strip_bins(block, strip + 1), at)
+        _gather_strip(block, rows, _strip_bins(block.rows, strip + 1), at)
     elif ground.kind == CITYBLOCK:
         _measure_strip(block, rows, at, CITYBLOCK)
     else:
@@ -184,6 +184,16 @@ def _find_runs(columns: Indices, width: int, layout: Floats) -> int:
     return runs if 2 * runs <= j else 0
 
 
+@inline
+def _lay_out_points(y: Floats, columns: Indices, layout: Floats) -> None:
+    axes = y.shape[1]
+    for j in range(0, simd.padded(columns.size), STRIP):  # Four points wait for memory together.
+        points, at = _strip_bins(columns, j // STRIP), (j & -WIDTH) * axes + j % WIDTH
+        for axis in range(axes):
+            for k in range(STRIP):
+                layout[unsigned(at + WIDTH * axis + k)] = y[unsigned(points[k]), axis]
+
+
 @helper
 def open_block(team: Team, ground: Ground, rows: Indices, columns: Indices, space: Floats) -> Block:
     """Lay a block out in `space`, and fill it if it is small. For `helper` callers only."""
@@ -193,11 +203,7 @@ def open_block(team: Team, ground: Ground, rows: Indices, columns: Indices, spac
     if ground.kind == MATRIX:
         runs = _find_runs(columns, ground.x.shape[1], layout) if stride else 0
     else:
-        for j in range(stride):
-            point = ground.y[columns[min(j, columns.size - 1)]]
-            at = (j & -WIDTH) * axes + j % WIDTH  # A strip then reads them in order.
-            for axis in range(axes):
-                layout[unsigned(at + WIDTH * axis)] = point[axis]
+        _lay_out_points(ground.y, columns, layout)
     whole = STRIP * strips * stride <= WHOLE_BLOCK
     block = Block(ground, rows, columns, stride, whole, runs, values, layout)
     if whole:
