@@ -118,10 +118,15 @@ def tsne_70k(n: int) -> Steps:
 @workload("tsne-3d", threads=None, sizes=[10_000], digits=True)
 def tsne_3d(n: int) -> Steps:
     """tsne-10k in three dimensions, with the targets for quality set by scikit-learn. Its kernel
-    has a lighter tail there, which helps its recall and harms the KL, recomputed with fastot's."""
+    has a lighter tail there, which helps its recall and harms the KL, recomputed with fastot's.
+    `dof=1.5` gives fastot that kernel."""
     X = _components(n)
     peer = Peer("scikit-learn", "sklearn.manifold", lambda lib: _scikit_learn(lib, X, 3), 10)
     yield from _race_and_judge(X, 3, [peer])
+    coords = fastot.tsne(X, n_components=3, dof=1.5).coords
+    yield Figure(
+        "recall, fastot at `dof=1.5`", _recall(_graph(X, 10).indices.reshape(-1, 10), coords)
+    )
 
 
 def _whole_run(X: np.ndarray) -> Callable[[], float]:
