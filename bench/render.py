@@ -144,12 +144,14 @@ def _chart(bars: dict[str, tuple[float, float | None]], file: Path) -> None:
     figure = Figure(figsize=(8, 1.2 + 0.27 * len(bars)), layout="constrained")
     axes = figure.subplots()
     colours = ["#2a6f97" if ratio >= target else "#d98032" for ratio, target in bars.values()]
-    axes.barh(list(bars), [ratio - 1 for ratio in ratios], 0.7, left=1, color=colours)
+    labels = [label.replace("`", "") for label in bars]
+    axes.barh(labels, [ratio - 1 for ratio in ratios], 0.7, left=1, color=colours)
     axes.plot(targets, range(len(bars)), "k|", markersize=13, markeredgewidth=1.5)
     for place, bar in enumerate(bars.values()):
         axes.text(1.1 * max(*bar, 1), place, _quantity(bar[0], "×"), va="center", fontsize=9)
     axes.set(xscale="log", xlim=(0.8 * min(1, *ratios), 2.5 * max(*ratios, *targets)))
-    axes.set(ylim=(len(bars) - 0.4, -0.6), xlabel="times as fast as the peer, in the worst case")
+    axes.set_ylim(len(bars) - 0.4, -0.6)
+    axes.set_xlabel("times as fast as the peer, in the slowest case that has a target")
     axes.set_title("Ticks mark the targets; orange bars miss theirs", fontsize=10)
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.spines[["top", "right"]].set_visible(False)
