@@ -13,7 +13,7 @@ from fastot._errors import warn_not_converged
 from fastot._gibbs import GibbsPlan
 from fastot._kernels import status
 from fastot._kernels.entropic.gibbs import STORED_ENTRIES, TILE, tile_entries
-from fastot._kernels.entropic.pair import Entropic, solve_entropic
+from fastot._kernels.entropic.pair import SPARE_SWEEPS, Entropic, solve_entropic, solved_shape
 from fastot._kernels.entropic.result import Account
 from fastot._kernels.entropic.textbook import Textbook, solve_textbook
 from fastot._kernels.ground import MATRIX, Side
@@ -25,6 +25,7 @@ from fastot._transport import Transport
 
 MAX_ITER = 20_000
 _QUICK_WORK = 1 << 27  # entries times sweeps that are over before Ctrl-C would be missed
+_EASY_SOLVES, _MOST_SOLVES = 100, 1000  # sweeps; a try that ends in between would waste much
 _PARALLEL_ENTRIES = 1 << 17
 _ORDERED_ENTRIES = 1 << 22
 
@@ -59,8 +60,8 @@ def sinkhorn(
     tol : float
         The bound on the L1 error of both marginals, relative to M.
     max_iter : int
-        The most sweeps. A result that falls short has ``converged=False``, and a
-        `ConvergenceWarning` is issued.
+        The most sweeps, where a product with the Hessian counts as one. A solve that falls short
+        returns its best plan at `reg` with ``converged=False``, and issues a `ConvergenceWarning`.
     sweeps : int, optional
         Run exactly this many textbook sweeps (v = 1 on every bin; then u = a/Kv, v = b/Kᵀu), with
         no acceleration and no warning. `converged` and `marginal_error` tell how far they got.
@@ -91,12 +92,28 @@ def sinkhorn(
     solver = choose_solver(reg, tol, max_iter, sweeps, unbalanced)
     problem = pose(a, b, cost, normalize=normalize, balanced=unbalanced is None, n_jobs=n_jobs)
     result = solve(problem, solver, None if init is None else _start(init, problem), n_jobs)
-    if not result.converged and sweeps is None:
+    if not result.converged and isinstance(solver, Entropic):
         warn_not_converged(
             f"sinkhorn stopped after {result.n_iter} sweeps with a marginal error of "
-            f"{result.marginal_error:.2g}, above tol={tol:g}; raise max_iter, tol or reg"
+            f"{result.marginal_error:.2g}, above tol={tol:g}; "
+            + advice(ended_early(result.n_iter, solver.max_iter))
         )
     return result
+
+
+def ended_early(sweeps: int, max_iter: int) -> bool:
+    """Whether a solve ended by itself, rather than for want of sweeps."""
+    return sweeps + SPARE_SWEEPS < max_iter
+
+
+def advice(stalled: bool, limit: str = "max_iter", tol: str = "tol") -> str:
+    """The remedy for a solve that fell short, under the caller's names for the options."""
+    if stalled:
+        return (
+            "more sweeps cannot help, because float64 resolves no less at this ratio of the costs "
+            f"in use to reg; raise {tol} above that error, or raise reg"
+        )
+    return f"raise {limit}, {tol} or reg"
 
 
 def choose_solver(
@@ -141,7 +158,7 @@ def solve(problem: Problem, solver: Solver, start: Floats | None, n_jobs: int | 
     separable = n * m > _separable.break_even(geometry, solver)
 
     def attempt(team: Team, solver: Solver = solver) -> Account:
-        return iterate(team, problem, solver, start, rows, columns, separable)
+        return iterate(team, problem, solver, start, rows, columns, separable, STORED_ENTRIES)
 
     # Most small solves end long before their limit. Those need no second thread to watch them.
     lanes, account = threads.count(n_jobs), None
@@ -153,13 +170,14 @@ def solve(problem: Problem, solver: Solver, start: Floats | None, n_jobs: int | 
         if limit <= quick:
             account = attempt(threads.SOLO)
         elif isinstance(solver, Entropic):
+            quick = quick if quick >= _MOST_SOLVES else min(quick, _EASY_SOLVES)
             account = attempt(threads.SOLO, solver._replace(max_iter=quick))
-            account = account if account.sweeps < quick - 1 else None
+            account = account if ended_early(account.sweeps, quick) else None
     if account is None:
         account = threads.run(attempt, lanes if n * m >= _PARALLEL_ENTRIES else 1)
 
     cost, objective = account.cost * geometry.unit, account.objective * geometry.unit
-    if account.status > status.NOT_CONVERGED or not math.isfinite(cost + objective):
+    if account.status > status.STALLED or not math.isfinite(cost + objective):
         refuse_outcome(account.status, "a onto b")
     kind = _separable.SeparablePlan if separable else GibbsPlan
     plan = kind(problem, solver.reg, solver.rho, solver.tol, *rows, *columns)
@@ -175,8 +193,12 @@ def iterate(
     rows: Floats,
     columns: Floats,
     separable: bool,
+    entries: int,
 ) -> Account:
-    """Run the kernel that suits the problem. It fills `rows` and `columns` as `export` does."""
+    """Run the kernel that suits the problem, storing at most so many `entries` of the Gibbs kernel.
+
+    It fills `rows` and `columns` as `export` does.
+    """
     geometry, a, b, totals = problem
     n, m, warm, spent = a.bins.size, b.bins.size, start is not None, 0
     if separable and isinstance(solver, Entropic):
@@ -187,15 +209,16 @@ def iterate(
         if account.status != status.NOT_CONVERGED or patience == solver.max_iter:
             return account
         spent, solver = account.sweeps, solver._replace(max_iter=solver.max_iter - account.sweeps)
-
-    if start is not None:
+        warm = True
+    elif start is not None:
         columns[0] = start
     orders = _spatial_orders(team, problem)
     if orders is not None:
         a, b = (Side(s.bins[k], s.mass[k]) for s, k in zip((a, b), orders, strict=True))
         columns[0] = columns[0, orders[1]]
     kernel: Any = solve_entropic if isinstance(solver, Entropic) else solve_textbook
-    tiles = _tiles(tile_entries(n, m, STORED_ENTRIES, team.n_lanes))
+    shape = solved_shape(n, m) if isinstance(solver, Entropic) else (n, m)
+    tiles = _tiles(tile_entries(*shape, entries, team.n_lanes))
     account = kernel(team, solver, geometry.ground, a, b, totals, warm, tiles, rows, columns)
     if orders is not None:
         rows[:, orders[0]], columns[:, orders[1]] = rows.copy(), columns.copy()

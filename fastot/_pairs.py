@@ -12,6 +12,7 @@ from fastot._collection import Collection
 from fastot._errors import warn_not_converged
 from fastot._geometry import Geometry
 from fastot._kernels import status
+from fastot._kernels.entropic.gibbs import LANE_ENTRIES
 from fastot._kernels.entropic.textbook import Textbook
 from fastot._kernels.pairs import Items, Outcomes, solve_pairs
 from fastot._kernels.simplex.pair import Exact
@@ -94,7 +95,7 @@ class Pairs:
 
         def run(solver: Any, advance: Advance) -> Outcomes:
             out = self._route(solver, x_items, y_items, pairs, n_jobs, advance)
-            failed = (out.status > status.NOT_CONVERGED) | ~np.isfinite(out.value)
+            failed = (out.status > status.STALLED) | ~np.isfinite(out.value)
             if failed.any():
                 k = failed.argmax()
                 _problem.refuse_outcome(out.status[k], " onto ".join(names(k)))
@@ -114,7 +115,7 @@ class Pairs:
         if self.geometry.forbids and self.balanced:
             run(Exact(False), None)  # Sweeps alone cannot tell an impossible pair from a hard one.
         out = run(_entropic.in_units(self.solver, self.geometry.unit), advance)
-        return out.value, np.where(out.status == status.NOT_CONVERGED, out.error, 0.0)
+        return out.value, np.where(out.status != status.SOLVED, out.error, 0.0)
 
     def _route(
         self, solver: Any, x: Items, y: Items, pairs: Ints, n_jobs: int | None, advance: Advance
@@ -140,7 +141,7 @@ class Pairs:
         self, solver: Any, team: Team, problem: _problem.Problem
     ) -> tuple[int, float, float]:
         ends = np.empty((2, problem.a.bins.size)), np.empty((2, problem.b.bins.size))
-        account = _entropic.iterate(team, problem, solver, None, *ends, True)
+        account = _entropic.iterate(team, problem, solver, None, *ends, True, LANE_ENTRIES)
         value = account.objective if solver.by_objective else account.cost
         return account.status, value * self.geometry.unit, account.error
 

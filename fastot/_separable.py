@@ -43,12 +43,12 @@ def break_even(geometry: Geometry, solver: object) -> float:
 
 
 def patience(problem: Problem, solver: Entropic) -> int:
-    """The sweeps after which a stored kernel takes over, since it allows Newton's update."""
+    """The sweeps after which a stored kernel takes over, since it allows Newton's method."""
     entries = problem.a.bins.size * problem.b.bins.size
-    if entries > _STORABLE_ENTRIES or solver.max_iter < 2 * _PATIENCE:
+    if entries > _STORABLE_ENTRIES:
         return solver.max_iter
     advantage = entries / break_even(problem.geometry, solver)
-    return min(max(_PATIENCE, int(_PATIENCE / 4 * advantage)), solver.max_iter // 2)
+    return min(int(_PATIENCE * min(max(1, advantage / 4), 10)), solver.max_iter)
 
 
 def solve(

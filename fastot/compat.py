@@ -224,9 +224,10 @@ class _Entropic:
         if verbose:
             print(f"{sweeps} sweeps, marginal error {error:.3e}")
         if self.warn and not all(result.converged for result in results):
+            stalled = _entropic.ended_early(sweeps, self.max_iter)
             warn_not_converged(
                 f"Sinkhorn did not converge in {sweeps} sweeps: the marginal error is {error:.2g}; "
-                "raise numItermax, stopThr or reg"
+                + _entropic.advice(stalled, "numItermax", "stopThr")
             )
         costs = np.array([result.cost for result in results])
         value = costs if not single else _plan(results[0]) if want_plan else costs[0]

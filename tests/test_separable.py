@@ -89,7 +89,8 @@ def test_a_stored_kernel_takes_over_where_the_product_is_slow(monkeypatch):
     monkeypatch.setattr(_separable, "_PATIENCE", 4)
     found = fastot.sinkhorn(a, b, SQUARED, 9.0, normalize=True)
     wanted = fastot.sinkhorn(a.ravel(), b.ravel(), SQUARED.matrix(), 9.0, normalize=True)
-    assert found.cost == wanted.cost and found.n_iter > wanted.n_iter
+    assert found.converged and found.cost == pytest.approx(wanted.cost, rel=1e-5)
+    assert found.n_iter > 4
 
 
 def test_falling_short_warns():

@@ -90,7 +90,7 @@ def solve_batch(
         warn_not_converged(
             f"{count - result.converged.sum():,} of {count:,} problems fell short of tol; the "
             f"worst, problem {worst}, has a marginal error of {result.marginal_error[worst]:.2g}; "
-            "raise max_iter, tol or reg"
+            + _entropic.advice(out.status[worst] == status.STALLED)
         )
     return result
 
@@ -127,7 +127,7 @@ def _solve(
         with np.errstate(over="ignore", under="ignore"):
             out.cost[chosen] *= unit
             out.objective[chosen] *= unit
-    failed = (out.status > status.NOT_CONVERGED) | ~np.isfinite([out.cost, out.objective]).all(0)
+    failed = (out.status > status.STALLED) | ~np.isfinite([out.cost, out.objective]).all(0)
     if failed.any():
         k = failed.argmax()
         _problem.refuse_outcome(out.status[k], f"a onto b in problem {k} (costs[{k}])")

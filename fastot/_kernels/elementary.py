@@ -15,6 +15,7 @@ _ROUND_DOUBLE = 1.5 * 2.0**52
 _ROUND_SINGLE = 1.5 * 2.0**23
 
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
+_EXPM1_SERIES = _EXP_SERIES[:-1]
 # 2**x on [-1/2, 1/2], interpolated at Chebyshev's nodes
 _POWER_SERIES = (
     7.072585949269223e-09,
@@ -65,6 +66,13 @@ def exp_above(x: Vector, lowest: float) -> Vector:
 def exp(x: Vector) -> Vector:
     """exp of any float64 vector: 0 below -700 (no denormals), and capped above 700."""
     return exp_above(simd.minimum(x, 700.0), -700.0)
+
+
+@inline
+def expm1(x: Vector) -> Vector:
+    """exp(x) - 1 of any float64 vector, to about 1e-15 of itself."""
+    near = x * _polynomial(_EXPM1_SERIES, x)
+    return simd.where_less(simd.absolute(x), 0.25, near, exp(x) - 1.0)
 
 
 @inline

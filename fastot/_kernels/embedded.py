@@ -10,7 +10,7 @@ import numpy as np
 
 from fastot._kernels import status
 from fastot._kernels.entropic.gibbs import lane_tiles
-from fastot._kernels.entropic.pair import Entropic, solve_entropic
+from fastot._kernels.entropic.pair import Entropic, shape_as_solved, solve_entropic
 from fastot._kernels.ground import MATRIX, Ground, Side
 from fastot._kernels.simplex.pair import solve_exact
 from fastot._kernels.survey import compress_into
@@ -125,7 +125,7 @@ def entropic_cost(a: Any, b: Any, C: Any, reg: float, tol: float, max_iter: int)
     n, m, scale = posed.rows.size, posed.columns.size, posed.ground.scale
     solver = Entropic(reg if scale == 1 else min(reg * scale, 1e290), np.inf, tol, max_iter, False)
     problem = posed.ground, posed.a, posed.b, (posed.mass, posed.mass)
-    room = lane_tiles(n, m), np.empty((2, n)), np.empty((2, m))
+    room = lane_tiles(*shape_as_solved(n, m)), np.empty((2, n)), np.empty((2, m))
     raised, account = call(solve_entropic, (Team(1, 0, 0), solver) + problem + (False,) + room)
     cost = account.cost / scale
     return cost if not raised and account.status == status.SOLVED and abs(cost) < np.inf else np.nan

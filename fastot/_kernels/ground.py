@@ -15,6 +15,7 @@ from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.lanes import Team, share, spread, stopped
 
 MATRIX, EUCLIDEAN, SQEUCLIDEAN, CITYBLOCK = range(4)
+TRANSPOSED = 4  # a matrix that is read as ``x[j, i]``; only `transposed` makes these
 STRIP = 4
 WHOLE_BLOCK = 1 << 20  # entries
 
@@ -50,6 +51,14 @@ class Block(NamedTuple):
     # For points, the columns' coordinates: a vector of them at a time, axis by axis.
     # For a matrix, where each run starts, and then where the last one ends.
     layout: Floats
+
+
+@inline
+def transposed(ground: Ground) -> Ground:
+    """The costs of the way back, for `open_block`. For `helper` callers only."""
+    if ground.kind == MATRIX:
+        return Ground(TRANSPOSED, ground.x, ground.y, ground.scale)
+    return Ground(ground.kind, ground.y, ground.x, ground.scale)
 
 
 @inline
@@ -138,6 +147,15 @@ def _gather_strip(block: Block, rows: _Rows, ahead: _Rows, at: int) -> None:
 
 
 @inline
+def _gather_transposed(block: Block, rows: _Rows, at: int) -> None:
+    x, scale, stride = block.ground.x, block.ground.scale, block.stride
+    for j in range(block.columns.size):
+        column = block.columns[unsigned(j)]
+        for k in range(STRIP):
+            block.values[unsigned(at + k * stride + j)] = x[column, unsigned(rows[k])] * scale
+
+
+@inline
 def _strip_bins(bins: Indices, strip: int) -> _Rows:
     """A strip that overhangs repeats the last bin."""
 
@@ -153,6 +171,8 @@ def _fill_strip(block: Block, strip: int, at: int) -> None:
     # A constant `kind` takes the branch out of the innermost loop.
     if ground.kind == MATRIX:
         _gather_strip(block, rows, _strip_bins(block.rows, strip + 1), at)
+    elif ground.kind == TRANSPOSED:
+        _gather_transposed(block, rows, at)
     elif ground.kind == CITYBLOCK:
         _measure_strip(block, rows, at, CITYBLOCK)
     else:
@@ -198,11 +218,11 @@ def _lay_out_points(y: Floats, columns: Indices, layout: Floats) -> None:
 def open_block(team: Team, ground: Ground, rows: Indices, columns: Indices, space: Floats) -> Block:
     """Lay a block out in `space`, and fill it if it is small. For `helper` callers only."""
     stride, strips, runs = simd.padded(columns.size), strip_count(rows.size), 0
-    axes = 1 if ground.kind == MATRIX else ground.x.shape[1]
+    axes = 1 if ground.kind == MATRIX or ground.kind == TRANSPOSED else ground.x.shape[1]
     layout, values = space[: axes * stride], space[axes * stride :]
     if ground.kind == MATRIX:
         runs = _find_runs(columns, ground.x.shape[1], layout) if stride else 0
-    else:
+    elif ground.kind != TRANSPOSED:
         _lay_out_points(ground.y, columns, layout)
     whole = STRIP * strips * stride <= WHOLE_BLOCK
     block = Block(ground, rows, columns, stride, whole, runs, values, layout)
@@ -226,6 +246,8 @@ def ground_cost(ground: Ground, i: int, j: int) -> float:
     """One cost, with the same bits as in a strip."""
     if ground.kind == MATRIX:
         return ground.x[i, j] * ground.scale
+    if ground.kind == TRANSPOSED:
+        return ground.x[j, i] * ground.scale
     distance = simd.double(0.0)
     for axis in range(ground.x.shape[1]):
         gap = simd.double(ground.y[j, axis] - ground.x[i, axis])

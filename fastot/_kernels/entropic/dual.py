@@ -21,9 +21,10 @@ from fastot._kernels.types import Floats
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.lanes import Team
 
-ROW_ARRAYS, COLUMN_ARRAYS = 5, 7
+ROW_ARRAYS, COLUMN_ARRAYS = 5, 8
 # The entries of `Dual.scalars`.
-REG, RHO, DEPTH, SINGLE, OFFSET, MAGNITUDE, LOG_ROW_MASS, LOG_COLUMN_MASS, SCALARS = range(9)
+REG, RHO, FINAL_REG, LEAST_ERROR, DEPTH, LEEWAY, SINGLE = range(7)
+OFFSET, MAGNITUDE, LOG_ROW_MASS, LOG_COLUMN_MASS, SCALARS = range(7, 12)
 
 
 class Dual(NamedTuple):
@@ -38,6 +39,7 @@ class Dual(NamedTuple):
     y: Floats
     wanted: Floats  # the column masses
     gradient: Floats
+    best: Floats  # h where the error was least, of all points at FINAL_REG
     spare: Floats  # as long as `a`
     scalars: Floats
 
@@ -48,6 +50,7 @@ def new_dual(
     gibbs: Kernel,
     a: Floats,
     b: Floats,
+    reg: float,
     rho: float,
     rows: Floats,
     columns: Floats,
@@ -58,8 +61,8 @@ def new_dual(
     x = Scalings(columns[:m], rows[:n], rows[n : 2 * n], rows[2 * n : 3 * n], columns[m : 2 * m])
     dual = Dual(
         block, gibbs, x, rows[3 * n : 4 * n], columns[2 * m : 3 * m], columns[3 * m : 4 * m],
-        columns[4 * m : 5 * m], columns[5 * m : 6 * m], columns[6 * m : 7 * m], rows[4 * n : 5 * n],
-        scalars,
+        columns[4 * m : 5 * m], columns[5 * m : 6 * m], columns[6 * m : 7 * m],
+        columns[7 * m : 8 * m], rows[4 * n : 5 * n], scalars,
     )  # fmt: skip
     for i in range(n):
         dual.a[i] = x.weights[i] = a[i] if i < a.size else 0.0
@@ -70,7 +73,8 @@ def new_dual(
         mass = load(dual.b, j)
         store(dual.log_b, j, simd.where_less(0.0, mass, log(simd.maximum(mass, 1e-305)), 0.0))
         store(dual.y, j, 0.0)
-    scalars[RHO], scalars[LOG_COLUMN_MASS] = rho, 0.0
+    scalars[RHO], scalars[LOG_ROW_MASS], scalars[LOG_COLUMN_MASS] = rho, 0.0, 0.0
+    scalars[FINAL_REG], scalars[LEAST_ERROR] = reg, np.inf
     return dual
 
 
@@ -79,16 +83,35 @@ def place(dual: Dual, g: Floats, reg: float) -> None:
     """Make the potential g, at `reg`, the current point. `rebase` must follow."""
     dual.scalars[REG] = reg
     for j in range(0, dual.y.size, WIDTH):
-        store(dual.gibbs.base, j, fma(load(dual.log_b, j), reg, load(g, j)))
+        store(dual.gibbs.base, j, load(dual.log_b, j) * reg + load(g, j))
         store(dual.y, j, 0.0)
 
 
 @inline
 def read_potential(dual: Dual, g: Floats) -> None:
     """The current point as a potential."""
+    reg = dual.scalars[REG]
     for j in range(0, dual.y.size, WIDTH):
-        offset = load(dual.y, j) - load(dual.log_b, j)
-        store(g, j, fma(offset, dual.scalars[REG], load(dual.gibbs.base, j)))
+        # This undoes `place` with the same rounding, so that a small y keeps its digits.
+        placed = load(dual.gibbs.base, j) - load(dual.log_b, j) * reg
+        store(g, j, fma(load(dual.y, j), reg, placed))
+
+
+@inline
+def keep_if_best(dual: Dual, error: float) -> None:
+    reg = dual.scalars[REG]
+    if reg == dual.scalars[FINAL_REG] and error < dual.scalars[LEAST_ERROR]:
+        dual.scalars[LEAST_ERROR] = error
+        for j in range(0, dual.y.size, WIDTH):
+            store(dual.best, j, fma(load(dual.y, j), reg, load(dual.gibbs.base, j)))
+
+
+@inline
+def return_to_best(dual: Dual) -> None:
+    """Make the best point so far the current one. `rebase` must follow."""
+    dual.scalars[REG] = dual.scalars[FINAL_REG]
+    vectors.set_scaled(dual.gibbs.base[: dual.y.size], 1.0, dual.best)
+    vectors.fill(dual.y, 0.0)
 
 
 @inline
@@ -112,22 +135,27 @@ def _lean(mass: Floats, exponent: Floats, out: Floats) -> float:
     return shift + math.log(total)
 
 
+@inline
+def choose_kernel(dual: Dual, depth: float, leeway: float, single: bool) -> None:
+    """Have `rebase` build down to exp(-depth) in each row, for use while |y| ≤ `leeway`."""
+    dual.scalars[DEPTH], dual.scalars[LEEWAY], dual.scalars[SINGLE] = depth, leeway, single
+
+
 @helper
-def rebase(team: Team, dual: Dual, depth: float, single: bool) -> None:
-    """Absorb y into the base, and build the kernel there, down to exp(-depth) in each row."""
+def rebase(team: Team, dual: Dual) -> None:
+    """Absorb y into the base, and build the kernel there."""
     reg = dual.scalars[REG]
     vectors.add_scaled(dual.gibbs.base[: dual.y.size], reg, dual.y)
     vectors.fill(dual.y, 0.0)
-    build(dual.gibbs, team, dual.block, reg, depth, single)
-    take_stock(dual, depth, single)
+    build(dual.gibbs, team, dual.block, reg, dual.scalars[DEPTH], dual.scalars[SINGLE] != 0)
+    take_stock(dual)
 
 
 @inline
-def take_stock(dual: Dual, depth: float, single: bool) -> None:
+def take_stock(dual: Dual) -> None:
     """Follow up the building of a kernel."""
     scalars, reg, rho = dual.scalars, dual.scalars[REG], dual.scalars[RHO]
     base, floor = dual.gibbs.base[: dual.y.size], dual.gibbs.floor[: dual.a.size]
-    scalars[DEPTH], scalars[SINGLE] = depth, single
     if rho == np.inf:
         scalars[OFFSET] = (vectors.dot(dual.a, floor) + vectors.dot(dual.b, base)) / reg
     else:
@@ -146,7 +174,7 @@ def rounding(dual: Dual) -> float:
 @inline
 def has_drifted(dual: Dual) -> bool:
     """Whether y could raise dropped entries to matter."""
-    return vectors.largest_magnitude(dual.y) > min(0.8 * dual.scalars[DEPTH], 40.0)
+    return vectors.largest_magnitude(dual.y) > dual.scalars[LEEWAY]
 
 
 @inline
@@ -181,7 +209,9 @@ def evaluate(team: Team, dual: Dual) -> float:
     reg, rho = dual.scalars[REG], dual.scalars[RHO]
     _set_scaling(dual)
     sweep(dual.gibbs, team, dual.block, dual.x, reg / (rho + reg))
-    return _set_gradient(dual)
+    error = _set_gradient(dual)
+    keep_if_best(dual, error)
+    return error
 
 
 @helper
@@ -189,7 +219,7 @@ def certify(team: Team, dual: Dual, tol: float) -> tuple[float, float]:
     """`evaluate` in float64 on the true costs. Return the error and ⟨P, C⟩. Then `rebase`."""
     reg, rho = dual.scalars[REG], dual.scalars[RHO]
     if rounding(dual) > 1e-3 * tol:  # Measure the very numbers that will be stored.
-        rebase(team, dual, dual.scalars[DEPTH], False)
+        rebase(team, dual)
     _set_scaling(dual)
     # Only entries below the rounding of their row's mass and cost are skipped.
     depth = 37.0 + math.log(dual.y.size) + 2 * vectors.largest_magnitude(dual.y)

@@ -20,8 +20,10 @@ from fastot._runtime.lanes import Team, share, spread, stopped
 
 TILE = STRIP * WIDTH
 FULL_DEPTH = 300.0  # Entries below exp(-300) are 0, which keeps denormals out of the sweep.
+FULL_LEEWAY = 40.0  # how far the log of a scaling may then stray before K is built again
 SINGLE_DEPTH = 35.0  # the same, in float32
-STORED_ENTRIES = 1 << 27  # 1 GB for one solve; an eighth of that for each lane over many pairs
+STORED_ENTRIES = 120_000_000  # under 1 GB, for one solve
+LANE_ENTRIES = STORED_ENTRIES // 8  # for each lane, over many pairs
 _GROUPS = 128
 
 Four = tuple[float, float, float, float]  # one for each row of a strip
@@ -43,8 +45,11 @@ class Gibbs(NamedTuple):
 
 @inline
 def group_count(n: int, stride: int) -> int:
-    """Strips form fixed groups whose sums are added in order, so threads change no result."""
-    return max(1, min(n * stride >> 16, strip_count(n), _GROUPS))
+    """Strips form fixed groups whose sums are added in order, so threads change no result.
+
+    A group is worth a thread, or is as long as a sum in float32 should be.
+    """
+    return max(1, min(n * max(stride, 256) >> 16, strip_count(n), _GROUPS))
 
 
 @inline
@@ -65,7 +70,7 @@ _tile_entries = inline(tile_entries)
 @allocating
 def lane_tiles(n: int, m: int) -> Floats:
     """`Gibbs.tiles` for one of many lanes that each solve pairs of their own."""
-    return aligned(_tile_entries(n, m, STORED_ENTRIES // 8, 1))
+    return aligned(_tile_entries(n, m, LANE_ENTRIES, 1))
 
 
 @allocating

@@ -8,7 +8,6 @@ from fastot._kernels import simd
 from fastot._kernels.elementary import log
 from fastot._kernels.entropic import vectors
 from fastot._kernels.entropic.dual import REG, RHO, Dual, evaluate, has_drifted, rebase, rounding
-from fastot._kernels.entropic.gibbs import FULL_DEPTH
 from fastot._kernels.nesterov import lengthened, momentum
 from fastot._kernels.simd import WIDTH, fma, load, store
 from fastot._kernels.types import Floats
@@ -35,6 +34,6 @@ def glide(team: Team, dual: Dual, travel: Floats, tol: float, budget: int) -> tu
         carried, run = momentum(run, vectors.dot(dual.gradient, travel))
         vectors.add_scaled(dual.y, carried, travel)
         if has_drifted(dual):
-            rebase(team, dual, FULL_DEPTH, False)
+            rebase(team, dual)
         sweeps += 1
     return True, sweeps

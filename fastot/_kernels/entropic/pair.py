@@ -1,4 +1,4 @@
-"""One entropic solve to a tolerance: lower reg in stages, then certify on the whole kernel."""
+"""One entropic solve to a tolerance: choose a start, run the phases, and account for the result."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastot._kernels import simd, status
-from fastot._kernels.entropic import anderson, memory, smooth, vectors
-from fastot._kernels.entropic.ascent import Climber, climb
+from fastot._kernels.entropic import anderson, memory, newton, smooth, stages, vectors
+from fastot._kernels.entropic.ascent import Climber
 from fastot._kernels.entropic.dual import (
-    LOG_COLUMN_MASS,
-    LOG_ROW_MASS,
-    REG,
+    FINAL_REG,
     RHO,
     Dual,
     certify,
+    choose_kernel,
     evaluate,
     new_dual,
     place,
@@ -24,35 +23,23 @@ from fastot._kernels.entropic.dual import (
     rounding,
     take_stock,
 )
-from fastot._kernels.entropic.gibbs import FULL_DEPTH, SINGLE_DEPTH, lane_tiles
+from fastot._kernels.entropic.gibbs import FULL_DEPTH, FULL_LEEWAY, SINGLE_DEPTH, lane_tiles
 from fastot._kernels.entropic.kinds import column_minima, soft_columns
-from fastot._kernels.entropic.laplacian import Laplacian, new_laplacian
 from fastot._kernels.entropic.memory import Memory
-from fastot._kernels.entropic.momentum import glide
-from fastot._kernels.entropic.result import (
-    Account,
-    Space,
-    export,
-    mass_penalty,
-    new_space,
-    unreachable,
-)
+from fastot._kernels.entropic.objective import settle
+from fastot._kernels.entropic.result import Account, Space, export, new_space, unreachable
 from fastot._kernels.entropic.softmin import FAR
-from fastot._kernels.ground import Block, Ground, Side, aligned, cost_at, open_block
-from fastot._kernels.simd import WIDTH, load, store
+from fastot._kernels.entropic.stages import SINGLE_NOISE, SINGLE_TOL, Goal, Outcome, Path
+from fastot._kernels.ground import Block, Ground, Side, aligned, cost_at, open_block, transposed
 from fastot._kernels.types import Floats
 from fastot._runtime.compile import allocating, helper, inline, kernel
-from fastot._runtime.lanes import Team, stopped
+from fastot._runtime.lanes import Team
 
-_STAGE_FACTOR = 4.0
-_STAGE_TOL = 1e-2
-_EASY_RATIO = 15.0  # A reg above the costs' spread over this needs no stage before it.
+SPARE_SWEEPS = 3  # A solve that runs out of sweeps may leave so many, too few for a step.
 _SAMPLES = 31
-_SINGLE_TOL, _SINGLE_NOISE = 5e-7, 5e-8  # the least tol that float32 can steer to, and its margin
-_SINGLE, _DOUBLE, _NEWTON, _THOROUGH = range(4)  # levels of effort
 _SMOOTH_ENTRIES = 1 << 17  # Larger problems are worth several threads.
 _SMOOTH_RATIO, _SMOOTH_SWEEPS = 60.0, 64
-_PATIENCE = (160, 160, 80, 600)  # sweeps at one reg, for each level
+_WIDEST = 2  # columns for each row; a wider problem is solved as its transpose
 
 
 class Entropic(NamedTuple):
@@ -67,34 +54,45 @@ class Entropic(NamedTuple):
 
 class Workspace(NamedTuple):
     shared: Space
-    laplacian: Any  # a Laplacian, or None where the kernel is not stored
-    room: Any  # a smooth.Room, or None likewise
-    columns: Floats  # for the climber
+    newton: Any  # a newton.Room, or None where the kernel is not stored
+    smooth: Any  # a smooth.Room, or None likewise
+    columns: Floats  # for the first-order methods
     scalars: Floats
+
+
+def solved_shape(n: int, m: int) -> tuple[int, int]:
+    """The rows and columns as the solver takes them. It climbs the columns, so it wants few."""
+    return (m, n) if m > _WIDEST * n else (n, m)
+
+
+shape_as_solved = inline(solved_shape)  # for kernels
 
 
 @allocating
 def workspace_around(
-    shared: Space, m: int, laplacian: Laplacian | None, room: smooth.Room | None
+    shared: Space, m: int, for_newton: newton.Room | None, for_smooth: smooth.Room | None
 ) -> Workspace:
-    columns = aligned(max(memory.ARRAYS + 3, anderson.ARRAYS) * simd.padded(m))
-    return Workspace(shared, laplacian, room, columns, aligned(max(2 * memory.LENGTH, _SAMPLES)))
+    columns = aligned(max(memory.ARRAYS + 5, anderson.ARRAYS) * simd.padded(m))
+    scalars = aligned(max(2 * memory.LENGTH, _SAMPLES))
+    return Workspace(shared, for_newton, for_smooth, columns, scalars)
 
 
 @allocating
 def _stored_space(ground: Ground, n: int, m: int, n_lanes: int, tiles: Floats) -> Workspace:
     shared = new_space(ground, n, m, n_lanes, tiles)
-    return workspace_around(shared, m, new_laplacian(n + m), smooth.new_room(n, m))
+    return workspace_around(shared, m, newton.new_room(n, m), smooth.new_room(n, m))
 
 
 @allocating
 def entropic_space(solver: Entropic, ground: Ground, n: int, m: int) -> Workspace:
+    """Room for any problem of at most n by m, whichever way it is solved."""
+    n, m = max(n, m), min(m, _WIDEST * n)
     return _stored_space(ground, n, m, 1, lane_tiles(n, m))
 
 
 @helper
-def _spread(block: Block, samples: Floats) -> tuple[float, float]:
-    """The median and the largest cost of swapping two rows' targets. Shifts change neither."""
+def _spread(block: Block, samples: Floats) -> float:
+    """The median cost of swapping two rows' targets, which no shift of a row or column changes."""
     n, m, count = block.rows.size, block.columns.size, 0
     for k in range(1, _SAMPLES + 1):
         i, j = (k * 424 & 1023) * n >> 10, (k * 749 & 1023) * m >> 10
@@ -106,42 +104,34 @@ def _spread(block: Block, samples: Floats) -> tuple[float, float]:
             while at > 0 and samples[at - 1] > swap:
                 samples[at], at = samples[at - 1], at - 1
             samples[at] = swap
-    return (samples[count // 2], samples[count - 1]) if count else (0.0, 0.0)
-
-
-@inline
-def _negligible(tol: float, columns: int) -> float:
-    """What truncation drops from all rows, and all such columns hold, is a sliver of `tol`."""
-    return 0.05 * min(tol, 1e-3) / columns
+    return samples[count // 2] if count else 0.0
 
 
 @inline
 def _start_smooth(
-    solver: Entropic, team: Team, dual: Dual, room: smooth.Room | None, history: Floats, g: Floats
-) -> tuple[float, float, int]:
-    """Try `smooth.approach`, and leave its point in g. Return the error, ⟨P, C⟩ and the sweeps.
-
-    An error within the solver's `tol` is certified.
-    """
+    team: Team, dual: Dual, goal: Goal, room: smooth.Room | None, history: Floats, g: Floats
+) -> Outcome:
+    """Try `smooth.approach`, and leave its point in g. An error within `goal.tol` is certified."""
     if room is None:  # Numba settles this while compiling, because it is an argument.
-        return np.inf, 0.0, 0
-    budget, lightest = min(_SMOOTH_SWEEPS, solver.max_iter - 1), np.inf
+        return Outcome(np.inf, 0.0, 0)
+    budget, lightest = min(_SMOOTH_SWEEPS, goal.max_iter - 1), np.inf
     for j in range(dual.block.columns.size):
         lightest = min(lightest, dual.b[j])
-    if budget < 1 or lightest < _negligible(_SINGLE_TOL, g.size):
-        return np.inf, 0.0, 0
+    if budget < 1 or lightest < stages.negligible_mass(SINGLE_TOL, g.size):
+        return Outcome(np.inf, 0.0, 0)
     vectors.fill(g, 0.0)
-    place(dual, g, solver.reg)
-    aim = max(solver.tol, _SINGLE_TOL) - _SINGLE_NOISE
+    place(dual, g, dual.scalars[FINAL_REG])
+    aim = max(goal.tol, SINGLE_TOL) - SINGLE_NOISE
     error, sweeps = smooth.approach(dual, room, history, aim, budget)
     cost = 0.0
-    if error <= aim and solver.tol >= _SINGLE_TOL:
-        take_stock(dual, FULL_DEPTH, False)
-        error, cost = certify(team, dual, solver.tol)
+    if error <= aim and goal.tol >= SINGLE_TOL:
+        choose_kernel(dual, FULL_DEPTH, FULL_LEEWAY, False)
+        take_stock(dual)
+        error, cost = certify(team, dual, goal.tol)
     else:
-        error = max(error, 2 * solver.tol)
+        error = max(error, 2 * goal.tol)
     read_potential(dual, g)
-    return error, cost, sweeps
+    return Outcome(error, cost, sweeps)
 
 
 @inline
@@ -155,147 +145,71 @@ def _start_cold(team: Team, dual: Dual, g: Floats) -> bool:
 
 
 @inline
-def _is_neglected(dual: Dual, j: int, negligible: float) -> bool:
-    """Whether the climb leaves this column alone, or has starved it beyond its own reach."""
-    wanted = dual.wanted[j]
-    return dual.b[j] > 0 and (wanted < negligible or dual.x.sums[j] < 1e-6 * wanted)
-
-
-@helper
-def _serve_columns(team: Team, dual: Dual, negligible: float, f: Floats, g: Floats) -> bool:
-    """Give neglected columns their exact update. Say if there were any."""
-    m, reg, found = dual.block.columns.size, dual.scalars[REG], False
-    for j in range(m):
-        found |= _is_neglected(dual, j, negligible)
-    if not found:
-        return False
-    read_rows(dual, reg, f)
-    for i in range(dual.a.size):
-        dual.spare[i] = dual.x.u[i] * dual.x.z[i]
-    soft_columns(dual.gibbs, team, dual.block, dual.spare, f, reg, g, dual.gradient)
-    for j in range(m):
-        if _is_neglected(dual, j, negligible) and g[j] < 1e-5 * FAR:
-            potential = (g[j] - reg * dual.scalars[LOG_COLUMN_MASS]) / (1 + reg / dual.scalars[RHO])
-            dual.gibbs.base[j], dual.y[j] = potential + reg * dual.log_b[j], 0.0
-    return True
+def _is_good_start(team: Team, dual: Dual, g: Floats) -> bool:
+    """A start that gets most of the mass wrong is worse than none."""
+    place(dual, g, dual.scalars[FINAL_REG])
+    choose_kernel(dual, SINGLE_DEPTH, 0.0, True)
+    rebase(team, dual)
+    return evaluate(team, dual) < 1.0
 
 
 @inline
-def _first_reg(reg: float, spread: float) -> float:
-    # Wider stages would leave offsets in the potentials that float64 cannot resolve at `reg`.
-    spread = min(spread, 1e7 * reg)
-    while reg * _EASY_RATIO < spread:
-        reg *= _STAGE_FACTOR
-    return reg
-
-
-@inline
-def _ascend(
-    team: Team,
-    dual: Dual,
-    climber: Climber,
-    laplacian: Laplacian | None,
-    tol: float,
-    negligible: float,
-    effort: int,
-    budget: int,
-) -> tuple[bool, int]:
-    if laplacian is None:
-        return glide(team, dual, climber.direction, tol, budget)
-    budget = min(budget, _PATIENCE[effort])
-    return climb(team, dual, climber, tol, negligible, effort >= _NEWTON, budget)
+def _carry_start(team: Team, dual: Dual, f: Floats, g: Floats) -> None:
+    """Turn a start on the rows into one on the columns, by Sinkhorn's update."""
+    reg = dual.scalars[FINAL_REG]
+    soft_columns(dual.gibbs, team, dual.block, dual.a, f, reg, g, dual.gradient)
+    for j in range(g.size):
+        g[j] = g[j] / (1 + reg / dual.scalars[RHO]) if g[j] < 1e-5 * FAR else 0.0
 
 
 @helper
 def _converge(
-    solver: Entropic,
-    team: Team,
-    dual: Dual,
-    climber: Climber,
-    out: Space,
-    regs: tuple[float, float],
-    sweeps: int,
-) -> tuple[float, float, int]:
-    """Go from ``out.g`` at ``regs[0]`` down to the solver's reg. Return the error, ⟨P, C⟩, sweeps.
+    team: Team, dual: Dual, goal: Goal, space: Workspace, f: Floats, g: Floats, warm: bool
+) -> Outcome:
+    """Solve, from g if `warm`. The sweeps are 0 only if every move is forbidden."""
+    m, length, columns = g.size, memory.LENGTH, space.columns
+    history = Memory(columns[5 * m :], space.scalars[:length], space.scalars[length:], m)
+    climber = Climber(history, columns[:m], columns[m : 2 * m], columns[2 * m : 3 * m])
+    path = Path(g, columns[3 * m : 4 * m], columns[4 * m : 5 * m], f)
 
-    Each time that a climb runs out of patience, the effort goes up a level. The last level starts
-    again from ``regs[1]`` and solves every stage to the full tolerance, since a trickle that must
-    cross a wide gap is only found while reg is as wide.
-    """
-    g, reg = out.g[: dual.y.size], regs[0]
-    negligible = _negligible(solver.tol, g.size)
-    depth, effort = min(1 - math.log(negligible), FULL_DEPTH), _SINGLE
-    while True:
-        left = solver.max_iter - sweeps
-        if left <= 1 or stopped(team):
-            reg = solver.reg
-        last = reg == solver.reg
-        tol = solver.tol if last or effort == _THOROUGH else max(solver.tol, _STAGE_TOL)
-        single = effort == _SINGLE and tol >= _SINGLE_TOL and depth <= SINGLE_DEPTH
-        centre = vectors.dot(dual.wanted, g)
-        for j in range(0, g.size, WIDTH):
-            store(g, j, load(g, j) - centre)
-        place(dual, g, reg)
-        rebase(team, dual, depth, single)
-        budget = left if last else left - 1
-        aim = tol - _SINGLE_NOISE * single
-        reached, spent = _ascend(
-            team, dual, climber, climber.laplacian, aim, negligible, effort, budget
-        )
-        sweeps += spent
-        final = sweeps >= solver.max_iter or stopped(team)
-        ended = reached or (effort == _THOROUGH and spent < _PATIENCE[effort])
-        served = (last or not reached) and _serve_columns(team, dual, negligible, out.f, g)
-        if last and (ended or final):
-            if served:
-                rebase(team, dual, depth, single)
-            error, cost = certify(team, dual, solver.tol)
-            hopeless = depth == FULL_DEPTH or error < rounding(dual)
-            if error <= solver.tol or final or hopeless or not reached:
-                return error, cost, sweeps
-            effort, depth = max(effort, _DOUBLE), min(depth if single else 2 * depth, FULL_DEPTH)
-        elif ended:
-            reg = max(reg / _STAGE_FACTOR, solver.reg)
-        elif effort < _NEWTON:
-            effort = _NEWTON
-        elif effort == _NEWTON:
-            effort, reg = _THOROUGH, regs[1]
-        read_potential(dual, g)
+    reg, spread = dual.scalars[FINAL_REG], _spread(dual.block, space.scalars)
+    is_smooth = dual.block.rows.size * m < _SMOOTH_ENTRIES and spread <= _SMOOTH_RATIO * reg
+    outcome = Outcome(np.inf, 0.0, 0)
+    if is_smooth and not warm and dual.scalars[RHO] == np.inf:
+        outcome = _start_smooth(team, dual, goal, space.smooth, columns, g)
+        if outcome.error <= goal.tol:
+            return outcome
+        warm = outcome.error < 1.0
+    if not _start_cold(team, dual, climber.direction):
+        return outcome
+    if not (warm and _is_good_start(team, dual, g)):
+        vectors.set_scaled(g, 1.0, climber.direction)
+        reg = stages.first_reg(reg, spread)
+
+    outcome = stages.approach(team, dual, goal, climber, space.newton, path, reg, outcome.sweeps)
+    if not outcome.error <= goal.tol:
+        outcome = stages.finish(team, dual, goal, space.newton, path, outcome.sweeps)
+    if not outcome.error <= goal.tol:
+        outcome = stages.fall_short(team, dual, goal, path, outcome.sweeps)
+    return outcome
 
 
-@helper
-def _account(
-    solver: Entropic,
-    dual: Dual,
-    a: Floats,
-    b: Floats,
-    totals: tuple[float, float],
-    out: Space,
-) -> tuple[float, float]:
-    """Fill `out` with the solution at the true masses. Return its mass and dual objective."""
-    reg, rho, x = solver.reg, solver.rho, dual.x
-    read_potential(dual, out.g)
-    read_rows(dual, reg, out.f)
-    mass, reference = totals[0], totals[0]
-    if rho < np.inf:
-        # Shift g by the amount at which the rows and the columns ask for the same mass.
-        log_b = math.log(totals[1])
-        log_rows = dual.scalars[LOG_ROW_MASS] + math.log(totals[0]) + reg / (rho + reg) * log_b
-        log_columns = dual.scalars[LOG_COLUMN_MASS] + log_b
-        shift = (log_columns - log_rows) / (1 / rho + 1 / (rho + reg))
-        mass, reference = math.exp(log_columns - shift / rho), totals[0] * totals[1]
-        for i in range(a.size):
-            out.f[i] = unreachable(out.f[i], rho + reg)
-            out.f[i] = (out.f[i] - shift - reg * log_b) * (rho / (rho + reg))
-        for j in range(b.size):
-            out.g[j] = unreachable(out.g[j] + shift if dual.b[j] else np.inf, rho)
-    for i in range(a.size):
-        out.row_mass[i] = mass * (x.u[i] * x.z[i])
-    for j in range(b.size):
-        out.h[j] = dual.gibbs.base[j] + reg * dual.y[j]
-    objective = mass_penalty(a, totals[0], out.f, rho) - reg * (mass - reference)
-    objective += mass_penalty(b, totals[0] if rho == np.inf else totals[1], out.g, rho)
-    return mass, objective
+@inline
+def _write_plan(dual: Dual, mass: float, turned: bool, out: Space) -> None:
+    """Describe the latest sweep's plan by the caller's rows: the dual's columns, if `turned`."""
+    reg, rho, x = dual.scalars[FINAL_REG], dual.scalars[RHO], dual.x
+    if not turned:
+        for i in range(dual.block.rows.size):
+            out.row_mass[i] = mass * (x.u[i] * x.z[i])
+        for j in range(dual.block.columns.size):
+            out.h[j] = dual.gibbs.base[j] + reg * dual.y[j]
+        return
+    for j in range(dual.block.columns.size):
+        out.row_mass[j] = mass * x.sums[j]
+    read_rows(dual, reg, out.h)
+    for i in range(dual.block.rows.size):
+        reached = out.h[i] < 1e-5 * FAR
+        out.h[i] = out.h[i] / (1 + reg / rho) + reg * math.log(dual.a[i]) if reached else 0.0
 
 
 @inline
@@ -323,38 +237,35 @@ def solve(
     space: Workspace,
 ) -> Account:
     """Solve, from the potential in ``space.shared.g`` if `warm`. A balanced plan must exist."""
-    out = space.shared
-    block = open_block(team, ground, a.bins, b.bins, out.block)
-    m, g, length = block.stride, out.g[: block.stride], memory.LENGTH
+    out, n = space.shared, a.bins.size
+    turned = space.newton is not None and shape_as_solved(n, b.bins.size)[0] != n
+    rows, columns, f, g = (b, a, out.g, out.f) if turned else (a, b, out.f, out.g)
+    costs = transposed(ground) if turned else ground
+    block = open_block(team, costs, rows.bins, columns.bins, out.block)
     dual = new_dual(
-        block, out.gibbs, a.mass, b.mass, solver.rho, out.rows, out.columns, out.scalars
-    )
-    history = Memory(space.columns[3 * m :], space.scalars[:length], space.scalars[length:], m)
-    climber = Climber(
-        history, space.laplacian, space.columns[:m], space.columns[m : 2 * m],
-        space.columns[2 * m : 3 * m],
+        block, out.gibbs, rows.mass, columns.mass, solver.reg, solver.rho, out.rows, out.columns,
+        out.scalars,
     )  # fmt: skip
+    f, g = f[: dual.a.size], g[: block.stride]
+    if warm and turned:
+        _carry_start(team, dual, f, g)
+    error, cost, sweeps = _converge(
+        team, dual, Goal(solver.tol, solver.max_iter), space, f, g, warm
+    )
+    if not sweeps:
+        return _move_nothing(solver, a, b, totals, out)
 
-    reg, small = solver.reg, a.bins.size * m < _SMOOTH_ENTRIES
-    typical, widest = _spread(block, space.scalars)
-    error, cost, sweeps = np.inf, 0.0, 0
-    if small and not warm and solver.rho == np.inf and typical <= _SMOOTH_RATIO * reg:
-        error, cost, sweeps = _start_smooth(solver, team, dual, space.room, space.columns, g)
-        warm = error < 1.0
-    if not error <= solver.tol:
-        if not _start_cold(team, dual, climber.direction):
-            return _move_nothing(solver, a, b, totals, out)
-        if warm:  # A start that gets most of the mass wrong is worse than none.
-            place(dual, g, reg)
-            rebase(team, dual, SINGLE_DEPTH, True)
-            warm = evaluate(team, dual) < 1.0
-        if not warm:
-            vectors.set_scaled(g, 1.0, climber.direction)
-        regs = reg if warm else _first_reg(reg, typical), _first_reg(reg, widest)
-        error, cost, sweeps = _converge(solver, team, dual, climber, out, regs, sweeps)
-    mass, objective = _account(solver, dual, a.mass, b.mass, totals, out)
+    masses = (totals[1], totals[0]) if turned and solver.rho < np.inf else totals
+    if turned:  # The exact side is then the one that the stored plan rounds.
+        error = max(error, rounding(dual))
+    mass, objective = settle(team, dual, columns.mass, masses, f, g)
+    _write_plan(dual, mass, turned, out)
     cost *= mass
-    outcome = status.SOLVED if error <= solver.tol else status.NOT_CONVERGED
+    outcome = status.SOLVED
+    if not error <= solver.tol:
+        outcome = (
+            status.STALLED if sweeps + SPARE_SWEEPS < solver.max_iter else status.NOT_CONVERGED
+        )
     if not abs(cost) + abs(objective) + error < np.inf:
         outcome = status.OVERFLOW
     return Account(outcome, cost, objective, error, sweeps)
@@ -411,6 +322,6 @@ def solve_entropic(
     columns: Floats,
 ) -> Account:
     """`solve_into` on the whole team, with the kernel stored in `tiles`."""
-    n, m = a.bins.size, b.bins.size
+    n, m = shape_as_solved(a.bins.size, b.bins.size)
     space = _stored_space(ground, n, m, team.n_lanes, tiles)
     return solve_into(solver, team, ground, a, b, totals, warm, space, rows, columns)

@@ -1,9 +1,6 @@
 """What both entropic solvers share: their memory, and the account of a finished solve."""
 
-import math
 from typing import NamedTuple
-
-import numpy as np
 
 from fastot._kernels import simd
 from fastot._kernels.entropic import dual
@@ -47,16 +44,17 @@ def new_space(ground: Ground, n: int, m: int, n_lanes: int, tiles: Floats) -> Sp
 @allocating
 def space_around(gibbs: Kernel, ground: Ground, n: int, m: int, n_lanes: int) -> Space:
     height, stride = simd.padded(n), simd.padded(m)
+    longer = max(height, stride)  # The solution's sides change places if a problem is transposed.
     return Space(
         block_space(ground, n, m, n_lanes),
         gibbs,
         aligned(dual.ROW_ARRAYS * height),
         aligned(dual.COLUMN_ARRAYS * stride),
         aligned(dual.SCALARS),
-        aligned(height),
-        aligned(stride),
-        aligned(height),
-        aligned(stride),
+        aligned(longer),
+        aligned(longer),
+        aligned(longer),
+        aligned(longer),
     )
 
 
@@ -73,13 +71,3 @@ def export(space: Space, n: int, m: int, rows: Floats, columns: Floats) -> None:
         rows[0, i], rows[1, i] = space.f[i], space.row_mass[i]
     for j in range(m):
         columns[0, j], columns[1, j] = space.g[j], space.h[j]
-
-
-@inline
-def mass_penalty(mass: Floats, total: float, potential: Floats, rho: float) -> float:
-    """One side's term of the dual objective: ρ·Σ mass·(1 - exp(-potential/ρ))."""
-    term = 0.0
-    for k in range(mass.size):
-        gain = potential[k] if rho == np.inf else -rho * math.expm1(-potential[k] / rho)
-        term += mass[k] * gain
-    return total * term

@@ -12,7 +12,7 @@ import numpy as np
 from fastot._kernels import simd
 from fastot._kernels.elementary import LOG2_E, exp, exp2_single, log
 from fastot._kernels.entropic import anderson, vectors
-from fastot._kernels.entropic.dual import REG, Dual
+from fastot._kernels.entropic.dual import REG, Dual, keep_if_best
 from fastot._kernels.entropic.gibbs import reduced_tile, row_minima
 from fastot._kernels.ground import STRIP, aligned, strip_count
 from fastot._kernels.simd import WIDE, WIDTH, fma, load, load_wide, store
@@ -147,6 +147,7 @@ def approach(dual: Dual, room: Room, history: Floats, tol: float, budget: int) -
     dense, update = _build(dual, room.singles), dual.gradient
     for sweeps in range(1, budget + 1):
         error = _update(dual, dense, update)
+        keep_if_best(dual, error)
         # The second test is for columns too light to show in the first.
         if error <= tol and vectors.largest_magnitude(update) < 0.5:
             return error, sweeps

@@ -26,6 +26,7 @@ from fastot._runtime.compile import helper, inline
 from fastot._runtime.lanes import Team, share, spread, stopped
 
 _AHEAD = 12  # tiles to prefetch
+_LINEAR = 2.0  # the power at which u is weights·z, of either sign
 
 Reals = Floats | Singles
 
@@ -64,6 +65,8 @@ def _add_to_columns(tiles: Reals, starts: Indices, t: int, u: Four, sums: Reals)
 
 @inline
 def _scale_row(x: Scalings, i: int, z: float, power: float, least: float) -> float:
+    if power == _LINEAR:
+        return x.weights[unsigned(i)] * z
     z = max(np.float64(z), 1e-300)
     u = x.weights[unsigned(i)] / z
     if power != 0:
@@ -167,6 +170,14 @@ def sweep(gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float) -> 
         spread(team, _gather_lane, (gibbs.partial_singles, groups, x.v, x.sums))
     else:
         spread(team, _gather_lane, (gibbs.partial, groups, x.v, x.sums))
+
+
+@helper
+def round_trip(gibbs: Gibbs, team: Team, block: Block, x: Scalings, v: Floats) -> None:
+    """Set ``x.sums`` to v∘Kᵀ(x.weights∘K x.v), on a kernel that was built in float64."""
+    spread(team, _sweep_lane, (gibbs, block, x, _LINEAR))
+    groups = group_count(block.rows.size, block.stride)
+    spread(team, _gather_lane, (gibbs.partial, groups, v, x.sums))
 
 
 @inline

@@ -16,7 +16,9 @@ from fastot._kernels.entropic import vectors
 from fastot._kernels.entropic.dual import (
     LOG_COLUMN_MASS,
     LOG_ROW_MASS,
+    REG,
     Dual,
+    choose_kernel,
     evaluate,
     has_drifted,
     new_dual,
@@ -27,8 +29,10 @@ from fastot._kernels.entropic.dual import (
 )
 from fastot._kernels.entropic.gibbs import (
     FULL_DEPTH,
+    FULL_LEEWAY,
     lane_tiles,
 )
+from fastot._kernels.entropic.objective import is_flat, settle
 from fastot._kernels.entropic.result import Account, Space, export, new_space, unreachable
 from fastot._kernels.entropic.softmin import FAR, soft_columns, soft_rows
 from fastot._kernels.entropic.sweep import measure
@@ -105,7 +109,7 @@ def _enter(team: Team, dual: Dual, g: Floats, reg: float) -> None:
         if j >= dual.block.columns.size or g[j] > 1e-5 * FAR:
             g[j] = dual.b[j] = dual.wanted[j] = 0.0
     place(dual, g, reg)
-    rebase(team, dual, FULL_DEPTH, False)
+    rebase(team, dual)
 
 
 @helper
@@ -139,7 +143,7 @@ def _iterate(
             update = simd.where_less(0.0, load(dual.b, j), (log(ratio) + excess) * softness, 0.0)
             store(dual.y, j, load(dual.y, j) + update)
         if has_drifted(dual):
-            rebase(team, dual, FULL_DEPTH, False)
+            rebase(team, dual)
 
 
 @inline
@@ -157,6 +161,25 @@ def _side_terms(
     return objective, error
 
 
+@inline
+def _sharpen(
+    team: Team,
+    dual: Dual,
+    b: Floats,
+    totals: tuple[float, float],
+    objective: float,
+    f: Floats,
+    g: Floats,
+) -> float:
+    """Take the optimum's objective and potentials, if this plan's differ by rounding alone."""
+    mass, least = settle(team, dual, b, totals, dual.spare, dual.wanted)
+    if abs(objective - least) > 1e-13 * dual.scalars[REG] * mass:
+        return objective
+    vectors.set_scaled(f[: dual.a.size], 1.0, dual.spare)
+    vectors.set_scaled(g, 1.0, dual.wanted)
+    return least
+
+
 @helper
 def solve(
     solver: Textbook,
@@ -171,7 +194,8 @@ def solve(
     """Sweep, from the potential in ``space.shared.g`` if `warm`, and account for that very plan."""
     out, reg, rho, n, m = space.shared, solver.reg, solver.rho, a.bins.size, b.bins.size
     block = open_block(team, ground, a.bins, b.bins, out.block)
-    dual = new_dual(block, out.gibbs, a.mass, b.mass, rho, out.rows, out.columns, out.scalars)
+    dual = new_dual(block, out.gibbs, a.mass, b.mass, reg, rho, out.rows, out.columns, out.scalars)
+    choose_kernel(dual, FULL_DEPTH, FULL_LEEWAY, False)
     f, g, x = out.f, out.g[: block.stride], dual.x
     balanced = rho == np.inf
     totals = (totals[0], totals[0]) if balanced else totals
@@ -209,6 +233,8 @@ def solve(
     by_columns, column_error = _side_terms(x.sums, mass, b.mass, totals[1], g, rho)
     objective = by_rows + by_columns - reg * (mass - reference)
     error = max(row_error, column_error) / mass if mass > 0 else 0.0
+    if mass > 0 and is_flat(dual, dual.spare, dual.wanted):
+        objective = _sharpen(team, dual, b.mass, totals, objective, f, g)
     outcome = status.SOLVED if error <= solver.tol else status.NOT_CONVERGED
     if not abs(cost) + abs(objective) + error < np.inf:
         outcome = status.OVERFLOW

@@ -57,3 +57,11 @@ def set_scaled(y: Floats, factor: float, x: Floats) -> None:
 def fill(y: Floats, value: float) -> None:
     for j in range(0, y.size, WIDTH):
         store(y, j, value)
+
+
+@inline
+def total_magnitude(x: Floats) -> float:
+    lanes = simd.double(0.0)
+    for j in range(0, x.size, WIDTH):
+        lanes += simd.absolute(load(x, j))
+    return simd.total(lanes)

@@ -1,0 +1,281 @@
+"""The two phases of a solve. Each lowers reg in stages, and starts a stage from the one before.
+
+`approach` is quick and usually arrives: a first-order method, with loose stages and in float32.
+`finish` takes over where it does not: Newton's method in float64, with every stage solved in full.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastot._kernels.entropic import ascent, newton, vectors
+from fastot._kernels.entropic.ascent import Climber
+from fastot._kernels.entropic.dual import (
+    FINAL_REG,
+    LEAST_ERROR,
+    LOG_COLUMN_MASS,
+    LOG_ROW_MASS,
+    REG,
+    RHO,
+    Dual,
+    certify,
+    choose_kernel,
+    evaluate,
+    place,
+    read_potential,
+    read_rows,
+    rebase,
+    return_to_best,
+)
+from fastot._kernels.entropic.gibbs import FULL_LEEWAY, SINGLE_DEPTH
+from fastot._kernels.entropic.kinds import soft_columns
+from fastot._kernels.entropic.momentum import glide
+from fastot._kernels.entropic.newton import Room
+from fastot._kernels.entropic.softmin import FAR
+from fastot._kernels.simd import WIDTH, load, store
+from fastot._kernels.types import Floats
+from fastot._runtime.compile import helper, inline
+from fastot._runtime.lanes import Team, stopped
+
+SINGLE_TOL, SINGLE_NOISE = 5e-7, 5e-8  # the least tol that float32 can steer to, and its margin
+_SINGLE_ROWS = 1 << 16  # Longer columns sum too roughly in float32.
+_EASY_RATIO = 15.0  # A reg above the costs' spread over this needs no stage before it.
+_LOOSE_TOL = 1e-2
+_LOOSE_FACTOR, _FULL_FACTOR = 4.0, 8.0  # from one stage's reg to the next, in the two phases
+_WIDENING = 16.0
+_NEWTON_LEEWAY = 8.0
+
+
+class Goal(NamedTuple):
+    tol: float
+    max_iter: int
+
+
+class Outcome(NamedTuple):
+    """How a phase ended. The error is inf unless it was certified, at the current point."""
+
+    error: float
+    cost: float
+    sweeps: int  # since the solve began
+
+
+class Path(NamedTuple):
+    """Arrays with an entry for each column, and one with an entry for each row."""
+
+    g: Floats  # where the next stage starts
+    solved: Floats  # the solution of the latest stage that was solved
+    slope: Floats  # how that changes with reg
+    f: Floats  # scratch
+
+
+@inline
+def negligible_mass(tol: float, columns: int) -> float:
+    """What truncation drops from all rows, and all such columns hold, is a sliver of `tol`."""
+    return 0.05 * min(tol, 1e-3) / columns
+
+
+@inline
+def _needed_depth(negligible: float) -> float:
+    return 1 - math.log(max(negligible, 1e-30))
+
+
+@inline
+def _choose_safe_kernel(dual: Dual, negligible: float) -> None:
+    """A kernel whose dropped entries stay negligible wherever y strays."""
+    choose_kernel(dual, _needed_depth(negligible) + 2 * _NEWTON_LEEWAY, _NEWTON_LEEWAY, False)
+
+
+@inline
+def first_reg(reg: float, spread: float) -> float:
+    # Wider stages would leave offsets in the potentials that float64 cannot resolve at `reg`.
+    spread = min(spread, 1e7 * reg)
+    while reg * _EASY_RATIO < spread:
+        reg *= _LOOSE_FACTOR
+    return reg
+
+
+@inline
+def _is_neglected(dual: Dual, j: int, negligible: float) -> bool:
+    """Whether the climb leaves this column alone, or has starved it beyond its own reach."""
+    wanted = dual.wanted[j]
+    return dual.b[j] > 0 and (wanted < negligible or dual.x.sums[j] < 1e-6 * wanted)
+
+
+@helper
+def _serve_columns(team: Team, dual: Dual, path: Path, negligible: float) -> None:
+    """Give neglected columns Sinkhorn's update of the latest sweep, in the log domain."""
+    m, reg, found = dual.block.columns.size, dual.scalars[REG], False
+    for j in range(m):
+        found |= _is_neglected(dual, j, negligible)
+    if not found:
+        return
+    hardness, f, g = 1 / (1 + reg / dual.scalars[RHO]), path.f, path.g
+    excess = dual.scalars[LOG_ROW_MASS] - dual.scalars[LOG_COLUMN_MASS]
+    read_rows(dual, reg, f)
+    for i in range(dual.block.rows.size):
+        f[i] = hardness * f[i] - reg * excess if f[i] < 1e-5 * FAR else 0.0
+    soft_columns(dual.gibbs, team, dual.block, dual.a, f, reg, g, dual.gradient)
+    for j in range(m):
+        if _is_neglected(dual, j, negligible) and g[j] < 1e-5 * FAR:
+            dual.gibbs.base[j], dual.y[j] = hardness * g[j] + reg * dual.log_b[j], 0.0
+    rebase(team, dual)
+
+
+@inline
+def _centre(dual: Dual, g: Floats) -> None:
+    mean = vectors.dot(dual.wanted, g)
+    for j in range(0, g.size, WIDTH):
+        store(g, j, load(g, j) - mean)
+
+
+@helper
+def _enter(team: Team, dual: Dual, g: Floats, reg: float) -> None:
+    _centre(dual, g)
+    place(dual, g, reg)
+    rebase(team, dual)
+
+
+@helper
+def _record(dual: Dual, path: Path, former_reg: float) -> float:
+    """Note a solved stage, and return its reg. `former_reg` is inf if it is the first."""
+    read_potential(dual, path.g)
+    _centre(dual, path.g)
+    vectors.fill(path.slope, 0.0)
+    if former_reg < np.inf:
+        vectors.add_scaled(path.solved, -1.0, path.g)
+        vectors.set_scaled(path.slope, 1 / (former_reg - dual.scalars[REG]), path.solved)
+    vectors.set_scaled(path.solved, 1.0, path.g)
+    return dual.scalars[REG]
+
+
+@inline
+def _predict(path: Path, change: float) -> None:
+    """Start at the latest solution, carried on to a `change` in reg. Potentials tend to a line."""
+    vectors.set_scaled(path.g, 1.0, path.solved)
+    vectors.add_scaled(path.g, change, path.slope)
+
+
+@inline
+def _allowance(goal: Goal, dual: Dual, sweeps: int) -> int:
+    """The sweeps that this stage may take. One is kept for the final reg."""
+    return goal.max_iter - sweeps - (dual.scalars[REG] != dual.scalars[FINAL_REG])
+
+
+@helper
+def _certify(team: Team, dual: Dual, path: Path, tol: float, sweeps: int) -> Outcome:
+    _serve_columns(team, dual, path, negligible_mass(tol, path.g.size))
+    error, cost = certify(team, dual, tol)
+    return Outcome(error, cost, sweeps)
+
+
+@inline
+def _first_order(
+    team: Team,
+    dual: Dual,
+    climber: Climber,
+    room: Room | None,
+    tol: float,
+    negligible: float,
+    budget: int,
+) -> tuple[bool, int]:
+    if room is None:  # Numba settles this while compiling, because it is an argument.
+        return glide(team, dual, climber.direction, tol, budget)
+    return ascent.climb(team, dual, climber, tol, negligible, budget)
+
+
+@helper
+def approach(
+    team: Team,
+    dual: Dual,
+    goal: Goal,
+    climber: Climber,
+    room: Room | None,
+    path: Path,
+    reg: float,
+    sweeps: int,
+) -> Outcome:
+    """Go from ``path.g`` at `reg` down to the final reg, and stop at a stage that proves slow."""
+    final, solved = dual.scalars[FINAL_REG], np.inf
+    negligible = negligible_mass(goal.tol, path.g.size)
+    depth, certified = _needed_depth(negligible), False
+    # Most dropped entries lie far below the depth, and certifying catches those that do not.
+    leeway = FULL_LEEWAY if room is None else min(0.8 * depth, FULL_LEEWAY)
+    fits_single = depth <= SINGLE_DEPTH and dual.block.rows.size <= _SINGLE_ROWS
+    while True:
+        reg = reg if goal.max_iter - sweeps > 1 else final
+        tol = goal.tol if reg == final else max(goal.tol, _LOOSE_TOL)
+        single = fits_single and tol >= SINGLE_TOL and not certified
+        choose_kernel(dual, depth, leeway, single)
+        _enter(team, dual, path.g, reg)
+        aim, budget = tol - SINGLE_NOISE * single, _allowance(goal, dual, sweeps)
+        reached, spent = _first_order(team, dual, climber, room, aim, negligible, budget)
+        sweeps += spent
+        if not reached:
+            return Outcome(np.inf, 0.0, sweeps)
+        if reg > final:
+            solved = _record(dual, path, solved)
+            reg = max(solved / _LOOSE_FACTOR, final)
+            _predict(path, reg - solved)
+            continue
+        outcome = _certify(team, dual, path, goal.tol, sweeps)
+        if outcome.error <= goal.tol or certified or sweeps >= goal.max_iter:
+            return outcome
+        certified = True  # The kernel was too rough, or had gone stale. A fresh one may do.
+        read_potential(dual, path.g)
+
+
+@helper
+def finish(
+    team: Team, dual: Dual, goal: Goal, room: Room | None, path: Path, sweeps: int
+) -> Outcome:
+    """Go on from the current point by Newton's method.
+
+    It is quick once the potentials have at most some tens of reg left to go. Where a trickle of
+    mass must cross a wide gap, they have much further, and no loose stage shows it. So reg is
+    widened until a stage is solved. From there it is lowered, by less after a stage that fails.
+    """
+    if room is None:
+        return Outcome(np.inf, 0.0, sweeps)
+    final, reg = dual.scalars[FINAL_REG], dual.scalars[REG]
+    negligible, solved, factor = negligible_mass(goal.tol, path.g.size), np.inf, _FULL_FACTOR
+    _choose_safe_kernel(dual, negligible)
+    read_potential(dual, path.g)
+    while goal.max_iter - sweeps > 2 and not stopped(team):
+        _enter(team, dual, path.g, reg)
+        evaluate(team, dual)
+        _serve_columns(team, dual, path, negligible)
+        budget = _allowance(goal, dual, sweeps + 1)
+        reached, spent = newton.climb(team, dual, room, goal.tol, negligible, budget)
+        sweeps += spent + 1
+        if reached and reg == final:
+            return _certify(team, dual, path, goal.tol, sweeps)
+        if reached:
+            solved, factor = _record(dual, path, solved), min(factor * factor, _FULL_FACTOR)
+        elif solved < np.inf:
+            factor = math.sqrt(solved / reg)
+        if factor < 1.05 or reg > 1e16 * final:  # Only rounding can have caused either.
+            break
+        if solved < np.inf:
+            reg = max(solved / factor, final)
+            _predict(path, reg - solved)
+        else:
+            read_potential(dual, path.g)
+            reg *= _WIDENING
+    return Outcome(np.inf, 0.0, sweeps)
+
+
+@helper
+def fall_short(team: Team, dual: Dual, goal: Goal, path: Path, sweeps: int) -> Outcome:
+    """Certify the best point that was reached at the final reg."""
+    _choose_safe_kernel(dual, negligible_mass(goal.tol, path.g.size))
+    if dual.scalars[REG] != dual.scalars[FINAL_REG]:  # An unfinished stage gets its one sweep.
+        read_potential(dual, path.g)
+        _enter(team, dual, path.g, dual.scalars[FINAL_REG])
+        evaluate(team, dual)
+        sweeps += 1
+    if dual.scalars[LEAST_ERROR] < np.inf:
+        return_to_best(dual)
+    rebase(team, dual)
+    evaluate(team, dual)
+    return _certify(team, dual, path, goal.tol, sweeps)
