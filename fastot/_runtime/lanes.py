@@ -7,19 +7,25 @@ run the same machine code; and a kernel loads without starting Numba's threads.
 
 Lanes may run in any order or one after another, so they never wait for each other. For results
 that no lane count can change, cut the work into fixed blocks and reduce these in order.
+
+An exception cannot leave a `prange` loop. So the first lane that fails leaves its exception in the
+frame that the lanes share and tells the others to stop, and `spread` raises it once all are back.
 """
 
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import prange, types
-from numba.core import cgutils
+from numba.core import callconv, cgutils
 from numba.extending import intrinsic
 
 from fastot._runtime.compile import inline, parallel_kernel
 
 # The words of a team's signals, a cache line apart.
-STOP, DONE, FAILED, SIGNAL_WORDS = 0, 8, 16, 24
+STOP, DONE, SIGNAL_WORDS = 0, 8, 16
+
+# The fields of a frame: (team, args), then a failure's return code (0 for none) and exception.
+_JOB, _CODE, _EXCEPTION = range(3)
 
 _WORD = ir.IntType(64)
 _ENTRY = ir.FunctionType(ir.VoidType(), [_WORD, _WORD])  # (frame, lane)
@@ -50,9 +56,36 @@ def drive(entry: int, frame: int, n_lanes: int) -> None:
         _enter(entry, frame, lane)
 
 
-def _define_entry(context: Any, module: Any, worker: Any, frame_type: Any) -> Any:
-    """Emit ``entry(frame, lane)``: unpack (team, args), call the worker, and flag an exception."""
-    team_type, args_type = frame_type
+def _field(builder: Any, frame: Any, field: int) -> Any:
+    return cgutils.gep_inbounds(builder, frame, 0, field)
+
+
+def _record_failure(builder: Any, frame: Any, team: Any, status: Any) -> None:
+    """Emit code that keeps a failure if it is the frame's first, and stops the other lanes."""
+    none = callconv.RETCODE_OK
+    swap = builder.cmpxchg(_field(builder, frame, _CODE), none, status.code, "seq_cst")
+    with builder.if_then(builder.extract_value(swap, 1)):
+        builder.store(status.excinfoptr, _field(builder, frame, _EXCEPTION))
+    # A lone lane may be nested in another, which must record the cause before anything stops.
+    n_lanes, _, signals = cgutils.unpack_tuple(builder, team)
+    has_others = builder.icmp_signed(">", n_lanes, _WORD(1))
+    with builder.if_then(builder.and_(has_others, cgutils.is_not_null(builder, signals))):
+        words = builder.inttoptr(signals, _WORD.as_pointer())
+        builder.store_atomic(_WORD(1), builder.gep(words, [_WORD(STOP)]), "seq_cst", 8)
+
+
+def _raise_failure(context: Any, builder: Any, frame: Any) -> None:
+    """Emit code that raises the frame's exception, if it holds one."""
+    code = builder.load(_field(builder, frame, _CODE))
+    with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, code)):
+        exception = builder.load(_field(builder, frame, _EXCEPTION))
+        status = context.call_conv._get_return_status(builder, code, exception)
+        context.call_conv.return_status_propagate(builder, status)
+
+
+def _define_entry(context: Any, module: Any, worker: Any, job_type: Any, frame_type: Any) -> Any:
+    """Emit ``entry(frame, lane)``: unpack the job, call the worker, and record an exception."""
+    team_type, args_type = job_type
     signature = worker.get_call_type(
         context.typing_context, (team_type, types.int64, *args_type), {}
     )
@@ -64,37 +97,37 @@ def _define_entry(context: Any, module: Any, worker: Any, frame_type: Any) -> An
     entry.linkage = "internal"
     entry.attributes.add("noinline")
     builder = ir.IRBuilder(entry.append_basic_block())
-    frame, lane = entry.args
-    pointer = builder.inttoptr(frame, context.get_value_type(frame_type).as_pointer())
-    team, args = cgutils.unpack_tuple(builder, builder.load(pointer))
+    address, lane = entry.args
+    frame = builder.inttoptr(address, frame_type.as_pointer())
+    team, args = cgutils.unpack_tuple(builder, builder.load(_field(builder, frame, _JOB)))
     values = [team, lane, *cgutils.unpack_tuple(builder, args, len(args_type))]
     status, _ = context.call_internal_no_propagate(builder, compiled.fndesc, signature, values)
-    signals = builder.extract_value(team, 2)
-    with builder.if_then(builder.and_(status.is_error, cgutils.is_not_null(builder, signals))):
-        words = builder.inttoptr(signals, _WORD.as_pointer())
-        for word in (FAILED, STOP):
-            builder.store_atomic(_WORD(1), builder.gep(words, [_WORD(word)]), "monotonic", 8)
+    with cgutils.if_unlikely(builder, status.is_error):
+        _record_failure(builder, frame, team, status)
     builder.ret_void()
     return entry
 
 
 @intrinsic
 def spread(typing: Any, team: Any, worker: Any, args: Any) -> Any:
-    """Run ``worker(team, lane, *args)`` for each lane, and return when all have finished."""
+    """Run ``worker(team, lane, *args)`` for each lane. When all are back, return or raise."""
     args = types.unliteral(args)
-    frame_type = types.Tuple((team, args))
+    job_type = types.Tuple((team, args))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        entry = _define_entry(context, builder.module, worker, frame_type)
-        packed = context.make_tuple(builder, frame_type, [values[0], values[2]])
-        frame = builder.ptrtoint(cgutils.alloca_once_value(builder, packed), _WORD)
+        job = context.make_tuple(builder, job_type, [values[0], values[2]])
+        fields = job, callconv.RETCODE_OK, callconv.excinfo_ptr_t(None)
+        frame = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, fields))
+        entry = _define_entry(context, builder.module, worker, job_type, frame.allocated_type)
+        address = builder.ptrtoint(frame, _WORD)
         n_lanes, driver, _ = cgutils.unpack_tuple(builder, values[0])
         with builder.if_else(builder.icmp_signed("==", n_lanes, _WORD(1))) as (one, many):
             with one:
-                builder.call(entry, [frame, _WORD(0)])
+                builder.call(entry, [address, _WORD(0)])
             with many:
                 loop = builder.inttoptr(driver, _DRIVER.as_pointer())
-                builder.call(loop, [builder.ptrtoint(entry, _WORD), frame, n_lanes])
+                builder.call(loop, [builder.ptrtoint(entry, _WORD), address, n_lanes])
+        _raise_failure(context, builder, frame)
         return context.get_dummy_value()
 
     return types.none(team, worker, args), generate

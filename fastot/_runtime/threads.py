@@ -19,7 +19,7 @@ from fastot._runtime.lanes import Team
 Result = TypeVar("Result")
 
 SOLO = Team(1, 0, 0)
-"""One thread that nobody watches, for a short kernel that calls no `spread`."""
+"""One thread that nobody watches, for a kernel that is over before Ctrl-C would be missed."""
 
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 0.3
@@ -131,8 +131,6 @@ def team(n_jobs: int | None, signals: np.ndarray | None = None) -> Iterator[Team
         signals = np.zeros(lanes.SIGNAL_WORDS, np.int64)
     with _gate(count(n_jobs)) as (n_lanes, driver):
         yield Team(n_lanes, driver, signals.ctypes.data)
-    if signals[lanes.FAILED]:
-        raise RuntimeError("a fastot kernel failed on a worker thread, most likely out of memory")
 
 
 def run(

@@ -1,9 +1,16 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+import fastot
 from fastot._runtime import threads
 from fastot._runtime.compile import allocating, helper, kernel
-from fastot._runtime.lanes import claim, report, spread
+from fastot._runtime.lanes import alone, claim, report, spread, stopped
 
 
 @helper
@@ -32,6 +39,27 @@ def greedy(team, sizes):
     spread(team, greedy_lane, (sizes,))
 
 
+@allocating
+def failing_lane(team, lane):
+    raise LookupError("the cause")
+
+
+@allocating
+def quarrel_lane(team, lane, marks):
+    if lane == 0:
+        spread(alone(team), failing_lane, ())
+    for _ in range(10**10):
+        if stopped(team):
+            raise ValueError("a consequence")
+    marks[0] = 1
+
+
+@kernel
+def quarrel(team, marks):
+    spread(team, quarrel_lane, (marks,))
+    marks[1] = 1
+
+
 @pytest.mark.parametrize("n_jobs", [1, 2, -1])
 def test_every_ticket_is_served_once_and_reported(n_jobs):
     visits, steps = np.zeros(100_000, np.int64), []
@@ -42,8 +70,41 @@ def test_every_ticket_is_served_once_and_reported(n_jobs):
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_an_exception_in_a_lane_is_not_lost(n_jobs):
-    with pytest.raises(RuntimeError, match="worker thread"):
+    with pytest.raises(MemoryError):
         threads.run(lambda team: greedy(team, np.array([2**55, 0])), n_jobs)
+
+
+def test_an_exception_needs_no_signals():
+    with pytest.raises(MemoryError):
+        greedy(threads.SOLO, np.array([2**55, 0]))
+    with threads.team(2) as team, pytest.raises(MemoryError):
+        greedy(team._replace(signals=0), np.array([2**55, 0]))
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_the_first_failure_stops_the_other_lanes_and_the_kernel(n_jobs):
+    marks = np.zeros(2, np.int64)
+    with pytest.raises(LookupError, match="the cause"):
+        threads.run(lambda team: quarrel(team, marks), n_jobs)
+    assert marks.tolist() == [0, 0]
+
+
+def test_a_bounds_check_surfaces_from_a_small_solve(tmp_path):
+    script = """
+        import numpy as np, fastot
+        from fastot._kernels.ground import fill_costs
+        from fastot._runtime.threads import SOLO
+
+        ground, bins = fastot.Points([0, 1])._geometry.ground, np.arange(3, dtype="u4")
+        fill_costs(SOLO, ground, bins, bins[:2], np.empty((3, 2)))  # There is no row 2.
+    """
+    env = os.environ | {"NUMBA_BOUNDSCHECK": "1", "FASTOT_CACHE_DIR": str(tmp_path)}
+    command, root = (
+        [sys.executable, "-c", textwrap.dedent(script)],
+        Path(fastot.__file__).parents[1],
+    )
+    done = subprocess.run(command, cwd=root, env=env, capture_output=True, text=True)
+    assert "IndexError" in done.stderr
 
 
 @pytest.mark.parametrize("n_jobs", [0, 1.5, "2", True])
