@@ -9,7 +9,7 @@ from pytest import approx
 from scipy import sparse
 
 import fastot
-from fastot import EMD, Grid, Points, Sinkhorn, emd, pairwise, sinkhorn
+from fastot import EMD, Grid, Points, Sinkhorn, _geometry, emd, pairwise, sinkhorn
 from tests.hosts.calls import signature_counts
 from tests.naive.transport import A, B, L, random_problem
 
@@ -210,6 +210,42 @@ def test_a_result_notices_when_its_borrowed_cost_changes():
     with pytest.raises(RuntimeError, match="cost array has changed"):
         result.plan  # noqa: B018
     assert copy.plan.sum() == approx(1)
+
+
+EDITS = {
+    "rows swapped": lambda C, k: C[np.r_[k, 1:k, 0, k + 1 : len(C)]],
+    "columns swapped": lambda C, k: C[:, np.r_[k, 1:k, 0, k + 1 : len(C)]],
+    "rows rolled": lambda C, k: np.roll(C, k, axis=0),
+    "entries rolled": lambda C, k: np.roll(C, k),
+    "mirrored": lambda C, k: np.r_[C[k::-1], C[k + 1 :]],
+    "signs flipped": lambda C, k: np.r_[-C[:k], C[k:]],
+    "doubled and halved": lambda C, k: np.r_[2 * C[:k], C[k : 2 * k] / 2, C[2 * k :]],
+    "last bit": lambda C, k: np.where(np.eye(len(C), k=k), np.nextafter(C, np.inf), C),
+}
+
+
+@pytest.mark.parametrize("n", [600, 1024])
+@pytest.mark.parametrize("kind", ["discrete", "line", "diagonal"])
+def test_structured_edits_change_the_digest(kind, n):
+    costs = {"discrete": 1 - np.eye(n), "line": Grid(n).matrix(), "diagonal": np.eye(n)}[kind]
+    digest = _geometry.of_matrix(costs, own=False).digest
+    for name, edit in EDITS.items():
+        for k in (1, 2, 3, 4, 8, 64, 256):
+            assert _geometry.of_matrix(edit(costs, k), own=False).digest != digest, (name, k)
+
+
+def test_a_swap_of_rows_is_noticed_by_a_result_and_by_a_batch():
+    costs = np.repeat(1 - np.eye(600)[None], 6, axis=0)
+    results = sinkhorn(None, None, costs[1], 0.05), fastot.solve_batch(None, None, costs, 0.05)
+    costs[1, [0, 2]] = costs[1, [2, 0]]
+    for result in results:
+        with pytest.raises(RuntimeError, match="cost array has changed"):
+            result.plan  # noqa: B018
+
+
+def test_a_digest_depends_on_no_lane_count():
+    costs = np.random.default_rng(0).random((2903, 2903))
+    assert len({_geometry.of_matrix(costs, own=False, n_jobs=k).digest for k in (1, 2, -1)}) == 1
 
 
 def test_what_cannot_fit_is_refused_at_once():

@@ -1,5 +1,6 @@
 """Passes over input: checking it, compressing histograms, and finding a matrix's structure."""
 
+import hashlib
 import math
 
 import numpy as np
@@ -12,35 +13,50 @@ from fastot._runtime.lanes import Team, share, spread, stopped
 
 _INFINITY_BITS = 0x7FF << 52
 _MAGNITUDE = (1 << 63) - 1
-_LOW_HALF = (1 << 32) - 1
-_STRETCH = 1 << 20
 _LIGHTEST = 1e-300  # A smaller share of the mass counts as empty.
+
+_STRETCH = 1024
+_HALF, _LOW_HALF = np.uint64(32), np.uint64((1 << 32) - 1)
+# A key for each place in a stretch. Keys with any pattern would let the changes of some edit
+# cancel, as those of a swap of two rows do under evenly spaced ones.
+_KEYS = np.frombuffer(hashlib.shake_128(b"fastot").digest(8 * _STRETCH), np.uint64).copy()
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # the golden ratio's fractional bits
+
+
+@inline
+def _scramble(word: np.uint64) -> np.uint64:
+    """A one-to-one map in which each bit of the input changes about half of the output's."""
+    for _ in range(3):
+        word = (word ^ (word >> _HALF)) * _ODD
+    return word
 
 
 @helper
-def _survey_stretch(values: Floats, offset: int, found: Ints) -> None:
+def _survey_stretch(values: Floats, number: int, found: Ints) -> None:
     # Integer arithmetic on the bits, since LLVM vectorises that by itself.
-    largest, invalid, forbidden, digest = found[0], found[1], found[2], found[3]
-    low_key, high_key = offset * 0x9E3779B1, offset * 0x85EBCA77
+    largest, invalid, forbidden, products = found[0], found[1], found[2], np.uint64(0)
     for k in range(values.size):
         bits = simd.bits_of(values[k])
         finite = bits & _MAGNITUDE < _INFINITY_BITS
         largest = max(largest, bits & _MAGNITUDE if finite else 0)
         forbidden += bits == _INFINITY_BITS
         invalid += (not finite) & (bits != _INFINITY_BITS)
-        low_key, high_key = low_key + 0x9E3779B1, high_key + 0x85EBCA77
-        digest += ((bits + low_key) & _LOW_HALF) * (((bits >> 32) + high_key) & _LOW_HALF)
-    found[0], found[1], found[2], found[3] = largest, invalid, forbidden, digest
+        keyed = np.uint64(bits) + _KEYS[k]
+        products += (keyed & _LOW_HALF) * (keyed >> _HALF)
+    found[0], found[1], found[2] = largest, invalid, forbidden
+    # Stretches share their keys, so each sum is tied to its place before it joins the others.
+    found[3] = np.uint64(found[3]) + _scramble(products + _scramble(np.uint64(number)))
 
 
 @helper
 def _survey_lane(team: Team, lane: int, values: Floats, found: Ints) -> None:
-    first, last = share(team, lane, values.size)
+    first, last = share(team, lane, (values.size + _STRETCH - 1) // _STRETCH)
     for k in range(4):
         found[lane, k] = 0
-    for start in range(first, last, _STRETCH):
+    for number in range(first, last):
         if not stopped(team):
-            _survey_stretch(values[start : min(start + _STRETCH, last)], start, found[lane])
+            start = _STRETCH * number
+            _survey_stretch(values[start : start + _STRETCH], number, found[lane])
 
 
 @kernel
