@@ -1,5 +1,6 @@
 """Metrics: a cost and a solver in one value, for everything that works on collections."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from fastot._kernels.entropic.textbook import Textbook
 from fastot._kernels.simplex.pair import Exact
 from fastot._kernels.types import Floats
 from fastot._pairs import DebiasedPairs, Pairs
+from fastot._problem import pose
 from fastot._transport import Transport
 from fastot._value import Value
 
@@ -54,11 +56,8 @@ class Metric(Value):
             items = _collection.histograms(value, name)
         return items.normalized() if self._normalizes else items
 
-    def _place(self, x: Collection, y: Collection, joint: bool = False) -> tuple[Geometry, int]:
-        """The geometry of two collections, and the bin from which those of `y` count in it.
-
-        With `joint`, both sides' points stand in its rows and in its columns.
-        """
+    def _place(self, x: Collection, y: Collection) -> tuple[Geometry, int]:
+        """The geometry of two collections, and the bin from which those of `y` count in it."""
         _collection.require_same_labels(x, y)
         if x.points is not None and y.points is not None:
             sets = [
@@ -75,14 +74,6 @@ class Metric(Value):
         n, m = geometry.shape
         x.require_bins(n, geometry)
         y.require_bins(m, geometry)
-        if (
-            joint
-            and isinstance(self.cost, Points)
-            and self.cost.y is not None
-            and not geometry.shared
-        ):
-            points = _inputs.frozen(np.concatenate([self.cost.x, self.cost.y]))
-            return _geometry.of_points(points, None, self.cost.metric), n
         return geometry, 0
 
     def _one(self, item: Any, name: str, side: int) -> Collection:
@@ -182,7 +173,7 @@ class Sinkhorn(Metric):
     cost : Grid, Points, array_like or str
         As in `EMD`.
     reg, tol, max_iter, sweeps
-        As in `sinkhorn`.
+        As in `sinkhorn`. A cloud's points of weight 0 take no part, even in the first sweep.
     debias : bool
         Give the Sinkhorn divergence O(a, b) - ½O(a, a) - ½O(b, b) of the objectives O, plus
         (reg/2)·(Σa - Σb)² when unbalanced. A negative value within the tolerance is 0.
@@ -250,20 +241,33 @@ class Sinkhorn(Metric):
         return self.unbalanced is None if self.normalize is None else self.normalize
 
     def _pairs(self, x: Collection, y: Collection) -> Pairs:
-        geometry, first_bin = self._place(x, y, joint=self.debias)
-        solver = self._solver
-        if isinstance(solver, Textbook) and first_bin:
-            solver = solver._replace(shared_bins=False)
-        return (DebiasedPairs if self.debias else Pairs)(solver, geometry, x, y, first_bin)
+        geometry, first_bin = self._place(x, y)
+        arguments = self._solver, geometry, x, y, first_bin
+        if not self.debias:
+            return Pairs(*arguments)
+        return DebiasedPairs(*arguments, own_costs=self._own_costs)
+
+    @functools.cached_property
+    def _own_costs(self) -> tuple[Geometry, ...]:
+        """The costs within the source bins and within the target bins, if these are two sets."""
+        cost = self.cost
+        if not isinstance(cost, Points) or cost.y is None or cost._geometry.shared:
+            return ()
+        return tuple(_geometry.of_points(points, None, cost.metric) for points in (cost.x, cost.y))
 
     def transport(self, a: Any, b: Any) -> Transport:
         """The `Transport` behind ``self(a, b)``; with `debias`, that of its first term."""
+        if isinstance(self._solver, Textbook):  # The solver knows which bins the sweeps start on.
+            balanced = self.unbalanced is None
+            problem = pose(
+                *self._unpack(a, b), normalize=self._normalizes, balanced=balanced, n_jobs=None
+            )
+            return _entropic.solve(problem, self._solver._replace(by_objective=False), None, None)
         return _entropic.sinkhorn(
             *self._unpack(a, b),
             self.reg,
             tol=self.tol,
             max_iter=self.max_iter,
-            sweeps=self.sweeps,
             unbalanced=self.unbalanced,
             normalize=self._normalizes,
         )

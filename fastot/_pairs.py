@@ -182,12 +182,15 @@ class DebiasedPairs(Pairs):
     """Sinkhorn divergences. Each item is solved against itself once, when it is first needed.
 
     A pair falls short if any of its three solves does, so the tally depends on no order of work.
+    Where `x` and `y` lie on two sets of bins, `own_costs` has the costs within each set.
     """
 
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, *arguments: Any, own_costs: tuple[Geometry, ...] = ()) -> None:
         super().__init__(*arguments)
+        sides = zip(own_costs, (self.x, self.y), strict=False)
+        self.apart = [Pairs(self.solver, costs, items, items) for costs, items in sides]
         self.x_own = np.full((2, len(self.x)), np.nan)  # values and errors
-        same = self.y_items is self.x_items
+        same = self.y_items is self.x_items and not self.apart
         self.y_own = self.x_own if same else np.full((2, len(self.y)), np.nan)
 
     def _own(
@@ -195,7 +198,8 @@ class DebiasedPairs(Pairs):
     ) -> Floats:
         # Threads may share `known`: they write equal numbers, and trust only complete entries.
         new = np.unique(wanted[np.isnan(known[:, wanted]).any(axis=0)])
-        known[:, new] = self._solve((side, side), np.array([new, new], np.int64), n_jobs, None)
+        engine = self.apart[0 if known is self.x_own else 1] if self.apart else self
+        known[:, new] = engine._solve((side, side), np.array([new, new], np.int64), n_jobs, None)
         return known[:, wanted]
 
     def _measure(self, pairs: Ints, n_jobs: int | None, advance: Advance) -> tuple[Floats, Floats]:

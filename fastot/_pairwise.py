@@ -153,7 +153,7 @@ def _matrix(
         if isinstance(out, str | os.PathLike):
             of_x = fingerprint.of_items(X, x)
             of_y = of_x if y is x else fingerprint.of_items(Y, y)
-            record = Record((n, m), of_x, of_y, fingerprint.of_value(metric), gamma)
+            record = Record((n, m), of_x, of_y, fingerprint.of_metric(metric, of_x == of_y), gamma)
             store: Any = stack.enter_context(open_matrix(out, record, order))
             least = 4 * lanes  # Tiles are kept short, since each is lost if it is interrupted.
         else:

@@ -42,6 +42,76 @@ def test_values_are_the_solvers_and_depend_on_no_batch(metric):
     assert_array_equal(gram(ROWS, metric=metric, gamma=0.7), np.exp(-0.7 * full))
 
 
+SOURCES, TARGETS = np.random.default_rng(0).normal(size=(2, 6, 2))
+COSTS = {
+    "line": Grid(-1),
+    "grid": Grid((2, 3), "sqeuclidean"),
+    "one set": Points(SOURCES),
+    "one set twice": Points(SOURCES, SOURCES.copy(), "cosine"),
+    "two sets": Points(SOURCES, TARGETS, "cityblock"),
+    "two lines": Points(SOURCES[:, 0], TARGETS[:, 0]),
+    "symmetric": cdist(SOURCES, SOURCES),
+    "asymmetric": cdist(SOURCES, TARGETS),
+    "clouds": "euclidean",
+}
+ENTROPIC = [
+    {"debias": debias, "unbalanced": rho, "sweeps": sweeps}
+    for debias in (False, True)
+    for rho in (None, 2.0)
+    for sweeps in (None, 1)
+]
+
+
+def items_with_empty_bins(cost):
+    rng = np.random.default_rng(1)
+    weights = rng.random((5, 6)) * (1 - np.eye(5, 6))
+    return [(rng.normal(size=(6, 2)), w) for w in weights] if isinstance(cost, str) else weights
+
+
+@pytest.mark.parametrize("name", COSTS)
+def test_a_collection_against_itself_is_as_against_its_copy(name):
+    cost, X = COSTS[name], items_with_empty_bins(COSTS[name])
+    metrics = [EMD(cost), *(Sinkhorn(cost, 1.0, **options) for options in ENTROPIC)]
+    for metric in metrics + ([] if isinstance(cost, np.ndarray) else [fastot.Sliced(cost)]):
+        full = pairwise(X, X.copy(), metric=metric)
+        assert_array_equal(pairwise(X, metric=metric), full, repr(metric))
+        assert_array_equal(gram(X, metric=metric, gamma=1), np.exp(-full), repr(metric))
+        near = fastot.NeighborIndex(X, metric=metric).query(k=2)
+        np.fill_diagonal(full, np.inf)
+        assert_array_equal(near.distances, np.sort(full)[:, :2], repr(metric))
+
+
+def test_a_divergence_between_two_sets_of_bins_is_directed():
+    metric = Sinkhorn(Points([0, 1], [10, 20]), 1.0, debias=True)
+    assert_allclose(pairwise(np.eye(2), metric=metric), [[10, 20], [9, 19]])
+    assert_allclose(
+        fastot.NeighborIndex(np.eye(2), metric=metric).query(k=1).distances, [[20], [9]]
+    )
+
+
+@pytest.mark.parametrize("options", ENTROPIC, ids=str)
+@pytest.mark.parametrize("name", COSTS)
+def test_a_metric_equals_its_transport_despite_empty_bins(name, options):
+    cost, (a, b, *_) = COSTS[name], items_with_empty_bins(COSTS[name])
+    metric = Sinkhorn(cost, 1.0, tol=1e-10, **options)
+    result = metric.transport(a, b)
+    expected = result.objective if metric.debias or metric.unbalanced else result.cost
+    for side, item in zip("xy", (a, b), strict=True) if metric.debias else ():
+        own = Points(getattr(cost, side), None, cost.metric) if name.startswith("two") else cost
+        expected -= metric.replace(cost=own).transport(item, item).objective / 2
+    if metric.debias and metric.unbalanced:
+        expected += np.sum(a[1] - b[1] if name == "clouds" else a - b) ** 2 / 2
+    assert metric(a, b) == approx(expected, abs=1e-8)
+
+
+def test_a_point_of_no_weight_is_absent_from_the_first_sweep():
+    metric, padded = Sinkhorn("euclidean", 1.0, sweeps=1), ([0, 1, 3], [0.5, 0.5, 0])
+    expected = fastot.sinkhorn(None, None, Points([0, 3], [0, 1]), 1.0, sweeps=1)
+    result = metric.transport([0, 3], padded)
+    assert [metric([0, 3], padded), result.cost] == approx([expected.cost] * 2)
+    assert_allclose(result.plan, np.c_[expected.plan, [0, 0]])
+
+
 @pytest.mark.parametrize(
     "form",
     [

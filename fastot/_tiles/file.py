@@ -24,7 +24,7 @@ import numpy as np
 from fastot._kernels.types import Floats, Ints
 from fastot._pairs import Shortfall
 from fastot._tiles.order import Order
-from fastot._tiles.record import SIZE, Record
+from fastot._tiles.record import CORRECTED, SIZE, Record
 
 _HEADER_BYTES = 128
 _BAND_ENTRIES = 1 << 22
@@ -124,6 +124,8 @@ class MatrixFile:
         if not content or not path.is_file():
             self._refuse(path, "exists, and has no progress record from fastot")
         stored = self._read_record(content)
+        if stored.metric + CORRECTED == self._record.metric:
+            self._refuse(path, "is from an earlier fastot, which could get this matrix wrong")
         if differences := stored.differences(self._record):
             self._refuse(path, f"belongs to a call with another {' and '.join(differences)}")
         if not _matches(path, stored, whole=path == self._path):

@@ -14,6 +14,8 @@ import numpy as np
 
 from fastot import _collection, _inputs
 from fastot._collection import Collection
+from fastot._metrics import Metric, Sinkhorn
+from fastot._tiles.record import CORRECTED
 from fastot._value import Value
 
 _CHUNK_ENTRIES = 1 << 20
@@ -24,6 +26,17 @@ _ENTRY = np.dtype([("place", "<i8"), ("weight", "<f8")])
 def of_value(value: Any) -> str:
     """The digest of a metric, or of anything else that it may hold."""
     return _digest(_encode(value))
+
+
+def of_metric(metric: Metric, same_items: bool) -> str:
+    """The digest of a metric, marked if a matrix stored under the plain digest may be wrong.
+
+    Such matrices of a divergence between two sets of bins had one triangle mirrored where both
+    sides held the same items, and started `sweeps` on the non-empty bins alone.
+    """
+    if isinstance(metric, Sinkhorn) and metric.debias and metric._own_costs:
+        return of_value(metric) + (CORRECTED if same_items or metric.sweeps else "")
+    return of_value(metric)
 
 
 def of_items(given: Any, items: Collection) -> str:

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from fastot import EMD, Grid, Points, Sinkhorn, pairwise
 from fastot._tiles.fingerprint import of_items, of_value
-from fastot._tiles.record import SIZE, Record
+from fastot._tiles.record import CORRECTED, SIZE, Record
 from tests.tiles.watch import solved_pairs
 
 FIXTURE = Path(__file__).parent / "format-1"
@@ -71,6 +71,35 @@ def test_the_fixture_is_as_the_manual_says():
     }
 
 
+def store_a_prefix(path, X, Y, metric, entries):
+    """The files of a call that stopped after these entries, under the metric's plain digest."""
+    np.save(path, np.resize(np.asarray(entries, float), (len(X), len(Y))))
+    content = path.read_bytes()[: 128 + 8 * len(entries)]
+    path.unlink()
+    call = (len(X), len(Y)), digest(X, metric), digest(Y, metric), of_value(metric), None
+    Path(f"{path}.part").write_bytes(content)
+    Path(f"{path}.progress").write_bytes(Record(*call, len(entries), zlib.crc32(content)).encode())
+
+
+def test_a_wrongly_mirrored_matrix_is_refused_and_a_sound_one_resumed(tmp_path):
+    metric = Sinkhorn(Points([0, 1], [10, 20]), 1.0, debias=True)
+    X, path = np.eye(2), tmp_path / "D.npy"
+    store_a_prefix(path, X, X, metric, [10, 20, 20])
+    for Y in (None, X.copy()):
+        with pytest.raises(ValueError, match=r"earlier fastot.*remove that file"):
+            pairwise(X, Y, metric=metric, out=path)
+    Path(f"{path}.part").unlink()
+    for expected_pairs in (4, 0):
+        with solved_pairs() as counts:
+            assert_allclose(pairwise(X, metric=metric, out=path), [[10, 20], [9, 19]])
+        assert sum(counts) == expected_pairs
+
+    store_a_prefix(path := tmp_path / "E.npy", X, X[::-1], metric, [20, 10, 19])
+    with solved_pairs() as counts:
+        assert_allclose(pairwise(X, X[::-1], metric=metric, out=path), [[20, 10], [19, 9]])
+    assert sum(counts) == 1
+
+
 def digest(items, metric=METRIC):
     return of_items(items, metric._collect(items, "X"))
 
@@ -123,5 +152,7 @@ def test_every_argument_counts(change):
 def test_the_longest_record_fits():
     big, long = 2**31, 1.2345678901234567e-100
     shortfall = big**2, long, f"X[{big}] to Y[{big}]"
-    record = Record((big, big), *["f" * 32] * 3, long, big**2, 2**32, shortfall)
+    record = Record(
+        (big, big), *["f" * 32] * 2, "f" * 32 + CORRECTED, long, big**2, 2**32, shortfall
+    )
     assert len(record.encode()) == SIZE and Record.decode(record.encode()) == record
