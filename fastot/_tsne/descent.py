@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from fastot._kernels.types import Floats
 from fastot._runtime import progress as bars
 from fastot._runtime import threads
 from fastot._runtime.lanes import Team
-from fastot._tsne.divergence import divergence
+from fastot._tsne.divergence import divergence, strain
 from fastot._tsne.forces import ExactForces
 from fastot._tsne.matrices import Csr
 from fastot._tsne.starts import SPREAD
@@ -21,6 +22,7 @@ Callback = Callable[[int, float, Floats], object]
 _UPKEEP_EVERY = 10
 _EARLY_MOMENTUM, _LATE_MOMENTUM = 0.8, 0.9
 _EASING = 1 / 3  # the last part of the early phase
+_TOLERATED_RISE = 0.01  # of the objective; momentum and the tree's errors cause smaller ones
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,17 @@ class Schedule:
         return self.early_exaggeration**left * self.exaggeration ** (1 - left), _EARLY_MOMENTUM
 
 
+class _Visit(NamedTuple):
+    """A map, and the two terms of its objective."""
+
+    coords: Floats
+    strain: float  # the term that exaggeration multiplies
+    log_z: float
+
+    def objective(self, exaggeration: float) -> float:
+        return exaggeration * self.strain + self.log_z
+
+
 class Descent:
     """The state of a run. The forces choose the order in which it keeps the points."""
 
@@ -55,6 +68,8 @@ class Descent:
         self._state = np.stack([start, np.zeros_like(start), np.ones_like(start)])
         self._order = np.arange(len(start))
         self.iteration = 0
+        self._best: _Visit | None = None
+        self._rate_share = 1.0
 
     def run(
         self, callback: Callback | None, every: int, n_jobs: int | None, progress: bool | None
@@ -87,11 +102,37 @@ class Descent:
             self.iteration += 1
             if self.iteration % _UPKEEP_EVERY == 0:
                 self._keep_up(team)
+            elif self.iteration == self._schedule.length:
+                self._undo_a_rise(team)
+        coords = self._coords()
+        log_z = self._forces.log_z(team, self._state[0])
+        return coords, divergence(team, self._P, coords, self._dof, log_z)
+
+    def _coords(self) -> Floats:
+        """A copy of the map, in the caller's order."""
         coords = np.empty_like(self._state[0])
         coords[self._order] = self._state[0]
         self._require_finite(coords)
-        log_z = self._forces.log_z(team, self._state[0])
-        return coords, divergence(team, self._P, coords, self._dof, log_z)
+        return coords
+
+    def _undo_a_rise(self, team: Team) -> None:
+        """If the objective has risen, go back to the best map and halve the learning rate.
+
+        Under a tail that is lighter than t-SNE's, Z can rest on a few close pairs. Their repulsion
+        then flings them away, which lowers Z further, so steps that are too long burst the map.
+        """
+        if self._dof <= 1:
+            return
+        coords, exaggeration = self._coords(), self._schedule.at(self.iteration)[0]
+        log_z = self._forces.rough_log_z(team, self._state[0])
+        now = _Visit(coords, strain(team, self._P, coords, self._dof), log_z)
+        best = self._best or now
+        rise = now.objective(exaggeration) - best.objective(exaggeration)
+        if rise <= 0:
+            self._best = now
+        elif rise > _TOLERATED_RISE:
+            self._state[0], self._state[1], self._state[2] = best.coords[self._order], 0.0, 1.0
+            self._rate_share /= 2
 
     def _require_finite(self, values: Floats) -> None:
         if not np.isfinite(values).all():
@@ -101,6 +142,7 @@ class Descent:
             )
 
     def _keep_up(self, team: Team) -> None:
+        self._undo_a_rise(team)
         coords = self._state[0]
         self._require_finite(coords)
         for axis in coords.T:
@@ -116,6 +158,6 @@ class Descent:
 
     def _step(self, team: Team) -> bool:
         exaggeration, momentum = self._schedule.at(self.iteration)
-        rate = self._schedule.learning_rate or len(self._order) / exaggeration
+        rate = self._rate_share * (self._schedule.learning_rate or len(self._order) / exaggeration)
         pull, push, z = self._forces(team, self._state[0])
         return move(team, self._state, pull, push, (rate * exaggeration, rate / z, momentum))

@@ -24,11 +24,16 @@ def checked_dof(dof: Any) -> float:
     return value
 
 
-def divergence(team: Team, P: Csr, coords: Floats, dof: float, log_z: float) -> float:
-    """KL(P‖Q) = Σ p·log(p / w) + log Z, for a P that sums to 1."""
+def strain(team: Team, P: Csr, coords: Floats, dof: float) -> float:
+    """Σ p·log(p / w), the part of the divergence that attraction lowers."""
     terms = np.zeros(len(coords))
     edge_divergence(team, _inputs.frozen(coords), sparse_rows(P), dof, terms)
-    return max(float(terms.sum() + log_z), 0.0)
+    return float(terms.sum())
+
+
+def divergence(team: Team, P: Csr, coords: Floats, dof: float, log_z: float) -> float:
+    """KL(P‖Q) = Σ p·log(p / w) + log Z, for a P that sums to 1."""
+    return max(float(strain(team, P, coords, dof) + log_z), 0.0)
 
 
 def kl_divergence(

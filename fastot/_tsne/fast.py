@@ -98,10 +98,15 @@ class TreeForces(ExactForces):
 
     def log_z(self, team: Team, coords: Floats) -> float:
         if len(coords) > _MOST_POINTS_FOR_EXACT_Z:
-            z = self._repel(team, coords, _ANGLE_FOR_DIVERGENCE)
-            if z >= LEAST_TRUSTED_MASS:
-                return math.log(z)
+            return self._log_z_at(team, coords, _ANGLE_FOR_DIVERGENCE)
         return super().log_z(team, coords)
+
+    def rough_log_z(self, team: Team, coords: Floats) -> float:
+        return self._log_z_at(team, coords, self._angle)
+
+    def _log_z_at(self, team: Team, coords: Floats, angle: float) -> float:
+        z = self._repel(team, coords, angle)
+        return math.log(z) if z >= LEAST_TRUSTED_MASS else super().log_z(team, coords)
 
     def _refit(self, team: Team, coords: Floats) -> None:
         """Cells loosen as points move, so sort anew once that would cost as much as a sort.

@@ -61,3 +61,7 @@ class ExactForces:
     def log_z(self, team: Team, coords: Floats) -> float:
         """log Z, accurately enough to report the divergence."""
         return exact_log_z(team, coords, self._dof)
+
+    def rough_log_z(self, team: Team, coords: Floats) -> float:
+        """log Z, at about the cost and the accuracy of the forces."""
+        return exact_log_z(team, coords, self._dof)

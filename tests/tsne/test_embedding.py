@@ -29,6 +29,16 @@ def test_keeps_clusters_and_reports_its_divergence(method, n_components, dof):
     assert found.kl == pytest.approx(naive.kl_divergence(P, found.coords, dof), rel=1e-7)
 
 
+@pytest.mark.parametrize(("dof", "most"), [(3, 0.06), (10, 0.015), (100, 0.006), (np.inf, 0.006)])
+def test_a_light_tail_does_not_burst_the_map(method, dof, most):
+    line = np.random.default_rng(0).normal(size=(200, 1))
+    options = {"perplexity": 1, "dof": dof, "method": method}
+    found = fastot.tsne(line, **options)
+    assert found.kl < most  # One heap has 5.05.
+    watched = fastot.tsne(line, callback=lambda *_: False, callback_every=7, n_jobs=1, **options)
+    assert (watched.coords == found.coords).all()
+
+
 @pytest.mark.parametrize("metric", ["precomputed", "affinity"])
 def test_distances_and_affinities(method, metric):
     data = cdist(X, X) if metric == "precomputed" else fastot.affinities(X, 10)
