@@ -134,6 +134,45 @@ def _directions(points: Floats, name: str) -> Floats:
     return _inputs.frozen(points / np.sqrt((points * points).sum(axis=1, keepdims=True)))
 
 
+def _has_close_points(sets: list[Floats], gap: float) -> bool:
+    """Whether two points differ, but by less than about `gap` along every axis."""
+    small = gap * 2.0**53  # Larger coordinates are either equal or further apart.
+    if all(np.count_nonzero(np.abs(p) < small) == p.size - np.count_nonzero(p) for p in sets):
+        return False
+    points = np.unique(np.concatenate(sets), axis=0)
+    order = points.argsort(axis=0)
+    rising = np.take_along_axis(points, order, axis=0)
+    runs = np.empty_like(order)  # Values that follow each other within `gap` share a number.
+    np.put_along_axis(runs, order, (np.diff(rising, axis=0, prepend=0) >= gap).cumsum(axis=0), 0)
+    return len(np.unique(runs, axis=0)) < len(points)
+
+
+def _scaling_power(sets: list[Floats], kind: int) -> int:
+    """The power of two to divide the points by, so that no distance leaves float64 on the way."""
+    largest = max(max(points.max(), -points.min()) for points in sets)
+    top = math.frexp(largest)[1] - 1
+    if top * (2 if kind == kinds.SQEUCLIDEAN else 1) > 1000:
+        raise ValueError(f"costs between points as large as {largest:g} overflow; rescale them")
+
+    def loses_distances(power: int) -> bool:
+        least = -1022 if kind == kinds.CITYBLOCK else -511  # The others square their gaps.
+        gap = math.ldexp(1.0, power + least)
+        return gap > 0 and (power > 0 or kind == kinds.EUCLIDEAN) and _has_close_points(sets, gap)
+
+    power = top if largest > 1e100 or 0 < largest < 1e-100 else 0
+    if not loses_distances(power):
+        return power
+    # Give close points all the room there is: up to where a sum of squares would overflow, or a
+    # cost would be too large for the solvers. At 2**563 times its size, any gap can be squared.
+    power = max(top - 495, -563) if kind == kinds.EUCLIDEAN else max(top - 450, 0)
+    if power > 0 and loses_distances(power):
+        raise ValueError(
+            f"float64 cannot measure the closest points beside a coordinate of {largest:g}; "
+            "drop the farthest points, or pass the costs as an array"
+        )
+    return power
+
+
 def of_points(
     x: Floats, y: Floats | None, metric: str, grid: tuple[int, ...] | None = None
 ) -> Geometry:
@@ -141,13 +180,9 @@ def of_points(
     sets = [x] if y is None else [x, y]
     if metric == "cosine":
         sets = [_directions(points, name) for points, name in zip(sets, "xy", strict=False)]
-    largest, unit = max(max(points.max(), -points.min()) for points in sets), 1.0
-    if largest > 1e100 or 0 < largest < 1e-100:  # Squares would leave the range of float64.
-        power = math.frexp(largest)[1] - 1
+    power = _scaling_power(sets, KINDS[metric])
+    if power:
         sets = [_inputs.frozen(np.ldexp(points, -power)) for points in sets]
-        power *= 2 if metric == "sqeuclidean" else 1
-        if power > 1000:
-            raise ValueError(f"costs between points as large as {largest:g} overflow; rescale them")
-        unit = math.ldexp(1.0, max(power, -1074))
+    unit = math.ldexp(1.0, max(power * (2 if metric == "sqeuclidean" else 1), -1074))
     ground = Ground(KINDS[metric], sets[0], sets[-1], 0.5 if metric == "cosine" else 1.0)
     return Geometry(ground, unit, y is None, False, grid)

@@ -9,6 +9,7 @@ from pytest import approx
 from scipy import sparse
 
 import fastot
+import fastot.compat
 from fastot import EMD, Grid, Points, Sinkhorn, _geometry, emd, pairwise, sinkhorn
 from tests.hosts.calls import signature_counts
 from tests.naive.transport import A, B, L, random_problem
@@ -90,6 +91,56 @@ def test_narrow_dtypes_and_distant_points():
         assert sinkhorn(None, None, cost, scale).cost == approx(5 * scale, rel=1e-14, abs=0)
     assert emd(np.float32(A * 1001), np.float32(B * 1001), L).cost == approx(800.8, rel=1e-6)
     assert emd(np.float16([1 / 3] * 3), np.float16(B), L).cost == approx(0.5, rel=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "near", "far", "expected"),
+    [
+        ("euclidean", 1, 1e170, 5),
+        ("euclidean", 1, 1e300, 5),
+        ("euclidean", 1e-200, 1, 5e-200),
+        ("euclidean", 1e-300, 1e-110, 5e-300),
+        ("sqeuclidean", 1e-20, 1e150, 25e-40),
+        ("cityblock", 1e-30, 1e300, 7e-30),
+    ],
+)
+def test_a_far_point_changes_no_other_distance(name, near, far, expected):
+    points, items = np.array([[0, 0], [3 * near, 4 * near], [far, 0]]), np.eye(3)
+    cost, clouds = Points(points, metric=name), list(points[:, None])
+    found = [
+        emd(items[0], items[1], cost).cost,
+        emd([1], [0, 1, 0], Points(points[:1], points, name)).cost,
+        sinkhorn(items[0], items[1], cost, expected).cost,
+        cost.matrix()[0, 1],
+        fastot.compat.dist(points, metric=name)[0, 1],
+        pairwise(clouds, metric=EMD(name))[0, 1],
+        fastot.NeighborIndex(clouds, metric=EMD(name)).query(k=1).distances[0, 0],
+    ]
+    assert found == approx([expected] * len(found), rel=1e-14, abs=0)
+    assert emd(items[0], items[2], cost).cost == approx(far ** (2 if name[0] == "s" else 1), abs=0)
+    sliced = fastot.Sliced(name)
+    assert pairwise(clouds, metric=sliced)[0, 1] == approx(sliced(*clouds[:2]), rel=1e-14, abs=0)
+
+
+@pytest.mark.parametrize(("name", "far"), [("euclidean", 1e290), ("sqeuclidean", 1e150)])
+def test_a_far_point_changes_no_large_solve(name, far):
+    x, y = np.random.default_rng(0).normal(size=(2, 2100, 2)) * 1e-6
+    a, wide = np.r_[np.full(2100, 1 / 2100), 0], Points(np.r_[x, [[far, 0]]], y, name)
+    reg = 1e-6 if name == "euclidean" else 1e-12
+    for solve in (emd, lambda *problem: sinkhorn(*problem, reg, tol=1e-9)):
+        expected = solve(None, None, Points(x, y, name)).cost
+        assert solve(a, None, wide).cost == approx(expected, rel=1e-7, abs=0)
+
+
+def test_only_a_range_beyond_float64_is_refused():
+    with pytest.raises(ValueError, match="drop the farthest points"):
+        Points([[0, 0], [0, 1e-10], [1e300, 0]])
+    line = np.r_[np.arange(9.0), 1e170][:, None]
+    for form in (np.array, sparse.csr_array):
+        with pytest.raises(ValueError, match="drop the farthest points"):
+            fastot.affinities(form(line), 2)
+    assert Points([[1, 1e-300], [1e-250, 1]])._geometry.unit == 1  # which the index needs to prune
+    assert emd(None, None, Points([0, 5e-324, 1], [1, 1, 1])).cost == approx(2 / 3)
 
 
 def spoilt(array, position, value):

@@ -23,6 +23,7 @@ _FIRST_STAGE = 14
 _MOST_AXES_TO_ROTATE = 1024
 _FRAME_SAMPLE = 4096
 _FARTHEST_QUERY = 1e12  # in units of the data's extent; float32 sketches overflow at about 1e19
+_LARGEST_ORDINARY_EXPONENT = 333  # Data up to 1e100 loses only distances below 1e-54 to its scale.
 
 
 def _read(X: Any, name: str, cosine: bool) -> Any:
@@ -154,11 +155,23 @@ class Vectors:
                 with bars.bar(len(squared), "point", progress) as advance:
                     heaps = (squared, labels)
                     threads.run(lambda team: search(team, queries, heaps), n_jobs, advance)
+        if self._exponent > _LARGEST_ORDINARY_EXPONENT:
+            self._require_measured(queries, squared, labels)
         if self._cosine:
             squared *= 0.5
         else:
             np.ldexp(np.sqrt(squared, out=squared), self._exponent, out=squared)
         return matrices.graph(squared, labels, self.n)
+
+    def _require_measured(self, queries: Any, squared: Floats, labels: np.ndarray) -> None:
+        """Raise if scaling a far point into range has made different neighbours look equal."""
+        rows, places = np.nonzero(squared < np.finfo(float).tiny)
+        for part in matrices.row_blocks(rows.size, queries.shape[1]):
+            if _peak(queries[rows[part]] - self.points[labels[rows[part], places[part]]]):
+                raise ValueError(
+                    "float64 cannot measure the closest points beside the largest values of X, "
+                    f"which are near 2**{self._exponent}; drop the farthest points"
+                )
 
     def _read_queries(self, Q: Any) -> Any:
         from scipy import sparse
