@@ -106,7 +106,7 @@ def _survey(matrix: Floats, n_jobs: int | None) -> tuple[int, int, int, int]:
 
 def of_matrix(cost: Any, *, own: bool, n_jobs: int | None = 1) -> Geometry:
     """Check an array of costs. Unless `own`, a large one is borrowed rather than copied."""
-    array = _inputs.real_array(cost, "cost")
+    array = _inputs.real_array(cost, "cost", _inputs.ABSENT_MOVES)
     if array.ndim != 2 or array.size == 0:
         raise ValueError(
             "cost must be a Grid, a Points or a 2-D array with a row for each bin of a and a "

@@ -7,6 +7,7 @@ caller's compiles anything anew, and no kernel can change an input.
 import math
 import numbers
 import sys
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,17 @@ import numpy as np
 from fastot._kernels.types import Floats
 
 Array = TypeVar("Array", bound=np.ndarray)
+
+_DEEPEST_NESTING = 33  # one more than the axes that every NumPy allows
+_ABSENT_IS_A_NUMBER = (
+    "pass a dense array with the value that they stand for, such as {name}.toarray() for zeros "
+    "in a sparse one or {name}.filled(value) for a masked one"
+)
+ABSENT_MOVES = (
+    "if {name} holds the edges of a graph, pass scipy.sparse.csgraph.shortest_path({name}); if "
+    "absent moves are forbidden, pass a dense array with np.inf for them, and 0 where mass may stay"
+)
+ABSENT_DISTANCES = "pass all the distances as a dense array, since an absent one is not 0"
 
 
 def is_sparse(value: object) -> bool:
@@ -29,15 +41,55 @@ def frozen(array: Array) -> Array:
     return view
 
 
-def real_array(value: Any, name: str) -> np.ndarray:
-    """`value` as an array of real numbers in its own dtype and layout, copied only if need be."""
+def _converts_itself(value: Any) -> bool:
+    """Whether NumPy reads `value` whole, rather than item by item."""
+    protocols = "__array__", "__array_interface__", "__array_struct__"
+    return isinstance(value, memoryview) or any(hasattr(value, name) for name in protocols)
+
+
+def require_array_like(value: Any, name: str) -> None:
+    """Refuse a container whose first item does not lead to a number.
+
+    NumPy would visit all of its items first, and never ends if these are containers of the same
+    kind, as those of an AnnData are.
+    """
+    item, foreign = value, None
+    for _ in range(_DEEPEST_NESTING):
+        if type(item) not in (list, tuple):
+            if isinstance(item, float | int) or _converts_itself(item) or is_sparse(item):
+                return
+            if isinstance(item, str | bytes) or not hasattr(item, "__len__"):
+                if foreign is None or isinstance(item, numbers.Number):
+                    return
+                break
+            foreign = item if foreign is None else foreign
+            if isinstance(item, Mapping):
+                break
+        try:
+            if not len(item):
+                return
+            item = item[0]
+        except (TypeError, LookupError, ValueError):
+            break
+    raise TypeError(
+        f"{name} must be an array of real numbers, which this "
+        f"{type(value if foreign is None else foreign).__name__} is not; pass the array that it "
+        "holds, such as an AnnData's .X, or a list of its numbers"
+    )
+
+
+def real_array(value: Any, name: str, absent: str = _ABSENT_IS_A_NUMBER) -> np.ndarray:
+    """`value` as an array of real numbers in its own dtype and layout, copied only if need be.
+
+    `absent` is the remedy for a sparse or masked array, with {name} for the argument.
+    """
     if type(value) is not np.ndarray:
         if isinstance(value, np.ma.MaskedArray) or is_sparse(value):
-            kind, remedy = ("sparse", "toarray()") if is_sparse(value) else ("masked", "filled(x)")
             raise TypeError(
-                f"{name} is a {kind} array, whose absent entries are ambiguous; "
-                f"say what they mean by passing a dense array, such as {name}.{remedy}"
+                f"{name} is a {'sparse' if is_sparse(value) else 'masked'} array, whose absent "
+                f"entries are ambiguous; {absent.format(name=name)}"
             )
+        require_array_like(value, name)
         try:
             value = np.asarray(value)
         except (ValueError, TypeError, RuntimeError) as error:

@@ -40,7 +40,7 @@ def __getattr__(name: str) -> Any:
 
 def _read(a: Any, b: Any, M: Any, *, rescale: bool = False) -> tuple[Any, Any, np.ndarray]:
     """POT's first three arguments as arrays, with the masses checked or `b` rescaled."""
-    M = _inputs.real_array(M, "M")
+    M = _inputs.real_array(M, "M", _inputs.ABSENT_MOVES)
     if M.ndim != 2 or M.size == 0:
         raise ValueError(f"M must be a 2-D array of costs, but has shape {M.shape}")
     a, b = _weights(a, "a", M.shape[0], 1), _weights(b, "b", M.shape[1], 2)

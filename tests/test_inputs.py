@@ -1,4 +1,6 @@
 import pickle
+from array import array as typed_array
+from collections import deque
 from decimal import Decimal
 
 import numpy as np
@@ -7,10 +9,12 @@ import pytest
 from numpy.testing import assert_array_equal
 from pytest import approx
 from scipy import sparse
+from scipy.sparse import csgraph
 
 import fastot
 import fastot.compat
 from fastot import EMD, Grid, Points, Sinkhorn, _geometry, emd, pairwise, sinkhorn
+from fastot.estimators import TSNE, KernelSVC
 from tests.hosts.calls import signature_counts
 from tests.naive.transport import A, B, L, random_problem
 
@@ -182,6 +186,74 @@ def spoilt(array, position, value):
 def test_bad_problems_are_named(solve, a, b, cost, error, message):
     with pytest.raises(error, match=message):
         solve(a, b, cost)
+
+
+def test_the_advice_for_absent_costs_never_makes_them_free():
+    edges = sparse.csr_array(np.where(L == 1, L, 0))
+    for cost in (edges, np.ma.masked_equal(L, 2)):
+        for call in (
+            lambda cost: emd(A, B, cost),
+            lambda cost: sinkhorn(A, B, cost, 1.0),
+            lambda cost: fastot.solve_batch(A, B, cost),
+            lambda cost: fastot.barycenter([A, B], cost, 1.0),
+            lambda cost: fastot.compat.emd2(A, B, cost),
+            EMD,
+        ):
+            with pytest.raises(TypeError, match=r"csgraph.shortest_path.*np.inf") as caught:
+                call(cost)
+            assert "toarray" not in str(caught.value)
+    assert emd(A, B, csgraph.shortest_path(edges)).cost == approx(0.8)
+    for call in (fastot.perplexity_search, lambda D: KernelSVC("precomputed").fit(D, [0, 1, 1])):
+        with pytest.raises(TypeError, match="an absent one is not 0"):
+            call(edges)
+
+
+class Container:
+    """Many items behind `len` and indexing. Reading more than a few fails the test."""
+
+    def __init__(self, item, size=10**6):
+        self.item, self.size, self.reads = item, size, 0
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, k):
+        if k >= self.size:
+            raise IndexError(k)
+        self.reads += 1
+        if self.reads > 100:
+            pytest.fail("the container is being read item by item")
+        return self if self.item is None else self.item
+
+
+@pytest.mark.parametrize("item", [None, {"text": "a record"}, "a path", object()], ids=type)
+@pytest.mark.parametrize(
+    "call",
+    [
+        fastot.tsne,
+        lambda X: fastot.tsne(X, metric="precomputed"),
+        lambda X: pairwise(X, metric=EMD(L)),
+        lambda X: pairwise([X], metric=EMD("euclidean")),
+        lambda X: fastot.NeighborIndex([X], metric=EMD(L)),
+        lambda X: fastot.barycenter(X, L, 1.0),
+        lambda X: fastot.solve_batch(None, None, X),
+        lambda X: emd(X, B, L),
+        lambda X: emd(A, B, X),
+        lambda X: TSNE().fit(X),
+        Points,
+    ],
+)
+def test_a_container_that_is_no_array_is_refused_unread(call, item):
+    with pytest.raises(TypeError, match="this Container is not; pass the array"):
+        call(Container(item))
+
+
+def test_any_sequence_of_numbers_is_still_an_array():
+    rows = [Container(1.0, 3), range(3), deque(A), typed_array("d", B), memoryview(A)]
+    expected = pairwise([np.ones(3), np.arange(3), A, B, A], metric=EMD(L))
+    assert_array_equal(pairwise(Container(A, 2), metric=EMD(L)), np.zeros((2, 2)))
+    for row, values in zip(rows, expected, strict=True):
+        assert EMD(L)(row, B) == values[3]
 
 
 @pytest.mark.parametrize("name", ["reg", "tol", "unbalanced", "max_iter", "sweeps"])

@@ -98,7 +98,7 @@ def pose(
             "costs must be an array with a matrix for each problem; "
             f"for problems that share one {type(costs).__name__}, use paired"
         )
-    array = _inputs.real_array(costs, "costs")
+    array = _inputs.real_array(costs, "costs", _inputs.ABSENT_MOVES)
     if array.ndim != 3 or 0 in array.shape[1:]:
         raise ValueError(
             f"costs must have shape (B, n, m), a matrix for each problem, not {array.shape}; "

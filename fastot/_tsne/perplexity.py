@@ -124,7 +124,8 @@ def perplexity_search(
     """
     squared = _inputs.flag(squared, "squared")
     exclude_diagonal = _inputs.flag(exclude_diagonal, "exclude_diagonal")
-    values = _inputs.floats(distances, "distances", ndim=2)
+    given = _inputs.real_array(distances, "distances", _inputs.ABSENT_DISTANCES)
+    values = _inputs.floats(given, "distances", ndim=2)
     n, k = values.shape
     if exclude_diagonal and n != k:
         raise ValueError(f"exclude_diagonal needs square distances, not shape {values.shape}")

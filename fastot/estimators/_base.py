@@ -81,11 +81,15 @@ class MetricEstimator(BaseEstimator):
             return X  # Point clouds have no columns.
         if isinstance(X, np.ma.MaskedArray):  # scikit-learn would drop the mask.
             _inputs.real_array(X, "X")
+        _inputs.require_array_like(X, "X")
+        takes_sparse = self.__sklearn_tags__().input_tags.sparse
+        if _inputs.is_sparse(X) and not takes_sparse:  # scikit-learn would advise toarray().
+            _inputs.real_array(X, "X", _inputs.ABSENT_DISTANCES)
         X = validate_data(
             self,
             X,
             reset=fitting,
-            accept_sparse="csr" if self.__sklearn_tags__().input_tags.sparse else False,
+            accept_sparse="csr",
             allow_nd=is_transport,
             ensure_all_finite=not is_transport,
             ensure_min_samples=least,
