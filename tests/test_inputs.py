@@ -1,4 +1,6 @@
 import pickle
+from array import array as typed_array
+from collections import deque
 from decimal import Decimal
 
 import numpy as np
@@ -7,9 +9,12 @@ import pytest
 from numpy.testing import assert_array_equal
 from pytest import approx
 from scipy import sparse
+from scipy.sparse import csgraph
 
 import fastot
-from fastot import EMD, Grid, Points, Sinkhorn, emd, pairwise, sinkhorn
+import fastot.compat
+from fastot import EMD, Grid, Points, Sinkhorn, _geometry, emd, pairwise, sinkhorn
+from fastot.estimators import TSNE, KernelSVC
 from tests.hosts.calls import signature_counts
 from tests.naive.transport import A, B, L, random_problem
 
@@ -92,6 +97,56 @@ def test_narrow_dtypes_and_distant_points():
     assert emd(np.float16([1 / 3] * 3), np.float16(B), L).cost == approx(0.5, rel=2e-3)
 
 
+@pytest.mark.parametrize(
+    ("name", "near", "far", "expected"),
+    [
+        ("euclidean", 1, 1e170, 5),
+        ("euclidean", 1, 1e300, 5),
+        ("euclidean", 1e-200, 1, 5e-200),
+        ("euclidean", 1e-300, 1e-110, 5e-300),
+        ("sqeuclidean", 1e-20, 1e150, 25e-40),
+        ("cityblock", 1e-30, 1e300, 7e-30),
+    ],
+)
+def test_a_far_point_changes_no_other_distance(name, near, far, expected):
+    points, items = np.array([[0, 0], [3 * near, 4 * near], [far, 0]]), np.eye(3)
+    cost, clouds = Points(points, metric=name), list(points[:, None])
+    found = [
+        emd(items[0], items[1], cost).cost,
+        emd([1], [0, 1, 0], Points(points[:1], points, name)).cost,
+        sinkhorn(items[0], items[1], cost, expected).cost,
+        cost.matrix()[0, 1],
+        fastot.compat.dist(points, metric=name)[0, 1],
+        pairwise(clouds, metric=EMD(name))[0, 1],
+        fastot.NeighborIndex(clouds, metric=EMD(name)).query(k=1).distances[0, 0],
+    ]
+    assert found == approx([expected] * len(found), rel=1e-14, abs=0)
+    assert emd(items[0], items[2], cost).cost == approx(far ** (2 if name[0] == "s" else 1), abs=0)
+    sliced = fastot.Sliced(name)
+    assert pairwise(clouds, metric=sliced)[0, 1] == approx(sliced(*clouds[:2]), rel=1e-14, abs=0)
+
+
+@pytest.mark.parametrize(("name", "far"), [("euclidean", 1e290), ("sqeuclidean", 1e150)])
+def test_a_far_point_changes_no_large_solve(name, far):
+    x, y = np.random.default_rng(0).normal(size=(2, 2100, 2)) * 1e-6
+    a, wide = np.r_[np.full(2100, 1 / 2100), 0], Points(np.r_[x, [[far, 0]]], y, name)
+    reg = 1e-6 if name == "euclidean" else 1e-12
+    for solve in (emd, lambda *problem: sinkhorn(*problem, reg, tol=1e-9)):
+        expected = solve(None, None, Points(x, y, name)).cost
+        assert solve(a, None, wide).cost == approx(expected, rel=1e-7, abs=0)
+
+
+def test_only_a_range_beyond_float64_is_refused():
+    with pytest.raises(ValueError, match="drop the farthest points"):
+        Points([[0, 0], [0, 1e-10], [1e300, 0]])
+    line = np.r_[np.arange(9.0), 1e170][:, None]
+    for form in (np.array, sparse.csr_array):
+        with pytest.raises(ValueError, match="drop the farthest points"):
+            fastot.affinities(form(line), 2)
+    assert Points([[1, 1e-300], [1e-250, 1]])._geometry.unit == 1  # which the index needs to prune
+    assert emd(None, None, Points([0, 5e-324, 1], [1, 1, 1])).cost == approx(2 / 3)
+
+
 def spoilt(array, position, value):
     array = np.array(array)
     array[position] = value
@@ -131,6 +186,74 @@ def spoilt(array, position, value):
 def test_bad_problems_are_named(solve, a, b, cost, error, message):
     with pytest.raises(error, match=message):
         solve(a, b, cost)
+
+
+def test_the_advice_for_absent_costs_never_makes_them_free():
+    edges = sparse.csr_array(np.where(L == 1, L, 0))
+    for cost in (edges, np.ma.masked_equal(L, 2)):
+        for call in (
+            lambda cost: emd(A, B, cost),
+            lambda cost: sinkhorn(A, B, cost, 1.0),
+            lambda cost: fastot.solve_batch(A, B, cost),
+            lambda cost: fastot.barycenter([A, B], cost, 1.0),
+            lambda cost: fastot.compat.emd2(A, B, cost),
+            EMD,
+        ):
+            with pytest.raises(TypeError, match=r"csgraph.shortest_path.*np.inf") as caught:
+                call(cost)
+            assert "toarray" not in str(caught.value)
+    assert emd(A, B, csgraph.shortest_path(edges)).cost == approx(0.8)
+    for call in (fastot.perplexity_search, lambda D: KernelSVC("precomputed").fit(D, [0, 1, 1])):
+        with pytest.raises(TypeError, match="an absent one is not 0"):
+            call(edges)
+
+
+class Container:
+    """Many items behind `len` and indexing. Reading more than a few fails the test."""
+
+    def __init__(self, item, size=10**6):
+        self.item, self.size, self.reads = item, size, 0
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, k):
+        if k >= self.size:
+            raise IndexError(k)
+        self.reads += 1
+        if self.reads > 100:
+            pytest.fail("the container is being read item by item")
+        return self if self.item is None else self.item
+
+
+@pytest.mark.parametrize("item", [None, {"text": "a record"}, "a path", object()], ids=type)
+@pytest.mark.parametrize(
+    "call",
+    [
+        fastot.tsne,
+        lambda X: fastot.tsne(X, metric="precomputed"),
+        lambda X: pairwise(X, metric=EMD(L)),
+        lambda X: pairwise([X], metric=EMD("euclidean")),
+        lambda X: fastot.NeighborIndex([X], metric=EMD(L)),
+        lambda X: fastot.barycenter(X, L, 1.0),
+        lambda X: fastot.solve_batch(None, None, X),
+        lambda X: emd(X, B, L),
+        lambda X: emd(A, B, X),
+        lambda X: TSNE().fit(X),
+        Points,
+    ],
+)
+def test_a_container_that_is_no_array_is_refused_unread(call, item):
+    with pytest.raises(TypeError, match="this Container is not; pass the array"):
+        call(Container(item))
+
+
+def test_any_sequence_of_numbers_is_still_an_array():
+    rows = [Container(1.0, 3), range(3), deque(A), typed_array("d", B), memoryview(A)]
+    expected = pairwise([np.ones(3), np.arange(3), A, B, A], metric=EMD(L))
+    assert_array_equal(pairwise(Container(A, 2), metric=EMD(L)), np.zeros((2, 2)))
+    for row, values in zip(rows, expected, strict=True):
+        assert EMD(L)(row, B) == values[3]
 
 
 @pytest.mark.parametrize("name", ["reg", "tol", "unbalanced", "max_iter", "sweeps"])
@@ -210,6 +333,42 @@ def test_a_result_notices_when_its_borrowed_cost_changes():
     with pytest.raises(RuntimeError, match="cost array has changed"):
         result.plan  # noqa: B018
     assert copy.plan.sum() == approx(1)
+
+
+EDITS = {
+    "rows swapped": lambda C, k: C[np.r_[k, 1:k, 0, k + 1 : len(C)]],
+    "columns swapped": lambda C, k: C[:, np.r_[k, 1:k, 0, k + 1 : len(C)]],
+    "rows rolled": lambda C, k: np.roll(C, k, axis=0),
+    "entries rolled": lambda C, k: np.roll(C, k),
+    "mirrored": lambda C, k: np.r_[C[k::-1], C[k + 1 :]],
+    "signs flipped": lambda C, k: np.r_[-C[:k], C[k:]],
+    "doubled and halved": lambda C, k: np.r_[2 * C[:k], C[k : 2 * k] / 2, C[2 * k :]],
+    "last bit": lambda C, k: np.where(np.eye(len(C), k=k), np.nextafter(C, np.inf), C),
+}
+
+
+@pytest.mark.parametrize("n", [600, 1024])
+@pytest.mark.parametrize("kind", ["discrete", "line", "diagonal"])
+def test_structured_edits_change_the_digest(kind, n):
+    costs = {"discrete": 1 - np.eye(n), "line": Grid(n).matrix(), "diagonal": np.eye(n)}[kind]
+    digest = _geometry.of_matrix(costs, own=False).digest
+    for name, edit in EDITS.items():
+        for k in (1, 2, 3, 4, 8, 64, 256):
+            assert _geometry.of_matrix(edit(costs, k), own=False).digest != digest, (name, k)
+
+
+def test_a_swap_of_rows_is_noticed_by_a_result_and_by_a_batch():
+    costs = np.repeat(1 - np.eye(600)[None], 6, axis=0)
+    results = sinkhorn(None, None, costs[1], 0.05), fastot.solve_batch(None, None, costs, 0.05)
+    costs[1, [0, 2]] = costs[1, [2, 0]]
+    for result in results:
+        with pytest.raises(RuntimeError, match="cost array has changed"):
+            result.plan  # noqa: B018
+
+
+def test_a_digest_depends_on_no_lane_count():
+    costs = np.random.default_rng(0).random((2903, 2903))
+    assert len({_geometry.of_matrix(costs, own=False, n_jobs=k).digest for k in (1, 2, -1)}) == 1
 
 
 def test_what_cannot_fit_is_refused_at_once():
