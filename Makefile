@@ -11,7 +11,7 @@ ASV := $(BIN)/asv
 ONLY = $(foreach name,$(W),--bench '\.$(subst -,_,$(name))(_synthetic)?\.')
 
 .PHONY: demo examples docs lint test test-long test-bounds test-bounds-all test-package
-.PHONY: test-lowest test-newest compare bench bench-check asv-continuous asv-publish
+.PHONY: test-lowest test-newest census compare bench bench-check asv-continuous asv-publish
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m fastot.demo $(ARGS)
@@ -52,6 +52,11 @@ lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# docs/convergence.md has its table. A quick slice is among the tests.
+census: $(DEV)
+	$(BIN)/python -m tests.warm
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m bench.census $(ARGS)
 
 # The page is written even if a workload fails, so that it shows the failure.
 compare: $(COMPARE_VENV)/.has-peers

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,12 +12,12 @@ from fastot._costs import Cost
 from fastot._errors import InfeasibleError, warn_not_converged
 from fastot._geometry import Geometry
 from fastot._gibbs import GibbsPlan
-from fastot._kernels import ground
-from fastot._problem import Problem, pose
+from fastot._kernels import ground, status
+from fastot._kernels.types import Floats
+from fastot._problem import Problem, pose, refuse_outcome
 from fastot._transport import Transport
 
-_SOLVE_TOL = 1e-9  # A plan's KL is only as good as its marginals, times the costs over reg.
-_TOL = 1e-6
+_TOL = 1e-6  # of the marginals, and of the cost
 _TIGHT = 1e-8  # relative, in the KL and in the cost
 _NOISE = 1e-14  # in a KL
 _STEP = math.log(4)
@@ -50,6 +50,8 @@ def sinkhorn_constrained(
     Transport
         That of `sinkhorn` at the reg where the bound is tight, or of `emd` if that plan is within
         the bound. `objective` equals `cost`, and `n_iter` counts the sweeps of the whole search.
+        `converged` says that the marginals hold to 1e-6, that the bound holds, and that no plan
+        within it is cheaper by 1e-6 of the costs in use.
 
     Raises
     ------
@@ -69,26 +71,35 @@ def sinkhorn_constrained(
     problem = pose(a, b, cost, normalize=normalize, n_jobs=n_jobs)
     if alpha > 0 and alpha >= min(-side.mass @ np.log(side.mass) for side in problem[1:3]):
         return _exact.solve(problem)
-    search = _Search(problem, alpha, n_jobs)
-    result = search.run()
-    converged = result.marginal_error <= _TOL
+    # The search runs at unit mass and in the geometry's unit, where nothing can overflow.
+    plain = dataclasses.replace(problem.geometry, unit=1.0)
+    search = _Search(Problem(plain, problem.a, problem.b, (1.0, 1.0)), alpha, n_jobs)
+    trial = search.run()
+    if trial is None:
+        return dataclasses.replace(_exact.solve(problem), n_iter=search.sweeps)
+
+    error, mass = trial.result.marginal_error, problem.totals[0]
+    converged = error <= _TOL and search.is_optimal(trial, _TOL)
     if not converged:
         warn_not_converged(
-            f"sinkhorn_constrained stopped with a marginal error of {result.marginal_error:.2g}; "
-            "lower alpha, or use emd"
+            f"sinkhorn_constrained stopped with a marginal error of {error:.2g} and a KL of "
+            f"{alpha + trial.excess:.6g}, because float64 cannot resolve so sharp a plan at these "
+            "costs; lower alpha, or use emd"
         )
-    return dataclasses.replace(
-        result, objective=result.cost, converged=converged, n_iter=search.sweeps
-    )
+    value = trial.result.cost * problem.geometry.unit * mass
+    if not math.isfinite(value):
+        refuse_outcome(status.OVERFLOW, "a onto b")
+    plan = dataclasses.replace(trial.plan, problem=problem, row_mass=mass * trial.plan.row_mass)
+    return Transport(value, value, converged, search.sweeps, error, plan)
 
 
 def _extent(geometry: Geometry) -> float:
-    """Roughly the largest finite cost, or 1 if that is 0."""
-    kind, x, y, _ = geometry.ground
+    """Roughly the largest finite cost in its `unit`, or 1 if that is 0."""
+    kind, x, y, scale = geometry.ground
     if kind == ground.MATRIX:
-        return float(max(x.max(where=x < np.inf, initial=0), -x.min())) or 1.0
+        return float(max(x.max(where=x < np.inf, initial=0), -x.min())) * scale or 1.0
     sides = np.maximum(x.max(axis=0), y.max(axis=0)) - np.minimum(x.min(axis=0), y.min(axis=0))
-    return float(sides.sum()) ** (2 if kind == ground.SQEUCLIDEAN else 1) * geometry.unit or 1.0
+    return float(sides.sum()) ** (2 if kind == ground.SQEUCLIDEAN else 1) or 1.0
 
 
 def _typical(problem: Problem) -> float:
@@ -96,11 +107,22 @@ def _typical(problem: Problem) -> float:
     rows, columns = (side.bins[:: 1 + side.bins.size // 64] for side in problem[1:3])
     sizes = np.abs(next(problem.geometry.chunks(rows, columns))[1])
     sizes = np.sort(sizes[(sizes > 0) & (sizes < np.inf)])
-    return float(sizes[sizes.size // 2]) * problem.geometry.unit if sizes.size else 0.0
+    return float(sizes[sizes.size // 2]) if sizes.size else 0.0
+
+
+class _Trial(NamedTuple):
+    """The entropic solution at one reg."""
+
+    result: Transport
+    plan: GibbsPlan
+    excess: float  # of its KL over the bound; 0 when it is as close as need be
 
 
 class _Search:
-    """The KL of the entropic plan falls as reg rises. Each solve starts from the one before."""
+    """The KL of the entropic plan falls as reg rises. Each solve starts from the one before.
+
+    A place is the log of reg over a typical cost.
+    """
 
     def __init__(self, problem: Problem, alpha: float, n_jobs: int | None) -> None:
         self.problem, self.alpha, self.n_jobs = problem, alpha, n_jobs
@@ -108,72 +130,82 @@ class _Search:
         self.scale = _typical(problem) or extent
         # At this place float64 sees no costs, only the forbidden moves.
         self.hottest = 40 + math.log(extent) - math.log(self.scale)
-        self.known: dict[float, float] = {}
-        self.latest: Transport
+        # A plan's KL is only as steady as its marginals.
+        self.tol = min(max(1e-6 * alpha, 1e-13), 1e-9)
+        self.trials: dict[float, _Trial] = {}
+        self.exact: Transport | None = None
 
-    def reg(self, place: float) -> float:
-        return math.exp(min(math.log(self.scale) + place, 690))
-
-    def solve(self, place: float, warm: bool) -> float:
-        """Solve at a reg of scale·exp(place), and return the plan's KL."""
-        reg = self.reg(place)
-        solver = _entropic.choose_solver(reg, _SOLVE_TOL, _entropic.MAX_ITER, None, None)
-        start = cast(GibbsPlan, self.latest._solution).g if warm else None
-        self.latest = result = _entropic.solve(self.problem, solver, start, self.n_jobs)
-        self.sweeps += result.n_iter
-        return (result.objective - result.cost) / self.problem.totals[0] / reg
+    def solve(self, place: float, start: Floats | None) -> _Trial:
+        reg = math.exp(min(math.log(self.scale) + place, math.log(_entropic.WIDEST_REG)))
+        solver = _entropic.choose_solver(reg, self.tol, _entropic.MAX_ITER, None, None)
+        result = _entropic.solve(self.problem, solver, start, self.n_jobs)
+        plan, self.sweeps = cast(GibbsPlan, result._solution), self.sweeps + result.n_iter
+        # The objective gives the KL for nothing, but as if the marginals held exactly.
+        excess = (result.objective - result.cost) / reg - self.alpha
+        close, size = _TIGHT * self.alpha + _NOISE, np.abs(plan.f).max() + np.abs(plan.g).max()
+        if (result.marginal_error + self.tol) * size / reg > max(abs(excess), 0.1 * close):
+            excess = plan.information(result.cost) - self.alpha
+        return _Trial(result, plan, 0.0 if abs(excess) <= close else excess)
 
     def excess(self, place: float) -> float:
-        """How far the plan is over the bound; 0 when it is as close as need be."""
-        if place not in self.known:
-            gap = self.solve(place, bool(self.known)) - self.alpha
-            self.known[place] = 0.0 if abs(gap) <= _TIGHT * self.alpha + _NOISE else gap
-        return self.known[place]
+        if place not in self.trials:
+            start = next(reversed(self.trials.values())).plan.g if self.trials else None
+            self.trials[place] = self.solve(place, start)
+        return self.trials[place].excess
 
-    def run(self) -> Transport:
+    def run(self) -> _Trial | None:
+        """The sharpest trial within the bound, or None if the exact solution is within it."""
         from scipy.optimize import brentq
 
-        forbids = self.problem.geometry.forbids
-        if forbids or self.alpha <= _NOISE:
-            least = self.solve(self.hottest, False)
-            if forbids and least > self.alpha + _TIGHT:
+        if self.problem.geometry.forbids or self.alpha <= _NOISE:
+            widest = self.solve(self.hottest, None)
+            if widest.excess > _TIGHT:
                 raise InfeasibleError(
                     f"without a forbidden move (a cost of +inf), no plan has a KL below "
-                    f"{least:.6g}, but alpha is {self.alpha:g}; raise alpha"
+                    f"{self.alpha + widest.excess:.6g}, but alpha is {self.alpha:g}; raise alpha"
                 )
-            if max(least, _NOISE) >= self.alpha:
-                return self.latest
+            if widest.excess >= 0:  # The only plan that there is.
+                return widest._replace(excess=0.0)
 
-        place, exact = -_STEP, None
+        before = place = -_STEP
         step = _STEP if self.excess(place) > 0 else -_STEP
         while self.excess(place) * step > 0:
-            if place > self.hottest or self.latest.marginal_error > _TOL:
-                return self.latest
-            if exact is None and place < math.log(_COLD):
-                exact = _exact.solve(self.problem)
-                if self.information(exact) <= self.alpha:
-                    return exact
-            if exact is not None and step < 0 and self.is_optimal(place, exact):
-                return self.latest
-            place += step
+            if place > self.hottest or self.is_optimal(self.trials[place], _TIGHT):
+                return self.best()
+            if step < 0 and self.trials[place].result.marginal_error > _TOL:
+                return self.best()
+            if self.exact is None and place < math.log(_COLD):
+                self.exact = _exact.solve(self.problem)
+                if self.information(self.exact) <= self.alpha:
+                    return None
+            before, place = place, place + step
+            step *= 2 if place > 8 * _STEP else 1  # A few huge costs can put it far away.
         if self.excess(place) != 0:
-            place = brentq(self.excess, place - step, place, xtol=1e-10)
-            if place != next(reversed(self.known)):
-                self.solve(place, True)
-        return self.latest
+            brentq(self.excess, before, place, xtol=1e-10, disp=False)
+        return self.best()
+
+    def best(self) -> _Trial:
+        def rank(trial: _Trial) -> tuple[float, ...]:
+            return max(trial.result.marginal_error, _TOL), max(trial.excess, 0.0), -trial.excess
+
+        return min(self.trials.values(), key=rank)
 
     def information(self, exact: Transport) -> float:
-        """KL(P | a⊗b) at unit mass."""
-        _, a, b, totals = self.problem
-        shares = exact.sparse_plan.data / totals[0]
+        """KL(P | a⊗b)"""
+        _, a, b, _ = self.problem
+        shares = exact.sparse_plan.data
         plan, rows, columns = (p @ np.log(p) for p in (shares[shares > 0], a.mass, b.mass))
         return float(plan - rows - columns)
 
-    def is_optimal(self, place: float, exact: Transport) -> bool:
-        """Where optimal plans tie, their most even one can be within a bound that `exact` is not.
+    def is_optimal(self, trial: _Trial, tol: float) -> bool:
+        """Whether the trial is within the bound, and no such plan is cheaper by a share `tol`.
 
-        The bound is then never tight. A plan within it is done once it costs no more than `exact`.
+        Its reg is the bound's multiplier, so the duality gap is reg times the slack. Where optimal
+        plans tie, the bound may never be tight, and the exact cost shows when to stop.
         """
-        mass = self.problem.totals[0]
-        gap = min(self.latest.cost - exact.cost, -self.excess(place) * self.reg(place) * mass)
-        return gap <= _TIGHT * self.scale * mass
+        gap, size = -trial.excess * trial.plan.reg, abs(trial.result.cost)
+        if self.exact is not None:
+            gap = min(gap, trial.result.cost - self.exact.cost)
+            (f, g), (_, a, b, _) = self.exact.potentials, self.problem
+            size = max(size, a.mass @ np.abs(f[a.bins]) + b.mass @ np.abs(g[b.bins]))
+        return bool(trial.excess <= 0 and gap <= tol * min(size, self.scale))

@@ -13,8 +13,9 @@ from fastot._errors import warn_not_converged
 from fastot._gibbs import GibbsPlan
 from fastot._kernels import status
 from fastot._kernels.entropic.gibbs import STORED_ENTRIES, TILE, tile_entries
-from fastot._kernels.entropic.pair import SPARE_SWEEPS, Entropic, solve_entropic, solved_shape
+from fastot._kernels.entropic.pair import Entropic, solve_entropic, solved_shape
 from fastot._kernels.entropic.result import Account
+from fastot._kernels.entropic.stages import SPARE_SWEEPS
 from fastot._kernels.entropic.textbook import Textbook, solve_textbook
 from fastot._kernels.ground import MATRIX, Side
 from fastot._kernels.types import Floats, Indices
@@ -24,6 +25,7 @@ from fastot._runtime.lanes import Team
 from fastot._transport import Transport
 
 MAX_ITER = 20_000
+WIDEST_REG = 1e290  # in the geometry's unit, where no cost exceeds 1e278
 _QUICK_WORK = 1 << 27  # entries times sweeps that are over before Ctrl-C would be missed
 _EASY_SOLVES, _MOST_SOLVES = 100, 1000  # sweeps; a try that ends in between would waste much
 _PARALLEL_ENTRIES = 1 << 17
@@ -132,7 +134,7 @@ def in_units(solver: Solver, unit: float) -> Solver:
     """The solver for costs that are divided by `unit`."""
     if unit == 1:
         return solver
-    return solver._replace(reg=min(solver.reg / unit, 1e290), rho=solver.rho / unit)
+    return solver._replace(reg=min(solver.reg / unit, WIDEST_REG), rho=solver.rho / unit)
 
 
 def _start(init: Any, problem: Problem) -> Floats:

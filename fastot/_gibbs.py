@@ -110,6 +110,16 @@ class GibbsPlan:
             potential[empty] = np.nan_to_num(potential[empty], posinf=0.0) / (1 + reg / self.rho)
         return f * geometry.unit, g * geometry.unit
 
+    def information(self, cost: float) -> float:
+        """KL(P | a⊗b) of this very plan, whose mass is 1 and whose ⟨P, C⟩ is `cost`."""
+        from scipy.special import kl_div
+
+        _, a, b, _ = self.problem
+        total = kl_div(self.row_mass, a.mass).sum()
+        for part, shares in self._shares(a.bins):
+            total += self.row_mass[part] @ kl_div(shares, b.mass).sum(axis=1)
+        return float(total)
+
     def mean(self, values: Floats) -> Floats:
         targets = values[self.problem.b.bins]
         means = np.empty((self.shape[0], values.shape[1]))

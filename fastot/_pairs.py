@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastot import _entropic, _exact, _large_pairs, _problem, _separable
+from fastot import _entropic, _exact, _inputs, _large_pairs, _problem, _separable
 from fastot._collection import Collection
 from fastot._errors import warn_not_converged
 from fastot._geometry import Geometry
@@ -20,6 +20,10 @@ from fastot._kernels.types import Bools, Floats, Ints
 from fastot._runtime import threads
 from fastot._runtime.lanes import Team
 from fastot._runtime.progress import Advance
+
+Measured = tuple[Floats, ...]
+
+_STALLED = ", which stalled"  # Part of a name, so that a stored progress record keeps it.
 
 
 @dataclass
@@ -39,7 +43,8 @@ class Shortfall:
         if self.count:
             warn_not_converged(
                 f"{self.count:,} pair(s) fell short of tol; the worst, {self.worst}, has a "
-                f"marginal error of {self.error:.2g}; raise max_iter, tol or reg"
+                f"marginal error of {self.error:.2g}; "
+                + _entropic.advice(self.worst.endswith(_STALLED))
             )
 
 
@@ -70,15 +75,19 @@ class Pairs:
         self, rows: Ints, columns: Ints, n_jobs: int | None, advance: Advance = None
     ) -> Floats:
         """The values of ``x[rows[k]]`` against ``y[columns[k]]``. `shortfall` tallies misses."""
-        values, errors = self._measure(np.array([rows, columns], np.int64), n_jobs, advance)
+        values, errors, stalled = self._measure(
+            np.array([rows, columns], np.int64), n_jobs, advance
+        )
         if errors.any():
             k, count = errors.argmax(), int(np.count_nonzero(errors))
             worst = f"{self.x.name}[{rows[k]}] to {self.y.name}[{columns[k]}]"
-            self.shortfall.add(Shortfall(count, float(errors[k]), worst))
+            self.shortfall.add(
+                Shortfall(count, float(errors[k]), worst + _STALLED * int(stalled[k]))
+            )
         return values
 
-    def _measure(self, pairs: Ints, n_jobs: int | None, advance: Advance) -> tuple[Floats, Floats]:
-        """The values, and the marginal errors of the pairs that fell short (0 for the others)."""
+    def _measure(self, pairs: Ints, n_jobs: int | None, advance: Advance) -> Measured:
+        """The values, the errors of those that fell short (else 0), and 1 if they stalled."""
         return self._solve(((self.x, self.x_items), (self.y, self.y_items)), pairs, n_jobs, advance)
 
     def _solve(
@@ -87,7 +96,7 @@ class Pairs:
         pairs: Ints,
         n_jobs: int | None,
         advance: Advance,
-    ) -> tuple[Floats, Floats]:
+    ) -> Measured:
         (x, x_items), (y, y_items) = sides
 
         def names(k: Any) -> tuple[str, str]:
@@ -111,11 +120,12 @@ class Pairs:
             _problem.refuse_masses(names(k), (a[k], b[k]))
 
         if isinstance(self.solver, Exact):
-            return run(self.solver, advance).value, np.zeros(pairs.shape[1])
+            return run(self.solver, advance).value, *np.zeros((2, pairs.shape[1]))
         if self.geometry.forbids and self.balanced:
             run(Exact(False), None)  # Sweeps alone cannot tell an impossible pair from a hard one.
         out = run(_entropic.in_units(self.solver, self.geometry.unit), advance)
-        return out.value, np.where(out.status != status.SOLVED, out.error, 0.0)
+        errors = np.where(out.status == status.SOLVED, 0.0, out.error)
+        return out.value, errors, 1.0 * (out.status == status.STALLED)
 
     def _route(
         self, solver: Any, x: Items, y: Items, pairs: Ints, n_jobs: int | None, advance: Advance
@@ -190,9 +200,14 @@ class DebiasedPairs(Pairs):
         super().__init__(*arguments)
         sides = zip(own_costs, (self.x, self.y), strict=False)
         self.apart = [Pairs(self.solver, costs, items, items) for costs, items in sides]
-        self.x_own = np.full((2, len(self.x)), np.nan)  # values and errors
+        self.x_own = np.full((3, len(self.x)), np.nan)  # as `_measure` gives them
         same = self.y_items is self.x_items and not self.apart
-        self.y_own = self.x_own if same else np.full((2, len(self.y)), np.nan)
+        self.y_own = self.x_own if same else np.full((3, len(self.y)), np.nan)
+        # Masses only scale a converged plan, but their terms can bury the divergence in rounding.
+        self.at_unit_mass = not self.balanced and not isinstance(self.solver, Textbook)
+        if self.at_unit_mass:
+            self.x_items = _at_unit_mass(self.x_items)
+            self.y_items = self.x_items if same else _at_unit_mass(self.y_items)
 
     def _own(
         self, side: tuple[Collection, Items], known: Floats, wanted: Ints, n_jobs: int | None
@@ -203,13 +218,45 @@ class DebiasedPairs(Pairs):
         known[:, new] = engine._solve((side, side), np.array([new, new], np.int64), n_jobs, None)
         return known[:, wanted]
 
-    def _measure(self, pairs: Ints, n_jobs: int | None, advance: Advance) -> tuple[Floats, Floats]:
-        (rows, columns), (cross, errors) = pairs, super()._measure(pairs, n_jobs, advance)
-        x_own, x_errors = self._own((self.x, self.x_items), self.x_own, rows, n_jobs)
-        y_own, y_errors = self._own((self.y, self.y_items), self.y_own, columns, n_jobs)
-        own = 0.5 * (x_own + y_own)
-        a, b, reg = self.x.totals[rows], self.y.totals[columns], self.solver.reg
-        values = cross - own + (0.0 if self.balanced else 0.5 * reg * (a - b) ** 2)
-        doubt = max(self.solver.tol, 1e-14) * (np.abs(cross) + np.abs(own) + reg * (a + b))
-        values[(values < 0) & (values >= -doubt)] = 0.0
-        return values, np.max([errors, x_errors, y_errors], axis=0)
+    def _measure(self, pairs: Ints, n_jobs: int | None, advance: Advance) -> Measured:
+        rows, columns = pairs
+        cross = super()._measure(pairs, n_jobs, advance)
+        x_own = self._own((self.x, self.x_items), self.x_own, rows, n_jobs)
+        y_own = self._own((self.y, self.y_items), self.y_own, columns, n_jobs)
+        objectives, errors, stalled = np.stack([cross, x_own, y_own], axis=1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = self._divergences(objectives, self.x.totals[rows], self.y.totals[columns])
+        if not np.isfinite(values).all():
+            k = np.isfinite(values).argmin()
+            names = f"{self.x.name}[{rows[k]}] onto {self.y.name}[{columns[k]}]"
+            _problem.refuse_outcome(status.OVERFLOW, names)
+        return values, errors.max(axis=0), stalled[errors.argmax(axis=0), np.arange(rows.size)]
+
+    def _divergences(self, objectives: Floats, a: Floats, b: Floats) -> Floats:
+        """From the objectives of (a, b), (a, a) and (b, b), and the masses of a and b."""
+        reg, rho, tol = self.solver.reg, self.solver.rho, max(self.solver.tol, 1e-14)
+        weight = 0.0 if self.balanced else reg
+        if self.at_unit_mass:  # The formulas are in `_kernels.entropic.objective`.
+            weight = 2 * rho + reg
+            a, b = a ** (1 - rho / weight), b ** (1 - rho / weight)
+            objectives = objectives * [a * b, a * a, b * b]
+        cross, own = objectives[0], 0.5 * (objectives[1] + objectives[2])
+        values = cross - own + (0.5 * weight * (a - b) * (a - b) if weight else 0.0)
+        size, mass = np.abs(cross) + np.abs(own), a * a + b * b if self.at_unit_mass else a + b
+        if weight and not self.at_unit_mass:
+            _require_resolved(size, rho * mass, tol)
+        values[(values < 0) & (values >= -tol * (size + np.minimum(reg * mass, 1e5 * size)))] = 0.0
+        return values
+
+
+def _at_unit_mass(items: Items) -> Items:
+    return items._replace(totals=_inputs.frozen(np.ones(items.totals.size)))
+
+
+def _require_resolved(objectives: Floats, penalties: Floats, tol: float) -> None:
+    """Refuse a divergence, of the size of the `penalties`, that its terms' rounding would bury."""
+    if (2.0**-52 * objectives > max(tol, 1e-9) * penalties).any():
+        raise ValueError(
+            "with sweeps=, the unbalanced divergence of such large masses is lost in the rounding "
+            "of its terms; leave sweeps out, or scale the masses down"
+        )

@@ -89,6 +89,14 @@ class SeparablePlan(GibbsPlan):
     def _soft_columns(self, columns: np.ndarray, pull: Floats) -> Floats:
         return -self._product(self.problem.a.bins, pull[None])[0, columns]
 
+    def information(self, cost: float) -> float:
+        _, a, b, _ = self.problem
+        reg, rows = self.reg, np.maximum(self.row_mass, 1e-300)
+        f = self._soft_rows(a.bins, self.h)
+        columns = np.exp((self.h - self._soft_columns(b.bins, f + reg * np.log(rows))) / reg)
+        g = self.h - reg * np.log(b.mass)
+        return float(rows @ np.log(rows / a.mass) + (rows @ f + columns @ g - cost) / reg)
+
     def mean(self, values: Floats) -> Floats:
         bins, means = self.problem.b.bins, np.empty(values.shape)
         whole = self._product(bins, self.h[None])

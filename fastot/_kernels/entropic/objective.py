@@ -41,8 +41,8 @@ def _soft_mean(mass: Floats, values: Floats, scale: float) -> float:
 
 @inline
 def _centre(dual: Dual, f: Floats, g: Floats) -> float:
-    """Shift g to a mean of 0, and f with it. Return their mean size."""
-    shift = vectors.dot(dual.b, g)
+    """Shift g to a mean of 0 under the plan, and f with it. Return their mean size."""
+    shift = vectors.dot(dual.x.sums, g)
     for j in range(0, g.size, WIDTH):
         store(g, j, load(g, j) - shift)
     for i in range(0, f.size, WIDTH):

@@ -29,13 +29,12 @@ from fastot._kernels.entropic.memory import Memory
 from fastot._kernels.entropic.objective import settle
 from fastot._kernels.entropic.result import Account, Space, export, new_space, unreachable
 from fastot._kernels.entropic.softmin import FAR
-from fastot._kernels.entropic.stages import SINGLE_NOISE, SINGLE_TOL, Goal, Outcome, Path
+from fastot._kernels.entropic.stages import SINGLE_NOISE, SINGLE_TOL, SPARE_SWEEPS, Goal, Outcome
 from fastot._kernels.ground import Block, Ground, Side, aligned, cost_at, open_block, transposed
 from fastot._kernels.types import Floats
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.lanes import Team
 
-SPARE_SWEEPS = 3  # A solve that runs out of sweeps may leave so many, too few for a step.
 _SAMPLES = 31
 _SMOOTH_ENTRIES = 1 << 17  # Larger problems are worth several threads.
 _SMOOTH_RATIO, _SMOOTH_SWEEPS = 60.0, 64
@@ -72,8 +71,8 @@ shape_as_solved = inline(solved_shape)  # for kernels
 def workspace_around(
     shared: Space, m: int, for_newton: newton.Room | None, for_smooth: smooth.Room | None
 ) -> Workspace:
-    columns = aligned(max(memory.ARRAYS + 5, anderson.ARRAYS) * simd.padded(m))
-    scalars = aligned(max(2 * memory.LENGTH, _SAMPLES))
+    columns = aligned(max(memory.ARRAYS + 3 + stages.ARRAYS, anderson.ARRAYS) * simd.padded(m))
+    scalars = aligned(max(2 * memory.LENGTH, _SAMPLES) + 1)
     return Workspace(shared, for_newton, for_smooth, columns, scalars)
 
 
@@ -168,9 +167,9 @@ def _converge(
 ) -> Outcome:
     """Solve, from g if `warm`. The sweeps are 0 only if every move is forbidden."""
     m, length, columns = g.size, memory.LENGTH, space.columns
-    history = Memory(columns[5 * m :], space.scalars[:length], space.scalars[length:], m)
+    history = Memory(columns[3 * m :], space.scalars[:length], space.scalars[length:], m)
     climber = Climber(history, columns[:m], columns[m : 2 * m], columns[2 * m : 3 * m])
-    path = Path(g, columns[3 * m : 4 * m], columns[4 * m : 5 * m], f)
+    path = stages.new_path(f, g, columns[(3 + memory.ARRAYS) * m :], space.scalars[-1:])
 
     reg, spread = dual.scalars[FINAL_REG], _spread(dual.block, space.scalars)
     is_smooth = dual.block.rows.size * m < _SMOOTH_ENTRIES and spread <= _SMOOTH_RATIO * reg

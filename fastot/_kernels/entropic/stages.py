@@ -38,12 +38,15 @@ from fastot._kernels.types import Floats
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.lanes import Team, stopped
 
+SPARE_SWEEPS = 2  # A solve that runs out of sweeps may leave so many, too few for a step.
 SINGLE_TOL, SINGLE_NOISE = 5e-7, 5e-8  # the least tol that float32 can steer to, and its margin
 _SINGLE_ROWS = 1 << 16  # Longer columns sum too roughly in float32.
 _EASY_RATIO = 15.0  # A reg above the costs' spread over this needs no stage before it.
 _LOOSE_TOL = 1e-2
 _LOOSE_FACTOR, _FULL_FACTOR = 4.0, 8.0  # from one stage's reg to the next, in the two phases
 _WIDENING = 16.0
+_KEPT_STARTS = 32
+ARRAYS = 2 + _KEPT_STARTS  # for `new_path`
 _NEWTON_LEEWAY = 8.0
 
 
@@ -66,7 +69,16 @@ class Path(NamedTuple):
     g: Floats  # where the next stage starts
     solved: Floats  # the solution of the latest stage that was solved
     slope: Floats  # how that changes with reg
+    starts: Floats  # a ring of those of the stages above the final reg, end to end
+    count: Floats  # of these, in one entry
     f: Floats  # scratch
+
+
+@inline
+def new_path(f: Floats, g: Floats, columns: Floats, count: Floats) -> Path:
+    """Lay a path out in ARRAYS `columns`. For `helper` callers only."""
+    m, count[0] = g.size, 0
+    return Path(g, columns[:m], columns[m : 2 * m], columns[2 * m :], count, f)
 
 
 @inline
@@ -130,10 +142,15 @@ def _centre(dual: Dual, g: Floats) -> None:
 
 
 @helper
-def _enter(team: Team, dual: Dual, g: Floats, reg: float) -> None:
-    _centre(dual, g)
-    place(dual, g, reg)
+def _enter(team: Team, dual: Dual, path: Path, reg: float) -> None:
+    """Begin a stage at ``path.g``."""
+    _centre(dual, path.g)
+    place(dual, path.g, reg)
     rebase(team, dual)
+    if reg > dual.scalars[FINAL_REG]:
+        at = int(path.count[0]) % _KEPT_STARTS * path.g.size
+        vectors.set_scaled(path.starts[at : at + path.g.size], 1.0, path.g)
+        path.count[0] += 1
 
 
 @helper
@@ -154,12 +171,6 @@ def _predict(path: Path, change: float) -> None:
     """Start at the latest solution, carried on to a `change` in reg. Potentials tend to a line."""
     vectors.set_scaled(path.g, 1.0, path.solved)
     vectors.add_scaled(path.g, change, path.slope)
-
-
-@inline
-def _allowance(goal: Goal, dual: Dual, sweeps: int) -> int:
-    """The sweeps that this stage may take. One is kept for the final reg."""
-    return goal.max_iter - sweeps - (dual.scalars[REG] != dual.scalars[FINAL_REG])
 
 
 @helper
@@ -202,27 +213,27 @@ def approach(
     # Most dropped entries lie far below the depth, and certifying catches those that do not.
     leeway = FULL_LEEWAY if room is None else min(0.8 * depth, FULL_LEEWAY)
     fits_single = depth <= SINGLE_DEPTH and dual.block.rows.size <= _SINGLE_ROWS
-    while True:
-        reg = reg if goal.max_iter - sweeps > 1 else final
+    while sweeps < goal.max_iter:
         tol = goal.tol if reg == final else max(goal.tol, _LOOSE_TOL)
         single = fits_single and tol >= SINGLE_TOL and not certified
         choose_kernel(dual, depth, leeway, single)
-        _enter(team, dual, path.g, reg)
-        aim, budget = tol - SINGLE_NOISE * single, _allowance(goal, dual, sweeps)
+        _enter(team, dual, path, reg)
+        aim, budget = tol - SINGLE_NOISE * single, goal.max_iter - sweeps
         reached, spent = _first_order(team, dual, climber, room, aim, negligible, budget)
         sweeps += spent
         if not reached:
-            return Outcome(np.inf, 0.0, sweeps)
+            break
         if reg > final:
             solved = _record(dual, path, solved)
             reg = max(solved / _LOOSE_FACTOR, final)
             _predict(path, reg - solved)
             continue
         outcome = _certify(team, dual, path, goal.tol, sweeps)
-        if outcome.error <= goal.tol or certified or sweeps >= goal.max_iter:
+        if outcome.error <= goal.tol or certified:
             return outcome
         certified = True  # The kernel was too rough, or had gone stale. A fresh one may do.
         read_potential(dual, path.g)
+    return Outcome(np.inf, 0.0, sweeps)
 
 
 @helper
@@ -241,11 +252,11 @@ def finish(
     negligible, solved, factor = negligible_mass(goal.tol, path.g.size), np.inf, _FULL_FACTOR
     _choose_safe_kernel(dual, negligible)
     read_potential(dual, path.g)
-    while goal.max_iter - sweeps > 2 and not stopped(team):
-        _enter(team, dual, path.g, reg)
+    while sweeps + SPARE_SWEEPS < goal.max_iter and not stopped(team):
+        _enter(team, dual, path, reg)
         evaluate(team, dual)
         _serve_columns(team, dual, path, negligible)
-        budget = _allowance(goal, dual, sweeps + 1)
+        budget = goal.max_iter - sweeps - 1
         reached, spent = newton.climb(team, dual, room, goal.tol, negligible, budget)
         sweeps += spent + 1
         if reached and reg == final:
@@ -267,13 +278,15 @@ def finish(
 
 @helper
 def fall_short(team: Team, dual: Dual, goal: Goal, path: Path, sweeps: int) -> Outcome:
-    """Certify the best point that was reached at the final reg."""
+    """Certify the best point at the final reg, of those visited there and the stages' starts.
+
+    More sweeps only add to these points, so they never give a worse result.
+    """
     _choose_safe_kernel(dual, negligible_mass(goal.tol, path.g.size))
-    if dual.scalars[REG] != dual.scalars[FINAL_REG]:  # An unfinished stage gets its one sweep.
-        read_potential(dual, path.g)
-        _enter(team, dual, path.g, dual.scalars[FINAL_REG])
+    for k in range(min(int(path.count[0]), _KEPT_STARTS)):
+        place(dual, path.starts[k * path.g.size :], dual.scalars[FINAL_REG])
+        rebase(team, dual)
         evaluate(team, dual)
-        sweeps += 1
     if dual.scalars[LEAST_ERROR] < np.inf:
         return_to_best(dual)
     rebase(team, dual)

@@ -1,0 +1,172 @@
+"""Solve one of the census's problems, and check the answers with NumPy alone."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import kl_div
+
+import fastot
+from bench.census.problems import Problem, draw
+from fastot import compat, nopython
+
+ROUTES = ("Points", "pairwise", "solve_batch", "nopython", "compat", "sinkhorn_constrained")
+_ANY_FORM = ROUTES[:3]
+
+
+class Verdict(NamedTuple):
+    family: str
+    route: str
+    sweeps: int  # of `sinkhorn` on the cost array
+    past_limit: bool  # whether a solve fell short, and said so, at the limit of float64
+    failure: str  # empty if there was none
+
+
+class _Failure(Exception):
+    pass
+
+
+class _PastLimit(Exception):
+    pass
+
+
+def _require(value: float, bound: float, what: str) -> None:
+    if not value <= bound:
+        raise _Failure(f"{what} is {value:.3g}, above {bound:.3g}")
+
+
+def resolution(a: np.ndarray, b: np.ndarray, f: np.ndarray, g: np.ndarray, reg: float) -> float:
+    """The limit of float64 in docs/guarantees.md, for weights of mass 1."""
+    return 1e-15 * (a @ np.abs(f + b @ g) + b @ np.abs(g - b @ g)) / reg
+
+
+def _excuse(p: Problem, error: float, tol: float, what: str) -> None:
+    """Raise for a solve that fell short. The exact potentials say if float64 is to blame."""
+    limit = 0.0 if p.rho else resolution(p.a, p.b, *fastot.emd(p.a, p.b, p.costs).potentials, p.reg)
+    if tol < limit and error <= limit:
+        raise _PastLimit
+    raise _Failure(f"{what} did not converge: its error is {error:.2g}")
+
+
+def marginal_error(plan: np.ndarray, a: np.ndarray, b: np.ndarray) -> float:
+    errors = np.abs(plan.sum(axis=1) - a).sum(), np.abs(plan.sum(axis=0) - b).sum()
+    return max(errors) / plan.sum()
+
+
+def _slack(p: Problem, result: fastot.Transport) -> float:
+    """How far two right values can differ: a misplaced share of the mass, at the potentials."""
+    spread = sum(np.abs(potential).max() for potential in result.potentials)
+    return (
+        8
+        * max(p.tol, 1e-6)
+        * (spread + p.reg + (p.rho or 0))
+        * max(result.plan.sum(), p.a.sum(), p.b.sum())
+    )
+
+
+def certify(p: Problem, result: fastot.Transport, what: str) -> fastot.Transport:
+    """A plan of the Gibbs form with the right marginals is the optimum."""
+    if not result.converged:
+        _excuse(p, result.marginal_error, p.tol, what)
+    plan, (f, g), mass = result.plan, result.potentials, result.plan.sum()
+    rho = p.rho or np.inf
+    wanted = p.a * np.exp(-f / rho), p.b * np.exp(-g / rho)
+    _require(marginal_error(plan, *wanted), p.tol + 1e-12, f"{what}'s marginal error")
+    with np.errstate(divide="ignore", over="ignore"):
+        gibbs = np.exp((f[:, None] + g - p.costs) / p.reg + np.log(p.a)[:, None] + np.log(p.b))
+    rounding = 1e-15 * (wanted[0] @ np.abs(f) + wanted[1] @ np.abs(g)) / mass / p.reg
+    _require(np.abs(gibbs - plan).sum() / mass, p.tol + rounding, f"{what}'s gap to its potentials")
+
+    used = plan > 0
+    cost = plan[used] @ p.costs[used]
+    _require(abs(result.cost - cost), 1e-10 * cost + 1e-4 * _slack(p, result), f"{what}'s cost")
+    objective = cost + p.reg * kl_div(plan, np.outer(p.a, p.b)).sum()
+    if p.rho:
+        objective += rho * (kl_div(plan.sum(1), p.a).sum() + kl_div(plan.sum(0), p.b).sum())
+    _require(abs(result.objective - objective), _slack(p, result), f"{what}'s objective")
+    return result
+
+
+def _solve(p: Problem, cost: object = None) -> fastot.Transport:
+    cost = p.costs if cost is None else cost
+    return fastot.sinkhorn(p.a, p.b, cost, p.reg, tol=p.tol, unbalanced=p.rho, n_jobs=1)
+
+
+def _by_metric(p: Problem, cost: object, debias: bool) -> float:
+    metric = fastot.Sinkhorn(cost, p.reg, debias=debias, unbalanced=p.rho, tol=p.tol)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        value = fastot.pairwise([p.a], [p.b], metric=metric, n_jobs=1)[0, 0]
+    if caught:
+        _excuse(p, 0.0, p.tol, "pairwise")
+    return value
+
+
+def _check_divergence(p: Problem, cross: fastot.Transport) -> None:
+    expected, slack = cross.objective, _slack(p, cross)
+    for side, weights in enumerate((p.a, p.b)):
+        costs = cdist(p.points[side], p.points[side], p.points[2]) if p.points else p.costs
+        own = p._replace(a=weights, b=weights, costs=costs)
+        result = certify(own, _solve(own), "an item against itself")
+        expected, slack = expected - result.objective / 2, slack + _slack(own, result)
+    if p.rho:
+        expected += p.reg / 2 * (p.a.sum() - p.b.sum()) ** 2
+    found = _by_metric(p, fastot.Points(*p.points) if p.points else p.costs, True)
+    _require(abs(found - expected), slack, "the divergence's error")
+
+
+def _check_constrained(p: Problem, known: fastot.Transport) -> None:
+    """With the KL of a known plan as the bound, the answer is that plan."""
+    independent = np.outer(p.a, p.b)
+    alpha = kl_div(known.plan, independent).sum() * (1 + 1e-4) + 1e-5
+    result = fastot.sinkhorn_constrained(p.a, p.b, p.costs, alpha, n_jobs=1)
+    if not result.converged:
+        _excuse(p, result.marginal_error, 1e-6, "sinkhorn_constrained")
+    _require(marginal_error(result.plan, p.a, p.b), 1e-6, "the constrained marginal error")
+    _require(kl_div(result.plan, independent).sum(), alpha * (1 + 1e-6), "the constrained KL")
+    _require(result.cost - known.cost, _slack(p, known), "the constrained cost's excess")
+
+
+def _check_route(p: Problem, route: str, known: fastot.Transport) -> None:
+    if route == "Points":
+        points = fastot.Points(*p.points)
+        certify(p._replace(costs=points.matrix()), _solve(p, points), route)
+    elif route == "pairwise":
+        error = _by_metric(p, p.costs, False) - (known.objective if p.rho else known.cost)
+        _require(abs(error), _slack(p, known), "pairwise's error")
+    elif route == "solve_batch":
+        batch = fastot.solve_batch(p.a, p.b, p.costs[None], p.reg, tol=p.tol, unbalanced=p.rho)
+        certify(p, batch[0], route)
+    elif route == "nopython":
+        cost = nopython.sinkhorn_cost(p.a, p.b, p.costs, p.reg)
+        if np.isnan(cost):
+            _excuse(p, 0.0, 1e-6, route)
+        _require(abs(cost - known.cost), _slack(p, known), "nopython's error")
+    elif route == "compat":  # at POT's defaults
+        error = marginal_error(compat.sinkhorn(p.a, p.b, p.costs, p.reg), p.a, p.b)
+        if not error <= 1e-9 + 1e-12:
+            _excuse(p, error, 1e-9, route)
+    else:
+        _check_constrained(p, known)
+
+
+def examine(seed: int, largest: int) -> Verdict:
+    """Check `sinkhorn` on the cost array, and then the divergence or one other route."""
+    p = draw(seed, largest)
+    routes = (_ANY_FORM if p.rho else ROUTES)[p.points is None :]
+    route = routes[np.random.default_rng([p.seed, 1]).integers(len(routes))]
+    route, sweeps = "debias" if "debiased" in p.form else route, 0
+    with warnings.catch_warnings(action="ignore", category=fastot.ConvergenceWarning):
+        try:
+            result = _solve(p)
+            sweeps = result.n_iter
+            certify(p, result, "sinkhorn")
+            if route == "debias":
+                _check_divergence(p, result)
+            else:
+                _check_route(p, route, result)
+        except _PastLimit:
+            return Verdict(p.family, route, sweeps, True, "")
+        except (_Failure, ValueError) as failure:
+            return Verdict(p.family, route, sweeps, False, f"{p}: {failure}")
+    return Verdict(p.family, route, sweeps, False, "")
