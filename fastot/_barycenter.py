@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot import _axes, _collection, _costs, _inputs, _problem
+from fastot import _axes, _collection, _costs, _inputs, _labels, _problem
 from fastot._costs import Cost
 from fastot._errors import InfeasibleError, warn_not_converged
 from fastot._kernels import status
@@ -80,11 +80,13 @@ def barycenter(
     debias, max_iter = _inputs.flag(debias, "debias"), _inputs.integer(max_iter, "max_iter")
     lanes, items = threads.count(n_jobs), _collection.histograms(X, "X")
     shares = _shares(weights, len(items))
-    geometry = _costs.geometry_of(cost, items.shape[0], n_jobs)
+    of_items = _labels.of(X, "X")[: -len(items.shape)]
+    _labels.require_order(of_items, "the rows of X", _labels.of(weights, "weights"), "weights")
+    geometry = _costs.geometry_of(cost, items.layout, None, n_jobs)
     n, m = geometry.shape
     if n != m:
         raise ValueError(f"cost must be square, as the result has the items' bins, not {n} by {m}")
-    items.require_bins(n, geometry)
+    _labels.require_order(items.item_labels, "X", geometry.labels[1:], "the cost")
     if debias and not geometry.is_symmetric:
         raise ValueError(
             "debias=True needs a symmetric cost; pass debias=False, or (cost + cost.T) / 2"

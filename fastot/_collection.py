@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from fastot import _costs, _inputs, _problem
-from fastot._geometry import Geometry
+from fastot import _costs, _inputs, _labels, _problem
 from fastot._kernels.pairs import Items
 from fastot._kernels.survey import compress_rows
 from fastot._kernels.types import Floats, Indices, Ints
+from fastot._labels import Labels
 
 _CHUNK_ENTRIES = 1 << 21
 
@@ -32,6 +32,7 @@ class Collection:
     mass_tolerance: float
     points: Floats | None = None  # for clouds: the point behind each entry of `bins`
     labels: tuple[Any, ...] | None = None  # a DataFrame's columns
+    item_labels: Labels = ()  # of an item's bins, or of a cloud's coordinates
 
     def __len__(self) -> int:
         return self.totals.size
@@ -45,10 +46,10 @@ class Collection:
     def normalized(self) -> "Collection":
         return replace(self, totals=np.ones(len(self)))
 
-    def require_bins(self, bins: int, geometry: Geometry) -> None:
-        """Raise unless the items fit this side of the cost."""
-        if self.shape != (bins,) and self.shape != geometry.grid:
-            _problem.refuse_shape(f"each item of {self.name}", self.shape, bins, geometry)
+    @property
+    def layout(self) -> _costs.Layout:
+        """What a cost must fit."""
+        return f"each item of {self.name}", self.shape, self.item_labels
 
 
 def _compress(
@@ -87,9 +88,9 @@ def _dense(value: Any, name: str) -> Collection:
     counts, places, shares, totals = map(np.concatenate, zip(*chunks, strict=True))
     tolerance = _problem.mass_tolerance(array.dtype)
     labels = tuple(value.columns) if hasattr(value, "columns") else None
-    return Collection(
-        name, _starts(counts), places, shares, totals, array.shape[1:], tolerance, None, labels
-    )
+    fields = name, _starts(counts), places, shares, totals, array.shape[1:], tolerance
+    item_labels = _labels.kept(_labels.of(value, name)[1 - array.ndim :])
+    return Collection(*fields, None, labels, item_labels)
 
 
 def _sparse(value: Any, name: str) -> Collection:
@@ -140,7 +141,14 @@ def cloud(item: Any, name: str) -> tuple[Floats, np.ndarray]:
     weights = _inputs.real_array(item[1], f"{name}[1]")
     if weights.shape != (len(points),):
         raise ValueError(f"{name} has {len(points)} points, but weights of shape {weights.shape}")
+    bins, of_weights = _costs.point_labels(item[0], name)[0], _labels.of(item[1], name)
+    _labels.require_order((bins,), f"the points of {name}", of_weights, "their weights")
     return points, weights
+
+
+def coordinate_labels(item: Any, name: str) -> Labels:
+    """The labels of one cloud's coordinates."""
+    return _costs.point_labels(item[0] if isinstance(item, tuple) else item, name)[1]
 
 
 def clouds(value: Any, name: str, metric: str) -> Collection:
@@ -169,7 +177,11 @@ def clouds(value: Any, name: str, metric: str) -> Collection:
     kept = _inputs.frozen(stacked[np.repeat(given[:-1], counts) + places])
     tolerance = max((_problem.mass_tolerance(w.dtype) for _, w in parts), default=0.0)
     bins = np.arange(len(kept), dtype=np.uint32)
-    return Collection(name, _starts(counts), bins, shares, totals, (), tolerance, kept)
+    axes = [coordinate_labels(item, f"{name}[{i}]") for i, item in enumerate(value)]
+    labels = _labels.kept(_labels.shared(axes, name))
+    return Collection(
+        name, _starts(counts), bins, shares, totals, (), tolerance, kept, None, labels
+    )
 
 
 def require_same_labels(x: Collection, y: Collection) -> None:

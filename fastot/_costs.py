@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot import _geometry, _inputs
+from fastot import _geometry, _inputs, _labels
 from fastot._geometry import Geometry
 from fastot._kernels.types import Floats
+from fastot._labels import Labels
 from fastot._runtime import memory
 from fastot._value import Value
 
@@ -21,13 +22,17 @@ class _Structured(Value):
     def _geometry(self) -> Geometry:
         raise NotImplementedError
 
+    @functools.cached_property
+    def _size(self) -> tuple[int, int]:
+        """The numbers of source and of target bins."""
+        return self._geometry.shape
+
     def matrix(self) -> Floats:
         """All costs as an (n, m) array. The solvers never need this."""
-        geometry = self._geometry
-        n, m = geometry.shape
+        n, m = self._size
         instead = f"pass the {type(self).__name__} itself as the cost"
         memory.require(8 * n * m, f"a cost matrix of {n:,} by {m:,}", instead)
-        matrix = np.empty((n, m))
+        geometry, matrix = self._geometry, np.empty((n, m))
         for part, costs in geometry.chunks(np.arange(n, dtype="u4"), np.arange(m, dtype="u4")):
             matrix[part] = costs * geometry.unit
         return matrix
@@ -79,10 +84,14 @@ class Grid(_Structured):
         )
 
     @functools.cached_property
-    def _geometry(self) -> Geometry:
+    def _size(self) -> tuple[int, int]:
         if self.shape == (-1,):
             raise ValueError("Grid(-1) has no length without a histogram; state it, as in Grid(10)")
-        axes, bins = len(self.shape), math.prod(self.shape)
+        return math.prod(self.shape), math.prod(self.shape)
+
+    @functools.cached_property
+    def _geometry(self) -> Geometry:
+        axes, bins = len(self.shape), self._size[0]
         memory.require(16 * axes * bins, f"a grid of {bins:,} bins", "use a coarser one")
         points = np.indices(self.shape, float).reshape(axes, -1).T * self.spacing
         return _geometry.of_points(as_points(points, "spacing"), None, self.metric, self.shape)
@@ -121,9 +130,12 @@ class Points(_Structured):
                 f"x has {sources.shape[1]} coordinates a point but y has {targets.shape[1]}; "
                 "each row is a point"
             )
+        (x_bins, x_axes), (y_bins, y_axes) = point_labels(x, "x"), point_labels(y, "y")
+        _labels.require_order(x_axes, "x", y_axes, "y")
         metric = _inputs.choice(metric, "metric", tuple(_geometry.KINDS))
         distinct = None if targets is None or np.array_equal(sources, targets) else targets
         geometry = _geometry.of_points(sources, distinct, metric)
+        geometry.labels = x_bins, x_bins if y is None else y_bins
         self._set(x=sources, y=targets, metric=metric, _geometry=geometry)
 
 
@@ -141,19 +153,62 @@ def as_points(value: Any, name: str) -> Floats:
     return points.reshape(len(points), -1)
 
 
+def point_labels(value: Any, name: str) -> tuple[Any, Labels]:
+    """The labels of some points, or None, and those of their coordinates."""
+    labels = _labels.of(value, name)
+    if isinstance(value, list | tuple):
+        return None, labels
+    return labels[0] if labels else None, labels[1:]
+
+
+Layout = tuple[str, tuple[int, ...], Labels]  # a histogram's name, shape and labels
+
+
 @functools.lru_cache(maxsize=4)
-def _line(grid: Grid, length: int) -> Geometry:
-    return grid.replace(shape=length)._geometry
+def _line(grid: Grid, length: int) -> Grid:
+    return grid.replace(shape=length)
 
 
-def geometry_of(cost: Cost, length: int | None, n_jobs: int | None = 1) -> Geometry:
-    """The geometry of a cost, for one solve. `length` is the histograms', for ``Grid(-1)``."""
-    if isinstance(cost, _Structured):
-        is_open = length and isinstance(cost, Grid) and cost.shape == (-1,)
-        return _line(cost, length) if is_open else cost._geometry
-    if isinstance(cost, str):
+def _require_shapes(
+    sides: tuple[Layout | None, Layout | None], size: tuple[int, int], grid: tuple[int, ...] | None
+) -> None:
+    for side, bins in zip(sides, size, strict=True):
+        if side is not None and side[1] != (bins,) and side[1] != grid:
+            wanted = f"({bins},)" + (f" or {grid}" if grid and len(grid) > 1 else "")
+            raise ValueError(
+                f"{side[0]} has shape {side[1]}, but the cost is {size[0]} by {size[1]}, "
+                f"so it must have shape {wanted}"
+            )
+
+
+def _require_labels(a: Layout | None, b: Layout | None, geometry: Geometry) -> None:
+    for side, bins in zip((a, b), geometry.labels, strict=True):
+        if side is not None and bins is not None:
+            _labels.require_order(side[2], side[0], (bins,), "the cost")
+    if a and b and a[2] and b[2] and geometry.has_same_bins:
+        _labels.require_order(a[2], a[0], b[2], b[0])
+
+
+def geometry_of(
+    cost: Cost | Geometry, a: Layout | None, b: Layout | None, n_jobs: int | None = 1
+) -> Geometry:
+    """The geometry of a cost, if histograms like `a` fit its rows and like `b` its columns."""
+    if isinstance(cost, Grid):
+        if cost.shape == (-1,) and (given := a or b) and (length := math.prod(given[1])):
+            cost = _line(cost, length)
+        _require_shapes((a, b), cost._size, cost.shape)  # first, since the points may be many
+        geometry = cost._geometry
+    elif isinstance(cost, str):
         raise TypeError(
             f"cost must say where the bins are: pass Grid(shape, {cost!r}), "
             f"Points(x, y, {cost!r}) or an array"
         )
-    return _geometry.of_matrix(cost, own=False, n_jobs=n_jobs)
+    else:
+        if isinstance(cost, (Points, Geometry)):
+            geometry = cost._geometry if isinstance(cost, Points) else cost
+        else:
+            geometry = _geometry.of_matrix(cost, own=False, n_jobs=n_jobs)
+        _require_shapes((a, b), geometry.shape, None)
+    if (a and a[2]) or (b and b[2]):
+        _require_labels(a, b, geometry)
+    return geometry

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastot import _inputs
+from fastot import _inputs, _labels
 from fastot._kernels import ground as kinds
 from fastot._kernels.ground import Ground, fill_costs
 from fastot._kernels.simd import WIDTH
@@ -38,6 +38,7 @@ class Geometry:
     forbids: bool = False  # whether any cost is +inf
     grid: tuple[int, ...] | None = None  # the shape, if the bins are a grid's
     digest: int | None = None  # of a matrix that is still the caller's
+    labels: tuple[Any, Any] = (None, None)  # of the rows and of the columns, if they came with any
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -48,6 +49,11 @@ class Geometry:
     def is_distance(self) -> bool:
         """Whether the costs are a metric by construction."""
         return self.shared and self.ground.kind in (kinds.EUCLIDEAN, kinds.CITYBLOCK)
+
+    @property
+    def has_same_bins(self) -> bool:
+        """Whether row i and column i are one bin, as far as the costs tell."""
+        return stays_are_free(self.ground.x) if self.ground.kind == kinds.MATRIX else self.shared
 
     @functools.cached_property
     def is_symmetric(self) -> bool:
@@ -89,12 +95,17 @@ class Geometry:
 
     def __getstate__(self) -> dict[str, Any]:
         self.verify()
-        return self.__dict__ | {"digest": None}
+        return self.__dict__ | {"digest": None, "labels": (None, None)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         kind, x, y, scale = state["ground"]
         ground = Ground(kind, _inputs.floats(x, "x"), _inputs.floats(y, "y"), scale)
         self.__dict__.update(state, ground=ground)
+
+
+def stays_are_free(costs: np.ndarray) -> bool:
+    """Whether a matrix, or each of a stack, is square with a diagonal of zeros."""
+    return costs.shape[-1] == costs.shape[-2] and not costs.diagonal(0, -2, -1).any()
 
 
 def _survey(matrix: Floats, n_jobs: int | None) -> tuple[int, int, int, int]:
@@ -120,7 +131,8 @@ def of_matrix(cost: Any, *, own: bool, n_jobs: int | None = 1) -> Geometry:
         _inputs.refuse_first(matrix, ~(matrix > -np.inf), "cost", remedy)
     unit = 2.0**100 if exponent > 920 else 2.0**-500 if exponent < -700 else 1.0
     ground = Ground(kinds.MATRIX, matrix, matrix, 1 / unit)
-    return Geometry(ground, unit, False, forbidden > 0, None, None if own else digest)
+    labels: Any = (None, None) if cost is array else (None, None, *_labels.of(cost, "cost"))[-2:]
+    return Geometry(ground, unit, False, forbidden > 0, None, None if own else digest, labels)
 
 
 def _directions(points: Floats, name: str) -> Floats:

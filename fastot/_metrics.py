@@ -1,12 +1,13 @@
 """Metrics: a cost and a solver in one value, for everything that works on collections."""
 
+import dataclasses
 import functools
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot import _collection, _costs, _entropic, _exact, _geometry, _inputs
+from fastot import _collection, _costs, _entropic, _exact, _geometry, _inputs, _labels
 from fastot._collection import Collection
 from fastot._costs import Cost, Grid, Points
 from fastot._exact_pairs import ExactPairs
@@ -60,6 +61,7 @@ class Metric(Value):
         """The geometry of two collections, and the bin from which those of `y` count in it."""
         _collection.require_same_labels(x, y)
         if x.points is not None and y.points is not None:
+            _labels.require_order(x.item_labels, x.name, y.item_labels, y.name)
             sets = [
                 c.points for c in ([x] if y is x else [x, y]) if c.points is not None and len(c)
             ]
@@ -70,40 +72,47 @@ class Metric(Value):
                 )
             points = _inputs.frozen(np.concatenate(sets or [np.ones((1, 1))]))
             return _geometry.of_points(points, None, str(self.cost)), 0 if y is x else len(x.points)
-        geometry = self._matrix or _costs.geometry_of(self.cost, x.shape[0])
-        n, m = geometry.shape
-        x.require_bins(n, geometry)
-        y.require_bins(m, geometry)
-        return geometry, 0
+        return self._fit(x, y), 0
 
-    def _one(self, item: Any, name: str, side: int) -> Collection:
+    def _fit(self, x: Collection | None, y: Collection | None) -> Geometry:
+        """The cost's geometry, if the items of `x` fit its rows and those of `y` its columns."""
+        rows, columns = (None if items is None else items.layout for items in (x, y))
+        return _costs.geometry_of(self._matrix or self.cost, rows, columns)
+
+    def _one(self, item: Any, name: str) -> Collection:
         if isinstance(self.cost, str):
             return self._collect([item], f"[{name}]")
-        if item is None:
-            bins = (self._matrix or _costs.geometry_of(self.cost, None)).shape[side]
-            item = np.full(bins, 1 / bins)
         if _inputs.is_sparse(item):
             return self._collect(_sparse_row(item, name), f"[{name}]")
-        return self._collect(_inputs.real_array(item, name)[None], f"[{name}]")
+        items = self._collect(_inputs.real_array(item, name)[None], f"[{name}]")
+        labels = _labels.of(item, name)
+        return dataclasses.replace(items, item_labels=labels) if labels else items
+
+    def _both(self, a: Any, b: Any) -> tuple[Collection, Collection]:
+        """Two items as collections of one. On the bins of a cost, None is uniform."""
+        if isinstance(self.cost, str) or (a is not None and b is not None):
+            return self._one(a, "a"), self._one(b, "b")
+        x, y = None if a is None else self._one(a, "a"), None if b is None else self._one(b, "b")
+        n, m = self._fit(x, y).shape
+        return x or self._one(np.full(n, 1 / n), "a"), y or self._one(np.full(m, 1 / m), "b")
 
     def __call__(self, a: Any, b: Any) -> float:
         """The value for one pair of items, as `pairwise` gives it."""
-        pairs, first = (
-            self._pairs(self._one(a, "a", 0), self._one(b, "b", 1)),
-            np.zeros(1, np.int64),
-        )
+        pairs, first = self._pairs(*self._both(a, b)), np.zeros(1, np.int64)
         value = float(pairs.solve(first, first, 1)[0])
         pairs.shortfall.warn()
         return value
 
-    def _unpack(self, a: Any, b: Any) -> tuple[ArrayLike | None, ArrayLike | None, Cost]:
+    def _unpack(self, a: Any, b: Any) -> tuple[ArrayLike | None, ArrayLike | None, Any]:
         """Two items of any kind, as a solver's first three arguments."""
         if isinstance(self.cost, str):
-            (x, a), (y, b) = _collection.cloud(a, "a"), _collection.cloud(b, "b")
-            return a, b, Points(x, y, self.cost)
+            (x, at_x), (y, at_y) = _collection.cloud(a, "a"), _collection.cloud(b, "b")
+            a_axes, b_axes = map(_collection.coordinate_labels, (a, b), "ab")
+            _labels.require_order(a_axes, "a", b_axes, "b")
+            return at_x, at_y, Points(x, y, self.cost)
         a = _sparse_row(a, "a").toarray()[0] if _inputs.is_sparse(a) else a
         b = _sparse_row(b, "b").toarray()[0] if _inputs.is_sparse(b) else b
-        return a, b, self.cost
+        return a, b, self._matrix or self.cost
 
 
 def _sparse_row(item: Any, name: str) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from fastot import _costs, _inputs
+from fastot import _costs, _inputs, _labels
 from fastot._errors import InfeasibleError
 from fastot._geometry import Geometry
 from fastot._kernels import status
@@ -50,22 +50,17 @@ def refuse_outcome(outcome: int, what: str) -> NoReturn:
     raise ValueError(f"moving {what} overflows float64; rescale the costs, the masses or reg")
 
 
-def refuse_shape(name: str, shape: tuple[int, ...], bins: int, geometry: Geometry) -> NoReturn:
-    grid = geometry.grid
-    wanted = f"({bins},)" + (f" or {grid}" if grid and len(grid) > 1 else "")
-    raise ValueError(
-        f"{name} has shape {shape}, but the cost is {geometry.shape[0]} by {geometry.shape[1]}, "
-        f"so it must have shape {wanted}"
-    )
+def read_weights(value: Any, name: str) -> tuple[np.ndarray | None, _costs.Layout | None]:
+    """One histogram as an array, and what a cost must fit. None, for uniform, fits any."""
+    if value is None:
+        return None, None
+    array = _inputs.real_array(value, name)
+    return array, (name, array.shape, () if array is value else _labels.of(value, name))
 
 
-def _side(
-    weights: np.ndarray | None, name: str, bins: int, geometry: Geometry
-) -> tuple[Side, float]:
+def _side(weights: np.ndarray | None, name: str, bins: int) -> tuple[Side, float]:
     if weights is None:
         return Side(np.arange(bins, dtype=np.uint32), np.full(bins, 1 / bins)), 1.0
-    if weights.shape != (bins,) and weights.shape != geometry.grid:
-        refuse_shape(name, weights.shape, bins, geometry)
     places, shares = np.empty(bins, np.uint32), weights.astype(np.float64, "C").ravel()
     count, total = compress(places, shares)
     if count == 0:
@@ -79,13 +74,11 @@ def pose(
     a: Any, b: Any, cost: Any, *, normalize: bool, balanced: bool = True, n_jobs: int | None = 1
 ) -> Problem:
     """The problem that a solver's arguments describe."""
-    a = a if a is None else _inputs.real_array(a, "a")
-    b = b if b is None else _inputs.real_array(b, "b")
-    length = a.size if a is not None else b.size if b is not None else None
-    geometry = _costs.geometry_of(cost, length, n_jobs)
+    (a, a_layout), (b, b_layout) = read_weights(a, "a"), read_weights(b, "b")
+    geometry = _costs.geometry_of(cost, a_layout, b_layout, n_jobs)
     n, m = geometry.shape
-    source, a_total = _side(a, "a", n, geometry)
-    target, b_total = _side(b, "b", m, geometry)
+    source, a_total = _side(a, "a", n)
+    target, b_total = _side(b, "b", m)
     if _inputs.flag(normalize, "normalize"):
         return Problem(geometry, source, target, (1.0, 1.0))
     gap = abs(a_total - b_total) / max(a_total, b_total)

@@ -10,6 +10,7 @@ from fastot._collection import Collection
 from fastot._costs import Grid, Points
 from fastot._kernels.types import Floats
 from fastot._metrics import Metric
+from fastot._runtime import memory
 from fastot._slices import SlicedPairs
 
 
@@ -78,6 +79,8 @@ class Sliced(Metric):
 def directions(axes: int, count: int, seed: int) -> Floats:
     """(count, axes) unit vectors. They estimate the uniform mean better than independent ones."""
     rng = np.random.default_rng(seed)
+    if axes > 1:  # Drawing them takes about four copies.
+        memory.require(32 * count * axes, f"n_projections={count:,}", "use fewer")
     if axes == 1:
         vectors = np.ones((1, 1))
     elif axes == 2:  # one in each sector of the half circle

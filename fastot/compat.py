@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot import _entropic, _geometry, _inputs
-from fastot._costs import Points, as_points
+from fastot import _entropic, _geometry, _inputs, _labels
+from fastot._costs import Points, as_points, point_labels
 from fastot._errors import warn_not_converged
 from fastot._exact import emd as _emd
 from fastot._kernels.types import Floats
@@ -40,9 +40,14 @@ def __getattr__(name: str) -> Any:
 
 def _read(a: Any, b: Any, M: Any, *, rescale: bool = False) -> tuple[Any, Any, np.ndarray]:
     """POT's first three arguments as arrays, with the masses checked or `b` rescaled."""
+    of_a, of_b, of_M = _labels.own(a)[:1], _labels.own(b)[:1], _labels.own(M)
     M = _inputs.real_array(M, "M", _inputs.ABSENT_MOVES)
     if M.ndim != 2 or M.size == 0:
         raise ValueError(f"M must be a 2-D array of costs, but has shape {M.shape}")
+    _labels.require_order(of_a, "a", of_M[:1], "M")
+    _labels.require_order(of_b, "b", of_M[1:], "M")
+    if of_a and of_b and _geometry.stays_are_free(M):
+        _labels.require_order(of_a, "a", of_b, "b")
     a, b = _weights(a, "a", M.shape[0], 1), _weights(b, "b", M.shape[1], 2)
     with np.errstate(all="ignore"):
         ratio = a.sum(dtype=float) / b.sum(axis=0, dtype=float)
@@ -386,6 +391,7 @@ def dist(
         raise NotImplementedError("nx cannot be honoured: fastot computes with NumPy arrays only")
     x = as_points(x1, "x1")
     y = x if x2 is None else as_points(x2, "x2")
+    _labels.require_order(point_labels(x1, "x1")[1], "x1", point_labels(x2, "x2")[1], "x2")
     if isinstance(metric, str) and metric in _geometry.KINDS and w is None:
         return Points(x, y, metric).matrix()
     options = ({"p": p} if metric == "minkowski" else {}) | ({} if w is None else {"w": w})

@@ -14,7 +14,7 @@ from scipy.sparse import csgraph
 import fastot
 import fastot.compat
 from fastot import EMD, Grid, Points, Sinkhorn, _geometry, emd, pairwise, sinkhorn
-from fastot.estimators import TSNE, KernelSVC
+from fastot.estimators import TSNE, KernelSVC, NeighborsClassifier
 from tests.hosts.calls import signature_counts
 from tests.naive.transport import A, B, L, random_problem
 
@@ -383,3 +383,106 @@ def test_what_cannot_fit_is_refused_at_once():
         Grid((1000, 1000)).matrix()
     with pytest.raises(MemoryError, match=r"8,000.0 GB.*NeighborIndex"):
         pairwise(np.ones((10**6, 3)), metric=EMD(L))
+
+
+def test_too_many_projections_components_or_new_items_are_refused_at_once():
+    for axes in (2, 3):
+        with pytest.raises(MemoryError, match=r"n_projections.*use fewer"):
+            fastot.Sliced("euclidean", n_projections=10**13)(np.eye(axes), np.eye(axes))
+    X = np.random.default_rng(0).random((20, 3))
+    for make in (fastot.tsne, lambda X, **options: TSNE(**options).fit(X)):
+        with pytest.raises(MemoryError, match="lower n_components"):
+            make(X, perplexity=5, n_components=10**12)
+        for metric in ("euclidean", EMD(L)):
+            fitted = make(X, perplexity=5, metric=metric, early_iter=0, n_iter=1)
+            with pytest.raises(MemoryError, match="a part at a time"):
+                fitted.transform(np.broadcast_to(A, (10**12, 3)))
+    line = np.random.default_rng(0).random((30_000, 1))
+    large = fastot.tsne(line, perplexity=2, init=line, n_components=1, early_iter=0, n_iter=0)
+    with pytest.raises(MemoryError, match="lower perplexity"):
+        large.transform(np.zeros((10**7, 1)), perplexity=10_000)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda grid: emd(A, B, grid),
+        lambda grid: sinkhorn(None, B, grid, 1.0),
+        lambda grid: fastot.sinkhorn_constrained(A, None, grid, 0.1),
+        lambda grid: fastot.barycenter([A, B], grid, 1.0),
+        lambda grid: pairwise([A, B], metric=EMD(grid)),
+        lambda grid: Sinkhorn(grid, 1.0)(None, B),
+        lambda grid: fastot.Sliced(grid)(A, B),
+        lambda grid: fastot.NeighborIndex([A, B], metric=EMD(grid)),
+    ],
+)
+def test_shapes_are_checked_before_a_grid_is_built(call):
+    grid = Grid((2000, 2000))
+    with pytest.raises(ValueError, match=r"must have shape \(4000000,\) or \(2000, 2000\)"):
+        call(grid)
+    with pytest.raises(MemoryError, match="pass the Grid itself"):
+        grid.matrix()
+    assert "_geometry" not in vars(grid)
+
+
+COUNTS = pd.Series(list("aaaaabbbcc")).value_counts()
+CLOUD = pd.DataFrame([[0.0, 1], [2, 5], [3, 4]], index=list("abc"), columns=["lon", "lat"])
+TABLE = pd.DataFrame(L, index=list("abc"), columns=list("abc"))
+ROWS = pd.DataFrame([[0, 1, 3], [1, 0, 2], [3, 2, 0]])
+SMALL_MAP = {"perplexity": 1.5, "early_iter": 0, "n_iter": 1}
+BINS, COLUMNS = (lambda x: x.iloc[::-1]), (lambda x: x.iloc[:, ::-1])
+LABELLED = [
+    (COUNTS, BINS, lambda b: emd(COUNTS, b, Grid(3))),
+    (COUNTS, BINS, lambda b: emd(COUNTS, b, Points([0, 1, 2]))),
+    (COUNTS, BINS, lambda b: sinkhorn(COUNTS, b, L, 1.0)),
+    (COUNTS, BINS, lambda b: emd(None, b, TABLE, normalize=True)),
+    (COUNTS, BINS, lambda b: emd(None, b, Points(CLOUD), normalize=True)),
+    (COUNTS, BINS, lambda b: EMD(Grid(-1))(COUNTS, b)),
+    (COUNTS, BINS, lambda b: EMD(TABLE)(A, b)),
+    (COUNTS, BINS, lambda b: EMD(TABLE).transport(A, b)),
+    (COUNTS, BINS, lambda b: EMD("euclidean")(CLOUD, (CLOUD, b))),
+    (COUNTS, BINS, lambda b: pairwise([COUNTS, b], metric=EMD(L))),
+    (COUNTS, BINS, lambda b: fastot.paired([COUNTS], [b], metric=fastot.Sliced(Grid(3)))),
+    (COUNTS, BINS, lambda b: fastot.NeighborIndex([COUNTS], metric=EMD(L)).query([b], k=1)),
+    (COUNTS, BINS, lambda b: fastot.barycenter([COUNTS, b], L, 1.0)),
+    (COUNTS, BINS, lambda b: fastot.barycenter(TABLE, L, 1.0, weights=b)),
+    (COUNTS, BINS, lambda b: fastot.solve_batch(COUNTS, b, [L])),
+    (COUNTS, BINS, lambda b: fastot.compat.emd2(COUNTS, b, L)),
+    (COUNTS, BINS, lambda b: fastot.compat.emd2([5, 3, 2], b, TABLE)),
+    (COUNTS, BINS, lambda b: fastot.affinities([COUNTS, b + 1, COUNTS + 3], 1.5)),
+    (CLOUD, BINS, lambda image: emd(CLOUD, image, Grid((3, 2)))),
+    (CLOUD, COLUMNS, lambda y: Points(CLOUD, y)),
+    (CLOUD, COLUMNS, lambda y: EMD("euclidean")(CLOUD, y)),
+    (CLOUD, COLUMNS, lambda y: Sinkhorn("euclidean", 1.0).transport(CLOUD, (y, A))),
+    (CLOUD, COLUMNS, lambda y: pairwise([CLOUD, y], metric=fastot.Sliced("euclidean"))),
+    (CLOUD, COLUMNS, lambda y: fastot.compat.dist(CLOUD, y)),
+    (TABLE, COLUMNS, lambda X: pairwise(X, metric=EMD(TABLE))),
+    (TABLE, COLUMNS, lambda D: fastot.affinities(D, 2, metric="precomputed")),
+    (TABLE, COLUMNS, lambda P: fastot.affinities(P, metric="affinity")),
+    (TABLE, COLUMNS, lambda D: fastot.perplexity_search(D, 2, exclude_diagonal=True)),
+    (TABLE, COLUMNS, lambda P: fastot.tsne(TABLE, metric="affinity", n_iter=1).transform(P)),
+    (TABLE, COLUMNS, lambda D: KernelSVC("precomputed").fit(D, [0, 1, 1])),
+    (TABLE, COLUMNS, lambda X: NeighborsClassifier(EMD(TABLE)).fit(X, [0, 1, 1])),
+    (ROWS, COLUMNS, lambda X: KernelSVC(EMD(L)).fit(ROWS, [0, 1, 1]).predict(X)),
+    (ROWS, COLUMNS, lambda D: fastot.tsne(ROWS, metric="precomputed", **SMALL_MAP).transform(D)),
+]
+
+
+@pytest.mark.parametrize(("value", "reorder", "call"), LABELLED)
+def test_the_same_labels_in_another_order_are_refused(value, reorder, call):
+    call(value)
+    with pytest.raises(ValueError, match="same labels in another order"):
+        call(reorder(value))
+
+
+def test_labels_of_axes_that_mean_different_things_may_differ():
+    turned, shuffled = BINS(COUNTS), BINS(CLOUD)
+    assert emd(COUNTS, turned, COLUMNS(TABLE)).cost == 0
+    assert emd(COUNTS, turned, L[:, ::-1]).cost == 0
+    assert emd(COUNTS, turned, Points(CLOUD, shuffled)).cost == 0
+    assert EMD("euclidean")(CLOUD, shuffled.set_axis(["x", "y"], axis=1)) == 0
+    series = pd.Series([1, 2, 1, 2])
+    assert EMD(Grid(3))(series[:3], series[1:]) == EMD(Grid(3))([1, 2, 1], [2, 1, 2])
+    assert b"pandas" not in pickle.dumps(
+        (emd(COUNTS, COUNTS, TABLE), fastot.NeighborIndex([CLOUD], metric=EMD("euclidean")))
+    )

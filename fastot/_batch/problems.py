@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastot import _collection, _geometry, _inputs, _problem
+from fastot import _collection, _geometry, _inputs, _labels, _problem
 from fastot._collection import Collection
 from fastot._geometry import Geometry
 from fastot._kernels.batch import survey_stack
@@ -106,6 +106,9 @@ def pose(
         )
     count, n, m = array.shape
     sources, targets = _weights(a, "a", count, n), _weights(b, "b", count, m)
+    of_a, of_b = _labels.own(a)[-1:], _labels.own(b)[-1:]
+    if of_a and of_b and _geometry.stays_are_free(array):
+        _labels.require_order(of_a, "a", of_b, "b")
     if _inputs.flag(normalize, "normalize"):
         sources, targets = sources.normalized(), targets.normalized()
     _require_masses(sources, targets, balanced)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastot import _costs, _inputs
+from fastot import _inputs
 from fastot._metrics import Metric, require_metric
 from fastot._neighbors.remote import search_on
 from fastot._neighbors.result import Neighbors
@@ -40,8 +40,7 @@ class NeighborIndex:
         if not len(items):
             raise ValueError("X has no items, so nothing can be near them; pass at least one")
         if not isinstance(metric.cost, str):
-            geometry = metric._matrix or _costs.geometry_of(metric.cost, items.shape[0])
-            items.require_bins(geometry.shape[1], geometry)
+            metric._fit(None, items)
         self._library = Library(metric, items)
 
     @property

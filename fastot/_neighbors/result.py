@@ -7,6 +7,7 @@ import numpy as np
 
 from fastot import _inputs
 from fastot._kernels.types import Floats, Ints
+from fastot._runtime import memory
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -73,6 +74,7 @@ class Neighbors:
         from scipy.sparse import csr_array
 
         n, k = self.indices.shape
+        memory.require(48 * n * k, f"a graph of {n * k:,} edges", "ask for fewer at a time")
         rows, columns = np.repeat(np.arange(n), k), self.indices.flatten()
         values = self.distances.flatten()
         if _inputs.flag(symmetric, "symmetric"):

@@ -14,6 +14,7 @@ from fastot._tsne import perplexity as bandwidths
 from fastot._tsne.matrices import Csr
 
 _BYTES_AN_EDGE = 48  # at the peak, while P is made symmetric
+_BYTES_A_NEW_EDGE = 24  # a distance, a probability and an index
 _PLACING_PERPLEXITY = 5
 
 
@@ -117,6 +118,13 @@ class Neighborhoods:
             perplexity = min(_PLACING_PERPLEXITY, n)
         perplexities = perplexities_of(perplexity, n, "the points of the map")
         k = min(math.ceil(3 * max(perplexities)), n)
+        count = matrices.count_rows(X_new)
+        is_graph = isinstance(self.source, sources.Precomputed) and _inputs.is_sparse(X_new)
+        memory.require(
+            _BYTES_A_NEW_EDGE * (X_new.nnz if is_graph else count * k),
+            f"placing the {count:,} items of X_new by {k:,} neighbours each",
+            "transform a part at a time, which gives the same places, or lower perplexity",
+        )
         graph = self.source.neighbors(X_new, k, n_jobs, progress)
         graph.sort_indices()  # The order of a search's results depends on the batch.
         conditional(graph, perplexities, self.squared, "X_new", n_jobs)

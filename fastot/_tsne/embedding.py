@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastot import _inputs
+from fastot import _inputs, _labels
 from fastot._kernels.types import Floats
-from fastot._runtime import threads
-from fastot._tsne import affinity, starts
+from fastot._runtime import memory, threads
+from fastot._tsne import affinity, matrices, starts
 from fastot._tsne.affinity import Neighborhoods
 from fastot._tsne.descent import Callback, Descent, Schedule
 from fastot._tsne.divergence import checked_dof
@@ -17,6 +17,7 @@ from fastot._tsne.forces import ExactForces
 from fastot._tsne.placement import Placement
 
 _MOST_POINTS_FOR_EXACT = 500
+_BYTES_A_COORDINATE = 80  # the start, the descent's state, the forces and their copies
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,9 +43,17 @@ class Embedding:
     n_iter: int
     _neighborhoods: Neighborhoods | None
     _placement: Placement
+    _columns: _labels.Labels = ()  # of the affinities, if the map was made from a table of them
 
     def __repr__(self) -> str:
         return f"Embedding(shape={self.coords.shape}, kl={self.kl:.4f}, n_iter={self.n_iter})"
+
+    def _require_room(self, X_new: Any) -> None:
+        memory.require(
+            8 * matrices.count_rows(X_new) * self.coords.shape[1],
+            "the places of X_new",
+            "transform a part at a time, which gives the same places",
+        )
 
     def transform(
         self,
@@ -82,8 +91,10 @@ class Embedding:
         """
         coords = _inputs.floats(self.coords, "coords", own=True)
         _inputs.require_finite(coords, "coords")
+        self._require_room(X_new)
         if self._neighborhoods is None:
             P = affinity.ready_rows(X_new, len(coords))
+            _labels.require_order(self._columns, "X", _labels.of(X_new, "X_new"), "X_new")
         else:
             P = self._neighborhoods.rows(X_new, perplexity, n_jobs, progress)
         return threads.run(lambda team: self._placement(team, coords, P), n_jobs)
@@ -194,6 +205,11 @@ def tsne(
     else:
         neighborhoods = Neighborhoods.of(X, metric, squared, neighbors, int(rng.integers(2**31)))
         points, n = getattr(neighborhoods.source, "points", None), neighborhoods.source.n
+    memory.require(
+        _BYTES_A_COORDINATE * n * n_components,
+        f"a map of {n:,} points with n_components={n_components:,}",
+        "lower n_components",
+    )
     start = starts.checked(init, (n, n_components), points is not None)
     exact = method == "exact" or (method == "auto" and n <= _MOST_POINTS_FOR_EXACT)
     if neighborhoods is not None:
@@ -205,4 +221,5 @@ def tsne(
     descent = Descent(P, start, dof, forces, schedule)
     coords, kl = descent.run(callback, callback_every, n_jobs, progress)
     placement = Placement(dof, schedule.exaggeration, not no_tree)
-    return Embedding(coords, kl, sigma, descent.iteration, neighborhoods, placement)
+    columns = _labels.kept(_labels.of(X, "X")[-1:]) if neighborhoods is None else ()
+    return Embedding(coords, kl, sigma, descent.iteration, neighborhoods, placement, columns)

@@ -1,13 +1,13 @@
 """Checks and conversions for matrices of distances and of affinities, dense or sparse."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from fastot import _inputs
+from fastot import _inputs, _labels
 from fastot._kernels.types import Bools, Floats
 from fastot._runtime import memory, threads
 
@@ -130,6 +130,13 @@ def table(value: Any, name: str) -> Any:
     return array
 
 
+def count_rows(value: Any) -> int:
+    """The number of items in a collection that is still unread; 0 if it has no length."""
+    if hasattr(value, "shape"):
+        return int(value.shape[0]) if len(value.shape) else 0
+    return len(value) if isinstance(value, Sized) else 0
+
+
 def require_columns(matrix: Any, n: int, name: str) -> None:
     """Refuse a matrix of distances or affinities that lacks a column for each of n points."""
     if matrix.shape[1] != n:
@@ -151,6 +158,7 @@ def weights(value: Any, name: str, n_columns: int | None = None) -> Csr:
         )
         matrix = interruptibly(partial(sparse.csr_array, np.asarray(matrix, np.float64)))
     if n_columns is None:
+        _labels.require_square_order(value, name)
         matrix = without_diagonal(matrix)
     bad = ~((matrix.data >= 0) & (matrix.data < np.inf))
     refuse_stored(matrix, bad, name, "affinities must be finite and not negative")

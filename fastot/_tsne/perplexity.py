@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot import _inputs
+from fastot import _inputs, _labels
 from fastot._errors import warn_not_converged
 from fastot._kernels.tsne import perplexity as kernels
 from fastot._kernels.types import Floats, Ints
@@ -129,6 +129,8 @@ def perplexity_search(
     n, k = values.shape
     if exclude_diagonal and n != k:
         raise ValueError(f"exclude_diagonal needs square distances, not shape {values.shape}")
+    if exclude_diagonal:
+        _labels.require_square_order(distances, "distances")
     largest = matrices.check_distances(values, "distances", skip_diagonal=exclude_diagonal)
     if n == k > 0 and not exclude_diagonal:
         rounding = math.sqrt(1e-15) * largest

@@ -20,7 +20,7 @@ from fastot._tsne.matrices import Csr
 _CANDIDATES = 8
 _STEPS, _RATE, _MOMENTUM = 80, 0.25, 0.7
 _ANGLE = 0.4
-_BATCH = 4096
+_BATCH, _BATCH_ENTRIES = 4096, 1 << 22  # points, and coordinates of their neighbours
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,10 @@ class Placement:
             fast.sort_tree(team, tree, coords)
             fast.fit_tree(team, tree, coords, self.dof, _ANGLE)
         places = np.empty((P.shape[0], coords.shape[1]))
-        for first in range(0, len(places), _BATCH):
-            rows = slice(first, first + _BATCH)
+        widest = int(np.diff(P.indptr).max(initial=1)) * coords.shape[1]
+        height = max(1, min(_BATCH, _BATCH_ENTRIES // widest))
+        for first in range(0, len(places), height):
+            rows = slice(first, first + height)
             places[rows] = self._descend(team, coords, tree, P[rows])
         return places
 

@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fastot import _inputs
+from fastot import _inputs, _labels
 from fastot._metrics import Metric
 from fastot._neighbors.index import NeighborIndex
 from fastot._pairwise import pairwise
@@ -67,6 +67,8 @@ def nearest(distances: Any, k: int, name: str, skip_diagonal: bool) -> Csr:
 class Precomputed:
     """Distances from the caller. They are read once, and not kept."""
 
+    _columns: _labels.Labels = ()  # Maps that were pickled without these have none.
+
     def __init__(self, X: Any) -> None:
         self._distances = matrices.table(X, "X")
         self.n = self._distances.shape[0]
@@ -75,6 +77,8 @@ class Precomputed:
             raise ValueError(
                 f'with metric="precomputed", X must be square, not of shape {self._distances.shape}'
             )
+        _labels.require_square_order(X, "X")
+        self._columns = _labels.kept(_labels.of(X, "X")[-1:])
 
     def neighbors(self, Q: Any, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
         if Q is None:
@@ -82,6 +86,7 @@ class Precomputed:
             return nearest(distances, k, "X", True)
         distances = matrices.table(Q, "X_new")
         matrices.require_columns(distances, self.n, "X_new")
+        _labels.require_order(self._columns, "X", _labels.of(Q, "X_new"), "X_new")
         return nearest(distances, k, "X_new", False)
 
 

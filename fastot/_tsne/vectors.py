@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fastot import _inputs
+from fastot import _inputs, _labels
 from fastot._kernels.simd import WIDTH
 from fastot._kernels.tsne import neighbors as kernels
 from fastot._kernels.tsne.neighbors import BLOCK
 from fastot._kernels.tsne.ordering import LEAF, arrange, node_spans
 from fastot._kernels.tsne.rows import sparse_rows
 from fastot._kernels.types import Floats, Indices, Singles
-from fastot._runtime import extras, threads
+from fastot._runtime import extras, memory, threads
 from fastot._runtime import progress as bars
 from fastot._runtime.lanes import Team
 from fastot._tsne import matrices
@@ -33,7 +33,9 @@ def _read(X: Any, name: str, cosine: bool) -> Any:
         remedy = "drop or replace values that are not finite"
         matrices.refuse_stored(points, ~np.isfinite(points.data), name, remedy)
     else:
-        points = np.array(_inputs.real_array(X, name), np.float64, order="C")
+        given = _inputs.real_array(X, name)
+        memory.require(8 * given.size, f"a float64 copy of {name}", "pass fewer points")
+        points = np.array(given, np.float64, order="C")
         if points.ndim < 2:
             raise ValueError(
                 f"{name} must have a row for each point, but has shape {points.shape}; "
@@ -134,10 +136,13 @@ def _boxes(turned: Singles, length: int) -> Singles:
 class Vectors:
     """Points in a vector space. They are kept at a scale where no square overflows."""
 
+    _features: _labels.Labels = ()  # Maps that were pickled without these have none.
+
     def __init__(self, X: Any, cosine: bool, approximate: bool, seed: int) -> None:
         self.points = _read(X, "X", cosine)
         self.n = self.points.shape[0]
         self._labels = list(X.columns) if hasattr(X, "columns") else None
+        self._features = _labels.kept(_labels.of(X, "X")[-1:])
         self._cosine, self._approximate, self._seed = cosine, approximate, seed
         self._exponent = 0 if cosine else math.frexp(_peak(self.points))[1]
         np.ldexp(_values(self.points), -self._exponent, out=_values(self.points))
@@ -185,12 +190,18 @@ class Vectors:
             raise ValueError(
                 "the columns of X_new differ from those of X; select them in X's order"
             )
+        _labels.require_order(self._features, "X", _labels.of(Q, "X_new"), "X_new")
         if _peak(queries) > _FARTHEST_QUERY * 2.0 ** min(self._exponent, 1023):
             raise ValueError("X_new is over 1e12 times as large as X; scale it as X was scaled")
         np.ldexp(_values(queries), -self._exponent, out=_values(queries))
         if _inputs.is_sparse(self.points):
             return sparse.csr_array(queries)
-        return queries.toarray() if _inputs.is_sparse(queries) else queries
+        if not _inputs.is_sparse(queries):
+            return queries
+        memory.require(
+            8 * math.prod(queries.shape), "a dense copy of X_new", "pass fewer at a time"
+        )
+        return queries.toarray()
 
     def _search_dense(self, team: Team, queries: Floats, heaps: kernels.Heaps) -> None:
         frame, own = _Frame(self.points), queries is self.points

@@ -13,7 +13,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from fastot import _inputs
+from fastot import _costs, _inputs, _labels
 from fastot._metrics import Metric, require_metric
 from fastot._value import Value
 
@@ -47,6 +47,7 @@ class MetricEstimator(BaseEstimator):
     metric: Any
     _metric: Metric | str  # the one that was fitted
     _metric_names: tuple[str, ...] = ()
+    _fitted_labels: _labels.Labels = ()  # scikit-learn compares only columns named by strings.
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters; with `deep`, also the metric's, such as ``metric__reg``."""
@@ -85,6 +86,7 @@ class MetricEstimator(BaseEstimator):
         takes_sparse = self.__sklearn_tags__().input_tags.sparse
         if _inputs.is_sparse(X) and not takes_sparse:  # scikit-learn would advise toarray().
             _inputs.real_array(X, "X", _inputs.ABSENT_DISTANCES)
+        given = X
         X = validate_data(
             self,
             X,
@@ -94,10 +96,26 @@ class MetricEstimator(BaseEstimator):
             ensure_all_finite=not is_transport,
             ensure_min_samples=least,
         )
+        self._compare_labels(_labels.of(given, "X"), X.shape[1:], fitting)
+        if fitting and self.__sklearn_tags__().input_tags.pairwise:
+            _labels.require_square_order(given, "X")
         if is_transport and not _inputs.is_sparse(X):
             remedy = "Negative values in data, NaN and inf cannot be weights"
             _inputs.refuse_first(X, ~(np.isfinite(X) & (X >= 0)), "X", remedy)
         return X
+
+    def _compare_labels(
+        self, labels: _labels.Labels, shape: tuple[int, ...], fitting: bool
+    ) -> None:
+        """Check the labels of an item's axes, which scikit-learn's conversion drops."""
+        labels = labels[-len(shape) :]
+        if not fitting:
+            _labels.require_order(self._fitted_labels, "the training items", labels, "X")
+            return
+        self._fitted_labels = _labels.kept(labels)
+        if isinstance(self._metric, Metric) and labels:
+            cost = self._metric._matrix or self._metric.cost
+            _costs.geometry_of(cost, None, ("each item of X", shape, labels))
 
     def _read_labels(self, X: Any, y: Any) -> np.ndarray:
         if y is None:

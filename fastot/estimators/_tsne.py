@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
 from fastot._kernels.types import Floats
 from fastot._metrics import Metric
@@ -86,5 +87,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
 
     def transform(self, X: Any) -> Floats:
         """Place items into the fitted map as new ones. A training item lands near its own place."""
+        check_is_fitted(self)
+        self._map._require_room(X)  # scikit-learn's checks would read all of X first.
         X = self._read(X, fitting=False)
         return self._map.transform(X, n_jobs=self.n_jobs, progress=self.progress)
