@@ -170,9 +170,9 @@ def _line(grid: Grid, length: int) -> Grid:
 
 
 def _require_shapes(
-    sides: tuple[Layout | None, Layout | None], size: tuple[int, int], grid: tuple[int, ...] | None
+    a: Layout | None, b: Layout | None, size: tuple[int, int], grid: tuple[int, ...] | None
 ) -> None:
-    for side, bins in zip(sides, size, strict=True):
+    for side, bins in (a, size[0]), (b, size[1]):
         if side is not None and side[1] != (bins,) and side[1] != grid:
             wanted = f"({bins},)" + (f" or {grid}" if grid and len(grid) > 1 else "")
             raise ValueError(
@@ -196,7 +196,7 @@ def geometry_of(
     if isinstance(cost, Grid):
         if cost.shape == (-1,) and (given := a or b) and (length := math.prod(given[1])):
             cost = _line(cost, length)
-        _require_shapes((a, b), cost._size, cost.shape)  # first, since the points may be many
+        _require_shapes(a, b, cost._size, cost.shape)  # first, since the points may be many
         geometry = cost._geometry
     elif isinstance(cost, str):
         raise TypeError(
@@ -208,7 +208,7 @@ def geometry_of(
             geometry = cost._geometry if isinstance(cost, Points) else cost
         else:
             geometry = _geometry.of_matrix(cost, own=False, n_jobs=n_jobs)
-        _require_shapes((a, b), geometry.shape, None)
+        _require_shapes(a, b, geometry.shape, None)
     if (a and a[2]) or (b and b[2]):
         _require_labels(a, b, geometry)
     return geometry
