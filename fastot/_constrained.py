@@ -170,14 +170,15 @@ class _Search:
         before = place = -_STEP
         step = _STEP if self.excess(place) > 0 else -_STEP
         while self.excess(place) * step > 0:
-            if place > self.hottest or self.is_optimal(self.trials[place], _TIGHT):
-                return self.best()
-            if step < 0 and self.trials[place].result.marginal_error > _TOL:
+            trial = self.trials[place]
+            if place > self.hottest or (step < 0 and trial.result.marginal_error > _TOL):
                 return self.best()
             if self.exact is None and place < math.log(_COLD):
                 self.exact = _exact.solve(self.problem)
                 if self.information(self.exact) <= self.alpha:
                     return None
+            if self.exact is not None and self.is_optimal(trial, _TIGHT):
+                return self.best()
             before, place = place, place + step
             step *= 2 if place > 8 * _STEP else 1  # A few huge costs can put it far away.
         if self.excess(place) != 0:
@@ -207,5 +208,5 @@ class _Search:
         if self.exact is not None:
             gap = min(gap, trial.result.cost - self.exact.cost)
             (f, g), (_, a, b, _) = self.exact.potentials, self.problem
-            size = max(size, a.mass @ np.abs(f[a.bins]) + b.mass @ np.abs(g[b.bins]))
+            size = max(size, float(a.mass @ np.abs(f[a.bins]) + b.mass @ np.abs(g[b.bins])))
         return bool(trial.excess <= 0 and gap <= tol * min(size, self.scale))

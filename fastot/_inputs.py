@@ -30,8 +30,9 @@ ABSENT_DISTANCES = "pass all the distances as a dense array, since an absent one
 
 def is_sparse(value: object) -> bool:
     """Whether this is a SciPy sparse matrix, without importing SciPy to find out."""
-    sparse = sys.modules.get("scipy.sparse")
-    return sparse is not None and sparse.issparse(value)
+    # The function is also absent while another thread is importing the module.
+    test = getattr(sys.modules.get("scipy.sparse"), "issparse", None)
+    return test is not None and test(value)
 
 
 def frozen(array: Array) -> Array:

@@ -74,3 +74,47 @@ def test_bad_input():
             fastot.sinkhorn_constrained(A, B, L, alpha)
     with pytest.raises(ValueError, match="normalize"):
         fastot.sinkhorn_constrained(A, 2 * B, L, 0.1)
+
+
+@pytest.mark.parametrize("size", [1e-300, 1e276, 1e300, np.finfo(float).max])
+def test_costs_of_any_size(size):
+    result = fastot.sinkhorn_constrained(None, None, [[0, size], [size, 0]], 0.1)
+    assert result.converged and result.cost / size == pytest.approx(0.2802053738, abs=1e-8)
+    assert information(result.plan, *np.full((2, 2), 0.5)) == pytest.approx(0.1)
+    assert np.isfinite(result.potentials).all()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_nearly_one_hot_weights(seed):
+    rng = np.random.default_rng(seed)
+    weights, costs = 10 ** rng.uniform(-9, -7) * rng.random((2, 30)), rng.random((30, 30))
+    weights[[0, 1], rng.integers(30, size=2)] = 1
+    a, b = weights / weights.sum(axis=1, keepdims=True)
+    alpha = 10 ** rng.uniform(-7.5, -6.5)
+    result = fastot.sinkhorn_constrained(a, b, costs, alpha)
+    found = min(alpha, information(fastot.emd(a, b, costs).plan, a, b))
+    assert result.converged and marginal_error(result.plan, a, b) < 1e-12
+    assert information(result.plan, a, b) == pytest.approx(found, rel=1e-6, abs=2e-14)
+
+
+def test_a_majority_of_huge_costs_does_not_end_the_search_early():
+    rng = np.random.default_rng(0)
+    costs, barred = rng.random((20, 20)), (rng.random((20, 20)) < 0.7) & ~np.eye(20, dtype=bool)
+    dear, forbidden = (
+        fastot.sinkhorn_constrained(None, None, np.where(barred, most, costs), 2.0)
+        for most in (1e15, np.inf)
+    )
+    assert dear.converged and dear.cost == pytest.approx(forbidden.cost)
+
+
+def test_the_bound_holds_on_a_grid_that_is_never_stored():
+    a, b = np.random.default_rng(0).dirichlet(np.ones(48 * 48), 2)
+    result = fastot.sinkhorn_constrained(a, b, fastot.Grid((48, 48), "sqeuclidean"), 2.0)
+    assert result.converged and information(result.plan, a, b) == pytest.approx(2, rel=1e-7)
+
+
+def test_a_bound_that_float64_cannot_reach_is_flagged():
+    a, b, costs = random_problem(0, 30, 30)
+    costs[0], costs[0, b.argmin()] = 1e15, 0
+    with pytest.warns(fastot.ConvergenceWarning, match="lower alpha"):
+        assert not fastot.sinkhorn_constrained(a, b, costs, 2.0).converged

@@ -134,3 +134,24 @@ def test_clouds_in_spatial_order_agree_with_their_matrix(monkeypatch, sweeps):
     found = fastot.sinkhorn(a, b, points, 0.01, tol=1e-10, sweeps=sweeps)
     assert_allclose(found.sparse_plan.toarray(), wanted.plan, atol=1e-9)
     assert fastot.sinkhorn(a, b, points, 0.01, init=found.potentials).n_iter <= 3 or sweeps
+
+
+@pytest.mark.parametrize("reg", [1e9, 1e12, 1e30])
+@pytest.mark.parametrize("rho", [None, 500.0])
+def test_a_reg_that_dwarfs_the_costs(reg, rho):
+    a, b = (image.ravel() / image.sum() for image in images(2, (48, 48)))
+    found, wanted = (
+        fastot.sinkhorn(a, b, c, reg, unbalanced=rho) for c in (SQUARED, SQUARED.matrix())
+    )
+    assert isinstance(found._solution, _separable.SeparablePlan)
+    assert found.objective == pytest.approx(wanted.objective, rel=1e-9)
+    assert_allclose(np.add.outer(*found.potentials), np.add.outer(*wanted.potentials), 1e-9, 1e-6)
+
+
+def test_a_collection_stores_only_a_lanes_share_of_the_kernel(monkeypatch):
+    sizes, allocate = [], _entropic._tiles
+    monkeypatch.setattr(_separable, "_PATIENCE", 1)
+    monkeypatch.setattr(_entropic, "_tiles", lambda size: sizes.append(size) or allocate(size))
+    metric = fastot.Sinkhorn(fastot.Grid((70, 70), "sqeuclidean"), 30.0, tol=1e-4)
+    fastot.paired(*images(4, (70, 70)).reshape(2, 2, 70, 70), metric=metric)
+    assert len(sizes) == 2 and 8 * max(sizes) < 128e6 < 8 * 70**4

@@ -4,7 +4,7 @@ The unknown is h = g + reg·log b, one number a column. Row i of the plan is its
 softmax((h - C[i]) / reg), so the rows are always right and the columns carry the error.
 
 `gibbs` stores exp((h - C) / reg) and `sweep` passes over it. `dual` turns a sweep into the dual's
-gradient. `pair` runs one solve, whose two phases are in `stages`, and `objective` values it.
+gradient. `pair` runs one solve through the two phases in `stages`. `objective` and `flat` value it.
 
 - The first phase is `ascent` with `memory`, which is L-BFGS. `smooth`, with `anderson`, gives easy
   problems a head start.

@@ -28,7 +28,7 @@ from fastot._kernels.entropic.kinds import column_minima, soft_columns
 from fastot._kernels.entropic.memory import Memory
 from fastot._kernels.entropic.objective import settle
 from fastot._kernels.entropic.result import Account, Space, export, new_space, unreachable
-from fastot._kernels.entropic.softmin import FAR
+from fastot._kernels.entropic.softmin import FAR, measure_by_columns
 from fastot._kernels.entropic.stages import SINGLE_NOISE, SINGLE_TOL, SPARE_SWEEPS, Goal, Outcome
 from fastot._kernels.ground import Block, Ground, Side, aligned, cost_at, open_block, transposed
 from fastot._kernels.types import Floats
@@ -212,6 +212,16 @@ def _write_plan(dual: Dual, mass: float, turned: bool, out: Space) -> None:
 
 
 @inline
+def _measure_turned(team: Team, dual: Dual, h: Floats, room: Floats) -> tuple[float, float]:
+    """The error that rounding h puts on the exact side of a turned plan, and that plan's ⟨P, C⟩."""
+    reg, x, missed = dual.scalars[FINAL_REG], dual.x, 0.0
+    cost = measure_by_columns(team, dual.block, reg, (x.sums, h), room, dual.spare)
+    for i in range(dual.block.rows.size):
+        missed += abs(dual.spare[i] - x.u[i] * x.z[i])
+    return missed, cost
+
+
+@inline
 def _move_nothing(
     solver: Entropic, a: Side, b: Side, totals: tuple[float, float], out: Space
 ) -> Account:
@@ -255,10 +265,11 @@ def solve(
         return _move_nothing(solver, a, b, totals, out)
 
     masses = (totals[1], totals[0]) if turned and solver.rho < np.inf else totals
-    if turned:  # The exact side is then the one that the stored plan rounds.
-        error = max(error, rounding(dual))
     mass, objective = settle(team, dual, columns.mass, masses, f, g)
     _write_plan(dual, mass, turned, out)
+    if turned and rounding(dual) > 1e-3 * solver.tol:
+        missed, cost = _measure_turned(team, dual, out.h, space.columns)
+        error = max(error, missed)
     cost *= mass
     outcome = status.SOLVED
     if not error <= solver.tol:

@@ -158,6 +158,21 @@ def column_minima(kernel: Separable, team: Team, block: Block, g: Floats) -> Non
         g[j] = -kernel.logs[j] if j < block.columns.size else np.inf
 
 
+@inline
+def soft_minima(
+    kernel: Separable,
+    team: Team,
+    reg: float,
+    mass: Floats,
+    potential: Floats,
+    sources: Indices,
+    targets: Indices,
+) -> None:
+    """Leave minus the targets' soft minima of C - `potential` in `kernel.logs`."""
+    _lift(kernel, potential, mass, reg)
+    _carry(kernel, team, reg, kernel.logs, sources, targets)
+
+
 @helper
 def soft_columns(
     kernel: Separable,
@@ -169,6 +184,5 @@ def soft_columns(
     g: Floats,
     spare: Floats,
 ) -> None:
-    _lift(kernel, f, a, reg)
-    _carry(kernel, team, reg, kernel.logs, block.rows, block.columns)
+    soft_minima(kernel, team, reg, a, f, block.rows, block.columns)
     vectors.set_scaled(g, -1.0, kernel.logs)

@@ -31,18 +31,11 @@ def soft_rows(team: Team, block: Block, h: Floats, reg: float, f: Floats) -> Non
 
 
 @helper
-def soft_columns(
-    gibbs: Gibbs,
-    team: Team,
-    block: Block,
-    a: Floats,
-    f: Floats,
-    reg: float,
-    g: Floats,
-    total: Floats,
+def _column_terms(
+    team: Team, block: Block, a: Floats, f: Floats, reg: float, least: Floats, total: Floats
 ) -> None:
-    """g[j] = -reg·log Σ a[i]·exp((f[i] - C[i, j]) / reg), in two passes. `total` is scratch."""
-    vectors.fill(g, FAR)
+    """Each column's least C - f - reg·log a, and then the sum of its terms relative to that one."""
+    vectors.fill(least, FAR)
     vectors.fill(total, 0.0)
     for summing in range(2):
         for strip in range(strip_count(block.rows.size)):
@@ -54,9 +47,52 @@ def soft_columns(
                 for j in range(0, block.stride, WIDTH):
                     reduced = load(block.values, at + j) - own
                     if summing:
-                        store(total, j, load(total, j) + exp((load(g, j) - reduced) / reg))
+                        store(total, j, load(total, j) + exp((load(least, j) - reduced) / reg))
                     else:
-                        store(g, j, simd.minimum(reduced, load(g, j)))
+                        store(least, j, simd.minimum(reduced, load(least, j)))
                 at += block.stride
+
+
+@helper
+def soft_columns(
+    gibbs: Gibbs,
+    team: Team,
+    block: Block,
+    a: Floats,
+    f: Floats,
+    reg: float,
+    g: Floats,
+    total: Floats,
+) -> None:
+    """g[j] = -reg·log Σ a[i]·exp((f[i] - C[i, j]) / reg). `total` is scratch."""
+    _column_terms(team, block, a, f, reg, g, total)
     for j in range(0, g.size, WIDTH):
         store(g, j, load(g, j) - log(simd.maximum(load(total, j), 1.0)) * reg)
+
+
+@helper
+def measure_by_columns(
+    team: Team, block: Block, reg: float, plan: tuple[Floats, Floats], room: Floats, rows: Floats
+) -> float:
+    """Write the `rows`' sums of a plan that is given by columns, and return its ⟨P, C⟩.
+
+    `plan` is (mass, h), and column j is ``mass[j] * softmax((h - C[:, j]) / reg)``.
+    """
+    (mass, h), least, scale = plan, room[: block.stride], room[block.stride : 2 * block.stride]
+    vectors.fill(rows, 1.0)
+    _column_terms(team, block, rows, h, reg, least, scale)
+    for j in range(0, block.stride, WIDTH):
+        store(scale, j, load(mass, j) / simd.maximum(load(scale, j), 1.0))
+    cost = simd.double(0.0)
+    for strip in range(strip_count(block.rows.size)):
+        if stopped(team):
+            break
+        at = read_strip(block, strip, 0)
+        for i in strip_rows(block, strip):
+            total = simd.double(0.0)
+            for j in range(0, block.stride, WIDTH):
+                costs = load(block.values, at + j)
+                entries = exp((load(least, j) - (costs - h[i])) / reg) * load(scale, j)
+                total, cost = total + entries, simd.fma(entries, simd.minimum(costs, FAR), cost)
+            rows[i], at = simd.total(total), at + block.stride
+    return simd.total(cost)

@@ -45,6 +45,7 @@ _EASY_RATIO = 15.0  # A reg above the costs' spread over this needs no stage bef
 _LOOSE_TOL = 1e-2
 _LOOSE_FACTOR, _FULL_FACTOR = 4.0, 8.0  # from one stage's reg to the next, in the two phases
 _WIDENING = 16.0
+_STARVED = 1e-6  # Steps of a few reg would take long to feed such a column.
 _KEPT_STARTS = 32
 ARRAYS = 2 + _KEPT_STARTS  # for `new_path`
 _NEWTON_LEEWAY = 8.0
@@ -70,15 +71,15 @@ class Path(NamedTuple):
     solved: Floats  # the solution of the latest stage that was solved
     slope: Floats  # how that changes with reg
     starts: Floats  # a ring of those of the stages above the final reg, end to end
-    count: Floats  # of these, in one entry
+    entered: Floats  # the number of those stages, in one entry
     f: Floats  # scratch
 
 
 @inline
-def new_path(f: Floats, g: Floats, columns: Floats, count: Floats) -> Path:
+def new_path(f: Floats, g: Floats, columns: Floats, entered: Floats) -> Path:
     """Lay a path out in ARRAYS `columns`. For `helper` callers only."""
-    m, count[0] = g.size, 0
-    return Path(g, columns[:m], columns[m : 2 * m], columns[2 * m :], count, f)
+    m, entered[0] = g.size, 0
+    return Path(g, columns[:m], columns[m : 2 * m], columns[2 * m :], entered, f)
 
 
 @inline
@@ -108,18 +109,19 @@ def first_reg(reg: float, spread: float) -> float:
 
 
 @inline
-def _is_neglected(dual: Dual, j: int, negligible: float) -> bool:
+def _is_neglected(dual: Dual, j: int, negligible: float, largest_gap: float) -> bool:
     """Whether the climb leaves this column alone, or has starved it beyond its own reach."""
-    wanted = dual.wanted[j]
-    return dual.b[j] > 0 and (wanted < negligible or dual.x.sums[j] < 1e-6 * wanted)
+    wanted, got = dual.wanted[j], dual.x.sums[j]
+    is_slighted = wanted < negligible or got < _STARVED * wanted
+    return dual.b[j] > 0 and is_slighted and abs(wanted - got) <= largest_gap
 
 
 @helper
-def _serve_columns(team: Team, dual: Dual, path: Path, negligible: float) -> None:
-    """Give neglected columns Sinkhorn's update of the latest sweep, in the log domain."""
+def _serve_columns(team: Team, dual: Dual, path: Path, negligible: float, gap: float) -> None:
+    """Give Sinkhorn's update, in the log domain, to neglected columns within `gap` of their due."""
     m, reg, found = dual.block.columns.size, dual.scalars[REG], False
     for j in range(m):
-        found |= _is_neglected(dual, j, negligible)
+        found |= _is_neglected(dual, j, negligible, gap)
     if not found:
         return
     hardness, f, g = 1 / (1 + reg / dual.scalars[RHO]), path.f, path.g
@@ -129,7 +131,7 @@ def _serve_columns(team: Team, dual: Dual, path: Path, negligible: float) -> Non
         f[i] = hardness * f[i] - reg * excess if f[i] < 1e-5 * FAR else 0.0
     soft_columns(dual.gibbs, team, dual.block, dual.a, f, reg, g, dual.gradient)
     for j in range(m):
-        if _is_neglected(dual, j, negligible) and g[j] < 1e-5 * FAR:
+        if _is_neglected(dual, j, negligible, gap) and g[j] < 1e-5 * FAR:
             dual.gibbs.base[j], dual.y[j] = hardness * g[j] + reg * dual.log_b[j], 0.0
     rebase(team, dual)
 
@@ -148,9 +150,9 @@ def _enter(team: Team, dual: Dual, path: Path, reg: float) -> None:
     place(dual, path.g, reg)
     rebase(team, dual)
     if reg > dual.scalars[FINAL_REG]:
-        at = int(path.count[0]) % _KEPT_STARTS * path.g.size
+        at = int(path.entered[0]) % _KEPT_STARTS * path.g.size
         vectors.set_scaled(path.starts[at : at + path.g.size], 1.0, path.g)
-        path.count[0] += 1
+        path.entered[0] += 1
 
 
 @helper
@@ -175,8 +177,9 @@ def _predict(path: Path, change: float) -> None:
 
 @helper
 def _certify(team: Team, dual: Dual, path: Path, tol: float, sweeps: int) -> Outcome:
-    _serve_columns(team, dual, path, negligible_mass(tol, path.g.size))
+    _serve_columns(team, dual, path, negligible_mass(tol, path.g.size), tol)
     error, cost = certify(team, dual, tol)
+    dual.scalars[LEAST_ERROR] = error  # This point's error was the least, as sweeps saw it.
     return Outcome(error, cost, sweeps)
 
 
@@ -210,13 +213,13 @@ def approach(
     final, solved = dual.scalars[FINAL_REG], np.inf
     negligible = negligible_mass(goal.tol, path.g.size)
     depth, certified = _needed_depth(negligible), False
-    # Most dropped entries lie far below the depth, and certifying catches those that do not.
-    leeway = FULL_LEEWAY if room is None else min(0.8 * depth, FULL_LEEWAY)
     fits_single = depth <= SINGLE_DEPTH and dual.block.rows.size <= _SINGLE_ROWS
     while sweeps < goal.max_iter:
         tol = goal.tol if reg == final else max(goal.tol, _LOOSE_TOL)
         single = fits_single and tol >= SINGLE_TOL and not certified
-        choose_kernel(dual, depth, leeway, single)
+        # A loose stage can let dropped entries rise further, since its errors rank no points.
+        leeway = min((0.4 if reg == final else 0.8) * depth, FULL_LEEWAY)
+        choose_kernel(dual, depth, FULL_LEEWAY if room is None else leeway, single)
         _enter(team, dual, path, reg)
         aim, budget = tol - SINGLE_NOISE * single, goal.max_iter - sweeps
         reached, spent = _first_order(team, dual, climber, room, aim, negligible, budget)
@@ -255,7 +258,7 @@ def finish(
     while sweeps + SPARE_SWEEPS < goal.max_iter and not stopped(team):
         _enter(team, dual, path, reg)
         evaluate(team, dual)
-        _serve_columns(team, dual, path, negligible)
+        _serve_columns(team, dual, path, negligible, np.inf)
         budget = goal.max_iter - sweeps - 1
         reached, spent = newton.climb(team, dual, room, goal.tol, negligible, budget)
         sweeps += spent + 1
@@ -283,7 +286,7 @@ def fall_short(team: Team, dual: Dual, goal: Goal, path: Path, sweeps: int) -> O
     More sweeps only add to these points, so they never give a worse result.
     """
     _choose_safe_kernel(dual, negligible_mass(goal.tol, path.g.size))
-    for k in range(min(int(path.count[0]), _KEPT_STARTS)):
+    for k in range(min(int(path.entered[0]), _KEPT_STARTS)):
         place(dual, path.starts[k * path.g.size :], dual.scalars[FINAL_REG])
         rebase(team, dual)
         evaluate(team, dual)

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastot._kernels import simd, status
 from fastot._kernels.elementary import log
-from fastot._kernels.entropic import vectors
+from fastot._kernels.entropic import flat, vectors
 from fastot._kernels.entropic.dual import (
     LOG_COLUMN_MASS,
     LOG_ROW_MASS,
@@ -32,7 +32,7 @@ from fastot._kernels.entropic.gibbs import (
     FULL_LEEWAY,
     lane_tiles,
 )
-from fastot._kernels.entropic.objective import is_flat, settle
+from fastot._kernels.entropic.objective import settle
 from fastot._kernels.entropic.result import Account, Space, export, new_space, unreachable
 from fastot._kernels.entropic.softmin import FAR, soft_columns, soft_rows
 from fastot._kernels.entropic.sweep import measure
@@ -233,7 +233,7 @@ def solve(
     by_columns, column_error = _side_terms(x.sums, mass, b.mass, totals[1], g, rho)
     objective = by_rows + by_columns - reg * (mass - reference)
     error = max(row_error, column_error) / mass if mass > 0 else 0.0
-    if mass > 0 and is_flat(dual, dual.spare, dual.wanted):
+    if mass > 0 and flat.read_potentials(dual, dual.spare, dual.wanted):
         objective = _sharpen(team, dual, b.mass, totals, objective, f, g)
     outcome = status.SOLVED if error <= solver.tol else status.NOT_CONVERGED
     if not abs(cost) + abs(objective) + error < np.inf:
