@@ -28,6 +28,7 @@ _METHODS = (
 )
 _WARM_IN_COST_UNITS = ("sinkhorn_stabilized", "sinkhorn_epsilon_scaling")
 _TIGHTEST_TOL = 1e-12
+_POT_LIMIT = 1000  # POT's default, which stands for our own
 _MANY_COLUMNS = 16  # From here on, it pays to study the cost's structure and to start threads.
 
 
@@ -213,7 +214,8 @@ class _Entropic:
         self.a, self.b, self.M = _read(a, b, M)
         self.method = _inputs.choice(str(method).lower(), "method", _METHODS)
         self.reg, self.warn = _inputs.positive(reg, "reg"), warn
-        self.max_iter = _inputs.integer(limit, "numItermax")
+        limit = _inputs.integer(limit, "numItermax")
+        self.max_iter = limit if limit < _POT_LIMIT else max(limit, _entropic.MAX_ITER)
         # POT bounds an absolute L2 error, and `tol` a relative L1 error. This meets both.
         mass = np.fmax(self.a.sum(dtype=float), 1.0)
         self.tol = max(float(_inputs.real(stop, "stopThr") / mass), _TIGHTEST_TOL)
@@ -304,7 +306,8 @@ def sinkhorn(
     method : str
         Any of POT's five. They name one problem, and one stable solver serves them all.
     numItermax : int
-        The most sweeps. They are accelerated, so each does more than one of POT's.
+        The most sweeps of the accelerated solver. From POT's default of 1,000 on, it is raised to
+        at least the default of `fastot.sinkhorn`, since a few hard problems need more.
     stopThr : float
         The bound on the L1 error of both marginals, absolute and relative to the mass. Nothing
         tighter than a relative 1e-12 is tried.

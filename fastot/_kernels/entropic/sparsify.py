@@ -50,6 +50,11 @@ def new_clusters(n: int, m: int) -> Clusters:
 
 
 @inline
+def _differs(names: Vector, name: float) -> bool:
+    return simd.mask_less(0.0, simd.absolute(names - name)) != 0
+
+
+@inline
 def _between(names: Vector, name: float, weights: Vector) -> Vector:
     """The weights of the edges whose ends have different names, and 0 for the others."""
     return where_less(0.0, simd.absolute(names - name), weights, 0.0)
@@ -71,6 +76,8 @@ def _measure_cut(dual: Dual, nodes: Clusters, tiles: range, i: int) -> None:
     for t in tiles:
         j = dual.gibbs.starts[unsigned(t)]
         names, rival = load(nodes.name, j), load(nodes.heaviest, j)
+        if not _differs(names, name):  # In later rounds, most edges lie inside one large cluster.
+            continue
         leaving = _between(names, name, _weights(dual, t, i))
         cut += leaving
         partner = where_less(heaviest, leaving, names, partner)
@@ -95,8 +102,11 @@ def _sample_row(
     credit, lanes = uniform(seed + edges + i), nodes.lanes
     for t in tiles:
         j = signed(dual.gibbs.starts[unsigned(t)])
-        weights = _between(load(nodes.former_name, j), former_name, _weights(dual, t, i))
-        weights -= _between(load(nodes.name, j), name, weights)
+        names, former_names = load(nodes.name, j), load(nodes.former_name, j)
+        if not _differs(former_names, former_name):
+            continue
+        weights = _between(former_names, former_name, _weights(dual, t, i))
+        weights -= _between(names, name, weights)
         chances = simd.minimum(weights * (load(nodes.resistance, j) + resistance) * _RATE, 1.0)
         if simd.total(chances) <= credit:
             credit -= simd.total(chances)
