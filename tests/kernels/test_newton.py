@@ -59,8 +59,9 @@ def closed_groups(sizes):
         closed_groups([100] + [1] * 50),
         closed_groups([30] * 5),
         np.subtract.outer(np.arange(150.0), np.arange(150)) ** 2 / 10,
+        np.where((np.arange(150) == 0) | np.eye(150, dtype=bool), 0.0, 200.0),
     ],
-    ids=["dense", "pairs", "a core and pairs", "clusters", "chain"],
+    ids=["dense", "pairs", "a core and pairs", "clusters", "chain", "star"],
 )
 def test_the_preconditioner_is_close_in_every_direction(costs):
     n, costs = len(costs), _inputs.floats(costs, "costs")

@@ -48,10 +48,7 @@ def new_laplacian(n: int, m: int) -> Laplacian:
 
 @inline
 def clear(graph: Laplacian, n: int, m: int) -> None:
-    """Start a graph with no edges. The caller then sets each node's leak."""
-    step, place = scattering_step(m), 0
-    for j in range(m):
-        graph.number[j], place = n + place, (place + step) % m
+    """Start a graph with no edges. Until it is factorised, column j is node n + j."""
     for node in range(n + m):
         graph.first[node] = graph.seen[node] = _NONE
 
@@ -126,8 +123,31 @@ def _eliminate(graph: Laplacian, node: int, start: int, room: int, seed: int) ->
     return stop
 
 
+@inline
+def _order_columns(graph: Laplacian, n: int, m: int, edges: int) -> None:
+    """Renumber the columns by rising degree, since a tree stands in badly for a hub's clique.
+
+    Within a factor of two they are scattered, so that no neighbours go one after another.
+    """
+    degree = graph.stop
+    for j in range(m):
+        degree[j], graph.number[j], graph.work[j] = 0, _NONE, graph.leak[n + j]
+    for edge in range(edges):
+        degree[graph.edge_end[edge] - n] += 1
+    step, j, node, limit = scattering_step(m), 0, n, 1
+    while node < n + m:
+        for _ in range(m):
+            if graph.number[j] == _NONE and degree[j] <= limit:
+                graph.number[j], graph.leak[node], node = node, graph.work[j], node + 1
+            j = j + step - m if j + step >= m else j + step
+        limit *= 2
+    for edge in range(edges):
+        graph.edge_end[edge] = graph.number[graph.edge_end[edge] - n]
+
+
 @helper
-def factorise(team: Team, graph: Laplacian, n: int, m: int, seed: int) -> None:
+def factorise(team: Team, graph: Laplacian, n: int, m: int, edges: int, seed: int) -> None:
+    _order_columns(graph, n, m, edges)
     filled = 0
     for node in range(n + m):
         if not stopped(team):

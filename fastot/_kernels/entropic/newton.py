@@ -81,9 +81,9 @@ def _precondition(team: Team, dual: Dual, room: Room, damping: Floats, seed: int
     for i in range(n):
         graph.leak[i] = dual.x.u[i] * dual.x.z[i] * softness + 1e-200
     for j in range(m):
-        graph.leak[graph.number[j]] = damping[j]
-    sparsify(team, dual, room.clusters, graph, seed)
-    laplacian.factorise(team, graph, n, m, seed)
+        graph.leak[n + j] = damping[j]
+    edges = sparsify(team, dual, room.clusters, graph, seed)
+    laplacian.factorise(team, graph, n, m, edges, seed)
 
 
 @inline

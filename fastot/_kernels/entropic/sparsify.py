@@ -97,7 +97,8 @@ def _sample_row(
 
     Sampling is systematic: an edge is drawn each time that the chances add up to a whole.
     """
-    row, room = dual.block.stride + i, EDGE_ROOM * (dual.block.rows.size + dual.block.columns.size)
+    n, row = dual.block.rows.size, dual.block.stride + i
+    room = EDGE_ROOM * (n + dual.block.columns.size)
     name, former_name, resistance = nodes.name[row], nodes.former_name[row], nodes.resistance[row]
     credit, lanes = uniform(seed + edges + i), nodes.lanes
     for t in tiles:
@@ -118,7 +119,7 @@ def _sample_row(
             if credit < 0:
                 credit += 1
                 if edges < room:
-                    link(graph, edges, i, graph.number[j + k], lanes[WIDTH + k] / lanes[k])
+                    link(graph, edges, i, n + j + k, lanes[WIDTH + k] / lanes[k])
                     edges += 1
     return edges
 
@@ -185,14 +186,14 @@ def _contract(nodes: Clusters, count: int) -> int:
 
 
 @helper
-def sparsify(team: Team, dual: Dual, nodes: Clusters, graph: Laplacian, seed: int) -> None:
-    """Give `graph`, which has only its leaks, a sample of the latest sweep's plan."""
+def sparsify(team: Team, dual: Dual, nodes: Clusters, graph: Laplacian, seed: int) -> int:
+    """Give `graph`, which has only its leaks, a sample of the latest sweep's plan. Count it."""
     n, m, stride = dual.block.rows.size, dual.block.columns.size, dual.block.stride
     for node in range(stride + n):
         nodes.name[node] = nodes.former_name[node] = node
         nodes.resistance[node], nodes.leak[node] = 0.0, 1.0
     for j in range(m):
-        nodes.leak[j] = graph.leak[graph.number[j]]
+        nodes.leak[j] = graph.leak[n + j]
     for i in range(n):
         nodes.leak[stride + i] = graph.leak[i]
     edges, clusters = 0, n + m
@@ -200,5 +201,5 @@ def sparsify(team: Team, dual: Dual, nodes: Clusters, graph: Laplacian, seed: in
         edges = _scan(team, dual, nodes, graph, edges, clusters, seed)
         joins = 0 if clusters == 1 or stopped(team) else _contract(nodes, stride + n)
         if not joins:
-            return
+            return edges
         clusters -= joins
