@@ -21,6 +21,7 @@ nav:
   - Reference:
       - api.md
       - guarantees.md
+      - convergence.md
       - performance.md
   - Development:
       - architecture.md
