@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from fastot._kernels.entropic import flat
+from fastot._kernels.entropic import flat, vectors
 from fastot._kernels.entropic.dual import REG, RHO, Dual
 from fastot._kernels.entropic.result import unreachable
 from fastot._kernels.types import Floats
@@ -19,12 +19,10 @@ from fastot._runtime.lanes import Team
 
 @helper
 def _soft_mean(mass: Floats, values: Floats, scale: float) -> float:
-    """-scale·log Σ mass·exp(-values/scale), for masses that sum to 1. Their mean, at scale inf."""
-    least, mean = np.inf, 0.0
+    """-scale·log Σ mass·exp(-values/scale), for masses that sum to 1."""
+    least = np.inf
     for k in range(mass.size):
-        least, mean = min(least, values[k]), mean + mass[k] * values[k]
-    if scale == np.inf:
-        return mean
+        least = min(least, values[k])
     change = total = 0.0
     for k in range(mass.size):
         change += mass[k] * math.expm1((least - values[k]) / scale)
@@ -49,11 +47,11 @@ def settle(
     reg, rho, a = dual.scalars[REG], dual.scalars[RHO], dual.a[: dual.block.rows.size]
     if flat.read_potentials(dual, f, g):
         flat.refine(dual.gibbs, team, dual, b, f, g)
+    if rho == np.inf:
+        return totals[0], totals[0] * (vectors.dot(dual.a, f) + vectors.dot(dual.b, g))
     for j in range(b.size):
         g[j] = g[j] if dual.b[j] else np.inf
     rows, columns = _soft_mean(a, f, rho + reg), _soft_mean(b, g, rho)
-    if rho == np.inf:
-        return totals[0], totals[0] * (rows + columns)
 
     # Shift g by the amount at which the rows and the columns ask for the same mass.
     log_a, log_b, kappa = math.log(totals[0]), math.log(totals[1]), 2 * rho + reg
