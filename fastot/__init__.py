@@ -20,6 +20,8 @@ from fastot._tsne.divergence import kl_divergence
 from fastot._tsne.embedding import Embedding, tsne
 from fastot._tsne.perplexity import perplexity_search
 
+__version__ = "0.1.0"
+
 __all__ = [
     "EMD",
     "ConvergenceWarning",

@@ -1,0 +1,170 @@
+"""Record what a release offers: a pickle of every public object, its answers, and the signatures.
+
+Run this file by its path, with a checkout of the release first on ``PYTHONPATH``, and give it the
+release's commit. It writes two files beside itself, which are never changed afterwards.
+"""
+
+import importlib
+import inspect
+import json
+import lzma
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import fastot
+from fastot import EMD, Grid, Points, Sinkhorn, Sliced, estimators
+
+FOLDER = Path(__file__).parent
+MODULES = ("compat", "datasets", "demo", "estimators", "nopython", "plot", "reference")
+
+
+def waves(*shape):
+    """Uneven numbers in [0, 1), which no version of a random generator can change."""
+    return (np.arange(1, 1 + np.prod(shape)) ** 2 * 0.6180339887498949 % 1).reshape(shape)
+
+
+ITEMS = waves(24, 16) * (waves(24, 16) > 0.2)
+CLOUDS = [waves(3 + k % 4, 2) + k / 8 for k in range(24)]
+LABELS = np.array(list("abc" * 8))
+PIXELS, COSTS = Grid((4, 4)), waves(16, 16)
+
+
+def _transports():
+    a, b = (item / item.sum() for item in ITEMS[:2])
+    points = Points(waves(16, 3), 1 - waves(16, 3) ** 2, "sqeuclidean")
+    images = waves(2, 40, 40) + 0.1
+    return {
+        "emd on an array": fastot.emd(a, b, COSTS),
+        "emd on a grid": fastot.emd(a, b, PIXELS),
+        "emd on points": fastot.emd(a, b, points),
+        "emd on a line": fastot.emd(a, b, Grid(16, "sqeuclidean")),
+        "sinkhorn": fastot.sinkhorn(a, b, points, 0.1),
+        "sinkhorn on huge costs": fastot.sinkhorn(a, b, 1e300 * COSTS, 1e299),
+        "sinkhorn by sweeps": fastot.sinkhorn(a, b, COSTS, 0.1, sweeps=3),
+        "sinkhorn, unbalanced": fastot.sinkhorn(a, 2 * b, PIXELS, 0.5, unbalanced=2.0),
+        "sinkhorn by axes": fastot.sinkhorn(
+            *images, Grid((40, 40), "sqeuclidean"), 1.0, normalize=True
+        ),
+        "sinkhorn_constrained": fastot.sinkhorn_constrained(a, b, PIXELS, 0.3),
+    }
+
+
+def _batches():
+    problems = ITEMS[:3], ITEMS[3:6], waves(3, 16, 16)
+    return {
+        "exact batch": fastot.solve_batch(*problems, normalize=True),
+        "entropic batch": fastot.solve_batch(*problems, 0.1, normalize=True),
+        "batch by sweeps": fastot.solve_batch(*problems, 0.1, sweeps=3, unbalanced=1.0),
+    }
+
+
+def objects():
+    metrics = {
+        "EMD on a grid": EMD(PIXELS),
+        "EMD on an array": EMD(COSTS),
+        "EMD on points": EMD(Points(waves(16, 3), metric="cosine")),
+        "EMD on clouds": EMD("euclidean"),
+        "Sinkhorn": Sinkhorn(PIXELS, 0.5, tol=1e-11),
+        "Sinkhorn by sweeps": Sinkhorn(COSTS, 0.5, sweeps=4),
+        "Sinkhorn divergence": Sinkhorn("sqeuclidean", 0.5, debias=True, unbalanced=3, tol=1e-11),
+        "Sliced": Sliced(PIXELS, n_projections=7, random_state=3),
+    }
+    indexes = {
+        f"index under {name}": fastot.NeighborIndex(_items(metric), metric=metric)
+        for name, metric in metrics.items()
+    }
+    exact, brief = EMD(PIXELS), {"perplexity": 4, "early_iter": 20, "n_iter": 20}
+    others = {
+        "Grid": Grid((2, 3), "cityblock", (1.0, 2.5)),
+        "Points": Points(waves(4, 2), waves(3, 2), "sqeuclidean"),
+        "Neighbors": indexes["index under EMD on a grid"].query(k=3),
+        "perplexity_search": fastot.perplexity_search(COSTS, 4),
+        "exact map of vectors": fastot.tsne(ITEMS, method="exact", **brief),
+        "fast map of vectors": fastot.tsne(ITEMS, method="fast", metric="cosine", **brief),
+        "map of histograms": fastot.tsne(ITEMS, metric=exact, **brief),
+        "KernelSVC": estimators.KernelSVC(exact).fit(ITEMS, LABELS),
+        "NeighborsClassifier": estimators.NeighborsClassifier(exact).fit(ITEMS, LABELS),
+        "NeighborsTransformer": estimators.NeighborsTransformer(exact).fit(ITEMS),
+        "TSNE": estimators.TSNE(metric=exact, **brief).fit(ITEMS),
+    }
+    return metrics | indexes | others | _transports() | _batches()
+
+
+def _items(metric):
+    return CLOUDS if isinstance(metric.cost, str) else ITEMS
+
+
+def _fields(thing, names):
+    return {name: getattr(thing, name) for name in names.split()}
+
+
+def _solution(result):
+    """A few rows stand for a plan, to keep the record small."""
+    (f, g), targets = result.potentials, result.plan.shape[:-2] + result.plan.shape[-1:]
+    found = _fields(result, "cost objective converged n_iter marginal_error")
+    return found | {
+        "plan": result.plan[..., :2, :],
+        "f": f,
+        "g": g,
+        "map": result.map(waves(*targets)),
+    }
+
+
+def answers(thing):
+    """What a user can get from the object, as arrays by name."""
+    new = waves(26, 16)[24:]
+    if isinstance(thing, Grid | Points):
+        return {"matrix": thing.matrix()}
+    if isinstance(thing, EMD | Sinkhorn | Sliced):
+        return {"pairwise": fastot.pairwise(_items(thing)[:3], metric=thing)}
+    if isinstance(thing, fastot.NeighborIndex):
+        return answers(thing.query(k=2))
+    if isinstance(thing, fastot.Neighbors):
+        return _fields(thing, "distances indices") | {"graph": thing.graph().toarray()}
+    if isinstance(thing, fastot.Transport):
+        return _solution(thing) | {"sparse": thing.sparse_plan[:2].toarray()}
+    if isinstance(thing, fastot.Embedding):
+        return _fields(thing, "coords kl sigma n_iter") | {"placed": thing.transform(new)}
+    if isinstance(thing, estimators.KernelSVC):
+        return {"decisions": thing.decision_function(new), "labels": thing.predict(new) == "a"}
+    if isinstance(thing, estimators.NeighborsClassifier):
+        return {"chances": thing.predict_proba(new), "labels": thing.predict(new) == "a"}
+    if isinstance(thing, estimators.NeighborsTransformer):
+        return {"graph": thing.transform(new).toarray()}
+    if isinstance(thing, estimators.TSNE):
+        return {"coords": thing.embedding_, "placed": thing.transform(new)}
+    if hasattr(thing, "probabilities"):
+        return _fields(thing, "probabilities sigma perplexity")
+    return _solution(thing) | {"first": thing[0].plan}
+
+
+def _parameters(function):
+    listed = inspect.signature(getattr(function, "py_func", function)).parameters.values()
+    return [str(p.replace(annotation=p.empty)) + f" ({p.kind.description})" for p in listed]
+
+
+def signatures():
+    """The parameters of every public function, class and method; None for any other attribute."""
+    found = {}
+    for module in [fastot, *(importlib.import_module(f"fastot.{name}") for name in MODULES)]:
+        for name in module.__all__:
+            thing, path = getattr(module, name), f"{module.__name__}.{name}"
+            is_error = inspect.isclass(thing) and issubclass(thing, Exception)
+            found[path] = _parameters(thing) if callable(thing) and not is_error else None
+            for member, value in inspect.getmembers(thing) if inspect.isclass(thing) else ():
+                is_ours = str(getattr(value, "__module__", "fastot")).startswith("fastot")
+                if not member.startswith("_") and is_ours and not is_error:
+                    found[f"{path}.{member}"] = _parameters(value) if callable(value) else None
+    return found
+
+
+if __name__ == "__main__":
+    record = {
+        name: (pickle.dumps(thing), {k: np.asarray(v).tolist() for k, v in answers(thing).items()})
+        for name, thing in objects().items()
+    }
+    (FOLDER / f"{sys.argv[1]}.pickle.xz").write_bytes(lzma.compress(pickle.dumps(record)))
+    (FOLDER / f"{sys.argv[1]}.json").write_text(json.dumps(signatures(), indent=1) + "\n")

@@ -1,0 +1,53 @@
+"""What users pickled with a release still opens, and what they wrote against it still runs."""
+
+import importlib.metadata
+import json
+import lzma
+import pickle
+
+import numpy as np
+import pytest
+
+import fastot
+from tests.released import snapshot
+
+STORED = {
+    f"{file.name.split('.')[0]}: {name}": entry
+    for file in sorted(snapshot.FOLDER.glob("*.pickle.xz"))
+    for name, entry in pickle.loads(lzma.decompress(file.read_bytes())).items()
+}
+# A placement ends a descent, whose last digits depend on the CPU.
+TOLERANCES = {"placed": 1e-3}
+
+
+@pytest.mark.parametrize("name", STORED)
+@pytest.mark.parametrize("again", [False, True], ids=["as stored", "pickled anew"])
+def test_a_stored_object_gives_its_old_answers(name, again):
+    content, expected = STORED[name]
+    thing = pickle.loads(content)
+    found = snapshot.answers(pickle.loads(pickle.dumps(thing)) if again else thing)
+    assert found.keys() == expected.keys()
+    for key, values in expected.items():
+        allowed = TOLERANCES.get(key, 1e-9) * np.abs(np.array(values, float)).max()
+        np.testing.assert_allclose(np.array(found[key], float), values, 0, allowed, err_msg=key)
+
+
+def test_every_release_has_its_objects():
+    releases = {file.stem for file in snapshot.FOLDER.glob("*.json")}
+    assert "c8f9214" in releases and releases == {name.split(":")[0] for name in STORED}
+
+
+@pytest.mark.parametrize("file", sorted(snapshot.FOLDER.glob("*.json")), ids=lambda file: file.stem)
+def test_released_signatures_only_gain_optional_parameters(file):
+    current = snapshot.signatures()
+    for name, old in json.loads(file.read_text()).items():
+        assert name in current
+        old, new = old or [], current[name] or []
+        assert set(old) <= set(new), name
+        by_position = [p for p in old if "keyword-only" not in p and "variadic keyword" not in p]
+        assert new[: len(by_position)] == by_position, name
+        assert all("=" in p or p.startswith("*") for p in set(new) - set(old)), name
+
+
+def test_the_version_is_the_installed_one():
+    assert fastot.__version__ == importlib.metadata.version("fastot")
