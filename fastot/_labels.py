@@ -14,7 +14,8 @@ Labels = tuple[Any, ...]  # for the last axes of an array: a sequence of labels 
 def own(value: Any) -> Labels:
     """The labels of a table or a Series; none for anything else."""
     pandas = sys.modules.get("pandas")  # It lacks its classes while another thread imports it.
-    if isinstance(value, (getattr(pandas, "Series", ()), getattr(pandas, "DataFrame", ()))):
+    tables: Any = getattr(pandas, "Series", ()), getattr(pandas, "DataFrame", ())
+    if isinstance(value, tables):
         return tuple(value.axes)
     columns = getattr(value, "columns", None)  # Other libraries' tables name only these.
     is_named = isinstance(columns, list) and all(isinstance(name, str) for name in columns)

@@ -189,6 +189,13 @@ def test_a_reg_that_dwarfs_the_costs(reg, options):
         assert_allclose(np.diff(result.potentials), np.diff([L @ B, A @ L]), atol=1e-7)
 
 
+def test_refined_potentials_describe_the_plan_of_nearly_one_hot_weights():
+    a, costs = 0.1 * np.array([1, 1e-7, 1e-9, 1e-10]), 1 - np.eye(4)
+    result = sinkhorn(a, a, costs, 0.003, unbalanced=0.15, tol=1e-10)
+    gibbs = np.outer(a, a) * np.exp((np.add.outer(*result.potentials) - costs) / 0.003)
+    assert np.abs(gibbs - result.plan).sum() < 1e-10 * result.plan.sum()
+
+
 @pytest.mark.parametrize("rho", [1e9, 1e16, 1e200])
 def test_a_penalty_that_dwarfs_the_costs_is_a_constraint(rho):
     assert sinkhorn(A, B, L, 1.0, unbalanced=rho).objective == approx(0.9406090615, abs=1e-8)

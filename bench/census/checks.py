@@ -117,7 +117,8 @@ def _check_divergence(p: Problem, cross: fastot.Transport) -> None:
 
 def _check_constrained(p: Problem, known: fastot.Transport) -> None:
     """With the KL of a known plan as the bound, the answer is that plan."""
-    independent = np.outer(p.a, p.b)
+    independent, tight = np.outer(p.a, p.b), _solve(p._replace(tol=1e-9))
+    known = tight if tight.converged else known  # A loose plan may leave a costly trickle unpaid.
     alpha = kl_div(known.plan, independent).sum() * (1 + 1e-4) + 1e-5
     result = fastot.sinkhorn_constrained(p.a, p.b, p.costs, alpha, n_jobs=1)
     if not result.converged:

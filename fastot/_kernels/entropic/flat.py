@@ -58,7 +58,7 @@ def _refine_by_entries(
     hardness, size = 1 / (1 + reg / dual.scalars[RHO]), np.inf
     for j in range(shares.size):
         shares[j] = b[j] if j < b.size else 0.0
-    for _ in range(_REFINEMENTS):
+    for left in range(_REFINEMENTS, -1, -1):
         vectors.fill(excess, 0.0)
         for strip in range(strip_count(block.rows.size)):
             if stopped(team):
@@ -76,7 +76,7 @@ def _refine_by_entries(
                     store(excess, j, fma(change, dual.a[i], load(excess, j)))
                 at += block.stride
         former, size = size, _centre(dual, f, g)
-        if abs(former - size) <= 1e-12 * size:
+        if abs(former - size) <= 1e-12 * size or not left:  # Only here is f the soft minimum of g.
             return
         for j in range(b.size):
             g[j] = hardness * _corrected(g[j], excess[j], reg)
