@@ -14,6 +14,7 @@ SMALL = {
     "digit_maps": 150,
     "point_clouds": 400,
     "sand_piles": 5,
+    "transport_plan": (5, 3, 2),
     "wasserstein_tsne": 120,
 }
 
