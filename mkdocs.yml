@@ -8,20 +8,28 @@ theme:
 
 nav:
   - index.md
-  - Guide:
+  - Compare two items:
       - solvers.md
-      - collections.md
-      - neighbors.md
+      - unbalanced.md
       - large.md
-      - family.md
+      - gradients.md
+  - Work with many items:
+      - collections.md
+      - long-jobs.md
+      - batches.md
+      - neighbors.md
+      - barycenters.md
       - tsne.md
+  - Use with other libraries:
       - estimators.md
       - pot.md
-      - examples.md
+      - numba.md
+  - examples.md
   - Reference:
       - api.md
       - guarantees.md
       - convergence.md
+      - formats.md
       - performance.md
   - Development:
       - architecture.md

@@ -1,4 +1,4 @@
-"""The gradients that docs/family.md states, against central differences."""
+"""The gradients that docs/gradients.md states, against central differences."""
 
 import numpy as np
 import pytest
