@@ -31,11 +31,11 @@ test: $(DEV)
 test-long: $(DEV)
 	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -n auto -m hypothesis $(ARGS)
 
-test-bounds-all: MORE = tests/neighbors tests/tsne \
-	$(patsubst %,tests/test_%.py,barycenter batch large line pairwise separable sliced)
+test-bounds-all: MORE = tests/exact tests/metrics tests/neighbors tests/tsne tests/matrix/test_pairwise.py \
+	tests/entropic/test_barycenter.py tests/entropic/test_separable.py
 test-bounds test-bounds-all: $(DEV)
 	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -n auto --dist loadfile \
-		tests/kernels tests/test_emd.py tests/test_sinkhorn.py $(MORE) $(ARGS)
+		tests/kernels tests/exact/test_emd.py tests/entropic/test_sinkhorn.py $(MORE) $(ARGS)
 
 test-package: $(DEV)
 	.ci/package $(BIN)/python
@@ -52,6 +52,7 @@ lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 # docs/convergence.md has its table. A quick slice is among the tests.
 census: $(DEV)

@@ -1,20 +1,20 @@
 """Optimal transport and t-SNE for the CPU."""
 
-from fastot import reference
-from fastot._barycenter import barycenter
-from fastot._batch.solve import solve_batch
-from fastot._constrained import sinkhorn_constrained
-from fastot._costs import Grid, Points
-from fastot._entropic import sinkhorn
-from fastot._errors import ConvergenceWarning, InfeasibleError
-from fastot._exact import emd
-from fastot._metrics import EMD, Sinkhorn
+from fastot import _legacy, reference  # noqa: F401
+from fastot._entropic.barycenter import barycenter
+from fastot._entropic.constrained import sinkhorn_constrained
+from fastot._entropic.solve import sinkhorn
+from fastot._exact.solve import emd
+from fastot._matrix.pairwise import gram, paired, pairwise
+from fastot._metrics.batch.solve import solve_batch
+from fastot._metrics.metrics import EMD, Sinkhorn
+from fastot._metrics.sliced import Sliced
+from fastot._model.costs import Grid, Points
+from fastot._model.errors import ConvergenceWarning, InfeasibleError
+from fastot._model.transport import Transport
 from fastot._neighbors.index import NeighborIndex
 from fastot._neighbors.result import Neighbors
-from fastot._pairwise import gram, paired, pairwise
 from fastot._precompile import precompile
-from fastot._sliced import Sliced
-from fastot._transport import Transport
 from fastot._tsne.affinity import affinities
 from fastot._tsne.divergence import kl_divergence
 from fastot._tsne.embedding import Embedding, tsne

@@ -7,6 +7,7 @@ import numpy as np
 
 import fastot
 from fastot._runtime import threads
+from fastot._runtime.deferred import without_collections
 
 _ITEMS = np.eye(8)[:2] + 1
 _COSTS = np.abs(np.arange(8.0)[:, None] - np.arange(8))
@@ -30,8 +31,6 @@ def _exact_collections() -> None:
 def _entropic(sweeps: int | None) -> None:
     a, b = _ITEMS
     fastot.sinkhorn(a, b, _COSTS, 1.0, sweeps=sweeps).map(a)
-    fastot.solve_batch(a, b, [_COSTS], 1.0, sweeps=sweeps)
-    fastot.pairwise(_ITEMS, metric=fastot.Sinkhorn(_COSTS, 1.0, sweeps=sweeps))
 
 
 def _entropic_grids() -> None:
@@ -82,5 +81,6 @@ def precompile() -> None:
     >>> import fastot
     >>> fastot.precompile()
     """
-    for step in STEPS:
-        step()
+    with without_collections():
+        for step in STEPS:
+            step()

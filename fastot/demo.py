@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 
 import fastot
 from fastot import plot
-from fastot._kernels.types import Floats
+from fastot._kernels.base.types import Floats
 from fastot._runtime import extras
 from fastot.datasets import load_mnist
 

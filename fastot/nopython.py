@@ -7,9 +7,9 @@ Each call runs on the caller's thread, and Ctrl-C waits for it.
 
 import numpy as np
 
-from fastot._entropic import MAX_ITER
-from fastot._kernels.embedded import entropic_cost, exact_cost, exact_plan
-from fastot._runtime.symbols import any_input, any_output, call, embeddable
+from fastot._kernels.model.solvers import MAX_ITER
+from fastot._kernels.nopython import entropic_cost, exact_cost, exact_plan
+from fastot._runtime.symbols import any_input, any_output, call_or_nan, embeddable
 
 __all__ = ["emd_cost", "emd_plan", "sinkhorn_cost"]
 
@@ -43,8 +43,7 @@ def emd_cost(a: np.ndarray, b: np.ndarray, C: np.ndarray) -> float:
     >>> to_first(np.array([[1, 0], [0.5, 0.5], [3, 3]]), 1 - np.eye(2))
     array([0. , 0.5, nan])
     """
-    raised, cost = call(exact_cost, (any_input(a, 1), any_input(b, 1), any_input(C, 2)))
-    return np.nan if raised else cost
+    return call_or_nan(exact_cost, (any_input(a, 1), any_input(b, 1), any_input(C, 2)))
 
 
 @embeddable
@@ -65,8 +64,8 @@ def emd_plan(a: np.ndarray, b: np.ndarray, C: np.ndarray, out: np.ndarray) -> fl
            [0.  , 0.5 ]])
     """
     job = any_input(a, 1), any_input(b, 1), any_input(C, 2), any_output(out, 2)
-    raised, cost = call(exact_plan, job)
-    if not raised and cost == cost:
+    cost = call_or_nan(exact_plan, job)
+    if cost == cost:
         return cost
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
@@ -88,5 +87,4 @@ def sinkhorn_cost(a: np.ndarray, b: np.ndarray, C: np.ndarray, reg: float) -> fl
     0.2689
     """
     job = any_input(a, 1), any_input(b, 1), any_input(C, 2), np.float64(reg), 1e-6, MAX_ITER
-    raised, cost = call(entropic_cost, job)
-    return np.nan if raised else cost
+    return call_or_nan(entropic_cost, job)

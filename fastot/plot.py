@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot import _inputs
-from fastot._kernels.types import Floats
+from fastot._kernels.base.types import Floats
+from fastot._model import inputs
+from fastot._model.transport import Transport
 from fastot._runtime import extras
-from fastot._transport import Transport
 from fastot._tsne.embedding import Embedding
 
 if TYPE_CHECKING:
@@ -34,11 +34,11 @@ def _axes(ax: "Axes | None") -> Any:
 
 
 def _finite(value: Any, name: str, ndims: tuple[int, ...]) -> Floats:
-    array = _inputs.floats(value, name)
+    array = inputs.floats(value, name)
     if array.ndim not in ndims or array.size == 0:
         wanted = " or ".join(map(str, ndims))
         raise ValueError(f"{name} must have {wanted} axes to be drawn, but has shape {array.shape}")
-    _inputs.require_finite(array, name)
+    inputs.require_finite(array, name)
     return array
 
 
@@ -67,7 +67,7 @@ def histogram(
     3
     """
     if kind is not None:
-        _inputs.choice(kind, "kind", ("bars", "heatmap", "surface"))
+        inputs.choice(kind, "kind", ("bars", "heatmap", "surface"))
     values = _finite(weights, "weights", {"bars": (1,), "surface": (2,)}.get(kind or "", (1, 2)))
     if kind == "surface":
         axes: Any = ax
@@ -89,7 +89,7 @@ def _entries(transport: Any) -> Any:
     if isinstance(transport, Transport):
         return transport.sparse_plan.tocoo()
     return coo_array(
-        transport if _inputs.is_sparse(transport) else _finite(transport, "transport", (2,))
+        transport if inputs.is_sparse(transport) else _finite(transport, "transport", (2,))
     )
 
 
@@ -196,7 +196,7 @@ def flow(
     >>> arrows.U, arrows.V
     (array([3.]), array([4.]))
     """
-    max_arrows = _inputs.integer(max_arrows, "max_arrows")
+    max_arrows = inputs.integer(max_arrows, "max_arrows")
     moves, axes = _moves(transport, source, target, (2,)), _axes(ax)
     if moves.is_cloud:
         axes.scatter(*moves.source.T, s=14, color=_SOURCE, linewidths=0, zorder=3)
@@ -257,7 +257,7 @@ def interpolation(
     >>> frames[1].get_data().values
     array([0., 1., 0.])
     """
-    times = np.linspace(0, 1, _inputs.integer(steps, "steps", 2))
+    times = np.linspace(0, 1, inputs.integer(steps, "steps", 2))
     moves, axes = _moves(transport, source, target, (1, 2)), _axes(ax)
     frames = [moves.starts + t * (moves.ends - moves.starts) for t in times]
     colours = extras.load("matplotlib.colors", "plot").to_rgba_array([_SOURCE, _TARGET])

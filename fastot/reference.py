@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot._costs import Cost
-from fastot._kernels import status
-from fastot._problem import pose, refuse_outcome
+from fastot._kernels.base import status
+from fastot._model.costs import Cost
+from fastot._model.problem import pose, refuse_outcome
 from fastot._runtime import memory
 
 __all__ = ["emd_linprog"]

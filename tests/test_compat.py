@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import fastot
 from fastot import compat
+from fastot.compat._entropic import _METHODS
 
 ot = pytest.importorskip("ot")
 
@@ -72,7 +73,7 @@ def test_sinkhorn_and_its_scalings(k, name):
     assert_allclose(log["u"][:, None] * log["v"], their_log["u"][:, None] * their_log["v"], 1e-6)
 
 
-@pytest.mark.parametrize("method", compat._METHODS)
+@pytest.mark.parametrize("method", _METHODS)
 def test_methods_and_warm_starts(method):
     a, b, M = problem()
     with warnings.catch_warnings(action="ignore"):

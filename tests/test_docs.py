@@ -35,6 +35,8 @@ def test_page_runs(page, tmp_path, monkeypatch):
 
 
 def test_the_reference_has_every_public_name():
-    listed = set(re.findall(r"^::: fastot\.(\w+)", (ROOT / "docs/api.md").read_text("utf-8"), re.M))
+    listed = set(
+        re.findall(r"^::: fastot\.(?!_)(\w+)", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    )
     modules = {path.stem for path in Path(fastot.__file__).parent.glob("[a-z]*")}
     assert listed == (set(fastot.__all__) | modules) - {"demo", "py"}

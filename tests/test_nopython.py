@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastot
-from fastot._kernels import embedded
-from fastot._kernels.simplex.pair import solve_exact
+from fastot._kernels import nopython as embedded
+from fastot._kernels.metrics.pairs import solve_pairs
 from fastot.nopython import emd_cost, emd_plan, sinkhorn_cost
 
 A, B = np.array([0.5, 0.3, 0.2]), np.array([0.1, 0.3, 0.6])
@@ -79,7 +79,7 @@ def test_no_layout_compiles_a_kernel_and_no_dtype_a_solver():
     assert emd_cost(A, B, np.broadcast_to(np.arange(3.0), (3, 3))) == pytest.approx(1.5)
     assert len(embedded.exact_cost.overloads) == kernels
     assert emd_cost(np.array([5, 3, 2]), np.array([1, 3, 6]), L.astype("u1")) == pytest.approx(8)
-    assert len(solve_exact.overloads) == 1
+    assert sum("Exact" in str(types) for types in solve_pairs.signatures) == 1
 
 
 def test_a_cached_parallel_caller_works_in_a_later_process(tmp_path):

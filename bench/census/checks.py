@@ -37,7 +37,7 @@ def _require(value: float, bound: float, what: str) -> None:
 
 
 def resolution(a: np.ndarray, b: np.ndarray, f: np.ndarray, g: np.ndarray, reg: float) -> float:
-    """The limit of float64 in docs/guarantees.md, for weights of mass 1."""
+    """The limit of float64 in docs/convergence.md, for weights of mass 1."""
     return 1e-15 * (a @ np.abs(f + b @ g) + b @ np.abs(g - b @ g)) / reg
 
 

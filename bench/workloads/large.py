@@ -101,7 +101,7 @@ def line(n: int) -> Steps:
 def sliced(n: int) -> Steps:
     """`Sliced` between two clouds of 10,000 normal 2-D points, under squared distance. POT gets the
     same 50 directions."""
-    from fastot._sliced import directions
+    from fastot._metrics.sliced import directions
 
     (x, y), lines = _clouds(n), directions(2, 50, 0).T.copy()
     pot = Peer(

@@ -91,7 +91,8 @@ def _seconds_to_read(matrix: np.ndarray) -> float:
 def sweep_limit(n: int) -> Steps:
     """One Sinkhorn sweep on n×n clouds, timed as the difference between two `sweeps=` counts. It
     needs two multiply-adds an entry and one read of the float64 kernel. The limits are BLAS's rate
-    in a matrix product, and its quickest read of an array of that size; the higher share binds."""
+    in a matrix product, and its quickest read of an array of that size. The sweep is held back by
+    the limit of which it uses the larger share."""
     a, b, cost = data.clouds(n)
     few, more = 4, max(30, 10**8 // n**2)
     solve = functools.partial(fastot.sinkhorn, a, b, cost, 1.0, n_jobs=1)

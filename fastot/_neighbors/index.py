@@ -2,17 +2,18 @@
 
 from typing import Any
 
-from fastot import _inputs
-from fastot._metrics import Metric, require_metric
+from fastot._matrix.cluster import require_client
+from fastot._metrics.metrics import Metric, require_metric
+from fastot._model import inputs
 from fastot._neighbors.remote import search_on
 from fastot._neighbors.result import Neighbors
 from fastot._neighbors.search import Library, search
 from fastot._runtime import memory, threads
 from fastot._runtime.progress import bar
-from fastot._tiles.cluster import require_client
+from fastot._stored import State, Stored
 
 
-class NeighborIndex:
+class NeighborIndex(Stored):
     """The exact nearest neighbours under a transport metric, without solving all pairs.
 
     A query solves only the pairs that lower bounds cannot rule out, and every pair under a metric
@@ -33,7 +34,7 @@ class NeighborIndex:
     array([[2, 1]])
     """
 
-    __module__ = "fastot"
+    _stored_as = "NeighborIndex"
 
     def __init__(self, X: Any, *, metric: Metric) -> None:
         items = require_metric(metric)._collect(X, "X")
@@ -42,6 +43,12 @@ class NeighborIndex:
         if not isinstance(metric.cost, str):
             metric._fit(None, items)
         self._library = Library(metric, items)
+
+    def _state(self) -> State:
+        return {"metric": self.metric, "items": self._library.items}
+
+    def _restore(self, state: State) -> None:
+        self._library = Library(state["metric"], state["items"])
 
     @property
     def metric(self) -> Metric:
@@ -90,7 +97,7 @@ class NeighborIndex:
         >>> near.indices.ravel(), near.distances.ravel()
         (array([1, 0, 1]), array([1., 1., 2.]))
         """
-        k, own = _inputs.integer(k, "k"), Q is None
+        k, own = inputs.integer(k, "k"), Q is None
         if k > len(self) - own:
             among = f"each item has only {len(self) - 1} others" if own else f"X has {len(self)}"
             raise ValueError(f"k is {k}, but {among}; ask for fewer neighbours")

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fastot._collection import Collection
+from fastot._matrix import cluster
+from fastot._matrix.order import Pace
+from fastot._metrics.pairs import Shortfall
+from fastot._model.collection import Collection
 from fastot._neighbors.search import Found, Library, search
-from fastot._pairs import Shortfall
-from fastot._tiles import cluster
-from fastot._tiles.order import Pace
 
 _LONGEST_RUN = 1 << 12
 _RUN_SECONDS = 2.0  # longer than a matrix's tiles, since each run prepares its own bounds

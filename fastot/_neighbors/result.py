@@ -5,16 +5,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastot import _inputs
-from fastot._kernels.types import Floats, Ints
+from fastot._kernels.base.types import Floats, Ints
+from fastot._model import inputs
 from fastot._runtime import memory
+from fastot._stored import Stored
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Neighbors:
+class Neighbors(Stored):
     """The k nearest items of each of n queries, nearest first; ties go to the lower index.
 
     Attributes
@@ -34,7 +35,7 @@ class Neighbors:
     array([[0.25, 1.75]])
     """
 
-    __module__ = "fastot"
+    _stored_as = "Neighbors"
     distances: Floats
     indices: Ints
     n_solved: int
@@ -55,7 +56,7 @@ class Neighbors:
         ----------
         symmetric : bool
             Also store each edge backwards, as UMAP needs. Where the two directions were both found
-            and differ, the shorter stands. Only for a query without `Q`.
+            and differ, the shorter distance is kept. Only for a query without `Q`.
 
         Returns
         -------
@@ -77,7 +78,7 @@ class Neighbors:
         memory.require(48 * n * k, f"a graph of {n * k:,} edges", "ask for fewer at a time")
         rows, columns = np.repeat(np.arange(n), k), self.indices.flatten()
         values = self.distances.flatten()
-        if _inputs.flag(symmetric, "symmetric"):
+        if inputs.flag(symmetric, "symmetric"):
             if not self._is_self_query:
                 raise ValueError(
                     "symmetric=True needs the neighbours of the indexed items themselves; "

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._collection import Collection
+from fastot._kernels.base.types import Floats, Ints
 from fastot._kernels.neighbors.ranking import offer
-from fastot._kernels.types import Floats, Ints
-from fastot._metrics import Metric
+from fastot._metrics.metrics import Metric
+from fastot._metrics.pairs import Pairs, Shortfall
+from fastot._model.collection import Collection
 from fastot._neighbors import bounds
 from fastot._neighbors.bounds import Bounds
 from fastot._neighbors.sketches import Sketches, sketch
-from fastot._pairs import Pairs, Shortfall
 from fastot._runtime import threads
 
 _PAIRS_A_BATCH = 1 << 16
@@ -86,11 +86,11 @@ def search(
     """
     items, own = library.items, queries is None
     pairs = library.metric._pairs(items if queries is None else queries, items)
-    ranking = _Ranking(pairs, run, k, own and pairs.symmetric, n_jobs)
+    ranking = _Ranking(pairs, run, k, own and pairs.engine.symmetric, n_jobs)
     if run and bounds.apply_to(pairs):
-        lanes = threads.count(n_jobs)
-        library.sketches = library.sketches or sketch(pairs, lanes)
-        _solve_few(ranking, Bounds(pairs, library.sketches, len(run), k, lanes), own, advance)
+        n_threads = threads.count(n_jobs)
+        library.sketches = library.sketches or sketch(pairs, n_threads)
+        _solve_few(ranking, Bounds(pairs, library.sketches, len(run), k, n_threads), own, advance)
     else:
         _solve_all(ranking, len(items), own, advance)
     return Found(ranking.distances, ranking.indices, ranking.n_solved, pairs.shortfall)
@@ -120,11 +120,11 @@ def _solve_few(
         frontier.start(block)
         active, guesses = np.array(block), 0.25
         if own:
-            frontier.strike(active, active)
+            frontier.exclude(active, active)
         if ranking.mirror:  # What a finished query left unsolved is beyond its last neighbour.
-            frontier.concede(range(run.start, first), ranking.distances[: first - run.start, -1])
+            frontier.raise_to(range(run.start, first), ranking.distances[: first - run.start, -1])
         while active.size:
-            frontier.strike(*solved.take(first))
+            frontier.exclude(*solved.take(first))
             rows, columns = frontier.propose(active, ranking.limits(active, int(guesses)))
             going = np.unique(rows)
             if ranking.mirror:

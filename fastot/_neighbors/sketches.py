@@ -4,14 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastot._geometry import Geometry
-from fastot._inputs import frozen
-from fastot._kernels.ground import CITYBLOCK, MATRIX, SQEUCLIDEAN
-from fastot._kernels.neighbors.sketch import View, compare_sketches, sketch_items
-from fastot._kernels.pairs import Items
-from fastot._kernels.simd import WIDTH
-from fastot._kernels.types import Floats, Singles
-from fastot._pairs import Pairs
+from fastot._kernels.base.types import Floats, Singles, frozen
+from fastot._kernels.model.ground import CITYBLOCK, MATRIX, SQEUCLIDEAN
+from fastot._kernels.model.items import Items
+from fastot._kernels.neighbors.sketch import (
+    View,
+    as_queries,
+    compare_sketches,
+    new_sketches,
+    sketch_items,
+)
+from fastot._metrics.pairs import Pairs
+from fastot._model.geometry import Geometry
 from fastot._runtime import threads
 
 _FEATURES = 64  # of a sketch, unless the points have more coordinates
@@ -34,9 +38,8 @@ class Sketches:
         factor = view.length ** (2 if kind == SQEUCLIDEAN else 1) * ground.scale / span
         if factor < 1 / _MOST_STRETCH:
             return
-        queries = _sketch(view, _points(pairs.geometry, 0), pairs.x_items, block, n_jobs)
-        queries = queries.transpose(0, 2, 1).reshape(-1, queries.shape[1], 1)[: len(block)]
-        queries, items = np.repeat(queries, WIDTH, axis=2), frozen(self.values)
+        queries = _sketch(view, _points(pairs.geometry, 0), pairs.engine.x, block, n_jobs)
+        queries, items = as_queries(queries, len(block)), frozen(self.values)
         # Every feature, and every sum of them, is rounded by a part in 2**24 of at most the span.
         rule = kind, _frozen(view), factor, 2.0**-22 * (items.shape[1] + 8)
         threads.run(lambda team: compare_sketches(team, rule, queries, items, out), n_jobs)
@@ -63,8 +66,7 @@ def _points(geometry: Geometry, side: int) -> Floats:
 
 
 def _sketch(view: View, points: Floats, items: Items, run: range, n_jobs: int) -> Singles:
-    out = np.zeros((-(-len(run) // WIDTH), len(view.axes) * view.slabs, WIDTH), np.float32)
-    view = _frozen(view)
+    view, out = _frozen(view), new_sketches(view, len(run))
     threads.run(lambda team: sketch_items(team, view, points, items, run.start, out), n_jobs)
     return out
 
@@ -85,4 +87,4 @@ def sketch(pairs: Pairs, n_jobs: int) -> Sketches | None:
         axes, frames = np.vstack([axes, np.array([[1, 1], [1, -1]]) / np.sqrt(2)]), 2
     length = float(np.linalg.norm(box[1] - box[0])) or 1e-150
     view = View(box.mean(axis=0), length, axes, frames, max(1, _FEATURES // len(axes)))
-    return Sketches(view, _sketch(view, points, pairs.y_items, range(len(pairs.y)), n_jobs), box)
+    return Sketches(view, _sketch(view, points, pairs.engine.y, range(len(pairs.y)), n_jobs), box)

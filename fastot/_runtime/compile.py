@@ -10,7 +10,8 @@
 =============== ============== ================================================================
 
 Arithmetic is strict IEEE everywhere else: `isfinite` tells the truth and compensated sums work.
-Each option is stated on each function, since Numba lets a callee inherit from its first caller.
+A helper cannot define a closure. Each option is stated on each function, since Numba lets a callee
+inherit from its first caller.
 """
 
 from collections.abc import Callable
@@ -20,7 +21,7 @@ import numba
 from numba.extending import intrinsic
 
 from fastot._runtime.cache import KernelCache
-from fastot._runtime.deferred import DeferredCompiler
+from fastot._runtime.deferred import DeferredCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -47,11 +48,11 @@ def _internal(function: Function, **options: Any) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile an entry point."""
-    return _cached(function, no_cfunc_wrapper=True)
+    return _cached(function, no_cfunc_wrapper=True, pipeline_class=KernelCompiler)
 
 
 def parallel_kernel(function: Function) -> Function:
-    """Compile a `prange` loop with a C entry point. See `fastot._runtime.lanes`."""
+    """Compile a `prange` loop with a C entry point. See `fastot._runtime.team`."""
     return _cached(function, parallel=True)
 
 

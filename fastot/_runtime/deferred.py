@@ -5,18 +5,28 @@ caller, and again in the caller's caller. Our internal functions never run by th
 work is left to the kernel that finally links them. This halves the time of a cold start.
 """
 
+import contextlib
+import gc
+import operator
+from collections.abc import Iterator
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
-from numba.core.codegen import JITCodeLibrary
+from llvmlite import binding
+from numba.core.codegen import CPUCodeLibrary, JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.typed_passes import NativeLowering
+
+from fastot._runtime.lowering import LeanLowering
 
 # Without reference counts there is no variable to delete, and no array expression to fuse. Helpers
-# also do without `with`, `raise` and literals. A name that Numba changes only costs time.
+# also do without `with`, `raise`, closures and literals. A name that Numba changes only costs time.
 _IDLE_PASSES = {
     "FindLiterallyCalls",
     "IRLegalization",
+    "InlineClosureLikes",
     "InlineInlinables",
+    "InlineOverloads",
     "LiteralPropagationSubPipelinePass",
     "LiteralUnroll",
     "NopythonRewrites",
@@ -26,12 +36,50 @@ _IDLE_PASSES = {
 }
 
 
-class _LinkOnlyLibrary(JITCodeLibrary):
-    def _optimize_final_module(self) -> None:
-        pass
+class _KernelLibrary(JITCodeLibrary):
+    """A library that runs LLVM's full passes once, over the kernel and all that it calls."""
 
-    def _finalize_final_module(self) -> None:
+    def _optimize_functions(self, module: Any) -> None:
+        """Only tidy up, since the full passes repeat whatever is done here."""
+        module.data_layout = self._codegen._data_layout
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, self._codegen._pass_builder())
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+class _LinkOnlyLibrary(_KernelLibrary):
+    """One function's IR, and a list of the libraries that it calls."""
+
+    def add_ir_module(self, module: Any) -> None:
+        self._final_module = binding.parse_assembly(str(module))  # The kernel verifies it.
+        self._optimize_functions(self._final_module)
+
+    def finalize(self) -> None:
+        for library in self._linking_libraries:
+            self._reload_init.update(library._reload_init)
         self._finalized = True
+
+    def _callees_first(self, found: dict[Any, None]) -> dict[Any, None]:
+        for library in self._linking_libraries:
+            if library not in found and isinstance(library, _LinkOnlyLibrary):
+                library._callees_first(found)
+            found[library] = None
+        return found
+
+    def _get_module_for_linking(self) -> Any:
+        """Link the function with all that it calls, now that a kernel asks for it."""
+        whole = CPUCodeLibrary._get_module_for_linking(self).clone()
+        # Callers go first, since a callee that nothing uses yet would be left out.
+        for library in reversed(self._callees_first({})):
+            whole.link_in(CPUCodeLibrary._get_module_for_linking(library), preserve=True)
+        return whole
 
     def get_pointer_to_function(self, name: str) -> int:
         return 0
@@ -42,17 +90,68 @@ class _LinkOnlyLibrary(JITCodeLibrary):
         return SimpleNamespace(set_env=lambda name, environment: None)
 
 
+class _Remembering:
+    """A typing context that works out each signature of an operator, or of our intrinsics, once.
+
+    Other functions are resolved anew, since that also selects their code for the caller's flags.
+    """
+
+    known: ClassVar[dict[Any, Any]] = {}
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def resolve_function_type(self, function: Any, args: Any, keywords: Any) -> Any:
+        origin = getattr(getattr(function, "typing_key", None), "__module__", "") or ""
+        is_operator = origin == operator.add.__module__ and len(args) == 2
+        if keywords or not (is_operator or origin.startswith("fastot.")):
+            return self._context.resolve_function_type(function, args, keywords)
+        if self.known.get(key := (function, *args)) is None:
+            self.known[key] = self._context.resolve_function_type(function, args, keywords)
+        return self.known[key]
+
+
 class DeferredCompiler(Compiler):
     """Numba's own pipeline less its idle passes, writing into a library that can only be linked."""
 
     def define_pipelines(self) -> Any:
         (pipeline,) = super().define_pipelines()
         if not self.state.flags.nrt:
-            pipeline.passes = [p for p in pipeline.passes if p[0].__name__ not in _IDLE_PASSES]
+            pipeline.passes = [
+                (LeanLowering if step is NativeLowering else step, description)
+                for step, description in pipeline.passes
+                if step.__name__ not in _IDLE_PASSES
+            ]
             pipeline.finalize()
         return [pipeline]
 
     def compile_extra(self, function: Any) -> Any:
         codegen = self.state.targetctx.codegen()
         self.state.library = _LinkOnlyLibrary(codegen, function.__qualname__)
+        self.state.typingctx = _Remembering(self.state.typingctx)
         return super().compile_extra(function)
+
+
+@contextlib.contextmanager
+def without_collections() -> Iterator[None]:
+    """Pause the garbage collector. While Numba compiles, it finds little and takes a tenth."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class KernelCompiler(Compiler):
+    """Numba's own pipeline, `without_collections`."""
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        with without_collections():
+            return super().compile_extra(function)

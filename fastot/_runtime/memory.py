@@ -4,9 +4,11 @@ import contextlib
 import os
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 _ALWAYS_FITS = 1 << 26
+_BLOCK_ENTRIES = 1 << 21
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -36,3 +38,9 @@ def require(n_bytes: int, what: str, instead: str) -> None:
             f"{what} needs {n_bytes / 1e9:,.1f} GB, but only {free / 1e9:,.1f} GB of memory "
             f"is available; {instead}"
         )
+
+
+def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
+    """Runs of rows that are small enough for a temporary copy, and for a prompt Ctrl-C."""
+    step = max(1, _BLOCK_ENTRIES // max(width, 1))
+    return (slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step))

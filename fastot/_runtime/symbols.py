@@ -19,6 +19,9 @@ from numba.extending import intrinsic
 
 from fastot._runtime.compile import _COMMON, Function
 
+# Users' ``cache=True`` files call `_publish` with this path, which `fastot._legacy` keeps open.
+EMBEDDED = "fastot._kernels.embedded"
+
 
 def embeddable(function: Function) -> Function:
     """Compile a thin function for users' own compiled code.
@@ -41,25 +44,49 @@ def _publish(module: str, name: str, arguments: tuple[Any, ...]) -> tuple[str, A
     return symbol, compiled.signature
 
 
-@intrinsic
-def call(typing: Any, kernel: Any, args: Any) -> Any:
-    """Return (whether it raised, ``kernel(*args)``), for a kernel that returns no arrays."""
-    args = types.unliteral(args)
-    function = kernel.dispatcher.py_func
-    hook = functools.partial(_publish, function.__module__, function.__name__, tuple(args))
+def _call_by_symbol(module: str, kernel: Any, args: Any) -> tuple[Any, Any]:
+    """The kernel's return type, and a function that emits the call and gives (status, result)."""
+    hook = functools.partial(_publish, module, kernel.dispatcher.py_func.__name__, tuple(args))
     symbol, callee = hook()
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: Any, builder: Any, packed: Any) -> Any:
         context.active_code_library._reload_init.add(hook)
         shape = context.call_conv.get_function_type(callee.return_type, callee.args)
         declared = cgutils.get_or_insert_function(builder.module, shape, symbol)
-        unpacked = cgutils.unpack_tuple(builder, values[1], len(args))
-        status, result = context.call_conv.call_function(
+        unpacked = cgutils.unpack_tuple(builder, packed, len(args))
+        return context.call_conv.call_function(
             builder, declared, callee.return_type, callee.args, unpacked
         )
-        return context.make_tuple(builder, signature.return_type, [status.is_error, result])
 
-    return types.Tuple((types.boolean, callee.return_type))(kernel, args), generate
+    return callee.return_type, emit
+
+
+@intrinsic
+def call(typing: Any, kernel: Any, args: Any) -> Any:
+    """``kernel(*args)``, for a kernel that returns no arrays."""
+    args = types.unliteral(args)
+    returned, emit = _call_by_symbol(kernel.dispatcher.py_func.__module__, kernel, args)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        status, result = emit(context, builder, values[1])
+        with cgutils.if_unlikely(builder, status.is_error):
+            context.call_conv.return_status_propagate(builder, status)
+        return result
+
+    return returned(kernel, args), generate
+
+
+@intrinsic
+def call_or_nan(typing: Any, kernel: Any, args: Any) -> Any:
+    """`call` from users' own code, for a kernel that returns a float. An exception becomes NaN."""
+    args = types.unliteral(args)
+    returned, emit = _call_by_symbol(EMBEDDED, kernel, args)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        status, result = emit(context, builder, values[1])
+        return builder.select(status.is_error, result.type(float("nan")), result)
+
+    return returned(kernel, args), generate
 
 
 def _relabel(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -13,8 +13,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
-from fastot._runtime import lanes
-from fastot._runtime.lanes import Team
+from fastot._runtime.team import DONE, SIGNAL_WORDS, STOP, Team, drive
 
 Result = TypeVar("Result")
 
@@ -100,16 +99,16 @@ def driver_address() -> int:
         if unset:
             multiprocessing.set_start_method(None, force=True)
     signature = (numba.int64,) * 3
-    loop: Any = lanes.drive
+    loop: Any = drive
     loop.compile(signature)
     compiled = loop.overloads[signature]
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
 
 
 @contextlib.contextmanager
-def _gate(n_lanes: int) -> Iterator[tuple[int, int]]:
-    """Yield (lanes, driver address): as many lanes as asked for, or one where that is unsafe."""
-    if n_lanes == 1 or _layer_is_inherited:
+def _gate(n_threads: int) -> Iterator[tuple[int, int]]:
+    """Yield (threads, driver address): as many as asked for, or one where that is unsafe."""
+    if n_threads == 1 or _layer_is_inherited:
         yield 1, 0
         return
     driver = driver_address()
@@ -120,30 +119,38 @@ def _gate(n_lanes: int) -> Iterator[tuple[int, int]]:
                 return
             undo.callback(_workqueue_lock.release)
         undo.callback(numba.set_num_threads, numba.get_num_threads())
-        numba.set_num_threads(n_lanes)
-        yield n_lanes, driver
+        numba.set_num_threads(n_threads)
+        yield n_threads, driver
 
 
 @contextlib.contextmanager
 def team(n_jobs: int | None, signals: np.ndarray | None = None) -> Iterator[Team]:
     """A team for kernels that are called from this thread and each return within about 0.2 s."""
     if signals is None:
-        signals = np.zeros(lanes.SIGNAL_WORDS, np.int64)
-    with _gate(count(n_jobs)) as (n_lanes, driver):
-        yield Team(n_lanes, driver, signals.ctypes.data)
+        signals = np.zeros(SIGNAL_WORDS, np.int64)
+    with _gate(count(n_jobs)) as (n_threads, driver):
+        yield Team(n_threads, driver, signals.ctypes.data)
 
 
 def run(
     job: Callable[[Team], Result],
     n_jobs: int | None,
     advance: Callable[[int], object] | None = None,
+    *,
+    quick: bool = False,
 ) -> Result:
     """Run a long ``job(team)`` so that Ctrl-C stops it, and pass its `report`s to `advance`.
 
     Python cannot handle a signal while its thread is inside a kernel. So the job gets a thread of
-    its own, and this one waits, ready to raise the flag that kernels poll with `stopped`.
+    its own, and this one waits, ready to raise the flag that kernels poll with `stopped`. A job
+    that is `quick`, and so over before Ctrl-C would be missed, runs on this thread alone.
     """
-    signals = np.zeros(lanes.SIGNAL_WORDS, np.int64)
+    signals = np.zeros(SIGNAL_WORDS, np.int64)
+    if quick:
+        result = job(Team(1, 0, signals.ctypes.data))
+        if advance is not None:
+            advance(int(signals[DONE]))
+        return result
     finished = threading.Event()
     outcome: dict[str, Any] = {}
 
@@ -164,11 +171,11 @@ def run(
         while not over:
             over = finished.wait(_POLL_SECONDS)
             if advance is not None:
-                done = int(signals[lanes.DONE])
+                done = int(signals[DONE])
                 advance(done - shown)
                 shown = done
     except BaseException:
-        signals[lanes.STOP] = 1
+        signals[STOP] = 1
         finished.wait(_GRACE_SECONDS)  # Only a compilation takes longer, and it ends by itself.
         raise
     if "error" in outcome:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastot import _inputs
-from fastot._kernels.types import Floats
+from fastot._kernels.base.types import Floats
+from fastot._model import inputs
 from fastot._runtime import memory
+from fastot._stored import Stored
 from fastot._tsne import matrices, sources
 from fastot._tsne import perplexity as bandwidths
 from fastot._tsne.matrices import Csr
@@ -70,9 +71,10 @@ def joint(weights: Csr) -> Csr:
 
 
 @dataclass(frozen=True)
-class Neighborhoods:
+class Neighborhoods(Stored):
     """How items become probabilities. A map keeps this, to treat new items alike."""
 
+    _stored_as = "neighborhoods"
     source: sources.Source
     squared: bool
 
@@ -80,7 +82,7 @@ class Neighborhoods:
     def of(cls, X: Any, metric: Any, squared: Any, neighbors: str, seed: int) -> "Neighborhoods":
         if squared is None:
             squared = getattr(metric, "_is_squared", False)
-        squared = _inputs.flag(squared, "squared")
+        squared = inputs.flag(squared, "squared")
         source = sources.choose(X, metric, neighbors, seed)
         if source.n < 2:
             raise ValueError(f"X must hold at least 2 points, not {source.n}")
@@ -94,7 +96,7 @@ class Neighborhoods:
         stored = getattr(self.source, "stored", None)
         perplexities = perplexities_of(perplexity, n - 1, "the other points")
         if k is not None:
-            k = min(_inputs.integer(k, "k"), n - 1)
+            k = min(inputs.integer(k, "k"), n - 1)
             bandwidths.checked(max(perplexities), k, "k, the number of neighbours")
         elif all_pairs or stored is not None:
             k = n - 1
@@ -119,7 +121,7 @@ class Neighborhoods:
         perplexities = perplexities_of(perplexity, n, "the points of the map")
         k = min(math.ceil(3 * max(perplexities)), n)
         count = matrices.count_rows(X_new)
-        is_graph = isinstance(self.source, sources.Precomputed) and _inputs.is_sparse(X_new)
+        is_graph = isinstance(self.source, sources.Precomputed) and inputs.is_sparse(X_new)
         memory.require(
             _BYTES_A_NEW_EDGE * (X_new.nnz if is_graph else count * k),
             f"placing the {count:,} items of X_new by {k:,} neighbours each",

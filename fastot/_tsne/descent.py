@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels.tsne.descent import move
-from fastot._kernels.types import Floats
+from fastot._kernels.base.types import Floats
+from fastot._kernels.tsne.descent import COORDS, VELOCITY, at_rest, move
 from fastot._runtime import progress as bars
 from fastot._runtime import threads
-from fastot._runtime.lanes import Team
-from fastot._tsne.divergence import divergence, strain
+from fastot._runtime.team import Team
+from fastot._tsne.divergence import attraction_term, divergence
 from fastot._tsne.forces import ExactForces
 from fastot._tsne.matrices import Csr
 from fastot._tsne.starts import SPREAD
@@ -51,11 +51,11 @@ class _Visit(NamedTuple):
     """A map, and the two terms of its objective."""
 
     coords: Floats
-    strain: float  # the term that exaggeration multiplies
+    attraction_term: float  # the term that exaggeration multiplies
     log_z: float
 
     def objective(self, exaggeration: float) -> float:
-        return exaggeration * self.strain + self.log_z
+        return exaggeration * self.attraction_term + self.log_z
 
 
 class Descent:
@@ -65,7 +65,7 @@ class Descent:
         self, P: Csr, start: Floats, dof: float, forces: ExactForces, schedule: Schedule
     ) -> None:
         self._P, self._dof, self._forces, self._schedule = P, dof, forces, schedule
-        self._state = np.stack([start, np.zeros_like(start), np.ones_like(start)])
+        self._state = at_rest(start)
         self._order = np.arange(len(start))
         self.iteration = 0
         self._best: _Visit | None = None
@@ -105,13 +105,13 @@ class Descent:
             elif self.iteration == self._schedule.length:
                 self._undo_a_rise(team)
         coords = self._coords()
-        log_z = self._forces.log_z(team, self._state[0])
+        log_z = self._forces.log_z(team, self._state[COORDS])
         return coords, divergence(team, self._P, coords, self._dof, log_z)
 
     def _coords(self) -> Floats:
         """A copy of the map, in the caller's order."""
-        coords = np.empty_like(self._state[0])
-        coords[self._order] = self._state[0]
+        coords = np.empty_like(self._state[COORDS])
+        coords[self._order] = self._state[COORDS]
         self._require_finite(coords)
         return coords
 
@@ -124,14 +124,14 @@ class Descent:
         if self._dof <= 1:
             return
         coords, exaggeration = self._coords(), self._schedule.at(self.iteration)[0]
-        log_z = self._forces.rough_log_z(team, self._state[0])
-        now = _Visit(coords, strain(team, self._P, coords, self._dof), log_z)
+        log_z = self._forces.rough_log_z(team, self._state[COORDS])
+        now = _Visit(coords, attraction_term(team, self._P, coords, self._dof), log_z)
         best = self._best or now
         rise = now.objective(exaggeration) - best.objective(exaggeration)
         if rise <= 0:
             self._best = now
         elif rise > _TOLERATED_RISE:
-            self._state[0], self._state[1], self._state[2] = best.coords[self._order], 0.0, 1.0
+            self._state[:] = at_rest(best.coords[self._order])
             self._rate_share /= 2
 
     def _require_finite(self, values: Floats) -> None:
@@ -143,7 +143,7 @@ class Descent:
 
     def _keep_up(self, team: Team) -> None:
         self._undo_a_rise(team)
-        coords = self._state[0]
+        coords = self._state[COORDS]
         self._require_finite(coords)
         for axis in coords.T:
             axis -= axis.mean()
@@ -151,7 +151,7 @@ class Descent:
         # Exaggeration can shrink a whole map without end. At that size the forces are linear, so
         # magnifying it changes nothing but the time it takes to grow back.
         if 0 < extent < SPREAD:
-            self._state[:2] /= extent / SPREAD
+            self._state[[COORDS, VELOCITY]] /= extent / SPREAD
         order = self._forces.prepare(team, coords, self.iteration)
         if order is not None:
             self._state, self._order = self._state.take(order, axis=1), self._order[order]
@@ -159,5 +159,5 @@ class Descent:
     def _step(self, team: Team) -> bool:
         exaggeration, momentum = self._schedule.at(self.iteration)
         rate = self._rate_share * (self._schedule.learning_rate or len(self._order) / exaggeration)
-        pull, push, z = self._forces(team, self._state[0])
+        pull, push, z = self._forces(team, self._state[COORDS])
         return move(team, self._state, pull, push, (rate * exaggeration, rate / z, momentum))

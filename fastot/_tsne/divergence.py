@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot import _inputs
+from fastot._kernels.base.types import Floats, frozen
 from fastot._kernels.tsne.exact import edge_divergence
 from fastot._kernels.tsne.rows import sparse_rows
-from fastot._kernels.types import Floats
+from fastot._model import inputs
 from fastot._runtime import threads
-from fastot._runtime.lanes import Team
+from fastot._runtime.team import Team
 from fastot._tsne import matrices
 from fastot._tsne.forces import exact_log_z
 from fastot._tsne.matrices import Csr
@@ -18,22 +18,22 @@ from fastot._tsne.matrices import Csr
 
 def checked_dof(dof: Any) -> float:
     """The degrees of freedom of the map's kernel: positive, and possibly infinite."""
-    value = _inputs.real(dof, "dof")
+    value = inputs.real(dof, "dof")
     if value < 1e-6:
         raise ValueError(f"dof must be positive (at least 1e-6) or inf, not {dof!r}")
     return value
 
 
-def strain(team: Team, P: Csr, coords: Floats, dof: float) -> float:
+def attraction_term(team: Team, P: Csr, coords: Floats, dof: float) -> float:
     """Σ p·log(p / w), the part of the divergence that attraction lowers."""
     terms = np.zeros(len(coords))
-    edge_divergence(team, _inputs.frozen(coords), sparse_rows(P), dof, terms)
+    edge_divergence(team, frozen(coords), sparse_rows(P), dof, terms)
     return float(terms.sum())
 
 
 def divergence(team: Team, P: Csr, coords: Floats, dof: float, log_z: float) -> float:
     """KL(P‖Q) = Σ p·log(p / w) + log Z, for a P that sums to 1."""
-    return max(float(strain(team, P, coords, dof) + log_z), 0.0)
+    return max(float(attraction_term(team, P, coords, dof) + log_z), 0.0)
 
 
 def kl_divergence(
@@ -63,9 +63,9 @@ def kl_divergence(
     0.1823
     """
     dof = checked_dof(dof)
-    points = _inputs.floats(coords, "coords", ndim=2)
-    _inputs.require_finite(points, "coords")
-    _inputs.refuse_first(points, np.abs(points) > 1e100, "coords", "scale the map down")
+    points = inputs.floats(coords, "coords", ndim=2)
+    inputs.require_finite(points, "coords")
+    inputs.refuse_first(points, np.abs(points) > 1e100, "coords", "scale the map down")
     P = matrices.weights(P, "P")
     if len(points) != P.shape[0] or len(points) < 2:
         raise ValueError(

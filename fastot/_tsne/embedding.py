@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastot import _inputs, _labels
-from fastot._kernels.types import Floats
+from fastot._kernels.base.types import Floats
+from fastot._model import inputs, labelling
 from fastot._runtime import memory, threads
+from fastot._stored import Stored
 from fastot._tsne import affinity, matrices, starts
 from fastot._tsne.affinity import Neighborhoods
 from fastot._tsne.descent import Callback, Descent, Schedule
@@ -21,7 +22,7 @@ _BYTES_A_COORDINATE = 80  # the start, the descent's state, the forces and their
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Embedding:
+class Embedding(Stored):
     """A t-SNE map. It pickles, and keeps its own copy of whatever `transform` needs.
 
     Attributes
@@ -35,7 +36,7 @@ class Embedding:
         The iterations done, in both phases.
     """
 
-    __module__ = "fastot"
+    _stored_as = "Embedding"
 
     coords: Floats
     kl: float
@@ -43,7 +44,7 @@ class Embedding:
     n_iter: int
     _neighborhoods: Neighborhoods | None
     _placement: Placement
-    _columns: _labels.Labels = ()  # of the affinities, if the map was made from a table of them
+    _columns: labelling.Labels = ()  # of the affinities, if the map was made from a table of them
 
     def __repr__(self) -> str:
         return f"Embedding(shape={self.coords.shape}, kl={self.kl:.4f}, n_iter={self.n_iter})"
@@ -89,12 +90,12 @@ class Embedding:
         >>> fastot.tsne(X[:50], perplexity=10).transform(X[50:]).shape
         (10, 2)
         """
-        coords = _inputs.floats(self.coords, "coords", own=True)
-        _inputs.require_finite(coords, "coords")
+        coords = inputs.floats(self.coords, "coords", own=True)
+        inputs.require_finite(coords, "coords")
         self._require_room(X_new)
         if self._neighborhoods is None:
             P = affinity.ready_rows(X_new, len(coords))
-            _labels.require_order(self._columns, "X", _labels.of(X_new, "X_new"), "X_new")
+            labelling.require_order(self._columns, "X", labelling.of(X_new, "X_new"), "X_new")
         else:
             P = self._neighborhoods.rows(X_new, perplexity, n_jobs, progress)
         return threads.run(lambda team: self._placement(team, coords, P), n_jobs)
@@ -104,7 +105,7 @@ def _generator(random_state: Any) -> np.random.Generator:
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31)
     elif random_state is not None and not isinstance(random_state, np.random.Generator):
-        random_state = _inputs.integer(random_state, "random_state", 0)
+        random_state = inputs.integer(random_state, "random_state", 0)
     return np.random.default_rng(random_state)
 
 
@@ -181,22 +182,22 @@ def tsne(
     >>> bool(np.linalg.norm(coords[0] - coords[1]) < np.linalg.norm(coords[0] - coords[-1]))
     True
     """
-    n_components = _inputs.integer(n_components, "n_components")
-    if _inputs.choice(method, "method", ("auto", "exact", "fast")) == "fast" and n_components > 3:
+    n_components = inputs.integer(n_components, "n_components")
+    if inputs.choice(method, "method", ("auto", "exact", "fast")) == "fast" and n_components > 3:
         raise ValueError(
             f'method="fast" maps to 1, 2 or 3 dimensions; use method="exact" for {n_components}'
         )
     dof, rng = checked_dof(dof), _generator(random_state)
     schedule = Schedule(
-        _inputs.positive(early_exaggeration, "early_exaggeration"),
-        _inputs.integer(early_iter, "early_iter", 0),
-        _inputs.positive(exaggeration, "exaggeration"),
-        _inputs.integer(n_iter, "n_iter", 0),
-        None if learning_rate is None else _inputs.positive(learning_rate, "learning_rate"),
+        inputs.positive(early_exaggeration, "early_exaggeration"),
+        inputs.integer(early_iter, "early_iter", 0),
+        inputs.positive(exaggeration, "exaggeration"),
+        inputs.integer(n_iter, "n_iter", 0),
+        None if learning_rate is None else inputs.positive(learning_rate, "learning_rate"),
     )
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be callable or None, not {callback!r}")
-    callback_every = _inputs.integer(callback_every, "callback_every")
+    callback_every = inputs.integer(callback_every, "callback_every")
     threads.count(n_jobs)
 
     if affinity.is_affinity(metric):
@@ -221,5 +222,5 @@ def tsne(
     descent = Descent(P, start, dof, forces, schedule)
     coords, kl = descent.run(callback, callback_every, n_jobs, progress)
     placement = Placement(dof, schedule.exaggeration, not no_tree)
-    columns = _labels.kept(_labels.of(X, "X")[-1:]) if neighborhoods is None else ()
+    columns = labelling.kept(labelling.of(X, "X")[-1:]) if neighborhoods is None else ()
     return Embedding(coords, kl, sigma, descent.iteration, neighborhoods, placement, columns)

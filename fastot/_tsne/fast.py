@@ -4,14 +4,12 @@ import math
 
 import numpy as np
 
-from fastot._inputs import frozen
-from fastot._kernels.simd import WIDTH
+from fastot._kernels.base.types import Floats, Indices, frozen
 from fastot._kernels.tsne import attraction, repulsion
-from fastot._kernels.tsne.ordering import LEAF, arrange, node_spans
-from fastot._kernels.tsne.tree import CELL_WIDTH, Tree, fit
+from fastot._kernels.tsne.ordering import arrange
+from fastot._kernels.tsne.tree import Tree, fit, new_tree
 from fastot._kernels.tsne.walk import survey
-from fastot._kernels.types import Floats, Indices
-from fastot._runtime.lanes import Team
+from fastot._runtime.team import Team
 from fastot._tsne.forces import ExactForces, exact_forces, exact_sums
 from fastot._tsne.matrices import Csr
 
@@ -31,20 +29,6 @@ _RENUMBER_AT = (0, 30, 100, 250)
 _MOST_POINTS_FOR_EXACT_Z = 5000
 
 
-def new_tree(n: int) -> Tree:
-    """The storage of a tree over n points, in their given order."""
-    spans = node_spans(n)
-    leaves = np.flatnonzero(spans[:, 1] - spans[:, 0] == 1)
-    return Tree(
-        spans,
-        leaves[spans[leaves, 0].argsort()],
-        np.arange(n, dtype=np.uint32),
-        np.zeros((-(-n // LEAF), 3, LEAF), np.float32),
-        np.zeros((len(spans), CELL_WIDTH), np.float32),
-        np.zeros((len(spans), 2, 3), np.float32),
-    )
-
-
 def sort_tree(team: Team, tree: Tree, coords: Floats) -> None:
     """Order the tree's points for tight cells."""
     arrange(team, frozen(coords.astype(np.float32)), tree.spans, tree.order)
@@ -61,11 +45,7 @@ class TreeForces(ExactForces):
     def __init__(self, P: Csr, dof: float, n_components: int) -> None:
         super().__init__(P, dof)
         n = P.shape[0]
-        self._lengths = (np.diff(P.indptr).astype(np.int64) + WIDTH - 1) & -WIDTH
-        size = self._lengths.sum()
-        self._edges = attraction.Edges(
-            np.zeros(n + 1, np.int64), np.empty(size, np.uint32), np.empty(size, np.float32)
-        )
+        self._edges, self._lengths = attraction.new_edges(P.indptr)
         self._tree, self._order = new_tree(n), np.arange(n, dtype=np.uint32)
         self._packed = np.zeros((n, 4 if n_components == 3 else 2), np.float32)
         self._pull, self._push = np.zeros((2, n, n_components))

@@ -8,11 +8,10 @@ import math
 
 import numpy as np
 
-from fastot._inputs import frozen
+from fastot._kernels.base.types import Floats, Indices, frozen
 from fastot._kernels.tsne import exact
 from fastot._kernels.tsne.rows import SparseRows, sparse_rows
-from fastot._kernels.types import Floats, Indices
-from fastot._runtime.lanes import Team
+from fastot._runtime.team import Team
 from fastot._tsne.matrices import Csr
 
 
@@ -22,7 +21,8 @@ def exact_sums(
     """(pull, push, mass, log_unit) of `points` in the map `coords`, which they may be."""
     m = len(points)
     if P is None:
-        P = (frozen(np.zeros(m + 1, np.int64)), frozen(np.empty(0, np.uint32)), frozen(np.empty(0)))
+        starts, columns = np.zeros(m + 1, np.int64), np.empty(0, np.uint32)
+        P = SparseRows(frozen(starts), frozen(columns), frozen(np.empty(0)))
     results = (np.zeros(points.shape), np.zeros(points.shape), np.ones(m), np.zeros(m))
     exact.sum_forces(team, frozen(points), frozen(coords), points is coords, P, dof, results)
     return results

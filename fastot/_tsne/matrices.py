@@ -1,21 +1,20 @@
 """Checks and conversions for matrices of distances and of affinities, dense or sparse."""
 
 import math
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Sized
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from fastot import _inputs, _labels
-from fastot._kernels.types import Bools, Floats
+from fastot._kernels.base.types import Bools, Floats
+from fastot._model import inputs, labelling
 from fastot._runtime import memory, threads
 
 Csr = Any  # a scipy.sparse.csr_array; SciPy is imported on use
 Result = TypeVar("Result")
 
 _ROUNDING = 1e-6  # A distance this far below 0, relative to the largest, is read as 0.
-_BLOCK_ENTRIES = 1 << 21
 
 
 def interruptibly(job: Callable[[], Result]) -> Result:
@@ -42,27 +41,10 @@ def own_csr(matrix: Any, name: str) -> Csr:
     """A finite float64 copy of a sparse matrix: sorted, without repeats, its stored zeros kept."""
     if matrix.ndim != 2:
         raise ValueError(f"{name} must be 2-dimensional, but has shape {matrix.shape}")
-    _inputs.real_array(np.empty(0, matrix.dtype), name)
-    try:
-        copy = matrix.copy()
-        if hasattr(copy, "check_format"):
-            copy.check_format(full_check=True)
-        copy = copy.tocsr()
-    except ValueError as error:
-        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from error
-    copy = csr(
-        np.ascontiguousarray(copy.data, np.float64), copy.indices, copy.indptr, copy.shape[1]
-    )
+    copy = inputs.checked_csr(matrix, name)
+    copy = csr(copy.data, copy.indices, copy.indptr, copy.shape[1])
     interruptibly(copy.sum_duplicates)
     return copy
-
-
-def refuse_stored(matrix: Csr, bad: Bools, name: str, remedy: str) -> None:
-    """Raise for the first stored entry where `bad` holds, if there is one."""
-    if bad.any():
-        at = int(bad.argmax())
-        row = np.searchsorted(matrix.indptr, at, side="right") - 1
-        raise ValueError(f"{name}[{row}, {matrix.indices[at]}] is {matrix.data[at]}; {remedy}")
 
 
 def row_of_entries(matrix: Csr) -> np.ndarray:
@@ -84,12 +66,6 @@ def without_diagonal(matrix: Csr) -> Csr:
     return keep(matrix, matrix.indices != row_of_entries(matrix))
 
 
-def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
-    """Runs of rows that are small enough for a temporary copy, and for a prompt Ctrl-C."""
-    step = max(1, _BLOCK_ENTRIES // max(width, 1))
-    return (slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step))
-
-
 def dense_block(matrix: np.ndarray, rows: slice, diagonal: float | None) -> Floats:
     """Some rows in float64, with the matrix's diagonal replaced unless `diagonal` is None."""
     if diagonal is None:
@@ -102,13 +78,13 @@ def dense_block(matrix: np.ndarray, rows: slice, diagonal: float | None) -> Floa
 def check_distances(matrix: Any, name: str, *, skip_diagonal: bool = False) -> float:
     """Refuse what is not a distance, in an array or a CSR matrix. Returns the largest."""
     remedy = "distances must be finite and not negative"
-    if _inputs.is_sparse(matrix):
-        refuse_stored(matrix, ~np.isfinite(matrix.data), name, remedy)
+    if inputs.is_sparse(matrix):
+        inputs.refuse_stored(matrix, ~np.isfinite(matrix.data), name, remedy)
         largest = matrix.data.max(initial=0.0)
-        refuse_stored(matrix, matrix.data < -_ROUNDING * largest, name, remedy)
+        inputs.refuse_stored(matrix, matrix.data < -_ROUNDING * largest, name, remedy)
         return largest
     least = largest = 0.0
-    for rows in row_blocks(*matrix.shape):
+    for rows in memory.row_blocks(*matrix.shape):
         block = dense_block(matrix, rows, 0.0 if skip_diagonal else None)
         least, largest = block.min(initial=least), block.max(initial=largest)
     finite = math.isfinite(least) and math.isfinite(largest)
@@ -116,15 +92,15 @@ def check_distances(matrix: Any, name: str, *, skip_diagonal: bool = False) -> f
         bad = matrix < -_ROUNDING * largest if finite else ~np.isfinite(matrix)
         if skip_diagonal:
             np.fill_diagonal(bad, False)
-        _inputs.refuse_first(matrix, bad, name, remedy)
+        inputs.refuse_first(matrix, bad, name, remedy)
     return largest
 
 
 def table(value: Any, name: str) -> Any:
     """A 2-D array in the caller's dtype, or our own CSR copy of a sparse matrix."""
-    if _inputs.is_sparse(value):
+    if inputs.is_sparse(value):
         return own_csr(value, name)
-    array = _inputs.real_array(value, name)
+    array = inputs.real_array(value, name)
     if array.ndim != 2:
         raise ValueError(f"{name} must be 2-dimensional, but has shape {array.shape}")
     return array
@@ -152,16 +128,16 @@ def weights(value: Any, name: str, n_columns: int | None = None) -> Csr:
 
     matrix = table(value, name)
     require_columns(matrix, matrix.shape[0] if n_columns is None else n_columns, name)
-    if not _inputs.is_sparse(matrix):
+    if not inputs.is_sparse(matrix):
         memory.require(
             32 * int(np.count_nonzero(matrix)), f"a sparse copy of {name}", "pass a sparser one"
         )
         matrix = interruptibly(partial(sparse.csr_array, np.asarray(matrix, np.float64)))
     if n_columns is None:
-        _labels.require_square_order(value, name)
+        labelling.require_square_order(value, name)
         matrix = without_diagonal(matrix)
     bad = ~((matrix.data >= 0) & (matrix.data < np.inf))
-    refuse_stored(matrix, bad, name, "affinities must be finite and not negative")
+    inputs.refuse_stored(matrix, bad, name, "affinities must be finite and not negative")
     if matrix.shape[0] and not matrix.data.any():
         raise ValueError(f"{name} links no two points; it needs a positive entry off the diagonal")
     # A power of two, so that no sum overflows and no digit changes.

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot import _inputs, _labels
-from fastot._errors import warn_not_converged
+from fastot._kernels.base.types import Floats, Ints, frozen
 from fastot._kernels.tsne import perplexity as kernels
-from fastot._kernels.types import Floats, Ints
+from fastot._model import inputs, labelling
+from fastot._model.errors import warn_not_converged
 from fastot._runtime import memory, threads
+from fastot._stored import Stored
 from fastot._tsne import matrices
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Bandwidths:
+class Bandwidths(Stored):
     """The result of `perplexity_search`.
 
     Attributes
@@ -24,11 +25,13 @@ class Bandwidths:
     probabilities : ndarray of shape (n, k)
         p(j|i). Each row sums to 1.
     sigma : ndarray of shape (n,)
-        The bandwidths: 0 for a row that is even over its nearest, inf for one even over all.
+        The bandwidths: 0 if the neighbours that tie for nearest share all the probability, and inf
+        if all k share it equally.
     perplexity : ndarray of shape (n,)
         What each row reached.
     """
 
+    _stored_as = "Bandwidths"
     probabilities: Floats
     sigma: Floats
     perplexity: Floats
@@ -39,7 +42,7 @@ class Bandwidths:
 
 def checked(perplexity: Any, most: int, limit: str) -> float:
     """A perplexity between 1 and `most`, which `limit` explains."""
-    value = _inputs.real(perplexity, "perplexity")
+    value = inputs.real(perplexity, "perplexity")
     if not 1 <= value <= most:
         raise ValueError(
             f"perplexity must lie between 1 and {most} ({limit}), not {value:g}; "
@@ -59,7 +62,7 @@ def calibrate(
     """Solve ragged rows of checked distances. The probabilities are as flat as `distances`."""
     n = len(starts) - 1
     results = (np.empty(len(distances)), np.empty(n), np.empty(n))
-    rows = (_inputs.frozen(np.asarray(starts, np.int64)), _inputs.frozen(distances))
+    rows = (frozen(np.asarray(starts, np.int64)), frozen(distances))
     longest = int(np.diff(starts).max(initial=0))
     options = (perplexity, squared, skip_diagonal)
     threads.run(lambda team: kernels.calibrate(team, rows, longest, options, results), n_jobs)
@@ -73,7 +76,7 @@ def warn_of_misses(reached: Floats, perplexities: tuple[float, ...]) -> None:
         scale, row = np.unravel_index(misses.argmax(), misses.shape)
         warn_not_converged(
             f"{count} of {reached.shape[1]} rows cannot reach perplexity {perplexities[scale]:g}, "
-            f"because more neighbours than that tie for nearest; they are even over those ties "
+            f"because more neighbours than that tie for nearest; those get equal probabilities "
             f"(row {row} has perplexity {reached[scale, row]:g}). "
             "Remove duplicates or raise the perplexity."
         )
@@ -113,7 +116,8 @@ def perplexity_search(
     Warns
     -----
     ConvergenceWarning
-        If more than `perplexity` points tie for nearest in a row, which is then even over them.
+        If more than `perplexity` points tie for nearest in a row. They then get equal
+        probabilities, and the others none.
 
     Examples
     --------
@@ -122,15 +126,15 @@ def perplexity_search(
     >>> found.probabilities.round(2), found.perplexity.round(6)
     (array([[0.73, 0.24, 0.04]]), array([2.]))
     """
-    squared = _inputs.flag(squared, "squared")
-    exclude_diagonal = _inputs.flag(exclude_diagonal, "exclude_diagonal")
-    given = _inputs.real_array(distances, "distances", _inputs.ABSENT_DISTANCES)
-    values = _inputs.floats(given, "distances", ndim=2)
+    squared = inputs.flag(squared, "squared")
+    exclude_diagonal = inputs.flag(exclude_diagonal, "exclude_diagonal")
+    given = inputs.real_array(distances, "distances", inputs.ABSENT_DISTANCES)
+    values = inputs.floats(given, "distances", ndim=2)
     n, k = values.shape
     if exclude_diagonal and n != k:
         raise ValueError(f"exclude_diagonal needs square distances, not shape {values.shape}")
     if exclude_diagonal:
-        _labels.require_square_order(distances, "distances")
+        labelling.require_square_order(distances, "distances")
     largest = matrices.check_distances(values, "distances", skip_diagonal=exclude_diagonal)
     if n == k > 0 and not exclude_diagonal:
         rounding = math.sqrt(1e-15) * largest

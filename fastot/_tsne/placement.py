@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastot._inputs import frozen
-from fastot._kernels.tsne.descent import move
+from fastot._kernels.base.types import Floats, frozen
+from fastot._kernels.tsne.descent import COORDS, at_rest, move
 from fastot._kernels.tsne.repulsion import probe
-from fastot._kernels.tsne.tree import Tree
-from fastot._kernels.types import Floats
-from fastot._runtime.lanes import Team
+from fastot._kernels.tsne.tree import Tree, new_tree
+from fastot._runtime.team import Team
+from fastot._stored import Stored
 from fastot._tsne import fast, forces, matrices
 from fastot._tsne.matrices import Csr
 
@@ -24,9 +24,10 @@ _BATCH, _BATCH_ENTRIES = 4096, 1 << 22  # points, and coordinates of their neigh
 
 
 @dataclass(frozen=True)
-class Placement:
+class Placement(Stored):
     """The forces that made a map, for points that come later."""
 
+    _stored_as = "placement"
     dof: float
     exaggeration: float
     with_tree: bool
@@ -35,7 +36,7 @@ class Placement:
         """The places of points whose p(j|i) over the map's points are the sorted rows of `P`."""
         tree = None
         if self.with_tree:
-            tree = fast.new_tree(len(coords))
+            tree = new_tree(len(coords))
             fast.sort_tree(team, tree, coords)
             fast.fit_tree(team, tree, coords, self.dof, _ANGLE)
         places = np.empty((P.shape[0], coords.shape[1]))
@@ -54,16 +55,16 @@ class Placement:
         for rank in range(_CANDIDATES):
             candidate = neighbors[likeliest[starts + np.minimum(rank, counts - 1)]]
             squared = ((candidate[rows] - neighbors) ** 2).sum(axis=1)
-            strain = squared if self.dof == np.inf else np.log1p(squared / self.dof)
-            cost = np.add.reduceat(P.data * strain, starts)
+            penalty = squared if self.dof == np.inf else np.log1p(squared / self.dof)
+            cost = np.add.reduceat(P.data * penalty, starts)
             best[cost < least], least = candidate[cost < least], np.minimum(cost, least)
         return best
 
     def _descend(self, team: Team, coords: Floats, tree: Tree | None, P: Csr) -> Floats:
         neighbors, rows = coords[P.indices], matrices.row_of_entries(P)
         start = self._start(P, neighbors, rows)
-        state = np.stack([start, np.zeros_like(start), np.ones_like(start)])
-        places, push, mass = state[0], np.zeros(start.shape), np.zeros(len(start))
+        state = at_rest(start)
+        places, push, mass = state[COORDS], np.zeros(start.shape), np.zeros(len(start))
         for _ in range(_STEPS):
             offsets = places.take(rows, axis=0) - neighbors
             strength = P.data / (1 + sum(axis * axis for axis in offsets.T) / self.dof)

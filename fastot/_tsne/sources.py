@@ -4,10 +4,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fastot import _inputs, _labels
-from fastot._metrics import Metric
+from fastot._matrix.pairwise import pairwise
+from fastot._metrics.metrics import Metric
+from fastot._model import inputs, labelling
 from fastot._neighbors.index import NeighborIndex
-from fastot._pairwise import pairwise
+from fastot._runtime import memory
+from fastot._stored import Stored
 from fastot._tsne import matrices
 from fastot._tsne.matrices import Csr
 from fastot._tsne.vectors import Vectors
@@ -30,7 +32,7 @@ class Source(Protocol):
 def _nearest_dense(distances: np.ndarray, k: int, skip_diagonal: bool) -> Csr:
     m, n = distances.shape
     values, columns = np.empty((m, k)), np.empty((m, k), np.int32)
-    for rows in matrices.row_blocks(m, n):
+    for rows in memory.row_blocks(m, n):
         block = matrices.dense_block(distances, rows, np.inf if skip_diagonal else None)
         block = np.maximum(block, 0.0)
         kth = np.partition(block, k - 1, axis=1)[:, k - 1 : k]
@@ -52,7 +54,7 @@ def _nearest_stored(graph: Csr, k: int) -> Csr:
 
 def nearest(distances: Any, k: int, name: str, skip_diagonal: bool) -> Csr:
     """Check a dense or CSR matrix of distances, and keep at most the k least of each row."""
-    if not _inputs.is_sparse(distances):
+    if not inputs.is_sparse(distances):
         matrices.check_distances(distances, name, skip_diagonal=skip_diagonal)
         return _nearest_dense(distances, k, skip_diagonal)
 
@@ -64,21 +66,21 @@ def nearest(distances: Any, k: int, name: str, skip_diagonal: bool) -> Csr:
     return matrices.interruptibly(from_graph)
 
 
-class Precomputed:
+class Precomputed(Stored):
     """Distances from the caller. They are read once, and not kept."""
 
-    _columns: _labels.Labels = ()  # Maps that were pickled without these have none.
+    _stored_as, _kept = "precomputed", ("n", "_columns")
 
     def __init__(self, X: Any) -> None:
         self._distances = matrices.table(X, "X")
         self.n = self._distances.shape[0]
-        self.stored = self._distances.nnz if _inputs.is_sparse(X) else None
+        self.stored = self._distances.nnz if inputs.is_sparse(X) else None
         if self._distances.shape[1] != self.n:
             raise ValueError(
                 f'with metric="precomputed", X must be square, not of shape {self._distances.shape}'
             )
-        _labels.require_square_order(X, "X")
-        self._columns = _labels.kept(_labels.of(X, "X")[-1:])
+        labelling.require_square_order(X, "X")
+        self._columns = labelling.kept(labelling.of(X, "X")[-1:])
 
     def neighbors(self, Q: Any, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
         if Q is None:
@@ -86,12 +88,14 @@ class Precomputed:
             return nearest(distances, k, "X", True)
         distances = matrices.table(Q, "X_new")
         matrices.require_columns(distances, self.n, "X_new")
-        _labels.require_order(self._columns, "X", _labels.of(Q, "X_new"), "X_new")
+        labelling.require_order(self._columns, "X", labelling.of(Q, "X_new"), "X_new")
         return nearest(distances, k, "X_new", False)
 
 
-class Transported:
+class Transported(Stored):
     """Items under a transport metric. Only the index keeps them beyond the first search."""
+
+    _stored_as, _kept = "transported", ("n", "_index")
 
     def __init__(self, X: Any, metric: Metric) -> None:
         self._items, self._index = X, NeighborIndex(X, metric=metric)
@@ -114,7 +118,7 @@ class Transported:
 
 def choose(X: Any, metric: Any, neighbors: str, seed: int) -> Source:
     """The source for `X` under `metric`."""
-    approximate = _inputs.choice(neighbors, "neighbors", ("exact", "pynndescent")) != "exact"
+    approximate = inputs.choice(neighbors, "neighbors", ("exact", "pynndescent")) != "exact"
     if isinstance(metric, str) and metric in ("euclidean", "cosine"):
         return Vectors(X, metric == "cosine", approximate, seed)
     if approximate:

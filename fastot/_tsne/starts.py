@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fastot import _inputs
-from fastot._kernels.simd import WIDTH
+from fastot._kernels.base.types import Floats
 from fastot._kernels.tsne.rows import sparse_rows
-from fastot._kernels.tsne.spectral import multiply
-from fastot._kernels.types import Floats
+from fastot._kernels.tsne.spectral import block_width, multiply
+from fastot._model import inputs
 from fastot._runtime import threads
-from fastot._runtime.lanes import Team
+from fastot._runtime.team import Team
 from fastot._tsne.matrices import Csr, interruptibly
 
 SPREAD = 1e-4  # the standard deviation of a start's first axis
@@ -23,16 +22,16 @@ _SPECTRAL_ROUNDS, _FILTER_DEGREE = 5, 16
 def checked(init: Any, shape: tuple[int, int], has_vectors: bool) -> str | Floats:
     """The name of a start that suits the data, or a copy of the caller's coordinates."""
     if isinstance(init, str):
-        _inputs.choice(init, "init", ("auto", "pca", "spectral", "random"))
+        inputs.choice(init, "init", ("auto", "pca", "spectral", "random"))
         if init == "pca" and not has_vectors:
             raise ValueError('init="pca" needs vectors; use init="spectral" with this metric')
         return init if init != "auto" else "pca" if has_vectors else "spectral"
-    coords = _inputs.floats(init, "init", own=True)
+    coords = inputs.floats(init, "init", own=True)
     if coords.shape != shape:
         raise ValueError(f"init must have shape {shape}, a row for each point, not {coords.shape}")
-    _inputs.require_finite(coords, "init")
+    inputs.require_finite(coords, "init")
     far = np.abs(coords - coords.mean(axis=0)) > _LARGEST_COORDINATE
-    _inputs.refuse_first(coords, far, "init", "scale it to a standard deviation of about 1e-4")
+    inputs.refuse_first(coords, far, "init", "scale it to a standard deviation of about 1e-4")
     return coords
 
 
@@ -63,7 +62,7 @@ def _eigenmap(team: Team, P: Csr, count: int, rng: np.random.Generator) -> Float
     n, rows = P.shape[0], sparse_rows(P)
     degree = np.maximum(P.sum(axis=1), 1e-12 / n)[:, None]
     root = np.sqrt(degree / degree.sum())
-    width = WIDTH * (count // WIDTH + 1)
+    width = block_width(count)
     per_degree = (1 / degree).astype(np.float32)
 
     def walk(block: np.ndarray) -> np.ndarray:

@@ -1,39 +1,34 @@
 """Neighbours among vectors, dense or sparse, by Euclidean or cosine distance."""
 
-import itertools
 import math
 from typing import Any
 
 import numpy as np
 
-from fastot import _inputs, _labels
-from fastot._kernels.simd import WIDTH
+from fastot._kernels.base.types import Floats
 from fastot._kernels.tsne import neighbors as kernels
-from fastot._kernels.tsne.neighbors import BLOCK
-from fastot._kernels.tsne.ordering import LEAF, arrange, node_spans
+from fastot._kernels.tsne.frame import Frame
 from fastot._kernels.tsne.rows import sparse_rows
-from fastot._kernels.types import Floats, Indices, Singles
+from fastot._model import inputs, labelling
 from fastot._runtime import extras, memory, threads
 from fastot._runtime import progress as bars
-from fastot._runtime.lanes import Team
+from fastot._runtime.team import Team
+from fastot._stored import Stored
 from fastot._tsne import matrices
 from fastot._tsne.matrices import Csr
 
-_FIRST_STAGE = 14
-_MOST_AXES_TO_ROTATE = 1024
-_FRAME_SAMPLE = 4096
 _FARTHEST_QUERY = 1e12  # in units of the data's extent; float32 sketches overflow at about 1e19
 _LARGEST_ORDINARY_EXPONENT = 333  # Data up to 1e100 loses only distances below 1e-54 to its scale.
 
 
 def _read(X: Any, name: str, cosine: bool) -> Any:
     """Our own finite float64 copy, a row an item. Under the cosine, the rows have length 1."""
-    if _inputs.is_sparse(X):
+    if inputs.is_sparse(X):
         points = matrices.own_csr(X, name)
         remedy = "drop or replace values that are not finite"
-        matrices.refuse_stored(points, ~np.isfinite(points.data), name, remedy)
+        inputs.refuse_stored(points, ~np.isfinite(points.data), name, remedy)
     else:
-        given = _inputs.real_array(X, name)
+        given = inputs.real_array(X, name)
         memory.require(8 * given.size, f"a float64 copy of {name}", "pass fewer points")
         points = np.array(given, np.float64, order="C")
         if points.ndim < 2:
@@ -41,13 +36,13 @@ def _read(X: Any, name: str, cosine: bool) -> Any:
                 f"{name} must have a row for each point, but has shape {points.shape}; "
                 "reshape it to (n, 1) for one feature, or to (1, d) for one point"
             )
-        _inputs.require_finite(points, name)
+        inputs.require_finite(points, name)
         points = points.reshape(len(points), math.prod(points.shape[1:]))
     if points.shape[1] == 0:
         raise ValueError(f"{name} must have at least one feature, but has shape {points.shape}")
     if cosine and points.shape[0]:
         peaks = abs(points).max(axis=1)
-        peaks = peaks.toarray().ravel() if _inputs.is_sparse(peaks) else peaks
+        peaks = peaks.toarray().ravel() if inputs.is_sparse(peaks) else peaks
         if not peaks.all():
             raise ValueError(
                 f"row {peaks.argmin()} of {name} is all zeros, so it has no cosine distance; "
@@ -59,90 +54,31 @@ def _read(X: Any, name: str, cosine: bool) -> Any:
 
 
 def _divide_rows(points: Any, divisors: Floats) -> None:
-    if _inputs.is_sparse(points):
+    if inputs.is_sparse(points):
         points.data /= np.repeat(divisors, np.diff(points.indptr))
     else:
         points /= divisors[:, None]
 
 
 def _values(points: Any) -> Floats:
-    return points.data if _inputs.is_sparse(points) else points
+    return points.data if inputs.is_sparse(points) else points
 
 
 def _peak(points: Any) -> float:
     return max(_values(points).max(initial=0.0), -_values(points).min(initial=0.0))
 
 
-class _Frame:
-    """Centred principal axes, in which a few leading coordinates tell most of a distance."""
-
-    def __init__(self, points: Floats) -> None:
-        n, d = points.shape
-        sample = points[:: 1 + n // _FRAME_SAMPLE]
-        self.centre = sample.mean(axis=0)
-        self.axes = None
-        if d <= min(_MOST_AXES_TO_ROTATE, n // 8):
-            centred = sample - self.centre
-            self.axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1].copy()
-        self.cuts = [0]
-        while self.cuts[-1] < d:
-            self.cuts.append(d if self.axes is None else min(d, 2 * self.cuts[-1] or _FIRST_STAGE))
-
-    def arranged(self, team: Team, points: Floats) -> tuple[Indices, Singles]:
-        """The k-d order of the points, and their coordinates in it, padded to whole blocks."""
-        n, d = points.shape
-        turned = np.zeros((n, max(d, WIDTH)), np.float32)
-        for rows in matrices.row_blocks(n, d):
-            centred = points[rows] - self.centre
-            turned[rows, :d] = centred if self.axes is None else centred @ self.axes
-        order = np.arange(n, dtype=np.uint32)
-        arrange(team, _inputs.frozen(turned[:, : 2 * WIDTH].copy()), node_spans(n), order)
-        return order, turned[np.pad(order, (0, -n % BLOCK), mode="edge")]
-
-    def _sketch(self, turned: Singles, as_query: bool) -> Singles:
-        """Stage by stage, |x − y|² = [−2x, 1, |x|²]·[y, |y|², 1], for a query x and a point y."""
-        shrink = np.float32(1 - (2 * self.cuts[-1] + 32) * 2.0**-23)  # covers float32's rounding
-        parts, one = [], np.ones((len(turned), 1), np.float32)
-        for first, last in itertools.pairwise(self.cuts):
-            x = turned[:, first:last]
-            norm = shrink * np.einsum("ij,ij->i", x, x)[:, None]
-            parts += [-2 * x, one, norm] if as_query else [x, norm, one]
-        return np.hstack(parts)
-
-    def blocks(self, points: Floats, order: Indices, turned: Singles) -> kernels.Blocks:
-        sketches = _runs(self._sketch(turned, True), BLOCK)
-        leading = _runs(turned[:, :WIDTH], BLOCK).transpose(0, 2, 1).copy()
-        boxes = _boxes(turned, BLOCK)
-        return kernels.Blocks(_inputs.frozen(points), order, sketches, boxes, leading)
-
-    def leaves(self, points: Floats, order: Indices, turned: Singles) -> kernels.Leaves:
-        turned = turned[: len(order) + -len(order) % LEAF]
-        sketches = _runs(self._sketch(turned, False), LEAF).transpose(0, 2, 1).copy()
-        stages = np.cumsum(np.diff(self.cuts) + 2, dtype=np.int64)
-        return kernels.Leaves(_inputs.frozen(points), order, sketches, _boxes(turned, LEAF), stages)
-
-
-def _runs(rows: Singles, length: int) -> Singles:
-    return rows.reshape(-1, length, rows.shape[1])
-
-
-def _boxes(turned: Singles, length: int) -> Singles:
-    """The bounds of the leading coordinates in each run of points, widened for rounding."""
-    leading = _runs(turned[:, :WIDTH], length)
-    slack = 1e-6 * np.abs(_runs(turned, length)).max(axis=(1, 2))[:, None]
-    return np.stack([leading.min(axis=1) - slack, leading.max(axis=1) + slack], axis=1)
-
-
-class Vectors:
+class Vectors(Stored):
     """Points in a vector space. They are kept at a scale where no square overflows."""
 
-    _features: _labels.Labels = ()  # Maps that were pickled without these have none.
+    _stored_as = "vectors"
+    _kept = "points", "n", "_labels", "_features", "_cosine", "_exponent"
 
     def __init__(self, X: Any, cosine: bool, approximate: bool, seed: int) -> None:
         self.points = _read(X, "X", cosine)
         self.n = self.points.shape[0]
         self._labels = list(X.columns) if hasattr(X, "columns") else None
-        self._features = _labels.kept(_labels.of(X, "X")[-1:])
+        self._features = labelling.kept(labelling.of(X, "X")[-1:])
         self._cosine, self._approximate, self._seed = cosine, approximate, seed
         self._exponent = 0 if cosine else math.frexp(_peak(self.points))[1]
         np.ldexp(_values(self.points), -self._exponent, out=_values(self.points))
@@ -155,10 +91,10 @@ class Vectors:
         else:
             squared = np.full((queries.shape[0], k), np.inf)
             labels = np.full(squared.shape, np.iinfo(np.int32).max, np.int32)
-            search = self._search_sparse if _inputs.is_sparse(queries) else self._search_dense
+            search = self._search_sparse if inputs.is_sparse(queries) else self._search_dense
             if len(squared):
                 with bars.bar(len(squared), "point", progress) as advance:
-                    heaps = (squared, labels)
+                    heaps = kernels.Heaps(squared, labels)
                     threads.run(lambda team: search(team, queries, heaps), n_jobs, advance)
         if self._exponent > _LARGEST_ORDINARY_EXPONENT:
             self._require_measured(queries, squared, labels)
@@ -171,7 +107,7 @@ class Vectors:
     def _require_measured(self, queries: Any, squared: Floats, labels: np.ndarray) -> None:
         """Raise if scaling a far point into range has made different neighbours look equal."""
         rows, places = np.nonzero(squared < np.finfo(float).tiny)
-        for part in matrices.row_blocks(rows.size, queries.shape[1]):
+        for part in memory.row_blocks(rows.size, queries.shape[1]):
             if _peak(queries[rows[part]] - self.points[labels[rows[part], places[part]]]):
                 raise ValueError(
                     "float64 cannot measure the closest points beside the largest values of X, "
@@ -190,13 +126,13 @@ class Vectors:
             raise ValueError(
                 "the columns of X_new differ from those of X; select them in X's order"
             )
-        _labels.require_order(self._features, "X", _labels.of(Q, "X_new"), "X_new")
+        labelling.require_order(self._features, "X", labelling.of(Q, "X_new"), "X_new")
         if _peak(queries) > _FARTHEST_QUERY * 2.0 ** min(self._exponent, 1023):
             raise ValueError("X_new is over 1e12 times as large as X; scale it as X was scaled")
         np.ldexp(_values(queries), -self._exponent, out=_values(queries))
-        if _inputs.is_sparse(self.points):
+        if inputs.is_sparse(self.points):
             return sparse.csr_array(queries)
-        if not _inputs.is_sparse(queries):
+        if not inputs.is_sparse(queries):
             return queries
         memory.require(
             8 * math.prod(queries.shape), "a dense copy of X_new", "pass fewer at a time"
@@ -204,7 +140,7 @@ class Vectors:
         return queries.toarray()
 
     def _search_dense(self, team: Team, queries: Floats, heaps: kernels.Heaps) -> None:
-        frame, own = _Frame(self.points), queries is self.points
+        frame, own = Frame(self.points), queries is self.points
         arranged = frame.arranged(team, self.points)
         data = frame.leaves(self.points, *arranged)
         asking = frame.blocks(queries, *(arranged if own else frame.arranged(team, queries)))
@@ -216,12 +152,12 @@ class Vectors:
         data = (sparse_rows(points), sparse_rows(points.T.tocsr()), norms)
         kernels.search_sparse(team, sparse_rows(queries), data, queries is points, heaps)
 
-    def _descend(self, k: int) -> kernels.Heaps:
+    def _descend(self, k: int) -> tuple[Floats, np.ndarray]:
         """Approximate neighbours by PyNNDescent, on one thread: its result depends on the count."""
         from scipy import sparse
 
         library = extras.load("pynndescent", "pynndescent")
-        if _inputs.is_sparse(self.points):
+        if inputs.is_sparse(self.points):
             points = sparse.csr_matrix(self.points, dtype=np.float32)
         else:
             points = (self.points - self.points.mean(axis=0)).astype(np.float32)

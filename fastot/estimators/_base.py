@@ -13,9 +13,11 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from fastot import _costs, _inputs, _labels
-from fastot._metrics import Metric, require_metric
-from fastot._value import Value
+from fastot._metrics.metrics import Metric, require_metric
+from fastot._model import inputs, labelling
+from fastot._model.costs import geometry_of
+from fastot._model.value import Value
+from fastot._stored import State, Stored
 
 
 def _nested(value: Any, prefix: str) -> dict[str, Any]:
@@ -41,13 +43,19 @@ def _replaced(value: Any, changes: dict[str, Any], prefix: str) -> Any:
     return value.replace(**new) if new else value
 
 
-class MetricEstimator(BaseEstimator):
+class MetricEstimator(Stored, BaseEstimator):
     """An estimator with a `metric`: a transport metric, or one of `_metric_names`."""
 
     metric: Any
     _metric: Metric | str  # the one that was fitted
     _metric_names: tuple[str, ...] = ()
-    _fitted_labels: _labels.Labels = ()  # scikit-learn compares only columns named by strings.
+    _fitted_labels: labelling.Labels = ()  # scikit-learn compares only columns named by strings.
+
+    def _state(self) -> State:
+        return dict(vars(self))  # its parameters and what it has learnt, as in scikit-learn
+
+    def _restore(self, state: State) -> None:
+        self.__dict__.update(state)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters; with `deep`, also the metric's, such as ``metric__reg``."""
@@ -60,13 +68,13 @@ class MetricEstimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        inputs, is_transport = tags.input_tags, isinstance(self.metric, Metric)
-        inputs.pairwise = isinstance(self.metric, str) and self.metric in (
+        taken, is_transport = tags.input_tags, isinstance(self.metric, Metric)
+        taken.pairwise = isinstance(self.metric, str) and self.metric in (
             "precomputed",
             "affinity",
         )
-        inputs.positive_only = is_transport or inputs.pairwise
-        inputs.three_d_array, inputs.sparse = is_transport, True
+        taken.positive_only = is_transport or taken.pairwise
+        taken.three_d_array, taken.sparse = is_transport, True
         return tags
 
     def _read(self, X: Any, *, fitting: bool, least: int = 1) -> Any:
@@ -74,18 +82,18 @@ class MetricEstimator(BaseEstimator):
         if not fitting:
             check_is_fitted(self)
         elif isinstance(self.metric, str) and self._metric_names:
-            self._metric = _inputs.choice(self.metric, "metric", self._metric_names)
+            self._metric = inputs.choice(self.metric, "metric", self._metric_names)
         else:
             self._metric = require_metric(self.metric)
         is_transport = isinstance(self._metric, Metric)
         if isinstance(getattr(self._metric, "cost", None), str):
             return X  # Point clouds have no columns.
         if isinstance(X, np.ma.MaskedArray):  # scikit-learn would drop the mask.
-            _inputs.real_array(X, "X")
-        _inputs.require_array_like(X, "X")
+            inputs.real_array(X, "X")
+        inputs.require_array_like(X, "X")
         takes_sparse = self.__sklearn_tags__().input_tags.sparse
-        if _inputs.is_sparse(X) and not takes_sparse:  # scikit-learn would advise toarray().
-            _inputs.real_array(X, "X", _inputs.ABSENT_DISTANCES)
+        if inputs.is_sparse(X) and not takes_sparse:  # scikit-learn would advise toarray().
+            inputs.real_array(X, "X", inputs.ABSENT_DISTANCES)
         given = X
         X = validate_data(
             self,
@@ -96,26 +104,26 @@ class MetricEstimator(BaseEstimator):
             ensure_all_finite=not is_transport,
             ensure_min_samples=least,
         )
-        self._compare_labels(_labels.of(given, "X"), X.shape[1:], fitting)
+        self._compare_labels(labelling.of(given, "X"), X.shape[1:], fitting)
         if fitting and self.__sklearn_tags__().input_tags.pairwise:
-            _labels.require_square_order(given, "X")
-        if is_transport and not _inputs.is_sparse(X):
+            labelling.require_square_order(given, "X")
+        if is_transport and not inputs.is_sparse(X):
             remedy = "Negative values in data, NaN and inf cannot be weights"
-            _inputs.refuse_first(X, ~(np.isfinite(X) & (X >= 0)), "X", remedy)
+            inputs.refuse_first(X, ~(np.isfinite(X) & (X >= 0)), "X", remedy)
         return X
 
     def _compare_labels(
-        self, labels: _labels.Labels, shape: tuple[int, ...], fitting: bool
+        self, labels: labelling.Labels, shape: tuple[int, ...], fitting: bool
     ) -> None:
         """Check the labels of an item's axes, which scikit-learn's conversion drops."""
         labels = labels[-len(shape) :]
         if not fitting:
-            _labels.require_order(self._fitted_labels, "the training items", labels, "X")
+            labelling.require_order(self._fitted_labels, "the training items", labels, "X")
             return
-        self._fitted_labels = _labels.kept(labels)
+        self._fitted_labels = labelling.kept(labels)
         if isinstance(self._metric, Metric) and labels:
             cost = self._metric._matrix or self._metric.cost
-            _costs.geometry_of(cost, None, ("each item of X", shape, labels))
+            geometry_of(cost, None, ("each item of X", shape, labels))
 
     def _read_labels(self, X: Any, y: Any) -> np.ndarray:
         if y is None:

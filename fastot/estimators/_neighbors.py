@@ -7,9 +7,11 @@ from scipy.sparse import csr_array
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fastot import NeighborIndex, Neighbors, _inputs
-from fastot._kernels.types import Floats, Ints
-from fastot._metrics import Metric
+from fastot._kernels.base.types import Floats, Ints
+from fastot._metrics.metrics import Metric
+from fastot._model import inputs
+from fastot._neighbors.index import NeighborIndex
+from fastot._neighbors.result import Neighbors
 from fastot.estimators._base import MetricEstimator
 
 
@@ -23,7 +25,7 @@ class _Indexed(MetricEstimator):
         return hasattr(self, "index_")
 
     def _build(self, X: Any) -> None:
-        _inputs.integer(self.n_neighbors, "n_neighbors")
+        inputs.integer(self.n_neighbors, "n_neighbors")
         self.index_ = NeighborIndex(X, metric=self.metric)
         self.n_samples_fit_ = len(self.index_)
 
@@ -67,7 +69,7 @@ class NeighborsClassifier(ClassifierMixin, _Indexed):
     array([7])
     """
 
-    __module__ = "fastot.estimators"
+    _stored_as = "estimators.NeighborsClassifier"
 
     def __init__(
         self,
@@ -86,7 +88,7 @@ class NeighborsClassifier(ClassifierMixin, _Indexed):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Index the items `X`, which are as in `pairwise`, and keep their labels `y`."""
-        _inputs.choice(self.weights, "weights", ("uniform", "distance"))
+        inputs.choice(self.weights, "weights", ("uniform", "distance"))
         X = self._read(X, fitting=True)
         classes, codes = np.unique(self._read_labels(X, y), return_inverse=True)
         self._build(X)
@@ -98,7 +100,7 @@ class NeighborsClassifier(ClassifierMixin, _Indexed):
         distances, indices = self.kneighbors(X)
         votes = np.ones(distances.shape)
         if self.weights == "distance":
-            _inputs.refuse_first(distances, distances < 0, "distance", 'use weights="uniform"')
+            inputs.refuse_first(distances, distances < 0, "distance", 'use weights="uniform"')
             np.divide(distances[:, :1], distances, out=votes, where=distances > 0)
         shares = np.zeros((len(votes), len(self.classes_)))
         np.add.at(shares, (np.arange(len(votes))[:, None], self._codes[indices]), votes)
@@ -136,7 +138,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _I
     array([0., 1., 2.])
     """
 
-    __module__ = "fastot.estimators"
+    _stored_as = "estimators.NeighborsTransformer"
 
     def __init__(
         self,

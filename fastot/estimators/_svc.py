@@ -9,10 +9,11 @@ from scipy.linalg import eigvalsh
 from sklearn.base import ClassifierMixin
 from sklearn.svm import SVC
 
-from fastot import _inputs
-from fastot._kernels.types import Floats
-from fastot._metrics import Metric
-from fastot._pairwise import pairwise
+from fastot._kernels.base.types import Floats
+from fastot._matrix.pairwise import pairwise
+from fastot._metrics.metrics import Metric
+from fastot._model import inputs
+from fastot._model.weights import require_weights
 from fastot.estimators._base import MetricEstimator
 
 _ROWS_A_BATCH = 1024
@@ -61,7 +62,7 @@ class KernelSVC(ClassifierMixin, MetricEstimator):
     array([5, 7])
     """
 
-    __module__ = "fastot.estimators"
+    _stored_as = "estimators.KernelSVC"
     _metric_names = ("precomputed",)
 
     def __init__(
@@ -93,10 +94,10 @@ class KernelSVC(ClassifierMixin, MetricEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on the items `X`, which are as in `pairwise`, and their labels `y`."""
-        gamma = None if self.gamma is None else _inputs.positive(self.gamma, "gamma")
-        penalty = _inputs.positive(self.C, "C")
+        gamma = None if self.gamma is None else inputs.positive(self.gamma, "gamma")
+        penalty = inputs.positive(self.C, "C")
         svc = SVC(C=penalty, kernel="precomputed", class_weight=self.class_weight)
-        _inputs.choice(self.indefinite, "indefinite", ("keep", "shift"))
+        inputs.choice(self.indefinite, "indefinite", ("keep", "shift"))
         X = self._read(X, fitting=True, least=2)
         y = self._read_labels(X, y)
         weights = _sample_weights(sample_weight, len(y))
@@ -127,7 +128,7 @@ class KernelSVC(ClassifierMixin, MetricEstimator):
             return pairwise(X, Y, metric=self._metric, n_jobs=self.n_jobs, progress=self.progress)
         given = np.array(X, float)
         negative = given < -1e-9 * given.max()  # beyond rounding
-        _inputs.refuse_first(given, negative, "X", "Negative values in data cannot be distances")
+        inputs.refuse_first(given, negative, "X", "Negative values in data cannot be distances")
         return given
 
     def _kernel(self, distances: Floats) -> Floats:
@@ -160,11 +161,10 @@ class KernelSVC(ClassifierMixin, MetricEstimator):
 
 
 def _sample_weights(value: Any, count: int) -> Floats:
-    weights = np.ones(count) if value is None else _inputs.floats(value, "sample_weight")
+    weights = np.ones(count) if value is None else inputs.floats(value, "sample_weight")
     if weights.shape != (count,) or not weights.any():
         raise ValueError(f"sample_weight must hold {count} weights, and not all zero")
-    bad = ~(np.isfinite(weights) & (weights >= 0))
-    _inputs.refuse_first(weights, bad, "sample_weight", "weights must be finite and not negative")
+    require_weights(weights, "sample_weight")
     return weights
 
 

@@ -5,8 +5,8 @@ from typing import Any, Self
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fastot._kernels.types import Floats
-from fastot._metrics import Metric
+from fastot._kernels.base.types import Floats
+from fastot._metrics.metrics import Metric
 from fastot._tsne.embedding import tsne
 from fastot.estimators._base import MetricEstimator
 
@@ -29,7 +29,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
     (10, 2)
     """
 
-    __module__ = "fastot.estimators"
+    _stored_as = "estimators.TSNE"
     _metric_names = ("euclidean", "cosine", "precomputed", "affinity")
 
     def __init__(

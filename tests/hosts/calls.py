@@ -6,6 +6,7 @@ import numba
 import numpy as np
 
 import fastot
+from fastot._kernels.metrics import pairs
 from fastot._runtime.cache import KernelCache
 
 rng = np.random.default_rng(0)
@@ -54,6 +55,10 @@ LONG = {
 def digest(n_jobs=None):
     """The bytes of every quick result."""
     return b"".join(np.ascontiguousarray(call(n_jobs)).tobytes() for call in QUICK.values())
+
+
+def solver_copies():
+    return len(pairs.solve_pairs.signatures)
 
 
 def dispatchers():

@@ -8,7 +8,7 @@ import fastot
 # A kernel that is quick to compile, and has callees in other files.
 SCRIPT = """
     import fastot
-    from fastot._kernels.ground import fill_costs
+    from fastot._kernels.model.ground import fill_costs
     print(fastot.Points([[0, 0]], [[3, 4]]).matrix().item(), len(fill_costs.stats.cache_hits))
 """
 
@@ -43,7 +43,7 @@ def test_an_upgrade_of_a_callee_is_never_stale(run, tmp_path):
         NUMBA_CACHE_DIR=None,
     )
     assert [run(SCRIPT, **variables) for _ in range(2)] == ["5.0 0", "5.0 1"]
-    callee = package / "_kernels" / "simd.py"
+    callee = package / "_kernels" / "base" / "simd.py"
     callee.write_text(callee.read_text().replace('builder, "sqrt"', 'builder, "fabs"'))
     assert run(SCRIPT, **variables) == "25.0 0"
 
@@ -57,6 +57,7 @@ def test_nothing_compiles_after_precompile(run):
         fastot.precompile()
         assert not calls.unloaded(), calls.unloaded()
         calls.digest()
+        assert calls.solver_copies() == 3  # the simplex and the two Sinkhorns
         print(calls.compilations())
     """)
         == "[]"

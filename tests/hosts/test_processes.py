@@ -23,7 +23,7 @@ def test_every_n_jobs_gives_the_same_bits(run):
         """
         from fastot._runtime import threads
         from tests.hosts.calls import digest
-        threads._available = lambda: 7  # more lanes than this machine may have cores
+        threads._available = lambda: 7  # more threads than this machine may have cores
         assert len({digest(n_jobs) for n_jobs in (1, 2, 3, 7, -2, None)}) == 1
     """,
         NUMBA_NUM_THREADS=7,

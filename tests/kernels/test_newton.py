@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from fastot import _inputs
-from fastot._kernels import simd
-from fastot._kernels.elementary import expm1
-from fastot._kernels.entropic import dual, laplacian, newton, vectors
-from fastot._kernels.entropic.gibbs import lane_tiles
+from fastot._kernels.base import simd, vectors
+from fastot._kernels.base.elementary import expm1
+from fastot._kernels.entropic import dual, laplacian, newton
+from fastot._kernels.entropic.gibbs import thread_tiles
 from fastot._kernels.entropic.result import new_space
-from fastot._kernels.ground import MATRIX, Ground, open_block
+from fastot._kernels.model.ground import MATRIX, Ground, open_block
+from fastot._model import inputs
 from fastot._runtime.compile import helper, kernel
 from fastot._runtime.threads import SOLO
 
@@ -35,7 +35,7 @@ def _invert(team, ground, bins, mass, space, room, damping, out):
 @kernel
 def invert(team, ground, bins, mass, damping, out):
     n = bins.size
-    space = new_space(ground, n, n, 1, lane_tiles(n, n))
+    space = new_space(ground, n, n, 1, thread_tiles(n, n))
     _invert(team, ground, bins, mass, space, newton.new_room(n, n), damping, out)
 
 
@@ -64,7 +64,7 @@ def closed_groups(sizes):
     ids=["dense", "pairs", "a core and pairs", "clusters", "chain", "star"],
 )
 def test_the_preconditioner_is_close_in_every_direction(costs):
-    n, costs = len(costs), _inputs.floats(costs, "costs")
+    n, costs = len(costs), inputs.floats(costs, "costs")
     plan, damping, inverse = softmax(-costs, axis=1) / n, np.full(n, 1e-14), np.eye(n)
     links = n * plan.T @ plan * (1 - np.eye(n))
     hessian = np.diag(links.sum(axis=1) + damping) - links

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastot._kernels import elementary, simd
+from fastot._kernels.base import elementary, simd
 from fastot._runtime.compile import kernel
 
 

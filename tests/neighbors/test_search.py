@@ -9,8 +9,8 @@ from sklearn.datasets import load_digits
 
 import fastot
 from fastot import EMD, Grid, NeighborIndex, Points, Sinkhorn
+from fastot._metrics.pairs import Pairs
 from fastot._neighbors import bounds
-from fastot._pairs import Pairs
 from tests.interrupt import assert_interruptible
 from tests.naive.neighbors import check
 

@@ -1,7 +1,8 @@
 """Record what a release offers: a pickle of every public object, its answers, and the signatures.
 
 Run this file by its path, with a checkout of the release first on ``PYTHONPATH``, and give it the
-release's commit. It writes two files beside itself, which are never changed afterwards.
+release's commit. It writes two files beside itself, which are never changed afterwards. Run again
+for the same release, it adds a file with the objects that its record lacks.
 """
 
 import importlib
@@ -15,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import fastot
-from fastot import EMD, Grid, Points, Sinkhorn, Sliced, estimators
+from fastot import EMD, Grid, Points, Sinkhorn, Sliced, compat, estimators
 
 FOLDER = Path(__file__).parent
 MODULES = ("compat", "datasets", "demo", "estimators", "nopython", "plot", "reference")
@@ -61,6 +62,41 @@ def _batches():
     }
 
 
+def _rarer_forms():
+    """Objects that keep something that the common forms do not."""
+    import pandas as pd
+    from scipy import sparse
+
+    brief, weights = {"perplexity": 4, "early_iter": 20, "n_iter": 20}, waves(48, 48) + 0.1
+    distances = fastot.pairwise(ITEMS, metric=EMD(PIXELS))
+    sizes = np.array([1, 1e300, 1e-300])[:, None, None] * waves(3, 16, 16)
+    forbidding = np.where(waves(16, 16) > 0.8, np.inf, COSTS)
+    return {
+        "emd from coarse to fine": fastot.emd(weights, None, Grid((48, 48)), normalize=True),
+        "emd of equal items": fastot.emd(ITEMS[0], ITEMS[0], PIXELS),
+        "emd on a line of samples": fastot.emd(None, None, Points(waves(9), 2 * waves(5))),
+        "emd under the cosine": fastot.emd(None, None, Points(waves(7, 3), metric="cosine")),
+        "sinkhorn with forbidden moves": fastot.sinkhorn(None, None, forbidding, 0.2),
+        "batch of shared weights": fastot.solve_batch(None, None, sizes),
+        "entropic batch of shared weights": fastot.solve_batch(None, None, sizes[:2], 1e299),
+        "index of a table": fastot.NeighborIndex(pd.DataFrame(ITEMS), metric=EMD(PIXELS)),
+        "map of a table": fastot.tsne(pd.DataFrame(ITEMS), **brief),
+        "map of sparse vectors": fastot.tsne(sparse.csr_array(ITEMS), **brief),
+        "map of distances": fastot.tsne(distances[:16, :16], metric="precomputed", **brief),
+        "map of affinities": fastot.tsne(COSTS, metric="affinity", **brief),
+        "error": fastot.InfeasibleError("no plan"),
+        "warning": fastot.ConvergenceWarning("not yet"),
+    }
+
+
+def _by_name():
+    """Functions, classes and methods, as in a pipeline's ``partial(fastot.pairwise, ...)``."""
+    public = [getattr(fastot, name) for name in fastot.__all__ if name != "reference"]
+    adapters = [getattr(m, name) for m in (compat, estimators) for name in m.__all__]
+    methods = [fastot.Transport.map, EMD.transport, EMD.__call__, Grid.matrix, Grid.replace]
+    return {f"{t.__qualname__} by name ({k})": t for k, t in enumerate(public + adapters + methods)}
+
+
 def objects():
     metrics = {
         "EMD on a grid": EMD(PIXELS),
@@ -90,7 +126,7 @@ def objects():
         "NeighborsTransformer": estimators.NeighborsTransformer(exact).fit(ITEMS),
         "TSNE": estimators.TSNE(metric=exact, **brief).fit(ITEMS),
     }
-    return metrics | indexes | others | _transports() | _batches()
+    return metrics | indexes | others | _transports() | _batches() | _rarer_forms() | _by_name()
 
 
 def _items(metric):
@@ -116,6 +152,10 @@ def _solution(result):
 def answers(thing):
     """What a user can get from the object, as arrays by name."""
     new = waves(26, 16)[24:]
+    if inspect.isroutine(thing) or inspect.isclass(thing):
+        return {"name": list(thing.__qualname__.encode())}
+    if isinstance(thing, Exception):
+        return {"message": list(f"{type(thing).__name__}: {thing}".encode())}
     if isinstance(thing, Grid | Points):
         return {"matrix": thing.matrix()}
     if isinstance(thing, EMD | Sinkhorn | Sliced):
@@ -162,9 +202,15 @@ def signatures():
 
 
 if __name__ == "__main__":
+    release = sys.argv[1]
+    earlier = sorted(FOLDER.glob(f"{release}*.pickle.xz"))
+    known = {name for file in earlier for name in pickle.loads(lzma.decompress(file.read_bytes()))}
     record = {
         name: (pickle.dumps(thing), {k: np.asarray(v).tolist() for k, v in answers(thing).items()})
         for name, thing in objects().items()
+        if name not in known
     }
-    (FOLDER / f"{sys.argv[1]}.pickle.xz").write_bytes(lzma.compress(pickle.dumps(record)))
-    (FOLDER / f"{sys.argv[1]}.json").write_text(json.dumps(signatures(), indent=1) + "\n")
+    stem = f"{release}.{len(earlier) + 1}" if earlier else release
+    (FOLDER / f"{stem}.pickle.xz").write_bytes(lzma.compress(pickle.dumps(record)))
+    if not earlier:
+        (FOLDER / f"{release}.json").write_text(json.dumps(signatures(), indent=1) + "\n")

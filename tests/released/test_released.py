@@ -28,7 +28,8 @@ def test_a_stored_object_gives_its_old_answers(name, again):
     found = snapshot.answers(pickle.loads(pickle.dumps(thing)) if again else thing)
     assert found.keys() == expected.keys()
     for key, values in expected.items():
-        allowed = TOLERANCES.get(key, 1e-9) * np.abs(np.array(values, float)).max()
+        values = np.array(values, float)  # None becomes NaN, which equals only itself below.
+        allowed = TOLERANCES.get(key, 1e-9) * np.abs(np.nan_to_num(values)).max()
         np.testing.assert_allclose(np.array(found[key], float), values, 0, allowed, err_msg=key)
 
 

@@ -147,7 +147,7 @@ def broken_graph():
         (X, {"metric": "precomputed"}, "square"),
         (-D, {"metric": "precomputed"}, r"X\[0, 1\]"),
         (knn_graph(D, 20), {"metric": "precomputed"}, "row 0 of X has 20 neighbours"),
-        (broken_graph(), {"metric": "precomputed"}, "not a valid sparse matrix"),
+        (broken_graph(), {"metric": "precomputed"}, "is a damaged sparse matrix"),
         (D, {"metric": "precomputed", "neighbors": "pynndescent"}, "euclidean"),
         (-D, {"metric": "affinity"}, r"X\[0, 1\]"),
         (np.eye(5), {"metric": "affinity"}, "links no two points"),

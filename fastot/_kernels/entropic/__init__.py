@@ -4,12 +4,13 @@ The unknown is h = g + reg·log b, one number a column. Row i of the plan is its
 softmax((h - C[i]) / reg), so the rows are always right and the columns carry the error.
 
 `gibbs` stores exp((h - C) / reg) and `sweep` passes over it. `dual` turns a sweep into the dual's
-gradient. `pair` runs one solve through the two phases in `stages`. `objective` and `flat` value it.
+gradient. `solve` runs one pair through the two phases in `stages`. `objective` and `flat` value it.
 
-- The first phase is `ascent` with `memory`, which is L-BFGS. `smooth`, with `anderson`, gives easy
-  problems a head start.
+- The first phase is `lbfgs`. `smooth`, with `anderson`, gives easy problems a head start.
 - The second is `newton`, preconditioned by `sparsify` and `laplacian`. Both use `line_search`.
+- `scaling` is the textbook's loop, for a fixed number of sweeps.
 
 On a grid whose cost is a sum over the axes, `separable` stands in for the stored kernel, through
-`kinds`, and `momentum` for `ascent`. `grid` is the entry point. `textbook` is the plain loop.
+`kinds`, and `nesterov` for `lbfgs`. `grid` is the entry point. It shares the log-domain `product`,
+whose tiles `axes` lays out, with `barycenter`. `entries` lists such a plan.
 """

@@ -1,9 +1,11 @@
-"""Anderson's mixing: of the latest updates, take the blend that would leave the least residual."""
+"""Anderson's mixing: of the latest updates, take the blend that would leave the least residual.
 
-from fastot._kernels import simd
-from fastot._kernels.entropic import vectors
-from fastot._kernels.simd import WIDTH, fma, load, store
-from fastot._kernels.types import Floats, unsigned
+See Walker and Ni 2011, "Anderson acceleration for fixed-point iterations".
+"""
+
+from fastot._kernels.base import simd, vectors
+from fastot._kernels.base.simd import WIDTH, fma, load, store
+from fastot._kernels.base.types import Floats, unsigned
 from fastot._runtime.compile import inline
 
 _LENGTH = WIDTH  # So a column of the normal equations is one vector.

@@ -2,7 +2,7 @@
 
 Its gradient is the column masses wanted, less those of the plan. Everything is at unit mass. In an
 unbalanced problem the best common shift of the potentials has a closed form, which leaves a
-balanced problem whose marginals lean on the potentials: a·exp(-f/ρ) and b·exp(-g/ρ), normalised.
+balanced problem whose marginals are a·exp(-f/ρ) and b·exp(-g/ρ), normalised.
 """
 
 import math
@@ -10,16 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels import simd
-from fastot._kernels.elementary import exp, log
-from fastot._kernels.entropic import vectors
+from fastot._kernels.base import simd, vectors
+from fastot._kernels.base.elementary import exp, log
+from fastot._kernels.base.simd import WIDTH, fma, load, store
+from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic.kinds import Kernel, build, measure, sweep
 from fastot._kernels.entropic.sweep import Scalings
-from fastot._kernels.ground import Block
-from fastot._kernels.simd import WIDTH, fma, load, store
-from fastot._kernels.types import Floats
+from fastot._kernels.model.ground import Block
 from fastot._runtime.compile import helper, inline
-from fastot._runtime.lanes import Team
+from fastot._runtime.team import Team
 
 ROW_ARRAYS, COLUMN_ARRAYS = 5, 8
 # The entries of `Dual.scalars`.
@@ -122,7 +121,7 @@ def read_rows(dual: Dual, reg: float, f: Floats) -> None:
 
 
 @helper
-def _lean(mass: Floats, exponent: Floats, out: Floats) -> float:
+def _tilt(mass: Floats, exponent: Floats, out: Floats) -> float:
     """Set `out` to mass·exp(exponent), normalised, and return the log of its sum before that."""
     top = simd.double(-np.inf)
     for j in range(0, out.size, WIDTH):
@@ -148,11 +147,11 @@ def rebase(team: Team, dual: Dual) -> None:
     vectors.add_scaled(dual.gibbs.base[: dual.y.size], reg, dual.y)
     vectors.fill(dual.y, 0.0)
     build(dual.gibbs, team, dual.block, reg, dual.scalars[DEPTH], dual.scalars[SINGLE] != 0)
-    take_stock(dual)
+    update_offsets(dual)
 
 
 @inline
-def take_stock(dual: Dual) -> None:
+def update_offsets(dual: Dual) -> None:
     """Follow up the building of a kernel."""
     scalars, reg, rho = dual.scalars, dual.scalars[REG], dual.scalars[RHO]
     base, floor = dual.gibbs.base[: dual.y.size], dual.gibbs.floor[: dual.a.size]
@@ -160,7 +159,7 @@ def take_stock(dual: Dual) -> None:
         scalars[OFFSET] = (vectors.dot(dual.a, floor) + vectors.dot(dual.b, base)) / reg
     else:
         vectors.set_scaled(dual.spare, -1 / (rho + reg), floor)
-        scalars[OFFSET] = _lean(dual.a, dual.spare, dual.x.weights)
+        scalars[OFFSET] = _tilt(dual.a, dual.spare, dual.x.weights)
     rows = vectors.dot_magnitudes(dual.x.weights, floor)
     scalars[MAGNITUDE] = (rows + vectors.dot_magnitudes(dual.wanted, base)) / reg
 
@@ -194,7 +193,7 @@ def _set_gradient(dual: Dual) -> float:
         read_potential(dual, dual.gradient)
         vectors.set_scaled(dual.gradient, -1 / scalars[RHO], dual.gradient)
         scalars[LOG_ROW_MASS] = scalars[OFFSET] + math.log(mass)
-        scalars[LOG_COLUMN_MASS] = _lean(dual.b, dual.gradient, dual.wanted)
+        scalars[LOG_COLUMN_MASS] = _tilt(dual.b, dual.gradient, dual.wanted)
     error = simd.double(0.0)
     for j in range(0, x.v.size, WIDTH):
         gap = load(dual.wanted, j) - load(x.sums, j)

@@ -8,17 +8,16 @@ import math
 
 import numpy as np
 
-from fastot._kernels import simd
-from fastot._kernels.elementary import expm1
-from fastot._kernels.entropic import vectors
+from fastot._kernels.base import simd, vectors
+from fastot._kernels.base.elementary import expm1
+from fastot._kernels.base.simd import WIDTH, fma, load, store
+from fastot._kernels.base.types import Floats, Indices
 from fastot._kernels.entropic.dual import REG, RHO, Dual, read_potential, read_rows
 from fastot._kernels.entropic.gibbs import Gibbs
-from fastot._kernels.entropic.separable import Separable, soft_minima
-from fastot._kernels.ground import read_strip, strip_count, strip_rows
-from fastot._kernels.simd import WIDTH, fma, load, store
-from fastot._kernels.types import Floats, Indices
+from fastot._kernels.entropic.separable import Separable, Source, soft_minima
+from fastot._kernels.model.ground import read_row
 from fastot._runtime.compile import generic, helper, inline
-from fastot._runtime.lanes import Team, stopped
+from fastot._runtime.team import Team, stopped
 
 _FLAT = 1e5  # reg over the potentials
 _REFINEMENTS = 32  # Each gains 15 digits, and reg can exceed the costs by 300 or more.
@@ -53,28 +52,26 @@ def _corrected(potential: float, excess: float, reg: float) -> float:
 def _refine_by_entries(
     kernel: Gibbs, team: Team, dual: Dual, b: Floats, f: Floats, g: Floats
 ) -> None:
-    """Sinkhorn's updates in expm1 and log1p, until the potentials settle."""
+    """Sinkhorn's updates in expm1 and log1p, until the potentials finalise."""
     block, reg, excess, shares = dual.block, dual.scalars[REG], dual.gradient, dual.best
     hardness, size = 1 / (1 + reg / dual.scalars[RHO]), np.inf
     for j in range(shares.size):
         shares[j] = b[j] if j < b.size else 0.0
     for left in range(_REFINEMENTS, -1, -1):
         vectors.fill(excess, 0.0)
-        for strip in range(strip_count(block.rows.size)):
+        for i in range(block.rows.size):
             if stopped(team):
                 return
-            at = read_strip(block, strip, 0)
-            for i in strip_rows(block, strip):
-                total = simd.double(0.0)
-                for j in range(0, g.size, WIDTH):
-                    slack = load(g, j) - load(block.values, at + j)
-                    total = fma(expm1((slack + f[i]) / reg), load(shares, j), total)
-                f[i] = _corrected(f[i], simd.total(total), reg)
-                for j in range(0, g.size, WIDTH):
-                    slack = load(g, j) - load(block.values, at + j)
-                    change = expm1((slack + hardness * f[i]) / reg)
-                    store(excess, j, fma(change, dual.a[i], load(excess, j)))
-                at += block.stride
+            at = read_row(block, i)
+            total = simd.double(0.0)
+            for j in range(0, g.size, WIDTH):
+                slack = load(g, j) - load(block.values, at + j)
+                total = fma(expm1((slack + f[i]) / reg), load(shares, j), total)
+            f[i] = _corrected(f[i], simd.total(total), reg)
+            for j in range(0, g.size, WIDTH):
+                slack = load(g, j) - load(block.values, at + j)
+                change = expm1((slack + hardness * f[i]) / reg)
+                store(excess, j, fma(change, dual.a[i], load(excess, j)))
         former, size = size, _centre(dual, f, g)
         if abs(former - size) <= 1e-12 * size or not left:  # Only here is f the soft minimum of g.
             return
@@ -88,16 +85,16 @@ def _extrapolate(
     kernel: Separable,
     team: Team,
     regs: tuple[float, float],
-    source: tuple[Indices, Floats, Floats],
+    source: Source,
     targets: Indices,
     out: Floats,
 ) -> None:
-    """Soft minima at ``regs[1]``, from those at ``regs[0]`` and twice that: a line in 1/reg."""
-    bins, mass, potential = source
-    onward = 2 * (1 - regs[0] / regs[1])
+    """Soft minima at a `wide` reg, from those at a `narrow` one and twice that: a line in 1/reg."""
+    narrow, wide = regs
+    onward = 2 * (1 - narrow / wide)
     vectors.fill(out, 0.0)
-    for reg, share in ((regs[0], 1 - onward), (2 * regs[0], onward)):
-        soft_minima(kernel, team, reg, mass, potential, bins, targets)
+    for reg, share in ((narrow, 1 - onward), (2 * narrow, onward)):
+        soft_minima(kernel, team, reg, source, targets)
         for k in range(targets.size):
             out[k] -= share * kernel.logs[k]
 

@@ -10,28 +10,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels import simd
-from fastot._kernels.elementary import LOG2_E, exp2, exp2_single
-from fastot._kernels.ground import STRIP, Block, aligned, read_strip, strip_count
-from fastot._kernels.simd import WIDTH, Vector, load, store
-from fastot._kernels.types import Floats, Indices, Ints, Singles, unsigned
+from fastot._kernels.base import simd
+from fastot._kernels.base.elementary import LOG2_E, exp2, exp2_single
+from fastot._kernels.base.simd import WIDTH, Vector, load, store
+from fastot._kernels.base.types import Floats, Indices, Ints, Singles, unsigned
+from fastot._kernels.model.ground import STRIP, Block, aligned, read_strip, strip_count
 from fastot._runtime.compile import allocating, helper, inline
-from fastot._runtime.lanes import Team, share, spread, stopped
+from fastot._runtime.team import Team, share, spread, stopped
 
 TILE = STRIP * WIDTH
 FULL_DEPTH = 300.0  # Entries below exp(-300) are 0, which keeps denormals out of the sweep.
 FULL_LEEWAY = 40.0  # how far the log of a scaling may then stray before K is built again
 SINGLE_DEPTH = 35.0  # the same, in float32
 STORED_ENTRIES = 120_000_000  # under 1 GB, for one solve
-LANE_ENTRIES = STORED_ENTRIES // 8  # for each lane, over many pairs
+THREAD_ENTRIES = STORED_ENTRIES // 8  # for each thread, over many pairs
 _GROUPS = 128
+BUILT_REG, BUILT_DEPTH, BUILT_SINGLE = range(3)  # how the kernel was last built; 1 for float32
 
 Four = tuple[float, float, float, float]  # one for each row of a strip
 Tile = tuple[Vector, Vector, Vector, Vector]
 
 
 class Gibbs(NamedTuple):
-    tiles: Floats  # a slot for each strip, then two whole strips for each lane
+    tiles: Floats  # a slot for each strip, then two whole strips for each thread
     singles: Singles  # the same memory
     starts: Indices  # the first column of each tile
     counts: Ints  # the tiles that each strip needs; more than its slot holds if it is not stored
@@ -39,7 +40,7 @@ class Gibbs(NamedTuple):
     floor: Floats
     partial: Floats  # a row of column sums for each group
     partial_singles: Singles  # the same memory, and then v
-    state: Floats  # as last built: reg, depth, and 1 if in float32
+    built: Floats  # at BUILT_REG, BUILT_DEPTH and BUILT_SINGLE
     budget: int  # tiles, in all slots together
 
 
@@ -58,23 +59,23 @@ def group_strips(block: Block, group: int) -> range:
     return range(strips * group // groups, strips * (group + 1) // groups)
 
 
-def tile_entries(n: int, m: int, entries: int, n_lanes: int) -> int:
+def tile_entries(n: int, m: int, entries: int, n_threads: int) -> int:
     """The size of `Gibbs.tiles`, to store at most `entries` of a block of at most n by m."""
     strip = -(-m // WIDTH) * TILE
-    return min(-(-n // STRIP) * strip, entries) + 2 * n_lanes * strip
+    return min(-(-n // STRIP) * strip, entries) + 2 * n_threads * strip
 
 
 _tile_entries = inline(tile_entries)
 
 
 @allocating
-def lane_tiles(n: int, m: int) -> Floats:
-    """`Gibbs.tiles` for one of many lanes that each solve pairs of their own."""
-    return aligned(_tile_entries(n, m, LANE_ENTRIES, 1))
+def thread_tiles(n: int, m: int) -> Floats:
+    """`Gibbs.tiles` for one of many threads that each solve pairs of their own."""
+    return aligned(_tile_entries(n, m, THREAD_ENTRIES, 1))
 
 
 @allocating
-def new_gibbs(n: int, m: int, n_lanes: int, tiles: Floats) -> Gibbs:
+def new_gibbs(n: int, m: int, n_threads: int, tiles: Floats) -> Gibbs:
     """A kernel for blocks of at most n by m, stored in `tiles`."""
     stride = simd.padded(m)
     partial = aligned(group_count(n, stride) * stride)
@@ -88,7 +89,7 @@ def new_gibbs(n: int, m: int, n_lanes: int, tiles: Floats) -> Gibbs:
         partial,
         partial.view(np.float32),
         np.empty(3),
-        (tiles.size - 2 * n_lanes * STRIP * stride) // TILE,
+        (tiles.size - 2 * n_threads * STRIP * stride) // TILE,
     )
 
 
@@ -99,9 +100,9 @@ def slot_size(gibbs: Gibbs, block: Block) -> int:
 
 
 @inline
-def lane_slot(gibbs: Gibbs, block: Block, lane: int, strip: int) -> int:
-    """The first tile of one of the lane's own two slots, which take any strips in turn."""
-    return gibbs.budget + (2 * lane + strip % 2) * (block.stride // WIDTH)
+def thread_slot(gibbs: Gibbs, block: Block, thread: int, strip: int) -> int:
+    """The first tile of one of the thread's own two slots, which take any strips in turn."""
+    return gibbs.budget + (2 * thread + strip % 2) * (block.stride // WIDTH)
 
 
 @inline
@@ -130,7 +131,8 @@ def row_minima(block: Block, at: int, h: Floats) -> Four:
 @helper
 def compute_strip(gibbs: Gibbs, block: Block, strip: int, at: int, first: int, room: int) -> int:
     """Set the strip's `floor`, write up to `room` tiles from `first` on, and count them all."""
-    rate, level, single = LOG2_E / gibbs.state[0], -LOG2_E * gibbs.state[1], gibbs.state[2] != 0
+    rate, level = LOG2_E / gibbs.built[BUILT_REG], -LOG2_E * gibbs.built[BUILT_DEPTH]
+    single = gibbs.built[BUILT_SINGLE] != 0
     f0, f1, f2, f3 = floors = row_minima(block, at, gibbs.base)
     count = 0
     for k in range(STRIP):
@@ -147,53 +149,56 @@ def compute_strip(gibbs: Gibbs, block: Block, strip: int, at: int, first: int, r
                     store(gibbs.tiles, to + k * WIDTH, x[k])
         top = simd.maximum(simd.maximum(x[0], x[1]), simd.maximum(x[2], x[3]))
         count += simd.mask_less(level, top) != 0
-    start, stop = TILE * first, TILE * (first + count if count <= room else first)
-    for k in range(start, stop if single else start, WIDTH):
-        store(gibbs.singles, k, exp2_single(load(gibbs.singles, k), -LOG2_E * SINGLE_DEPTH))
-    for k in range(start, start if single else stop, WIDTH):
-        store(gibbs.tiles, k, exp2(load(gibbs.tiles, k), -LOG2_E * FULL_DEPTH))
+    if count > room:
+        return count
+    written = range(TILE * first, TILE * (first + count), WIDTH)
+    if single:
+        for k in written:
+            store(gibbs.singles, k, exp2_single(load(gibbs.singles, k), -LOG2_E * SINGLE_DEPTH))
+    else:
+        for k in written:
+            store(gibbs.tiles, k, exp2(load(gibbs.tiles, k), -LOG2_E * FULL_DEPTH))
     return count
 
 
 @inline
-def strip_tiles(gibbs: Gibbs, block: Block, strip: int, lane: int, slot: int) -> range:
-    """The strip's tiles, computed now into the lane's own slot if they are not stored."""
+def strip_tiles(gibbs: Gibbs, block: Block, strip: int, thread: int, slot: int) -> range:
+    """The strip's tiles, computed now into the thread's own slot if they are not stored."""
     first, count = strip * slot, gibbs.counts[strip]
     if count > slot:
-        first, at = lane_slot(gibbs, block, lane, strip), read_strip(block, strip, lane)
+        first, at = thread_slot(gibbs, block, thread, strip), read_strip(block, strip, thread)
         count = compute_strip(gibbs, block, strip, at, first, block.stride // WIDTH)
     return range(first, first + count)
 
 
 @helper
-def _build_lane(team: Team, lane: int, gibbs: Gibbs, block: Block) -> None:
+def _build_worker(team: Team, thread: int, gibbs: Gibbs, block: Block) -> None:
     slot = slot_size(gibbs, block)
-    first, last = share(team, lane, strip_count(block.rows.size))
-    for strip in range(first, last):
+    for strip in share(team, thread, strip_count(block.rows.size)):
         gibbs.counts[strip] = 0
         if not stopped(team):
-            at = read_strip(block, strip, lane)
+            at = read_strip(block, strip, thread)
             gibbs.counts[strip] = compute_strip(gibbs, block, strip, at, strip * slot, slot)
 
 
 @helper
 def build(gibbs: Gibbs, team: Team, block: Block, reg: float, depth: float, single: bool) -> None:
     """Compute K at `gibbs.base`, without the tiles that lie wholly below exp(-depth)."""
-    gibbs.state[0], gibbs.state[1], gibbs.state[2] = reg, depth, single
-    spread(team, _build_lane, (gibbs, block))
+    gibbs.built[BUILT_REG], gibbs.built[BUILT_DEPTH] = reg, depth
+    gibbs.built[BUILT_SINGLE] = single
+    spread(team, _build_worker, (gibbs, block))
 
 
 @helper
-def _minima_lane(team: Team, lane: int, gibbs: Gibbs, block: Block) -> None:
-    first, last = share(team, lane, group_count(block.rows.size, block.stride))
-    for group in range(first, last):
+def _minima_worker(team: Team, thread: int, gibbs: Gibbs, block: Block) -> None:
+    for group in share(team, thread, group_count(block.rows.size, block.stride)):
         least = gibbs.partial[group * block.stride :]
         for j in range(0, block.stride, WIDTH):
             store(least, j, np.inf)
         for strip in group_strips(block, group):
             if stopped(team):
                 return
-            at = read_strip(block, strip, lane)
+            at = read_strip(block, strip, thread)
             f0, f1, f2, f3 = row_minima(block, at, gibbs.base)
             for j in range(0, block.stride, WIDTH):
                 x0, x1, x2, x3 = reduced_tile(block, at, j, gibbs.base)
@@ -206,7 +211,7 @@ def column_minima(gibbs: Gibbs, team: Team, block: Block, g: Floats) -> None:
     """The least cost of each column, once each row's least is taken off. Clears `gibbs.base`."""
     for j in range(0, block.stride, WIDTH):
         store(gibbs.base, j, 0.0)
-    spread(team, _minima_lane, (gibbs, block))
+    spread(team, _minima_worker, (gibbs, block))
     for j in range(0, block.stride, WIDTH):
         least = simd.double(np.inf)
         for group in range(group_count(block.rows.size, block.stride)):

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels.ground import scattering_step
-from fastot._kernels.types import Floats, Ints, unsigned
+from fastot._kernels.base.types import Floats, Ints, unsigned
+from fastot._kernels.model.ground import scattering_step
 from fastot._runtime.compile import allocating, helper, inline
-from fastot._runtime.lanes import Team, stopped
+from fastot._runtime.team import Team, stopped
 
 EDGE_ROOM = 16  # for each node
 _FACTOR_ROOM = 96  # for each column

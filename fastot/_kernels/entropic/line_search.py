@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fastot._kernels.entropic import vectors
+from fastot._kernels.base import vectors
+from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic.dual import Dual, evaluate, has_drifted, rebase, value, value_noise
-from fastot._kernels.types import Floats
 from fastot._runtime.compile import helper
-from fastot._runtime.lanes import Team, stopped
+from fastot._runtime.team import Team, stopped
 
 _SHORT_STEP = 0.25  # in units of reg
 _RETREATS = 20

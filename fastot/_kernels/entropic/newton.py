@@ -1,4 +1,4 @@
-"""Climb the dual at one reg by a damped Newton method, for problems where sweeps are slow.
+"""Maximise the dual at one reg by a damped Newton method, for problems where sweeps are slow.
 
 In y, the dual's Hessian is minus diag(Pᵀ1) - Pᵀ·diag(1/P1)·P: the Laplacian of the graph whose
 edges are the plan's entries, seen from the columns. Conjugate gradients solve for the step with
@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels import simd
-from fastot._kernels.entropic import laplacian, vectors
+from fastot._kernels.base import simd, vectors
+from fastot._kernels.base.simd import WIDTH, fma, load, store
+from fastot._kernels.base.types import Floats
+from fastot._kernels.entropic import laplacian
 from fastot._kernels.entropic.dual import REG, RHO, Dual, evaluate, rounding
 from fastot._kernels.entropic.laplacian import Laplacian
 from fastot._kernels.entropic.line_search import search
 from fastot._kernels.entropic.sparsify import Clusters, new_clusters, sparsify
 from fastot._kernels.entropic.sweep import Scalings, round_trip
-from fastot._kernels.ground import aligned
-from fastot._kernels.simd import WIDTH, fma, load, store
-from fastot._kernels.types import Floats
+from fastot._kernels.model.ground import aligned
 from fastot._runtime.compile import allocating, helper, inline
-from fastot._runtime.lanes import Team, stopped
+from fastot._runtime.team import Team, stopped
 
 _FIRST_RADIUS, _LEAST_RADIUS = 8.0, 2.0  # of a step, in units of reg
 _PATIENCE = 14  # steps, for the error to halve
@@ -130,10 +130,10 @@ def _conjugate_gradients(
 
 
 @helper
-def climb(
+def maximise(
     team: Team, dual: Dual, room: Room, tol: float, negligible: float, budget: int
 ) -> tuple[bool, int]:
-    """Climb while the error keeps falling, on a kernel in float64.
+    """Go on while the error keeps falling, on a kernel in float64.
 
     Say whether it got down to `tol`, or else to what float64 can resolve, and the sweeps.
     """

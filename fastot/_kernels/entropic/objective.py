@@ -9,12 +9,13 @@ import math
 
 import numpy as np
 
-from fastot._kernels.entropic import flat, vectors
+from fastot._kernels.base import vectors
+from fastot._kernels.base.types import Floats
+from fastot._kernels.entropic import flat
 from fastot._kernels.entropic.dual import REG, RHO, Dual
 from fastot._kernels.entropic.result import unreachable
-from fastot._kernels.types import Floats
 from fastot._runtime.compile import helper, inline
-from fastot._runtime.lanes import Team
+from fastot._runtime.team import Team
 
 
 @helper
@@ -40,7 +41,7 @@ def _divergence(mass: float, given: float, log_ratio: float) -> float:
 
 
 @helper
-def settle(
+def finalise(
     team: Team, dual: Dual, b: Floats, totals: tuple[float, float], f: Floats, g: Floats
 ) -> tuple[float, float]:
     """Write the latest sweep's potentials at the true masses. Return the mass and objective."""

@@ -1,13 +1,13 @@
-"""What both entropic solvers share: their memory, and the account of a finished solve."""
+"""What both entropic solvers share: their memory, and the way in and out of it."""
 
 from typing import NamedTuple
 
-from fastot._kernels import simd
+from fastot._kernels.base import simd
+from fastot._kernels.base.types import Floats, Records
 from fastot._kernels.entropic import dual
 from fastot._kernels.entropic.gibbs import new_gibbs
 from fastot._kernels.entropic.kinds import Kernel
-from fastot._kernels.ground import Ground, aligned, block_space
-from fastot._kernels.types import Floats
+from fastot._kernels.model.ground import Ground, Side, aligned, block_space
 from fastot._runtime.compile import allocating, helper, inline
 
 _OUT_OF_REACH = 745.0  # exp(-745) is the least positive float64
@@ -26,27 +26,17 @@ class Space(NamedTuple):
     h: Floats
 
 
-class Account(NamedTuple):
-    """How a solve ended, at the histograms' own masses."""
-
-    status: int
-    cost: float
-    objective: float
-    error: float
-    sweeps: int
+@allocating
+def new_space(ground: Ground, n: int, m: int, n_threads: int, tiles: Floats) -> Space:
+    return space_around(new_gibbs(n, m, n_threads, tiles), ground, n, m, n_threads)
 
 
 @allocating
-def new_space(ground: Ground, n: int, m: int, n_lanes: int, tiles: Floats) -> Space:
-    return space_around(new_gibbs(n, m, n_lanes, tiles), ground, n, m, n_lanes)
-
-
-@allocating
-def space_around(gibbs: Kernel, ground: Ground, n: int, m: int, n_lanes: int) -> Space:
+def space_around(gibbs: Kernel, ground: Ground, n: int, m: int, n_threads: int) -> Space:
     height, stride = simd.padded(n), simd.padded(m)
     longer = max(height, stride)  # The solution's sides change places if a problem is transposed.
     return Space(
-        block_space(ground, n, m, n_lanes),
+        block_space(ground, n, m, n_threads),
         gibbs,
         aligned(dual.ROW_ARRAYS * height),
         aligned(dual.COLUMN_ARRAYS * stride),
@@ -65,9 +55,20 @@ def unreachable(potential: float, rho: float) -> float:
 
 
 @helper
-def export(space: Space, n: int, m: int, rows: Floats, columns: Floats) -> None:
-    """Write (f, row_mass) to `rows` and (g, h) to `columns`."""
-    for i in range(n):
-        rows[0, i], rows[1, i] = space.f[i], space.row_mass[i]
-    for j in range(m):
-        columns[0, j], columns[1, j] = space.g[j], space.h[j]
+def read_start(space: Space, n: int, m: int, nodes: Records) -> None:
+    """Take g from the target nodes."""
+    for j in range(space.g.size):
+        space.g[j] = nodes[n + j].potential if j < m else 0.0
+
+
+@helper
+def export(space: Space, a: Side, b: Side, nodes: Records) -> None:
+    """Write the solution to `nodes`, unless that is empty."""
+    if not nodes.size:
+        return
+    for i in range(a.bins.size):
+        row = nodes[i]
+        row.bin, row.potential, row.weight = a.bins[i], space.f[i], space.row_mass[i]
+    for j in range(b.bins.size):
+        column = nodes[a.bins.size + j]
+        column.bin, column.potential, column.weight = b.bins[j], space.g[j], space.h[j]

@@ -4,28 +4,32 @@ Each function stands in for its namesake on `gibbs.Gibbs`. The product is exact,
 nothing to truncate, and `depth` and `single` have no effect.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastot._kernels import simd
-from fastot._kernels.elementary import exp, log
-from fastot._kernels.entropic import vectors
-from fastot._kernels.entropic.sweep import Scalings
-from fastot._kernels.ground import Block, aligned
-from fastot._kernels.product import (
+from fastot._kernels.base import simd, vectors
+from fastot._kernels.base.elementary import exp, log
+from fastot._kernels.base.simd import WIDTH, Vector, fma, load, store
+from fastot._kernels.base.types import Floats, Indices
+from fastot._kernels.entropic.gibbs import BUILT_REG
+from fastot._kernels.entropic.product import (
+    SIZE,
+    STEP,
     VOID,
     Axes,
     Scratch,
+    exponentiate,
     multiply,
     multiply_along,
     new_scratch,
-    temper,
 )
-from fastot._kernels.simd import WIDTH, Vector, fma, load, store
-from fastot._kernels.types import Floats, Indices
+from fastot._kernels.entropic.sweep import Scalings
+from fastot._kernels.model.ground import Block, aligned
 from fastot._runtime.compile import allocating, helper, inline
-from fastot._runtime.lanes import Team
+from fastot._runtime.team import Team
+
+Source = tuple[Indices, Floats, Floats]  # the bins of one side, their masses and their potential
 
 
 class Separable(NamedTuple):
@@ -38,14 +42,14 @@ class Separable(NamedTuple):
     image: Floats  # a number for each bin of the grid
     logs: Floats  # a number for each row or column
     scratch: Scratch
-    state: Floats  # reg, as last built
+    built: Floats  # at BUILT_REG
 
 
 @allocating
-def new_separable(axes: Axes, weighted: Axes, n: int, m: int, n_lanes: int) -> Separable:
+def new_separable(axes: Axes, weighted: Axes, n: int, m: int, n_threads: int) -> Separable:
     height, stride = simd.padded(n), simd.padded(m)
-    image = aligned(simd.padded(axes.layout[0, 0] * axes.layout[0, 1]))
-    logs, scratch = aligned(max(height, stride)), new_scratch(axes, n_lanes)
+    image = aligned(simd.padded(axes.layout[0, SIZE] * axes.layout[0, STEP]))
+    logs, scratch = aligned(max(height, stride)), new_scratch(axes, n_threads)
     return Separable(
         axes, weighted, aligned(stride), aligned(height), image, logs, scratch, np.zeros(1)
     )
@@ -72,9 +76,9 @@ def _carry(
     kernel: Separable, team: Team, reg: float, values: Floats, sources: Indices, targets: Indices
 ) -> None:
     """logs[t] = reg·log Σ exp((values[s] - C[s, t]) / reg), padded with VOID."""
-    if kernel.state[0] != reg:
-        kernel.state[0] = reg
-        temper(kernel.axes, reg)
+    if kernel.built[BUILT_REG] != reg:
+        kernel.built[BUILT_REG] = reg
+        exponentiate(kernel.axes, reg)
     _scatter(values, sources, kernel.image)
     multiply(team, kernel.axes, reg, kernel.image, kernel.image, kernel.scratch)
     _gather(kernel.image, targets, kernel.logs)
@@ -104,7 +108,7 @@ def build(
 
 @helper
 def sweep(kernel: Separable, team: Team, block: Block, x: Scalings, power: float) -> None:
-    reg, logs = kernel.state[0], kernel.logs
+    reg, logs = kernel.built[BUILT_REG], kernel.logs
     _lift(kernel, kernel.base, x.v, reg)
     _carry(kernel, team, reg, logs, block.columns, block.rows)
     for i in range(0, x.z.size, WIDTH):
@@ -133,8 +137,8 @@ def measure(
 ) -> float:
     """Each axis's part of ⟨P, C⟩ is a product with that axis's kernel times its cost."""
     sweep(kernel, team, block, x, power)
-    reg, image, count = kernel.state[0], kernel.image, len(kernel.axes.layout)
-    temper(kernel.weighted, reg)
+    reg, image, count = kernel.built[BUILT_REG], kernel.image, len(kernel.axes.layout)
+    exponentiate(kernel.weighted, reg)
     total = simd.double(0.0)
     for paid in range(count):
         _lift(kernel, kernel.base, x.v, reg)
@@ -158,31 +162,19 @@ def column_minima(kernel: Separable, team: Team, block: Block, g: Floats) -> Non
         g[j] = -kernel.logs[j] if j < block.columns.size else np.inf
 
 
-@inline
+@helper
 def soft_minima(
-    kernel: Separable,
-    team: Team,
-    reg: float,
-    mass: Floats,
-    potential: Floats,
-    sources: Indices,
-    targets: Indices,
+    kernel: Separable, team: Team, reg: float, source: Source, targets: Indices
 ) -> None:
-    """Leave minus the targets' soft minima of C - `potential` in `kernel.logs`."""
+    """Leave minus the targets' soft minima of C less the potential in `kernel.logs`."""
+    bins, mass, potential = source
     _lift(kernel, potential, mass, reg)
-    _carry(kernel, team, reg, kernel.logs, sources, targets)
+    _carry(kernel, team, reg, kernel.logs, bins, targets)
 
 
 @helper
 def soft_columns(
-    kernel: Separable,
-    team: Team,
-    block: Block,
-    a: Floats,
-    f: Floats,
-    reg: float,
-    g: Floats,
-    spare: Floats,
+    kernel: Separable, team: Team, dual: Any, f: Floats, reg: float, g: Floats
 ) -> None:
-    soft_minima(kernel, team, reg, a, f, block.rows, block.columns)
+    soft_minima(kernel, team, reg, (dual.block.rows, dual.a, f), dual.block.columns)
     vectors.set_scaled(g, -1.0, kernel.logs)

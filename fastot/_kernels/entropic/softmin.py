@@ -1,16 +1,16 @@
 """Sinkhorn's half-steps in the log domain: slow, but exact for bins of any weight or distance."""
 
 import math
+from typing import Any
 
-from fastot._kernels import simd
-from fastot._kernels.elementary import exp, log
-from fastot._kernels.entropic import vectors
+from fastot._kernels.base import simd, vectors
+from fastot._kernels.base.elementary import exp, log
+from fastot._kernels.base.simd import WIDTH, load, store
+from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic.gibbs import Gibbs
-from fastot._kernels.ground import Block, least_reduced, read_strip, strip_count, strip_rows
-from fastot._kernels.simd import WIDTH, load, store
-from fastot._kernels.types import Floats
+from fastot._kernels.model.ground import Block, least_reduced, read_row
 from fastot._runtime.compile import helper
-from fastot._runtime.lanes import Team, stopped
+from fastot._runtime.team import Team, stopped
 
 FAR = 1e300  # the soft minimum of nothing but forbidden moves
 
@@ -18,16 +18,14 @@ FAR = 1e300  # the soft minimum of nothing but forbidden moves
 @helper
 def soft_rows(team: Team, block: Block, h: Floats, reg: float, f: Floats) -> None:
     """f[i] = -reg·log Σ exp((h[j] - C[i, j]) / reg)"""
-    for strip in range(strip_count(block.rows.size)):
+    for i in range(block.rows.size):
         if stopped(team):
             return
-        at = read_strip(block, strip, 0)
-        for i in strip_rows(block, strip):
-            least, total = min(least_reduced(block, at, h), FAR), simd.double(0.0)
-            for j in range(0, block.stride, WIDTH):
-                total += exp((least - (load(block.values, at + j) - load(h, j))) / reg)
-            f[i] = least - reg * math.log(max(simd.total(total), 1.0))
-            at += block.stride
+        at = read_row(block, i)
+        least, total = min(least_reduced(block, at, h), FAR), simd.double(0.0)
+        for j in range(0, block.stride, WIDTH):
+            total += exp((least - (load(block.values, at + j) - load(h, j))) / reg)
+        f[i] = least - reg * math.log(max(simd.total(total), 1.0))
 
 
 @helper
@@ -38,34 +36,24 @@ def _column_terms(
     vectors.fill(least, FAR)
     vectors.fill(total, 0.0)
     for summing in range(2):
-        for strip in range(strip_count(block.rows.size)):
+        for i in range(block.rows.size):
             if stopped(team):
                 return
-            at = read_strip(block, strip, 0)
-            for i in strip_rows(block, strip):
-                own = f[i] + reg * math.log(a[i])
-                for j in range(0, block.stride, WIDTH):
-                    reduced = load(block.values, at + j) - own
-                    if summing:
-                        store(total, j, load(total, j) + exp((load(least, j) - reduced) / reg))
-                    else:
-                        store(least, j, simd.minimum(reduced, load(least, j)))
-                at += block.stride
+            at = read_row(block, i)
+            own = f[i] + reg * math.log(a[i])
+            for j in range(0, block.stride, WIDTH):
+                reduced = load(block.values, at + j) - own
+                if summing:
+                    store(total, j, load(total, j) + exp((load(least, j) - reduced) / reg))
+                else:
+                    store(least, j, simd.minimum(reduced, load(least, j)))
 
 
 @helper
-def soft_columns(
-    gibbs: Gibbs,
-    team: Team,
-    block: Block,
-    a: Floats,
-    f: Floats,
-    reg: float,
-    g: Floats,
-    total: Floats,
-) -> None:
-    """g[j] = -reg·log Σ a[i]·exp((f[i] - C[i, j]) / reg). `total` is scratch."""
-    _column_terms(team, block, a, f, reg, g, total)
+def soft_columns(gibbs: Gibbs, team: Team, dual: Any, f: Floats, reg: float, g: Floats) -> None:
+    """g[j] = -reg·log Σ a[i]·exp((f[i] - C[i, j]) / reg). It overwrites the dual's gradient."""
+    total = dual.gradient
+    _column_terms(team, dual.block, dual.a, f, reg, g, total)
     for j in range(0, g.size, WIDTH):
         store(g, j, load(g, j) - log(simd.maximum(load(total, j), 1.0)) * reg)
 
@@ -84,15 +72,14 @@ def measure_by_columns(
     for j in range(0, block.stride, WIDTH):
         store(scale, j, load(mass, j) / simd.maximum(load(scale, j), 1.0))
     cost = simd.double(0.0)
-    for strip in range(strip_count(block.rows.size)):
+    for i in range(block.rows.size):
         if stopped(team):
             break
-        at = read_strip(block, strip, 0)
-        for i in strip_rows(block, strip):
-            total = simd.double(0.0)
-            for j in range(0, block.stride, WIDTH):
-                costs = load(block.values, at + j)
-                entries = exp((load(least, j) - (costs - h[i])) / reg) * load(scale, j)
-                total, cost = total + entries, simd.fma(entries, simd.minimum(costs, FAR), cost)
-            rows[i], at = simd.total(total), at + block.stride
+        at = read_row(block, i)
+        total = simd.double(0.0)
+        for j in range(0, block.stride, WIDTH):
+            costs = load(block.values, at + j)
+            entries = exp((load(least, j) - (costs - h[i])) / reg) * load(scale, j)
+            total, cost = total + entries, simd.fma(entries, simd.minimum(costs, FAR), cost)
+        rows[i] = simd.total(total)
     return simd.total(cost)

@@ -12,16 +12,15 @@ keeps a few edges of its cut, however light that is, and there are under two clu
 
 from typing import NamedTuple
 
-from fastot._kernels import simd
-from fastot._kernels.entropic import vectors
+from fastot._kernels.base import simd, vectors
+from fastot._kernels.base.simd import WIDTH, Vector, load, store, where_less
+from fastot._kernels.base.types import Floats, signed, unsigned
 from fastot._kernels.entropic.dual import Dual
 from fastot._kernels.entropic.gibbs import TILE, slot_size, strip_tiles
 from fastot._kernels.entropic.laplacian import EDGE_ROOM, Laplacian, link, uniform
-from fastot._kernels.ground import STRIP, aligned, strip_count, strip_rows
-from fastot._kernels.simd import WIDTH, Vector, load, store, where_less
-from fastot._kernels.types import Floats, signed, unsigned
+from fastot._kernels.model.ground import STRIP, aligned, strip_count, strip_rows
 from fastot._runtime.compile import allocating, helper, inline
-from fastot._runtime.lanes import Team, stopped
+from fastot._runtime.team import Team, stopped
 
 _RATE = EDGE_ROOM / 2  # the edges that each cluster can expect to keep
 
@@ -126,13 +125,7 @@ def _sample_row(
 
 @helper
 def _scan(
-    team: Team,
-    dual: Dual,
-    nodes: Clusters,
-    graph: Laplacian,
-    edges: int,
-    clusters: int,
-    seed: int,
+    team: Team, dual: Dual, nodes: Clusters, graph: Laplacian, edges: int, clusters: int, seed: int
 ) -> int:
     """One round's pass over the plan. Return the graph's edges."""
     block, gibbs = dual.block, dual.gibbs

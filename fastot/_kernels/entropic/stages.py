@@ -2,6 +2,8 @@
 
 `approach` is quick and usually arrives: a first-order method, with loose stages and in float32.
 `finish` takes over where it does not: Newton's method in float64, with every stage solved in full.
+On lowering reg, absorbing the scalings and truncating the kernel, see Schmitzer 2019, "Stabilized
+sparse scaling algorithms for entropy regularized transport problems".
 """
 
 import math
@@ -9,8 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels.entropic import ascent, newton, vectors
-from fastot._kernels.entropic.ascent import Climber
+from fastot._kernels.base import vectors
+from fastot._kernels.base.simd import WIDTH, load, store
+from fastot._kernels.base.types import Floats
+from fastot._kernels.entropic import lbfgs, nesterov, newton
 from fastot._kernels.entropic.dual import (
     FINAL_REG,
     LEAST_ERROR,
@@ -30,13 +34,11 @@ from fastot._kernels.entropic.dual import (
 )
 from fastot._kernels.entropic.gibbs import FULL_LEEWAY, SINGLE_DEPTH
 from fastot._kernels.entropic.kinds import soft_columns
-from fastot._kernels.entropic.momentum import glide
+from fastot._kernels.entropic.lbfgs import Lbfgs
 from fastot._kernels.entropic.newton import Room
 from fastot._kernels.entropic.softmin import FAR
-from fastot._kernels.simd import WIDTH, load, store
-from fastot._kernels.types import Floats
 from fastot._runtime.compile import helper, inline
-from fastot._runtime.lanes import Team, stopped
+from fastot._runtime.team import Team, stopped
 
 SPARE_SWEEPS = 2  # A solve that runs out of sweeps may leave so many, too few for a step.
 SINGLE_TOL, SINGLE_NOISE = 5e-7, 5e-8  # the least tol that float32 can steer to, and its margin
@@ -110,7 +112,7 @@ def first_reg(reg: float, spread: float) -> float:
 
 @inline
 def _is_neglected(dual: Dual, j: int, negligible: float, largest_gap: float) -> bool:
-    """Whether the climb leaves this column alone, or has starved it beyond its own reach."""
+    """Whether the ascent leaves this column alone, or has starved it beyond its own reach."""
     wanted, got = dual.wanted[j], dual.x.sums[j]
     is_slighted = wanted < negligible or got < _STARVED * wanted
     return dual.b[j] > 0 and is_slighted and abs(wanted - got) <= largest_gap
@@ -129,7 +131,7 @@ def _serve_columns(team: Team, dual: Dual, path: Path, negligible: float, gap: f
     read_rows(dual, reg, f)
     for i in range(dual.block.rows.size):
         f[i] = hardness * f[i] - reg * excess if f[i] < 1e-5 * FAR else 0.0
-    soft_columns(dual.gibbs, team, dual.block, dual.a, f, reg, g, dual.gradient)
+    soft_columns(dual.gibbs, team, dual, f, reg, g)
     for j in range(m):
         if _is_neglected(dual, j, negligible, gap) and g[j] < 1e-5 * FAR:
             dual.gibbs.base[j], dual.y[j] = hardness * g[j] + reg * dual.log_b[j], 0.0
@@ -187,15 +189,15 @@ def _certify(team: Team, dual: Dual, path: Path, tol: float, sweeps: int) -> Out
 def _first_order(
     team: Team,
     dual: Dual,
-    climber: Climber,
+    state: Lbfgs,
     room: Room | None,
     tol: float,
     negligible: float,
     budget: int,
 ) -> tuple[bool, int]:
     if room is None:  # Numba settles this while compiling, because it is an argument.
-        return glide(team, dual, climber.direction, tol, budget)
-    return ascent.climb(team, dual, climber, tol, negligible, budget)
+        return nesterov.maximise(team, dual, state.direction, tol, budget)
+    return lbfgs.maximise(team, dual, state, tol, negligible, budget)
 
 
 @helper
@@ -203,7 +205,7 @@ def approach(
     team: Team,
     dual: Dual,
     goal: Goal,
-    climber: Climber,
+    state: Lbfgs,
     room: Room | None,
     path: Path,
     reg: float,
@@ -222,7 +224,7 @@ def approach(
         choose_kernel(dual, depth, FULL_LEEWAY if room is None else leeway, single)
         _enter(team, dual, path, reg)
         aim, budget = tol - SINGLE_NOISE * single, goal.max_iter - sweeps
-        reached, spent = _first_order(team, dual, climber, room, aim, negligible, budget)
+        reached, spent = _first_order(team, dual, state, room, aim, negligible, budget)
         sweeps += spent
         if not reached:
             break
@@ -245,9 +247,10 @@ def finish(
 ) -> Outcome:
     """Go on from the current point by Newton's method.
 
-    It is quick once the potentials have at most some tens of reg left to go. Where a trickle of
-    mass must cross a wide gap, they have much further, and no loose stage shows it. So reg is
-    widened until a stage is solved. From there it is lowered, by less after a stage that fails.
+    It is quick once the potentials are within some tens of reg of the optimum. They can be much
+    further off where a share of the mass below the loose tolerance has to pay a large cost, as
+    between two distant clusters of almost equal mass. So reg is widened until a stage is solved.
+    From there it is lowered, by less after a stage that fails.
     """
     if room is None:
         return Outcome(np.inf, 0.0, sweeps)
@@ -260,7 +263,7 @@ def finish(
         evaluate(team, dual)
         _serve_columns(team, dual, path, negligible, np.inf)
         budget = goal.max_iter - sweeps - 1
-        reached, spent = newton.climb(team, dual, room, goal.tol, negligible, budget)
+        reached, spent = newton.maximise(team, dual, room, goal.tol, negligible, budget)
         sweeps += spent + 1
         if reached and reg == final:
             return _certify(team, dual, path, goal.tol, sweeps)

@@ -5,9 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels import simd
-from fastot._kernels.elementary import LOG2_E, exp2
+from fastot._kernels.base import simd
+from fastot._kernels.base.elementary import LOG2_E, exp2
+from fastot._kernels.base.simd import WIDTH, Vector, fma, load, store
+from fastot._kernels.base.types import Floats, Indices, Singles, unsigned
 from fastot._kernels.entropic.gibbs import (
+    BUILT_DEPTH,
+    BUILT_REG,
+    BUILT_SINGLE,
     FULL_DEPTH,
     TILE,
     Four,
@@ -15,15 +20,13 @@ from fastot._kernels.entropic.gibbs import (
     Tile,
     group_count,
     group_strips,
-    lane_slot,
     slot_size,
     strip_tiles,
+    thread_slot,
 )
-from fastot._kernels.ground import STRIP, Block, read_strip, strip_rows
-from fastot._kernels.simd import WIDTH, Vector, fma, load, store
-from fastot._kernels.types import Floats, Indices, Singles, unsigned
+from fastot._kernels.model.ground import STRIP, Block, read_strip, strip_rows
 from fastot._runtime.compile import helper, inline
-from fastot._runtime.lanes import Team, share, spread, stopped
+from fastot._runtime.team import Team, share, spread, stopped
 
 _AHEAD = 12  # tiles to prefetch
 _LINEAR = 2.0  # the power at which u is weights·z, of either sign
@@ -90,7 +93,7 @@ def _scale_rows(x: Scalings, strip: int, z: Four, power: float, least: float) ->
 @inline
 def _sweep_group(
     team: Team,
-    lane: int,
+    thread: int,
     gibbs: Gibbs,
     block: Block,
     x: Scalings,
@@ -110,7 +113,7 @@ def _sweep_group(
     for strip in group_strips(block, group):
         if stopped(team):
             return
-        span, z = strip_tiles(gibbs, block, strip, lane, slot), (zero, zero, zero, zero)
+        span, z = strip_tiles(gibbs, block, strip, thread, slot), (zero, zero, zero, zero)
         both = min(span.stop - span.start, earlier.stop - earlier.start)
         for k in range(both):
             simd.prefetch(tiles, TILE * (span.start + k + _AHEAD))
@@ -128,31 +131,30 @@ def _sweep_group(
 
 
 @helper
-def _sweep_lane(
-    team: Team, lane: int, gibbs: Gibbs, block: Block, x: Scalings, power: float
+def _sweep_worker(
+    team: Team, thread: int, gibbs: Gibbs, block: Block, x: Scalings, power: float
 ) -> None:
     groups = group_count(block.rows.size, block.stride)
-    first, last = share(team, lane, groups)
-    for group in range(first, last):
-        if gibbs.state[2]:
+    for group in share(team, thread, groups):
+        if gibbs.built[BUILT_SINGLE]:
             singles = (
                 gibbs.singles,
                 gibbs.partial_singles[groups * block.stride :],
                 gibbs.partial_singles,
             )
-            _sweep_group(team, lane, gibbs, block, x, power, group, singles)
+            _sweep_group(team, thread, gibbs, block, x, power, group, singles)
         else:
             _sweep_group(
-                team, lane, gibbs, block, x, power, group, (gibbs.tiles, x.v, gibbs.partial)
+                team, thread, gibbs, block, x, power, group, (gibbs.tiles, x.v, gibbs.partial)
             )
 
 
 @helper
-def _gather_lane(
-    team: Team, lane: int, partial: Reals, groups: int, v: Floats, sums: Floats
+def _gather_worker(
+    team: Team, thread: int, partial: Reals, groups: int, v: Floats, sums: Floats
 ) -> None:
-    first, last = share(team, lane, v.size // WIDTH)
-    for j in range(WIDTH * first, WIDTH * last, WIDTH):
+    for vector in share(team, thread, v.size // WIDTH):
+        j = WIDTH * vector
         total = simd.double(0.0)
         for group in range(groups):
             total += load(partial, group * v.size + j)
@@ -162,22 +164,29 @@ def _gather_lane(
 @helper
 def sweep(gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float) -> None:
     """Give each row its mass, and sum the columns, on the kernel as it was built."""
-    groups, single = group_count(block.rows.size, block.stride), gibbs.state[2] != 0
-    for j in range(0, block.stride if single else 0, WIDTH):
-        store(gibbs.partial_singles, groups * block.stride + j, load(x.v, j))
-    spread(team, _sweep_lane, (gibbs, block, x, power))
+    groups, single = group_count(block.rows.size, block.stride), gibbs.built[BUILT_SINGLE] != 0
     if single:
-        spread(team, _gather_lane, (gibbs.partial_singles, groups, x.v, x.sums))
+        for j in range(0, block.stride, WIDTH):
+            store(gibbs.partial_singles, groups * block.stride + j, load(x.v, j))
+    spread(team, _sweep_worker, (gibbs, block, x, power))
+    if single:
+        spread(team, _gather_worker, (gibbs.partial_singles, groups, x.v, x.sums))
     else:
-        spread(team, _gather_lane, (gibbs.partial, groups, x.v, x.sums))
+        spread(team, _gather_worker, (gibbs.partial, groups, x.v, x.sums))
 
 
 @helper
 def round_trip(gibbs: Gibbs, team: Team, block: Block, x: Scalings, v: Floats) -> None:
     """Set ``x.sums`` to v∘Kᵀ(x.weights∘K x.v), on a kernel that was built in float64."""
-    spread(team, _sweep_lane, (gibbs, block, x, _LINEAR))
+    spread(team, _sweep_worker, (gibbs, block, x, _LINEAR))
     groups = group_count(block.rows.size, block.stride)
-    spread(team, _gather_lane, (gibbs.partial, groups, v, x.sums))
+    spread(team, _gather_worker, (gibbs.partial, groups, v, x.sums))
+
+
+@inline
+def _exponent(row: tuple[Floats, Floats, float, float], j: int) -> Vector:
+    costs, base, floor, rate = row
+    return (floor - (load(costs, j) - load(base, j))) * rate
 
 
 @inline
@@ -185,19 +194,16 @@ def _measure_row(
     gibbs: Gibbs, block: Block, i: int, at: int, own: int, v: Floats
 ) -> tuple[range, float, float]:
     """Write row i of K to `gibbs.tiles` from `own`. Return its columns, K v and (K∘C) v."""
-    rate, level, floor = LOG2_E / gibbs.state[0], -LOG2_E * gibbs.state[1], gibbs.floor[i]
-
-    def exponent(j: int) -> Vector:
-        return (floor - (load(block.values, at + j) - load(gibbs.base, j))) * rate
-
+    rate, level = LOG2_E / gibbs.built[BUILT_REG], -LOG2_E * gibbs.built[BUILT_DEPTH]
+    row = block.values[at:], gibbs.base, gibbs.floor[i], rate
     start, stop = 0, block.stride
-    while start < stop and not simd.mask_less(level, exponent(start)):
+    while start < stop and not simd.mask_less(level, _exponent(row, start)):
         start += WIDTH
-    while start < stop and not simd.mask_less(level, exponent(stop - WIDTH)):
+    while start < stop and not simd.mask_less(level, _exponent(row, stop - WIDTH)):
         stop -= WIDTH
     total = cost = simd.double(0.0)
     for j in range(start, stop, WIDTH):
-        entry = exp2(exponent(j), level)
+        entry = exp2(_exponent(row, j), level)
         store(gibbs.tiles, own + j, entry)
         entry *= load(v, j)
         total += entry
@@ -206,19 +212,18 @@ def _measure_row(
 
 
 @helper
-def _measure_lane(
-    team: Team, lane: int, gibbs: Gibbs, block: Block, x: Scalings, power: float, costs: Floats
+def _measure_worker(
+    team: Team, thread: int, gibbs: Gibbs, block: Block, x: Scalings, power: float, costs: Floats
 ) -> None:
-    first, last = share(team, lane, group_count(block.rows.size, block.stride))
-    own = TILE * lane_slot(gibbs, block, lane, 0)
-    for group in range(first, last):
+    own = TILE * thread_slot(gibbs, block, thread, 0)
+    for group in share(team, thread, group_count(block.rows.size, block.stride)):
         sums, costs[group] = gibbs.partial[group * block.stride :], 0.0
         for j in range(0, block.stride, WIDTH):
             store(sums, j, 0.0)
         for strip in group_strips(block, group):
             if stopped(team):
                 return
-            at = read_strip(block, strip, lane)
+            at = read_strip(block, strip, thread)
             for i in strip_rows(block, strip):
                 span, z, cost = _measure_row(gibbs, block, i, at, own, x.v)
                 u, at = _scale_row(x, i, z, power, 0.0), at + block.stride
@@ -236,9 +241,9 @@ def measure(
     The kernel must be built again before the next sweep.
     """
     groups = group_count(block.rows.size, block.stride)
-    gibbs.state[1], gibbs.state[2] = min(depth, FULL_DEPTH), 0.0
-    spread(team, _measure_lane, (gibbs, block, x, power, spare))
-    spread(team, _gather_lane, (gibbs.partial, groups, x.v, x.sums))
+    gibbs.built[BUILT_DEPTH], gibbs.built[BUILT_SINGLE] = min(depth, FULL_DEPTH), 0.0
+    spread(team, _measure_worker, (gibbs, block, x, power, spare))
+    spread(team, _gather_worker, (gibbs.partial, groups, x.v, x.sums))
     cost = 0.0
     for group in range(groups):
         cost += spare[group]

@@ -2,67 +2,70 @@
 
 Whatever f is on the query's bins, its c-transform g makes f ⊕ g ≤ C, so ⟨f, a⟩ + ⟨g, b⟩ is at most
 the transport cost. A few Sinkhorn sweeps only choose a good f. Rounding can break feasibility by a
-few ulps of the potentials, so every bound gives up `doubt` times the largest of them.
+few ulps of the potentials, so every bound gives up `rounding` times the largest of them.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels import simd
-from fastot._kernels.elementary import LOG2_E, exp2_single, log
-from fastot._kernels.ground import Side
-from fastot._kernels.simd import WIDTH, fma, load, store
-from fastot._kernels.simplex.rough import _sweep
-from fastot._kernels.types import Indices, Ints, Singles
+from fastot._kernels.base import dense, simd
+from fastot._kernels.base.elementary import LOG2_E, exp2_single, log
+from fastot._kernels.base.simd import WIDTH, fma, load, store
+from fastot._kernels.base.types import Indices, Ints, Singles
+from fastot._kernels.model.ground import Side
 from fastot._runtime.compile import allocating, helper, inline
 
-_OFF = -1e30  # the potential of a lane without mass, which no minimum then picks
+_OFF = -1e30  # the potential of an empty bin, which no minimum then picks
 _TINY = 1e-12  # of the largest cost
 _LEAST_GAIN = -39.0  # Kernel entries stay clear of float32's denormals.
 _REG = 0.3  # of the spread of the cheapest moves
 _SWEEPS = 14
 
 
-class Duel(NamedTuple):
-    """A query, in lanes, against an item, in rows. Both are padded with bins of no mass."""
+class Duals(NamedTuple):
+    """An item's bins as rows, against a query's as columns. Both are padded with empty bins."""
 
     costs: Singles  # the table's values
     places: Ints  # where each row starts in them; not padded
-    a: Singles
+    a: Singles  # the query's masses
     f: Singles
-    b: Singles
+    b: Singles  # the item's
     g: Singles
 
 
 class Scratch(NamedTuple):
+    """Room for a `Duals` and its `Dense` sweeps."""
+
     bins: Indices
     places: Ints
-    lanes: Singles  # a, f, v
-    rows: Singles  # b, g, u, sums
+    a: Singles
+    f: Singles
+    b: Singles
+    g: Singles
     kernel: Singles
+    vectors: Singles
 
 
 @allocating
 def new_scratch(n: int, m: int, most_rows: int) -> Scratch:
-    """Room for n lanes against m rows, and for a c-transform onto `most_rows`."""
-    stride, height = simd.padded(n), simd.padded(max(m, most_rows))
+    """Room for n columns against m rows, and for a c-transform onto `most_rows`."""
+    (height, stride), longest = dense.shape(m, n), simd.padded(max(m, most_rows))
+    columns, rows = np.empty((2, stride), np.float32), np.empty((2, longest), np.float32)
     return Scratch(
-        np.empty(height, np.uint32),
-        np.empty(height, np.int64),
-        np.empty((3, stride), np.float32),
-        np.empty((4, height), np.float32),
-        np.empty(stride * simd.padded(m), np.float32),
-    )
+        np.empty(longest, np.uint32), np.empty(longest, np.int64),
+        columns[0], columns[1], rows[0], rows[1],
+        np.empty(height * stride, np.float32), np.empty(dense.vector_entries(m, n), np.float32),
+    )  # fmt: skip
 
 
 @helper
-def weigh(cancel: bool, query: Side, item: Side, scratch: Scratch) -> int:
+def load_masses(cancel: bool, query: Side, item: Side, scratch: Scratch) -> int:
     """Write both sides' masses and the item's bins to `scratch`, and count the rows.
 
     With `cancel`, only (a - b)₊ and (b - a)₊ remain; the count is 0 if either is empty.
     """
-    a, b = scratch.lanes[0], scratch.rows[0]
+    a, b = scratch.a, scratch.b
     for i in range(simd.padded(query.bins.size)):
         a[i] = query.mass[i] if i < query.bins.size else 0.0
     i = count = 0
@@ -76,7 +79,7 @@ def weigh(cancel: bool, query: Side, item: Side, scratch: Scratch) -> int:
         scratch.bins[count], b[count] = item.bins[j], mass
         count += mass > 0
     for j in range(count, simd.padded(count)):
-        b[j] = scratch.rows[1, j] = 0.0
+        b[j] = scratch.g[j] = 0.0
     for i in range(query.bins.size):
         if a[i] > 0:
             return count
@@ -84,34 +87,34 @@ def weigh(cancel: bool, query: Side, item: Side, scratch: Scratch) -> int:
 
 
 @helper
-def price_lanes(duel: Duel) -> None:
+def update_f(pair: Duals) -> None:
     """Set f to the c-transform of g."""
-    for i in range(0, duel.f.size, WIDTH):
-        store(duel.f, i, np.inf)
-    for j in range(duel.places.size):
-        at, g = duel.places[j], duel.g[j]
-        for i in range(0, duel.f.size, WIDTH):
-            store(duel.f, i, simd.minimum(load(duel.costs, at + i) - g, load(duel.f, i)))
-    for i in range(0, duel.f.size, WIDTH):
-        store(duel.f, i, simd.where_less(0.0, load(duel.a, i), load(duel.f, i), _OFF))
+    for i in range(0, pair.f.size, WIDTH):
+        store(pair.f, i, np.inf)
+    for j in range(pair.places.size):
+        at, g = pair.places[j], pair.g[j]
+        for i in range(0, pair.f.size, WIDTH):
+            store(pair.f, i, simd.minimum(load(pair.costs, at + i) - g, load(pair.f, i)))
+    for i in range(0, pair.f.size, WIDTH):
+        store(pair.f, i, simd.where_less(0.0, load(pair.a, i), load(pair.f, i), _OFF))
 
 
 @helper
-def price_rows(duel: Duel) -> float:
+def update_g(pair: Duals) -> float:
     """Set g to the c-transform of f. Return how much dearer a row's next few moves tend to be."""
     spread, count = simd.single(0.0), simd.single(0.0)
-    for j in range(duel.places.size):
-        at, least = duel.places[j], simd.single(np.inf)
-        for i in range(0, duel.f.size, WIDTH):
-            least = simd.minimum(load(duel.costs, at + i) - load(duel.f, i), least)
-        duel.g[j] = g = simd.least(least)
+    for j in range(pair.places.size):
+        at, least = pair.places[j], simd.single(np.inf)
+        for i in range(0, pair.f.size, WIDTH):
+            least = simd.minimum(load(pair.costs, at + i) - load(pair.f, i), least)
+        pair.g[j] = g = simd.least(least)
         spread += simd.where_less(least, -_OFF / 2, least - g, 0.0)
         count += simd.where_less(least, -_OFF / 2, 1.0, 0.0)
     return simd.total(spread) / simd.total(count)
 
 
 @inline
-def worth(mass: Singles, potential: Singles) -> tuple[float, float]:
+def dual_term(mass: Singles, potential: Singles) -> tuple[float, float]:
     """⟨potential, mass⟩, and the largest size of the potential where there is mass."""
     total, largest = simd.single(0.0), simd.single(_TINY)
     for k in range(0, mass.size, WIDTH):
@@ -122,30 +125,32 @@ def worth(mass: Singles, potential: Singles) -> tuple[float, float]:
 
 
 @helper
-def bound(duel: Duel, doubt: float) -> float:
+def bound(pair: Duals, rounding: float) -> float:
     """The bound that a feasible (f, g) gives."""
-    (f_term, f_size), (g_term, g_size) = worth(duel.a, duel.f), worth(duel.b, duel.g)
-    return f_term + g_term - doubt * (f_size + g_size)
+    (f_term, f_size), (g_term, g_size) = dual_term(pair.a, pair.f), dual_term(pair.b, pair.g)
+    return f_term + g_term - rounding * (f_size + g_size)
 
 
 @helper
-def improve(duel: Duel, spread: float, scratch: Scratch) -> None:
-    """Move a feasible (f, g) toward the optimum. `spread` is what `price_rows` returned."""
-    stride, height, kernel, reg = duel.f.size, duel.b.size, scratch.kernel, _REG * spread
+def improve(pair: Duals, spread: float, scratch: Scratch) -> None:
+    """Move a feasible (f, g) toward the optimum. `spread` is what `update_g` returned."""
+    reg, width = _REG * spread, pair.f.size
     if not reg > _TINY * _TINY:
         return
-    v, u, sums = scratch.lanes[2][:stride], scratch.rows[2][:height], scratch.rows[3][:height]
-    for j in range(height):
-        at, g = duel.places[min(j, duel.places.size - 1)], duel.g[j] if duel.b[j] > 0 else _OFF
-        for i in range(0, stride, WIDTH):
-            gain = (load(duel.f, i) + g - load(duel.costs, at + i)) * (LOG2_E / reg)
-            store(kernel, j * stride + i, exp2_single(simd.minimum(gain, 0.0), _LEAST_GAIN))
-        u[j] = duel.b[j]
-    for i in range(0, stride, WIDTH):
-        store(v, i, 1.0)
-    for _ in range(_SWEEPS):
-        _sweep(kernel, stride, duel.b, duel.a, u, v, sums)
-    for i in range(0, stride, WIDTH):
-        store(duel.f, i, fma(log(simd.double(load(v, i))), reg, load(duel.f, i)))
-    price_rows(duel)
-    price_lanes(duel)
+    x = dense.lay_out(scratch.kernel, scratch.vectors, pair.places.size, width)
+    for j in range(pair.places.size):
+        at, g = pair.places[j], pair.g[j] if pair.b[j] > 0 else _OFF
+        for i in range(0, width, WIDTH):
+            gain = (load(pair.f, i) + g - load(pair.costs, at + i)) * (LOG2_E / reg)
+            store(x.kernel, j * x.v.size + i, exp2_single(simd.minimum(gain, 0.0), _LEAST_GAIN))
+    for j in range(0, pair.b.size, WIDTH):
+        store(x.a, j, load(pair.b, j))
+        store(x.u, j, load(pair.b, j))
+    for i in range(0, width, WIDTH):
+        store(x.b, i, load(pair.a, i))
+        store(x.v, i, 1.0)
+    dense.over_relax(x, _SWEEPS)
+    for i in range(0, width, WIDTH):
+        store(pair.f, i, fma(log(simd.double(load(x.v, i))), reg, load(pair.f, i)))
+    update_g(pair)
+    update_f(pair)

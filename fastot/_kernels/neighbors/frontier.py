@@ -4,25 +4,29 @@ Each item climbs from cheap bounds to dear ones, and only while it has the least
 the least at the top is proposed for a solve. The kernel solves nothing, and resumes where it left.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastot._kernels import simd
-from fastot._kernels.ground import Block, Ground, Side
+from fastot._kernels.base import simd
+from fastot._kernels.base.simd import WIDTH, load
+from fastot._kernels.base.types import Floats, Ints, Singles, signed
+from fastot._kernels.model.ground import Block, Ground, Side
+from fastot._kernels.model.items import Items
+from fastot._kernels.model.items import item as item_of
 from fastot._kernels.neighbors import duals
-from fastot._kernels.neighbors.duals import Duel, Scratch, new_scratch
+from fastot._kernels.neighbors.duals import Duals, Scratch, new_scratch
 from fastot._kernels.neighbors.pool import Pool, add_entry, best_entry
 from fastot._kernels.neighbors.table import Table, fetch, new_table, open_table
-from fastot._kernels.pairs import Items
-from fastot._kernels.simd import WIDTH, load
-from fastot._kernels.types import Floats, Ints, Singles, signed
 from fastot._runtime.compile import allocating, helper, inline, kernel
-from fastot._runtime.lanes import Team, alone, claim, spread, stopped
+from fastot._runtime.team import Team, alone, claim, spread, stopped
 
 # The levels: a bound from sketches, from two c-transforms, and from Sinkhorn's sweeps before those.
 SKETCHED, RELAXED, REFINED = range(3)
+_BLOCK_BYTES = 1 << 27
+_POOL_ENTRIES = 1 << 20  # for each query
 
 
 class Task(NamedTuple):
@@ -33,7 +37,7 @@ class Task(NamedTuple):
     queries: Items
     items: Items
     capacity: int  # rows of the table; every bin, if there is a pool
-    doubt: float  # the relative rounding of a float32 sum over an item
+    rounding: float  # the relative rounding of a float32 sum over an item
 
 
 class State(NamedTuple):
@@ -47,6 +51,23 @@ class State(NamedTuple):
     sizes: Ints
 
 
+def new_state(most_queries: int, n_items: int, pooled_bins: int, k: int) -> State:
+    """The state of as many queries as fit a block, with pools for k neighbours over these bins."""
+    groups = min(4 + k // 2, 32, _POOL_ENTRIES // (WIDTH * pooled_bins)) if pooled_bins else 0
+    bucket = WIDTH * math.ceil(math.sqrt(n_items) / WIDTH)
+    buckets = -(-n_items // bucket)
+    bytes_a_query = 7 * buckets * bucket + 4 * groups * WIDTH * pooled_bins
+    height = max(1, min(most_queries, _BLOCK_BYTES // bytes_a_query))
+    return State(
+        np.empty((height, buckets, bucket), np.float32),
+        np.empty((height, buckets * bucket), np.uint8),
+        np.empty((height, buckets * bucket), np.uint16),
+        np.zeros((height, groups, pooled_bins if groups else 0, WIDTH), np.float32),
+        np.empty((height, groups * WIDTH), np.float32),
+        np.empty(height, np.int64),
+    )
+
+
 class Round(NamedTuple):
     """A query's t-th proposal must have a bound of at most ``limits[query, t]``."""
 
@@ -54,12 +75,6 @@ class Round(NamedTuple):
     active: Ints  # the queries that go on, counted from it
     limits: Floats  # a row for each of those
     proposals: Ints  # likewise; the places left over are not written
-
-
-@inline
-def _item(items: Items, i: int) -> Side:
-    start, stop = items.starts[i], items.starts[i + 1]
-    return Side(items.bins[start:stop], items.shares[start:stop])
 
 
 @inline
@@ -81,28 +96,28 @@ def _find(bounds: Singles, least: float) -> int:
 
 
 @helper
-def _share(
+def _pool_potential(
     team: Team,
     task: Task,
     query: Side,
-    duel: Duel,
+    pair: Duals,
     pool: Pool,
     tools: tuple[Table, Block, Scratch],
 ) -> None:
-    """Extend the duel's g to every bin, and add it to the pool."""
+    """Extend the pair's g to every bin, and add it to the pool."""
     table, block, scratch = tools
     bins, places = scratch.bins[: task.capacity], scratch.places[: task.capacity]
-    g = scratch.rows[1][: task.capacity]
+    g = scratch.g[: task.capacity]
     for j in range(bins.size):
         bins[j] = j
     fetch(team, table, block, bins, places)
-    duals.price_rows(Duel(duel.costs, places, duel.a, duel.f, duel.b, g))
-    offset, size = duals.worth(duel.a, duel.f)
+    duals.update_g(Duals(pair.costs, places, pair.a, pair.f, pair.b, g))
+    offset, size = duals.dual_term(pair.a, pair.f)
     if task.cancel:  # Under a metric, g is 1-Lipschitz, so -g serves on all of the query's bins.
         offset = 0.0
         for i in range(query.bins.size):
             offset -= query.mass[i] * g[query.bins[i]]
-    add_entry(pool, g, offset - 2 * task.doubt * size, task.doubt)
+    add_entry(pool, g, offset - 2 * task.rounding * size, task.rounding)
 
 
 @helper
@@ -116,23 +131,23 @@ def _tighten(
 ) -> float:
     """The bound of this `level` on one pair, starting from the pool's best potential for it."""
     (query, item), (table, block, scratch) = sides, tools
-    count = duals.weigh(task.cancel, query, item, scratch)
+    count = duals.load_masses(task.cancel, query, item, scratch)
     if count == 0:
         return -np.inf
     bins, places, height = scratch.bins[:count], scratch.places[:count], simd.padded(count)
-    a, f = scratch.lanes[0][: block.stride], scratch.lanes[1][: block.stride]
-    duel = Duel(table.values, places, a, f, scratch.rows[0][:height], scratch.rows[1][:height])
+    a, f = scratch.a[: block.stride], scratch.f[: block.stride]
+    pair = Duals(table.values, places, a, f, scratch.b[:height], scratch.g[:height])
     fetch(team, table, block, bins, places)
     leader = best_entry(pool, 0, item)[1]
     for j in range(count):
-        duel.g[j] = 0.0 if leader < 0 else pool.potentials[leader // WIDTH, bins[j], leader % WIDTH]
-    duals.price_lanes(duel)
-    gaps = duals.price_rows(duel)
+        pair.g[j] = 0.0 if leader < 0 else pool.potentials[leader // WIDTH, bins[j], leader % WIDTH]
+    duals.update_f(pair)
+    gaps = duals.update_g(pair)
     if level == REFINED:
-        duals.improve(duel, gaps, scratch)
-    bound = duals.bound(duel, task.doubt)
+        duals.improve(pair, gaps, scratch)
+    bound = duals.bound(pair, task.rounding)
     if level == REFINED and pool.size[0] < pool.offsets.size:
-        _share(team, task, query, duel, pool, tools)
+        _pool_potential(team, task, query, pair, pool, tools)
     return bound
 
 
@@ -150,7 +165,7 @@ def _advance(
     row, limits, proposals = this.active[turn], this.limits[turn], this.proposals[turn]
     bounds, levels, seen = state.bounds[row], state.levels[row], state.seen[row]
     pool = Pool(state.potentials[row], state.offsets[row], state.sizes[row : row + 1])
-    query = _item(task.queries, this.first + row)
+    query = item_of(task.queries, this.first + row)
     tools = table, open_table(team, table, task.ground, query.bins), scratch
     for bucket in range(len(bounds)):
         minima[bucket] = _least(bounds[bucket])
@@ -163,7 +178,7 @@ def _advance(
         bucket = _find(minima, least)
         place = _find(bounds[bucket], least)
         i = bucket * bounds.shape[1] + place
-        item = _item(task.items, i)
+        item = item_of(task.items, i)
         if seen[i] < pool.size[0]:
             bound = best_entry(pool, signed(seen[i]), item)[0]
         elif levels[i] < REFINED:
@@ -179,20 +194,21 @@ def _advance(
 
 
 @allocating
-def _propose_lane(team: Team, lane: int, job: tuple[Task, State, Round], counter: Ints) -> None:
+def _propose_worker(team: Team, thread: int, job: tuple[Task, State, Round], counter: Ints) -> None:
     task, state, this = job
     n, m = task.queries.widest, min(task.items.widest, task.capacity)
     table = new_table(task.ground, n, task.capacity)
     scratch = new_scratch(n, m, state.potentials.shape[2])
     minima = np.full(simd.padded(state.bounds.shape[1]), np.inf, np.float32)
-    while not stopped(team):
-        turn = claim(counter, 1)
-        if turn >= this.active.size:
-            break
+    while True:
+        claimed = claim(team, counter, 1, this.active.size)
+        if not len(claimed):
+            return
+        turn = claimed.start
         _advance(alone(team), job, turn, minima, table, scratch)
 
 
 @kernel
 def propose(team: Team, task: Task, state: State, this: Round) -> None:
     """Write the next items to solve for each active query, in the order of their bounds."""
-    spread(team, _propose_lane, ((task, state, this), np.zeros(1, np.int64)))
+    spread(team, _propose_worker, ((task, state, this), np.zeros(1, np.int64)))

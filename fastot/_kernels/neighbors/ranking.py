@@ -1,6 +1,6 @@
 """The k best items of each query so far."""
 
-from fastot._kernels.types import Floats, Ints
+from fastot._kernels.base.types import Floats, Ints
 from fastot._runtime.compile import kernel
 
 

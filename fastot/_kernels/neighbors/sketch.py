@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels import simd
-from fastot._kernels.ground import EUCLIDEAN, SQEUCLIDEAN, Side
-from fastot._kernels.pairs import Items
-from fastot._kernels.simd import WIDTH, Vector, load, store
-from fastot._kernels.sorting import SortRoom, sort, sort_room
-from fastot._kernels.types import Floats, Indices, Singles
+from fastot._kernels.base import simd
+from fastot._kernels.base.simd import WIDTH, Vector, load, store
+from fastot._kernels.base.sorting import SortRoom, sort, sort_room
+from fastot._kernels.base.types import Floats, Indices, Singles
+from fastot._kernels.model.ground import EUCLIDEAN, SQEUCLIDEAN
+from fastot._kernels.model.items import Items, item
 from fastot._runtime.compile import allocating, helper, inline, kernel
-from fastot._runtime.lanes import Team, share, spread, stopped
+from fastot._runtime.team import Team, share, spread, stopped
 
 _Room = tuple[Floats, Indices, SortRoom]
 
@@ -33,7 +33,8 @@ class View(NamedTuple):
 
 
 @helper
-def _centroid(view: View, points: Floats, bins: Indices, mass: Floats, out: Floats) -> None:
+def _centroid(view: View, points: Floats, items: Items, i: int, out: Floats) -> None:
+    bins, mass = item(items, i)
     for k in range(bins.size):
         point, weight = points[bins[k]], mass[k] / view.length
         for axis in range(out.size):
@@ -42,9 +43,9 @@ def _centroid(view: View, points: Floats, bins: Indices, mass: Floats, out: Floa
 
 @helper
 def _slab_means(
-    team: Team, view: View, points: Floats, item: Side, room: _Room, out: Floats
+    team: Team, view: View, points: Floats, items: Items, i: int, room: _Room, out: Floats
 ) -> None:
-    (bins, mass), (places, order, spare) = item, room
+    (bins, mass), (places, order, spare) = item(items, i), room
     places, order = places[: bins.size], order[: bins.size]
     for axis in range(len(view.axes)):
         for k in range(bins.size):
@@ -64,22 +65,19 @@ def _slab_means(
 
 
 @allocating
-def _sketch_lane(
-    team: Team, lane: int, view: View, points: Floats, items: Items, first: int, out: Singles
+def _sketch_worker(
+    team: Team, thread: int, view: View, points: Floats, items: Items, first: int, out: Singles
 ) -> None:
     room = np.empty(items.widest), np.empty(items.widest, np.uint32), sort_room(items.widest)
-    start, stop = share(team, lane, len(out))
-    for group in range(start, stop):
+    for group in share(team, thread, len(out)):
         for member in range(min(WIDTH, items.totals.size - first - WIDTH * group)):
             if stopped(team):
                 return
             i, sketch = first + WIDTH * group + member, np.zeros(out.shape[1])
-            bins = items.bins[items.starts[i] : items.starts[i + 1]]
-            mass = items.shares[items.starts[i] : items.starts[i + 1]]
             if view.slabs == 1:
-                _centroid(view, points, bins, mass, sketch)
+                _centroid(view, points, items, i, sketch)
             else:
-                _slab_means(team, view, points, Side(bins, mass), room, sketch)
+                _slab_means(team, view, points, items, i, room, sketch)
             for feature in range(sketch.size):
                 out[group, feature, member] = sketch[feature]
 
@@ -89,7 +87,7 @@ def sketch_items(
     team: Team, view: View, points: Floats, items: Items, first: int, out: Singles
 ) -> None:
     """Write the sketch of item ``first + i`` to ``out[i // WIDTH, :, i % WIDTH]``."""
-    spread(team, _sketch_lane, (view, points, items, first, out))
+    spread(team, _sketch_worker, (view, points, items, first, out))
 
 
 @inline
@@ -109,17 +107,18 @@ def _group_bound(kind: int, view: View, query: Singles, group: Singles) -> Vecto
 
 
 @helper
-def _compare_lane(
+def _compare_worker(
     team: Team,
-    lane: int,
+    thread: int,
     rule: tuple[int, View, float, float],
     queries: Singles,
     items: Singles,
     out: Singles,
 ) -> None:
     kind, view, factor, margin = rule
-    first, last = share(team, lane, len(items))
-    for group in range(first, last):  # Groups outermost, so that the items are read once.
+    for group in share(
+        team, thread, len(items)
+    ):  # Groups outermost, so that the items are read once.
         if stopped(team):
             return
         for q in range(len(queries)):
@@ -135,4 +134,16 @@ def compare_sketches(
 
     `items` are as `sketch_items` writes them. Each of the `queries` fills a whole group.
     """
-    spread(team, _compare_lane, (rule, queries, items, out))
+    spread(team, _compare_worker, (rule, queries, items, out))
+
+
+def new_sketches(view: View, count: int) -> Singles:
+    """Room for `sketch_items`, which gives each item a lane of a group."""
+    return np.zeros((-(-count // WIDTH), len(view.axes) * view.slabs, WIDTH), np.float32)
+
+
+def as_queries(sketches: Singles, count: int) -> Singles:
+    """The first `count` sketches, each in all lanes of a group of its own."""
+    return np.repeat(
+        sketches.transpose(0, 2, 1).reshape(-1, sketches.shape[1], 1)[:count], WIDTH, 2
+    )

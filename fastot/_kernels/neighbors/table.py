@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels import simd
-from fastot._kernels.ground import (
+from fastot._kernels.base import simd
+from fastot._kernels.base.simd import WIDTH, load, store
+from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed
+from fastot._kernels.model.ground import (
     MATRIX,
     Block,
     Ground,
@@ -19,10 +21,9 @@ from fastot._kernels.ground import (
     strip_count,
     strip_rows,
 )
-from fastot._kernels.simd import WIDTH, load, store
-from fastot._kernels.types import Floats, Indices, Ints, Singles, signed
+from fastot._kernels.model.items import Items
 from fastot._runtime.compile import allocating, helper, inline
-from fastot._runtime.lanes import Team, stopped
+from fastot._runtime.team import Team, stopped
 
 
 class Table(NamedTuple):
@@ -33,6 +34,12 @@ class Table(NamedTuple):
     owners: Indices
     filled: Ints
     space: Floats  # for the block
+
+
+def table_capacity(queries: Items, items: Items, bins: int, entries: int) -> int:
+    """The rows of a table with at most so many `entries`; 0 if the widest item would not fit."""
+    capacity = min(bins, entries // (WIDTH * -(-queries.widest // WIDTH)))
+    return capacity if capacity >= items.widest else 0
 
 
 @allocating

@@ -2,13 +2,15 @@
 
 from typing import NamedTuple
 
-from fastot._kernels import simd
-from fastot._kernels.simd import WIDTH, Vector, fma
+import numpy as np
+
+from fastot._kernels.base import simd
+from fastot._kernels.base.simd import WIDTH, Vector, fma
+from fastot._kernels.base.types import Floats, Indices, Ints, Singles
 from fastot._kernels.tsne.gather import flat_points, solid_points
-from fastot._kernels.tsne.rows import SparseRows
-from fastot._kernels.types import Floats, Indices, Ints, Singles
+from fastot._kernels.tsne.rows import SparseRows, row_of
 from fastot._runtime.compile import helper, inline, kernel
-from fastot._runtime.lanes import Team, share, spread, stopped
+from fastot._runtime.team import Team, share, spread, stopped
 
 _NEGLIGIBLE = 1e-20  # Smaller weights would breed denormal numbers, which are slow.
 
@@ -21,16 +23,21 @@ class Edges(NamedTuple):
     weights: Singles
 
 
+def new_edges(starts: np.ndarray) -> tuple[Edges, Ints]:
+    """Room for a P whose rows have these `starts`, and the padded length of each row."""
+    lengths = (np.diff(starts).astype(np.int64) + WIDTH - 1) & -WIDTH
+    columns, weights = np.empty(lengths.sum(), np.uint32), np.empty(lengths.sum(), np.float32)
+    return Edges(np.zeros(starts.size, np.int64), columns, weights), lengths
+
+
 @helper
 def _renumber_rows(
-    team: Team, lane: int, P: SparseRows, order: Indices, place: Indices, edges: Edges
+    team: Team, thread: int, P: SparseRows, order: Indices, place: Indices, edges: Edges
 ) -> None:
-    first, last = share(team, lane, len(order))
-    for i in range(first, last):
+    for i in share(team, thread, len(order)):
         if stopped(team):
             return
-        begin, end = P[0][order[i]], P[0][order[i] + 1]
-        old_columns, values = P[1][begin:end], P[2][begin:end]
+        old_columns, values = row_of(P, order[i])
         begin, end = edges.starts[i], edges.starts[i + 1]
         columns, weights = edges.columns[begin:end], edges.weights[begin:end]
         for k in range(len(values)):
@@ -47,9 +54,9 @@ def renumber(team: Team, P: SparseRows, order: Indices, place: Indices, edges: E
 
 
 @helper
-def _pack_points(team: Team, lane: int, coords: Floats, packed: Singles) -> None:
-    first, last = share(team, lane, len(coords))
-    source, target = coords[first:last], packed[first:last]
+def _pack_points(team: Team, thread: int, coords: Floats, packed: Singles) -> None:
+    own = share(team, thread, len(coords))
+    source, target = coords[own.start : own.stop], packed[own.start : own.stop]
     for axis in range(coords.shape[1]):
         for i in range(len(source)):
             target[i, axis] = source[i, axis]
@@ -77,10 +84,9 @@ def _pull_on(
 
 @helper
 def _attract_rows(
-    team: Team, lane: int, edges: Edges, packed: Singles, dof: float, pull: Floats
+    team: Team, thread: int, edges: Edges, packed: Singles, dof: float, pull: Floats
 ) -> None:
-    first, last = share(team, lane, len(pull))
-    for i in range(first, last):
+    for i in share(team, thread, len(pull)):
         if stopped(team):
             return
         if pull.shape[1] == 3:

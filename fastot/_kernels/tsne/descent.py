@@ -2,38 +2,47 @@
 
 import math
 
-from fastot._kernels.types import Floats
-from fastot._runtime.compile import helper, kernel
-from fastot._runtime.lanes import Team, share, spread, stopped
+import numpy as np
 
+from fastot._kernels.base.types import Floats
+from fastot._runtime.compile import helper, kernel
+from fastot._runtime.team import Team, share, spread, stopped
+
+COORDS, VELOCITY, GAINS = range(3)  # the layers of a descent's state
 _LONGEST_STEP = 5.0
+
+
+def at_rest(coords: Floats) -> Floats:
+    """The state of a descent that starts here."""
+    return np.stack([coords, np.zeros_like(coords), np.ones_like(coords)])
 
 
 @helper
 def _move_points(
     team: Team,
-    lane: int,
+    thread: int,
     state: Floats,
     pull: Floats,
     push: Floats,
     rates: tuple[float, float, float],
 ) -> None:
     n, n_axes = pull.shape
-    first, last = share(team, lane, n)
-    begin, end = first * n_axes, last * n_axes
+    points = share(team, thread, n)
+    begin, end = points.start * n_axes, points.stop * n_axes
     # Flat views, so that the loops vectorise in any dimension.
     flat = state.reshape((3, n * n_axes))
-    coords, velocity, gains = flat[0][begin:end], flat[1][begin:end], flat[2][begin:end]
+    coords, velocity = flat[COORDS][begin:end], flat[VELOCITY][begin:end]
+    gains, (pull_rate, push_rate, momentum) = flat[GAINS][begin:end], rates
     inward, outward = pull.reshape(n * n_axes)[begin:end], push.reshape(n * n_axes)[begin:end]
     long_steps = 0
     for k in range(len(coords)):
-        slope = rates[0] * inward[k] - rates[1] * outward[k]
+        slope = pull_rate * inward[k] - push_rate * outward[k]
         gains[k] = gains[k] + 0.2 if slope * velocity[k] < 0 else 0.8 * gains[k] + 0.01
-        velocity[k] = rates[2] * velocity[k] - gains[k] * slope
+        velocity[k] = momentum * velocity[k] - gains[k] * slope
         long_steps += n_axes * velocity[k] ** 2 > 0.9 * _LONGEST_STEP**2
     if long_steps:
-        for i in range(first, last):
-            _shorten(state[1, i])
+        for i in points:
+            _shorten(state[VELOCITY, i])
     for k in range(len(coords)):
         coords[k] += velocity[k]
 
@@ -52,9 +61,6 @@ def _shorten(step: Floats) -> None:
 def move(
     team: Team, state: Floats, pull: Floats, push: Floats, rates: tuple[float, float, float]
 ) -> bool:
-    """Step `state` (coords, velocity, gains) against ``rates[0] * pull - rates[1] * push``.
-
-    ``rates[2]`` is the momentum. Returns whether to go on.
-    """
+    """Step `state`, given the `rates` of pull and push and the momentum. Say whether to go on."""
     spread(team, _move_points, (state, pull, push, rates))
     return not stopped(team)

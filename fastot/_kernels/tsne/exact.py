@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from fastot._kernels import elementary, simd
-from fastot._kernels.simd import WIDTH, fma
-from fastot._kernels.tsne.rows import SparseRows
+from fastot._kernels.base import elementary, simd
+from fastot._kernels.base.simd import WIDTH, fma
+from fastot._kernels.base.types import Floats
+from fastot._kernels.tsne.rows import SparseRows, row_of
 from fastot._kernels.tsne.student import damping, log_weight
-from fastot._kernels.types import Floats
 from fastot._runtime.compile import helper, kernel
-from fastot._runtime.lanes import Team, share, spread, stopped
+from fastot._runtime.team import Team, share, spread, stopped
 
 _FAR = 1e300  # the squared distance of a pair that does not count
 
@@ -48,7 +48,7 @@ def _weigh(squared: Floats, present: Floats, affinity: Floats, dof: float) -> tu
 @helper
 def _sum_rows(
     team: Team,
-    lane: int,
+    thread: int,
     points: Floats,
     sources: tuple[Floats, int, bool],
     P: SparseRows,
@@ -58,11 +58,10 @@ def _sum_rows(
 ) -> None:
     axes, n, skip_self = sources
     pull, push, mass, log_unit = results
-    repel, attract, present = scratch[lane, 0], scratch[lane, 1], scratch[lane, 2]
+    repel, attract, present = scratch[thread, 0], scratch[thread, 1], scratch[thread, 2]
     for j in range(len(present)):
         present[j] = j < n
-    first, last = share(team, lane, len(points))
-    for i in range(first, last):
+    for i in share(team, thread, len(points)):
         if stopped(team):
             return
         _measure(points[i], axes, repel)
@@ -72,7 +71,7 @@ def _sum_rows(
             repel[i], present[i] = _FAR, 0.0
         for j in range(len(attract)):
             attract[j] = 0.0
-        columns, values = P[1][P[0][i] : P[0][i + 1]], P[2][P[0][i] : P[0][i + 1]]
+        columns, values = row_of(P, i)
         for entry in range(len(columns)):
             attract[columns[entry]] = values[entry]
         mass[i], log_unit[i] = _weigh(repel, present, attract, dof)
@@ -108,18 +107,17 @@ def sum_forces(
     for j in range(n):
         for axis in range(n_axes):
             axes[axis, j] = coords[j, axis]
-    scratch = np.empty((team.n_lanes, 3, simd.padded(n)))
+    scratch = np.empty((team.n_threads, 3, simd.padded(n)))
     spread(team, _sum_rows, (points, (axes, n, skip_self), P, dof, results, scratch))
 
 
 @helper
 def _edge_rows(
-    team: Team, lane: int, coords: Floats, P: SparseRows, dof: float, out: Floats, scratch: Floats
+    team: Team, thread: int, coords: Floats, P: SparseRows, dof: float, out: Floats, scratch: Floats
 ) -> None:
     starts, columns, values = P
-    squared, p = scratch[lane, 0], scratch[lane, 1]
-    first, last = share(team, lane, len(coords))
-    for i in range(first, last):
+    squared, p = scratch[thread, 0], scratch[thread, 1]
+    for i in share(team, thread, len(coords)):
         if stopped(team):
             return
         total = simd.double(0.0)
@@ -138,4 +136,4 @@ def _edge_rows(
 @kernel
 def edge_divergence(team: Team, coords: Floats, P: SparseRows, dof: float, out: Floats) -> None:
     """Fill `out` with each row's sum of p·log(p / w)."""
-    spread(team, _edge_rows, (coords, P, dof, out, np.empty((team.n_lanes, 2, 2 * WIDTH))))
+    spread(team, _edge_rows, (coords, P, dof, out, np.empty((team.n_threads, 2, 2 * WIDTH))))

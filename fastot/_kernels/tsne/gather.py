@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastot._kernels.simd import WIDTH, VectorType
+from fastot._kernels.base.simd import WIDTH, VectorType
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _SINGLE = VectorType(types.float32)

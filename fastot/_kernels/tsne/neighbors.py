@@ -11,19 +11,25 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from fastot._kernels import simd
-from fastot._kernels.simd import WIDTH, Vector, fma
+from fastot._kernels.base import simd
+from fastot._kernels.base.simd import WIDTH, Vector, fma
+from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed
 from fastot._kernels.tsne.ordering import LEAF
 from fastot._kernels.tsne.rows import SparseRows
-from fastot._kernels.types import Floats, Indices, Ints, Singles, signed
 from fastot._runtime.compile import helper, inline, kernel, reassociating
-from fastot._runtime.lanes import Team, claim, report, spread, stopped
+from fastot._runtime.team import Team, claim, report, spread, stopped
 
 Labels = NDArray[np.int32]
-Heaps = tuple[Floats, Labels]  # (squared distances, indices), each of shape (queries, k)
 
 BLOCK = 64  # queries that search together, a bit for each
 _RINGS = 256
+
+
+class Heaps(NamedTuple):
+    """A max-heap of k neighbours for each query."""
+
+    squared: Floats  # their distances
+    labels: Labels  # their indices
 
 
 class Leaves(NamedTuple):
@@ -152,8 +158,8 @@ def _tighten(
 
     Four queries at a time make eight accumulators, enough to hide the latency of an FMA.
     """
-    bounds, limits = work
-    alive, fresh = 0, stage[0] == 0
+    (start, stop), (bounds, limits) = stage, work
+    alive, fresh = 0, start == 0
     while bits:
         a, bits = _next_query(bits, 0)
         b, bits = _next_query(bits, signed(a))  # A short tile repeats its first query.
@@ -161,7 +167,7 @@ def _tighten(
         d, bits = _next_query(bits, signed(a))
         (a0, a1), (b0, b1) = _resume(bounds, a, fresh), _resume(bounds, b, fresh)
         (c0, c1), (d0, d1) = _resume(bounds, c, fresh), _resume(bounds, d, fresh)
-        for axis in range(np.uint64(stage[0]), np.uint64(stage[1])):
+        for axis in range(np.uint64(start), np.uint64(stop)):
             left, right = simd.load(leaf[axis], 0), simd.load(leaf[axis], WIDTH)
             a0, a1 = fma(left, sketches[a, axis], a0), fma(right, sketches[a, axis], a1)
             b0, b1 = fma(left, sketches[b, axis], b0), fma(right, sketches[b, axis], b1)
@@ -195,7 +201,7 @@ def _visit(
     while bits:
         query, bits = _next_query(bits, 0)
         i = queries.order[block * BLOCK + signed(query)]
-        point, values, labels = queries.points[i], heaps[0][i], heaps[1][i]
+        point, values, labels = queries.points[i], heaps.squared[i], heaps.labels[i]
         left, right = _resume(bounds, query, False)
         slots = simd.mask_less(left, limits[query]) | simd.mask_less(right, limits[query]) << WIDTH
         slots &= (1 << len(members)) - 1
@@ -210,7 +216,7 @@ def _visit(
 @helper
 def _search_blocks(
     team: Team,
-    lane: int,
+    thread: int,
     queries: Blocks,
     data: Leaves,
     skip_self: bool,
@@ -218,16 +224,19 @@ def _search_blocks(
     scratch: tuple[Singles, Singles, Indices],
     counter: Ints,
 ) -> None:
-    bounds, limits, visits = scratch[0][lane], scratch[1][lane], scratch[2][lane, 0]
+    all_bounds, all_limits, plans = scratch
+    bounds, limits = all_bounds[thread], all_limits[thread]
+    visits, rings = plans[thread, 0], plans[thread, 1]
     while True:
-        block = claim(counter, 1)
-        if block >= len(queries.boxes):
+        claimed = claim(team, counter, 1, len(queries.boxes))
+        if not len(claimed):
             return
+        block = claimed.start
         count = min(BLOCK, len(queries.order) - block * BLOCK)
         for query in range(BLOCK):
             limits[query] = np.inf if query < count else -np.inf
         box, reach = queries.boxes[block], np.float32(np.inf)
-        _plan_visits(box, data.boxes, visits, scratch[2][lane, 1])
+        _plan_visits(box, data.boxes, visits, rings)
         for visit in range(len(data.boxes)):
             leaf = signed(visits[visit])
             if _box_gap(box, data.boxes[leaf]) > reach:
@@ -245,9 +254,9 @@ def _search_blocks(
 @kernel
 def search_dense(team: Team, queries: Blocks, data: Leaves, skip_self: bool, heaps: Heaps) -> None:
     """Improve `heaps`, which start at infinity, to each query's nearest points."""
-    bounds = np.empty((team.n_lanes, BLOCK + 2, LEAF), np.float32)
-    limits = np.empty((team.n_lanes, 2 * BLOCK), np.float32)  # the lanes cache lines apart
-    plans = np.empty((team.n_lanes, 2, len(data.boxes) + _RINGS + 1), np.uint32)
+    bounds = np.empty((team.n_threads, BLOCK + 2, LEAF), np.float32)
+    limits = np.empty((team.n_threads, 2 * BLOCK), np.float32)  # the threads cache lines apart
+    plans = np.empty((team.n_threads, 2, len(data.boxes) + _RINGS + 1), np.uint32)
     scratch, counter = (bounds, limits, plans), np.zeros(1, np.int64)
     spread(team, _search_blocks, (queries, data, skip_self, heaps, scratch, counter))
 
@@ -255,12 +264,14 @@ def search_dense(team: Team, queries: Blocks, data: Leaves, skip_self: bool, hea
 @helper
 def _sparse_distance(first: SparseRows, i: int, second: SparseRows, j: int) -> float:
     """The squared distance of two sparse rows, by merging them."""
-    a, a_end, b, b_end = first[0][i], first[0][i + 1], second[0][j], second[0][j + 1]
+    a, a_end = first.starts[i], first.starts[i + 1]
+    b, b_end = second.starts[j], second.starts[j + 1]
     total = 0.0
     while a < a_end or b < b_end:
-        take_a = b == b_end or (a < a_end and first[1][a] <= second[1][b])
-        take_b = a == a_end or (b < b_end and second[1][b] <= first[1][a])
-        total += ((first[2][a] if take_a else 0.0) - (second[2][b] if take_b else 0.0)) ** 2
+        take_a = b == b_end or (a < a_end and first.columns[a] <= second.columns[b])
+        take_b = a == a_end or (b < b_end and second.columns[b] <= first.columns[a])
+        gap = (first.values[a] if take_a else 0.0) - (second.values[b] if take_b else 0.0)
+        total += gap**2
         a, b = a + take_a, b + take_b
     return total
 
@@ -268,7 +279,7 @@ def _sparse_distance(first: SparseRows, i: int, second: SparseRows, j: int) -> f
 @helper
 def _search_rows(
     team: Team,
-    lane: int,
+    thread: int,
     queries: SparseRows,
     data: tuple[SparseRows, SparseRows, Floats],
     skip_self: bool,
@@ -277,18 +288,19 @@ def _search_rows(
     counter: Ints,
 ) -> None:
     rows, (column_starts, column_rows, column_values), norms = data
-    products = scratch[lane]
-    while not stopped(team):
-        i = claim(counter, 1)
-        if i >= len(heaps[0]):
+    products = scratch[thread]
+    while True:
+        claimed = claim(team, counter, 1, len(heaps.squared))
+        if not len(claimed):
             return
+        i = claimed.start
         own_norm = 0.0
-        for entry in range(queries[0][i], queries[0][i + 1]):
-            column, value = signed(queries[1][entry]), queries[2][entry]
+        for entry in range(queries.starts[i], queries.starts[i + 1]):
+            column, value = signed(queries.columns[entry]), queries.values[entry]
             own_norm += value * value
             for match in range(column_starts[column], column_starts[column + 1]):
                 products[column_rows[match]] += value * column_values[match]
-        values, labels = heaps[0][i], heaps[1][i]
+        values, labels = heaps.squared[i], heaps.labels[i]
         for j in range(len(norms)):
             bound = (own_norm + norms[j]) * (1 - 1e-10) - 2 * products[j]
             products[j] = 0.0
@@ -306,5 +318,5 @@ def search_sparse(
     heaps: Heaps,
 ) -> None:
     """As `search_dense`, for data given as (its rows, its columns, its squared norms)."""
-    scratch = np.zeros((team.n_lanes, len(data[2])))
+    scratch = np.zeros((team.n_threads, len(data[2])))
     spread(team, _search_rows, (queries, data, skip_self, heaps, scratch, np.zeros(1, np.int64)))

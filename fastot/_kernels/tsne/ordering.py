@@ -6,9 +6,9 @@ the first half of its own to node 2v and the rest to node 2v + 1.
 
 import numpy as np
 
-from fastot._kernels.types import Indices, Ints, Singles, signed
+from fastot._kernels.base.types import Indices, Ints, Singles, signed
 from fastot._runtime.compile import helper, inline, kernel
-from fastot._runtime.lanes import Team, share, spread, stopped
+from fastot._runtime.team import Team, share, spread, stopped
 
 LEAF = 16
 _SAMPLE = 32
@@ -72,10 +72,10 @@ def _partition(keys: Ints, rank: int) -> None:
 
 @helper
 def _split_level(
-    team: Team, lane: int, points: Singles, spans: Ints, order: Indices, keys: Ints, level: int
+    team: Team, thread: int, points: Singles, spans: Ints, order: Indices, keys: Ints, level: int
 ) -> None:
-    begin, end = share(team, lane, level)
-    for node in range(level + begin, level + end):
+    for k in share(team, thread, level):
+        node = level + k
         first, last = spans[node, 0] * LEAF, spans[node, 1] * LEAF
         if last - first > LEAF:
             own, own_keys = order[first:last], keys[first:last]

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from fastot._kernels import elementary, simd
-from fastot._kernels.simd import WIDTH, fma
-from fastot._kernels.types import Floats, Ints
+from fastot._kernels.base import elementary, simd
+from fastot._kernels.base.simd import WIDTH, fma
+from fastot._kernels.base.types import Floats, Ints
 from fastot._runtime.compile import helper, kernel
-from fastot._runtime.lanes import Team, claim, spread, stopped
+from fastot._runtime.team import Team, claim, spread
 
 _ENTROPY_TOLERANCE = 1e-9
 _TIE = 1e-14  # Squared distances this close to the least differ by rounding alone.
@@ -121,7 +121,7 @@ def _calibrate_row(
 @helper
 def _calibrate_rows(
     team: Team,
-    lane: int,
+    thread: int,
     rows: tuple[Ints, Floats],
     options: tuple[float, bool, bool],
     results: tuple[Floats, Floats, Floats],
@@ -131,12 +131,12 @@ def _calibrate_rows(
     starts, distances = rows
     perplexity, squared, skip_diagonal = options
     probabilities, sigma, reached = results
-    gaps, weights = scratch[lane, 0], scratch[lane, 1]
-    while not stopped(team):
-        first = claim(counter, _ROWS_A_CLAIM)
-        if first >= len(sigma):
+    gaps, weights = scratch[thread, 0], scratch[thread, 1]
+    while True:
+        claimed = claim(team, counter, _ROWS_A_CLAIM, len(sigma))
+        if not len(claimed):
             return
-        for i in range(first, min(first + _ROWS_A_CLAIM, len(sigma))):
+        for i in claimed:
             row = distances[starts[i] : starts[i + 1]]
             simd.store(gaps, len(row) & -WIDTH, np.inf)
             for j in range(len(row)):
@@ -162,5 +162,5 @@ def calibrate(
 
     The options are (perplexity, whether the distances are squared, whether row i skips entry i).
     """
-    scratch = np.empty((team.n_lanes, 2, simd.padded(longest) + 2 * WIDTH))
+    scratch = np.empty((team.n_threads, 2, simd.padded(longest) + 2 * WIDTH))
     spread(team, _calibrate_rows, (rows, options, results, scratch, np.zeros(1, np.int64)))

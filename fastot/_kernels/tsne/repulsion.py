@@ -8,28 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels import simd
-from fastot._kernels.simd import WIDTH, Vector, fma
+from fastot._kernels.base import simd
+from fastot._kernels.base.simd import WIDTH, Vector, fma
+from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed
 from fastot._kernels.tsne.ordering import LEAF
 from fastot._kernels.tsne.student import single_weight
-from fastot._kernels.tsne.tree import (
-    COUNT,
-    TRACE,
-    XX,
-    XY,
-    XZ,
-    YY,
-    YZ,
-    ZZ,
-    Tree,
-    X,
-    Y,
-    Z,
-)
+from fastot._kernels.tsne.tree import COUNT, TRACE, XX, XY, XZ, YY, YZ, ZZ, Tree, X, Y, Z
 from fastot._kernels.tsne.walk import FAR, NEAR, put_box, select, walk
-from fastot._kernels.types import Floats, Indices, Ints, Singles, signed
 from fastot._runtime.compile import allocating, helper, inline, kernel
-from fastot._runtime.lanes import Team, claim, share, spread, stopped
+from fastot._runtime.team import Team, claim, share, spread, stopped
 
 Triple = tuple[Vector, Vector, Vector]
 Sums = tuple[Vector, Vector, Vector, Vector]  # the push along x, y and z, and the sum of w
@@ -47,12 +34,12 @@ class Scratch(NamedTuple):
 
 @allocating
 def _scratch(team: Team, tree: Tree) -> Scratch:
-    lanes, size = team.n_lanes, len(tree.spans) + LEAF
+    n_threads, size = team.n_threads, len(tree.spans) + LEAF
     return Scratch(
-        np.empty((lanes, 3, size), np.int64),
-        np.empty((lanes, 2, size), np.uint32),
-        np.zeros((lanes, 3, 3, WIDTH), np.float32),
-        np.empty((lanes, 8, WIDTH), np.float32),
+        np.empty((n_threads, 3, size), np.int64),
+        np.empty((n_threads, 2, size), np.uint32),
+        np.zeros((n_threads, 3, 3, WIDTH), np.float32),
+        np.empty((n_threads, 8, WIDTH), np.float32),
     )
 
 
@@ -119,13 +106,7 @@ def _sum_lists(tree: Tree, job: Job, solid: bool, dof: float) -> Sums:
 
 
 @helper
-def _field(
-    tree: Tree,
-    job: Job,
-    solid: bool,
-    dof: float,
-    out: Singles,
-) -> None:
+def _field(tree: Tree, job: Job, solid: bool, dof: float, out: Singles) -> None:
     """Write to `out` (4, WIDTH) the sums at eight places, from the lists of a walk.
 
     The job is (places, far cells, near leaves, the places' own leaf or 0, their slots in it).
@@ -173,7 +154,7 @@ def _repel_leaf(
 @helper
 def _repel_leaves(
     team: Team,
-    lane: int,
+    thread: int,
     tree: Tree,
     dof: float,
     results: tuple[Floats, Floats],
@@ -181,17 +162,17 @@ def _repel_leaves(
     counter: Ints,
 ) -> None:
     push, masses = results
-    entries, boxes, sums = scratch.entries[lane], scratch.boxes[lane], scratch.sums[lane]
-    while not stopped(team):
-        first = claim(counter, WIDTH)
-        count = min(WIDTH, len(tree.points) - first)
-        if count <= 0:
+    entries, boxes, sums = scratch.entries[thread], scratch.boxes[thread], scratch.sums[thread]
+    while True:
+        leaves = claim(team, counter, WIDTH, len(tree.points))
+        if not len(leaves):
             return
+        first, count = leaves.start, len(leaves)
         for box in range(count):
             put_box(tree, first + box, boxes, box)
         counts = walk(tree.cells, boxes, count, entries)
         for box in range(count):
-            lists = _lists_of(entries, counts, box, scratch.nodes[lane])
+            lists = _lists_of(entries, counts, box, scratch.nodes[thread])
             masses[first + box] = _repel_leaf(tree, first + box, lists, dof, push, sums)
 
 
@@ -209,7 +190,7 @@ def repel(team: Team, tree: Tree, dof: float, push: Floats) -> float:
 @helper
 def _probe_places(
     team: Team,
-    lane: int,
+    thread: int,
     tree: Tree,
     places: Floats,
     dof: float,
@@ -217,15 +198,16 @@ def _probe_places(
     scratch: Scratch,
 ) -> None:
     push, mass = results
-    entries, boxes, sums = scratch.entries[lane], scratch.boxes[lane], scratch.sums[lane]
-    first, last = share(team, lane, len(places))
-    for i in range(first, last):
+    entries, boxes, sums = scratch.entries[thread], scratch.boxes[thread], scratch.sums[thread]
+    for i in share(team, thread, len(places)):
         if stopped(team):
             return
         for axis in range(places.shape[1]):
             simd.store(boxes[0, axis], 0, places[i, axis])
             simd.store(boxes[1, axis], 0, places[i, axis])
-        far, near = _lists_of(entries, walk(tree.cells, boxes, 1, entries), 0, scratch.nodes[lane])
+        far, near = _lists_of(
+            entries, walk(tree.cells, boxes, 1, entries), 0, scratch.nodes[thread]
+        )
         at = (simd.load(boxes[0, X], 0), simd.load(boxes[0, Y], 0), simd.load(boxes[0, Z], 0))
         _field(tree, (at, far, near, signed(0), at[X]), places.shape[1] == 3, dof, sums)
         mass[i] = sums[3, 0]

@@ -1,19 +1,28 @@
 """Sparse matrices as the kernels take them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastot._kernels.types import Floats, Indices, Ints
+from fastot._kernels.base.types import Floats, Indices, Ints, frozen
+from fastot._runtime.compile import inline
 
-SparseRows = tuple[Ints, Indices, Floats]  # (starts, columns, values)
+
+class SparseRows(NamedTuple):
+    starts: Ints
+    columns: Indices
+    values: Floats
+
+
+@inline
+def row_of(matrix: SparseRows, i: int) -> tuple[Indices, Floats]:
+    """The columns and the values of one row. For `helper` callers only."""
+    begin, end = matrix.starts[i], matrix.starts[i + 1]
+    return matrix.columns[begin:end], matrix.values[begin:end]
 
 
 def sparse_rows(matrix: Any) -> SparseRows:
     """Read-only views of a float64 CSR matrix whose structure has been checked."""
     narrow = matrix.indices.dtype == np.int32
     columns = matrix.indices.view(np.uint32) if narrow else matrix.indices.astype(np.uint32)
-    arrays = (matrix.indptr.astype(np.int64), columns, matrix.data.view())
-    for array in arrays:
-        array.setflags(write=False)
-    return arrays
+    return SparseRows(frozen(matrix.indptr.astype(np.int64)), frozen(columns), frozen(matrix.data))

@@ -1,19 +1,23 @@
 """The sparse product behind the spectral start."""
 
-from fastot._kernels import simd
-from fastot._kernels.simd import WIDTH, fma
-from fastot._kernels.tsne.rows import SparseRows
-from fastot._kernels.types import Singles
+from fastot._kernels.base import simd
+from fastot._kernels.base.simd import WIDTH, fma
+from fastot._kernels.base.types import Singles
+from fastot._kernels.tsne.rows import SparseRows, row_of
 from fastot._runtime.compile import helper, kernel
-from fastot._runtime.lanes import Team, share, spread, stopped
+from fastot._runtime.team import Team, share, spread, stopped
+
+
+def block_width(count: int) -> int:
+    """The columns of a block with more than `count`, in whole vectors."""
+    return WIDTH * (count // WIDTH + 1)
 
 
 @helper
-def _multiply_rows(team: Team, lane: int, P: SparseRows, block: Singles, out: Singles) -> None:
+def _multiply_rows(team: Team, thread: int, P: SparseRows, block: Singles, out: Singles) -> None:
     width = block.shape[1]
-    first, last = share(team, lane, len(out))
-    for i in range(first, last):
-        columns, values = P[1][P[0][i] : P[0][i + 1]], P[2][P[0][i] : P[0][i + 1]]
+    for i in share(team, thread, len(out)):
+        columns, values = row_of(P, i)
         for start in range(0, width, WIDTH):
             total = simd.double(0.0)
             for entry in range(len(columns)):

@@ -5,8 +5,8 @@ Forces also need t = 1 / (1 + d²/dof), since dw/d(d²) = -w·t. For dof = 1, w 
 
 import math
 
-from fastot._kernels import elementary, simd
-from fastot._kernels.simd import Vector, fma
+from fastot._kernels.base import elementary, simd
+from fastot._kernels.base.simd import Vector, fma
 from fastot._runtime.compile import inline
 
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels import simd
-from fastot._kernels.simd import WIDTH, Vector, fma
-from fastot._kernels.tsne.ordering import LEAF
-from fastot._kernels.types import Floats, Indices, Ints, Singles
+from fastot._kernels.base import simd
+from fastot._kernels.base.simd import WIDTH, Vector, fma
+from fastot._kernels.base.types import Floats, Indices, Ints, Singles
+from fastot._kernels.tsne.ordering import LEAF, node_spans
 from fastot._runtime.compile import helper, inline, kernel
-from fastot._runtime.lanes import Team, alone, share, spread
+from fastot._runtime.team import Team, alone, share, spread
 
 # The columns of a cell: its centre of mass; the squared distance beyond which its summary will do;
 # its number of points; the trace and the entries of its second moments about the centre; its
@@ -31,6 +31,20 @@ class Tree(NamedTuple):
     points: Singles  # (leaves, 3, LEAF); a short leaf repeats its last point
     cells: Singles  # (nodes, CELL_WIDTH)
     boxes: Singles  # (nodes, 2, 3): the least and the greatest coordinates
+
+
+def new_tree(n: int) -> Tree:
+    """The storage of a tree over n points, in their given order."""
+    spans = node_spans(n)
+    leaves = np.flatnonzero(spans[:, 1] - spans[:, 0] == 1)
+    return Tree(
+        spans,
+        leaves[spans[leaves, 0].argsort()],
+        np.arange(n, dtype=np.uint32),
+        np.zeros((-(-n // LEAF), 3, LEAF), np.float32),
+        np.zeros((len(spans), CELL_WIDTH), np.float32),
+        np.zeros((len(spans), 2, 3), np.float32),
+    )
 
 
 @inline
@@ -95,10 +109,11 @@ def _merge_children(tree: Tree, node: int) -> None:
 
 @helper
 def _fit_level(
-    team: Team, lane: int, tree: Tree, coords: Floats, rule: tuple[float, float], level: int
+    team: Team, thread: int, tree: Tree, coords: Floats, rule: tuple[float, float], level: int
 ) -> None:
-    begin, end = share(team, lane, level)
-    for node in range(level + begin, level + end):
+    angle, core = rule
+    for k in share(team, thread, level):
+        node = level + k
         n_leaves = tree.spans[node, 1] - tree.spans[node, 0]
         if n_leaves == 1:
             _fit_leaf(tree, coords, node)
@@ -107,7 +122,7 @@ def _fit_level(
         cell = tree.cells[node]
         cell[TRACE] = cell[XX] + cell[YY] + cell[ZZ]
         # A lone point must not summarise itself: its own weight of 1 would drown the others'.
-        cell[REACH] = (cell[RADIUS] / rule[0]) ** 2 - rule[1] if cell[COUNT] > 1 else np.inf
+        cell[REACH] = (cell[RADIUS] / angle) ** 2 - core if cell[COUNT] > 1 else np.inf
 
 
 @kernel

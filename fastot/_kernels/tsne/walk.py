@@ -6,11 +6,11 @@ mispredicted half the time: every entry is written to every list, and the counts
 
 import numpy as np
 
-from fastot._kernels import simd
-from fastot._kernels.simd import WIDTH, Vector, fma
+from fastot._kernels.base import simd
+from fastot._kernels.base.simd import WIDTH, Vector, fma
+from fastot._kernels.base.types import Indices, Ints, Singles, signed
 from fastot._kernels.tsne.ordering import LEAF
 from fastot._kernels.tsne.tree import IS_LEAF, REACH, Tree, X, Y, Z
-from fastot._kernels.types import Indices, Ints, Singles, signed
 from fastot._runtime.compile import helper, inline, kernel
 
 FAR, NEAR, _QUEUE = range(3)  # the rows of the entries

@@ -1,0 +1,1 @@
+"""Entropic transport: `sinkhorn`, its results, its constrained form, and barycenters."""

@@ -1,0 +1,170 @@
+"""Entropic barycenters."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastot._kernels.base import status
+from fastot._kernels.base.types import Floats
+from fastot._kernels.entropic import axes
+from fastot._kernels.entropic.barycenter import Barycenter, solve_barycenter
+from fastot._kernels.entropic.product import VOID, Axes
+from fastot._model import inputs, labelling
+from fastot._model.collection import histograms
+from fastot._model.costs import Cost, geometry_of
+from fastot._model.errors import InfeasibleError, warn_not_converged
+from fastot._model.geometry import Geometry
+from fastot._model.weights import require_weights
+from fastot._runtime import memory, threads
+from fastot._runtime import progress as bars
+from fastot._runtime.team import Team
+
+_STAGE_FACTOR = 4.0
+_STAGE_TOL = 1e-2
+_EASY_RATIO = 1000.0  # A reg above the costs' range over this needs no stage before it.
+_STAGES = 12  # Wider ones would leave offsets in the potentials that float64 cannot resolve at reg.
+
+
+def barycenter(
+    X: Any,
+    cost: Cost,
+    reg: float,
+    *,
+    weights: ArrayLike | None = None,
+    debias: bool = True,
+    tol: float = 1e-6,
+    max_iter: int = 20_000,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> Floats:
+    """The histogram p with the least Σ weights[k]·D(p, X[k]): a mean that moves mass.
+
+    With `debias`, D is the Sinkhorn divergence (Janati, Cuturi and Gramfort, 2020). Without, it is
+    the least ⟨P, C⟩ + reg·Σ P·log P over plans P (Benamou et al., 2015), which blurs the result.
+
+    Parameters
+    ----------
+    X : array_like, shape (k, n) or (k, *grid), or a sparse matrix
+        The items. Each is scaled to mass 1.
+    cost : Grid, Points or array_like of shape (n, n)
+        ``cost[i, j]`` is the cost from bin i of p to bin j of an item. Squared and cityblock grids
+        need memory for the items only; any other cost takes 16·n² bytes.
+    reg : float
+        As in `sinkhorn`. The iteration is stable at any `reg`.
+    weights : array_like of shape (k,), optional
+        Scaled to sum to 1; equal by default. With two items, ``(1 - t, t)`` interpolates.
+    debias : bool
+        Needs a symmetric cost.
+    tol : float
+        The bound on the L1 distance between p and the marginal of each plan. Debiasing undoes a
+        blur, so detail that is finer than the kernel exp(-C/reg) needs a much smaller `tol`.
+    max_iter : int
+        The most sweeps. A result that falls short comes with a `ConvergenceWarning`.
+    n_jobs : int, optional
+        The threads; by default all cores. They do not change the result.
+    progress : bool, optional
+        Show a count of the sweeps. By default it appears on a terminal, once the work proves long.
+
+    Returns
+    -------
+    ndarray
+        Shaped like one item, with mass 1.
+
+    Examples
+    --------
+    >>> import fastot
+    >>> ends = [[1, 0, 0, 0, 0], [0, 0, 0, 0, 1]]
+    >>> fastot.barycenter(ends, fastot.Grid(5, "sqeuclidean"), reg=0.1).round(3)
+    array([0., 0., 1., 0., 0.])
+    """
+    reg, tol = inputs.positive(reg, "reg"), inputs.positive(tol, "tol")
+    debias, max_iter = inputs.flag(debias, "debias"), inputs.integer(max_iter, "max_iter")
+    n_threads, items = threads.count(n_jobs), histograms(X, "X")
+    shares = _shares(weights, len(items))
+    of_items = labelling.of(X, "X")[: -len(items.shape)]
+    labelling.require_order(of_items, "the rows of X", labelling.of(weights, "weights"), "weights")
+    geometry = geometry_of(cost, items.layout, None, n_jobs)
+    n, m = geometry.shape
+    if n != m:
+        raise ValueError(f"cost must be square, as the result has the items' bins, not {n} by {m}")
+    labelling.require_order(items.item_labels, "X", geometry.labels[1:], "the cost")
+    if debias and not geometry.is_symmetric:
+        raise ValueError(
+            "debias=True needs a symmetric cost; pass debias=False, or (cost + cost.T) / 2"
+        )
+
+    used = np.flatnonzero(shares)
+    memory.require(48 * used.size * n, f"a barycenter of {used.size:,} items", "use fewer")
+    log_items = np.full((used.size, n), VOID)
+    for row, k in zip(log_items, used, strict=True):
+        entries = slice(*items.starts[k : k + 2])
+        row[items.bins[entries]] = np.log(items.shares[entries])
+    log_items, ways = axes.padded(log_items), both_ways(geometry)
+    h, mean = np.zeros(log_items.size + log_items.shape[1]), np.empty(log_items.shape[1])
+    reg = min(max(reg / geometry.unit, 1e-290), 1e280)
+    problem = Barycenter(log_items.reshape(-1), shares[used], h, mean, reg, debias)
+
+    job = _in_stages(ways, problem, tol, max_iter)
+    work = max(log_items.size, used.size * ways[0].costs.size // 64)
+    with bars.bar(math.inf, "sweep", progress) as advance:  # type: ignore[arg-type]
+        outcome, error, sweeps = threads.run(
+            job, n_threads if work >= axes.PARALLEL_BINS else 1, advance
+        )
+    if outcome == status.INFEASIBLE:
+        raise InfeasibleError("no histogram reaches all of X without a forbidden move (+inf)")
+    if not 0 < mean.sum() < math.inf:
+        raise ValueError(
+            f"the barycenter has no mass within float64 after {sweeps} sweeps; "
+            "raise reg or max_iter"
+        )
+    if outcome != status.SOLVED:
+        warn_not_converged(
+            f"barycenter stopped after {sweeps} sweeps with a marginal error of {error:.2g}, "
+            f"above tol={tol:g}; raise max_iter, tol or reg"
+        )
+    return (mean[:n] / mean.sum()).reshape(items.shape)
+
+
+def both_ways(geometry: Geometry) -> tuple[Axes, Axes]:
+    """A square cost and its transpose."""
+    if geometry.profiles is not None:
+        return (axes.of_profiles(geometry.profiles),) * 2
+    return axes.of_matrix(geometry.shape[0], geometry.is_symmetric, geometry.chunks)
+
+
+def _shares(weights: ArrayLike | None, count: int) -> Floats:
+    if count == 0:
+        raise ValueError("X holds no items, so it has no barycenter")
+    given = np.ones(count) if weights is None else inputs.floats(weights, "weights")
+    if given.shape != (count,):
+        raise ValueError(f"weights has shape {given.shape}, but X has {count} items")
+    require_weights(given, "weights")
+    scaled = given / given.max()
+    return scaled / scaled.sum()
+
+
+def _in_stages(
+    ways: tuple[Axes, Axes], problem: Barycenter, tol: float, max_iter: int
+) -> Callable[[Team], tuple[int, float, int]]:
+    """The job: rough plain barycenters at falling reg, each starting the next, then `problem`."""
+    costs = ways[0].costs
+    extent = costs.max(where=costs < -VOID, initial=VOID) - ways[0].low.min()
+    regs = [problem.reg * _STAGE_FACTOR**k for k in range(_STAGES, 0, -1)]
+    regs = [reg for reg in regs if reg / _STAGE_FACTOR < extent / _EASY_RATIO]
+
+    def job(team: Team) -> tuple[int, float, int]:
+        sweeps = 0
+        for reg in regs:
+            if budget := (max_iter - sweeps) // 4:
+                rough = problem._replace(reg=reg, debias=False)
+                outcome, error, spent = solve_barycenter(team, ways, rough, _STAGE_TOL, budget)
+                sweeps += spent
+                if outcome > status.NOT_CONVERGED:
+                    return outcome, error, sweeps
+        outcome, error, spent = solve_barycenter(team, ways, problem, tol, max_iter - sweeps)
+        return outcome, error, sweeps + spent
+
+    return job

@@ -1,0 +1,103 @@
+"""An entropic plan on a large grid whose cost is a sum over the axes."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastot._entropic.solution import GibbsPlan
+from fastot._kernels.base.types import Floats, Indices, Ints
+from fastot._kernels.entropic import axes
+from fastot._kernels.entropic.entries import Levels, Rows, list_entries
+from fastot._kernels.entropic.product import VOID
+from fastot._runtime import memory, threads
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_SAMPLED_ROWS = 512
+_COLUMNS = 8  # of the values that `mean` takes at a time
+
+
+class SeparablePlan(GibbsPlan):
+    """A plan whose sums are products, so that nothing visits every pair of bins."""
+
+    _stored_as = "separable plan"
+
+    @property
+    def _profiles(self) -> list[Floats]:
+        return self.problem.geometry.profiles or []
+
+    def _image(self, bins: Indices, values: Floats) -> Floats:
+        """(k, non-empty bins) logarithms, on the whole grid."""
+        image = np.full((len(values), self.shape[0]), VOID)
+        image[:, bins] = values
+        return image
+
+    def _product(self, bins: Indices, values: Floats) -> Floats:
+        return axes.product(axes.of_profiles(self._profiles), self.reg, self._image(bins, values))
+
+    def _soft_rows(self, rows: np.ndarray, pull: Floats) -> Floats:
+        return -self._product(self.problem.b.bins, pull[None])[0, rows]
+
+    def _soft_columns(self, columns: np.ndarray, pull: Floats) -> Floats:
+        return -self._product(self.problem.a.bins, pull[None])[0, columns]
+
+    def information(self, cost: float) -> float:
+        _, a, b, _ = self.problem
+        reg, rows = self.reg, np.maximum(self.row_mass, 1e-300)
+        f = self._soft_rows(a.bins, self.h)
+        columns = np.exp((self.h - self._soft_columns(b.bins, f + reg * np.log(rows))) / reg)
+        g = self.h - reg * np.log(b.mass)
+        return float(rows @ np.log(rows / a.mass) + (rows @ f + columns @ g - cost) / reg)
+
+    def mean(self, values: Floats) -> Floats:
+        bins, means = self.problem.b.bins, np.empty(values.shape)
+        whole = self._product(bins, self.h[None])
+        for first in range(0, values.shape[1], _COLUMNS):
+            part = slice(first, first + _COLUMNS)
+            # Logarithms need positive values. Two parts keep each mean's relative accuracy.
+            means[:, part] = 0.0
+            for sign in (1, -1):
+                sizes = np.maximum(sign * values[bins, part].T, 0.0)
+                if sizes.any():
+                    with np.errstate(divide="ignore", over="ignore", under="ignore"):
+                        sums = self._product(bins, self.h + self.reg * np.log(sizes))
+                        means[:, part] += sign * np.exp((sums - whole) / self.reg).T
+        return means
+
+    def _levels(self) -> Levels:
+        costs, bins = self._profiles, self.problem.b.bins
+        levels = np.repeat(self._image(bins, self.h[None]), len(costs) + 1, axis=0)
+        for k in range(len(costs)):
+            groups = levels[-1].reshape(math.prod(map(len, costs[:k])), -1)
+            levels[k] = axes.product(axes.of_profiles(costs[k:]), self.reg, groups).reshape(-1)
+        longest = max(map(len, costs))
+        steps = np.abs(np.arange(1 - longest, longest))
+        signed = np.array([cost.take(steps, mode="clip") for cost in costs])
+        least = math.log(self.tol) - math.log(bins.size)  # So no row loses more than `tol`.
+        return Levels(levels, axes.of_profiles(costs).layout, signed, self.reg, least)
+
+    def sparse(self) -> "csr_array":
+        from scipy.sparse import csr_array
+
+        plan, rows = self._levels(), self.problem.a.bins
+
+        def lengths(bins: Indices) -> Ints:
+            nothing = np.empty(0)
+            out = Rows(np.zeros(bins.size + 1, np.int64), np.empty(0, np.uint32), nothing, nothing)
+            threads.run(lambda team: list_entries(team, plan, bins, out), None)
+            size = int(out.ends.sum()) * rows.size // bins.size
+            each = 12 if size < 2**31 else 20
+            memory.require(each * size, "the sparse plan", "use .map(), or a smaller reg")
+            return out.ends
+
+        lengths(np.random.default_rng(0).choice(rows, _SAMPLED_ROWS))  # to refuse at once
+        counts = lengths(rows)
+        ends = counts.cumsum()
+        out = Rows(ends, np.empty(ends[-1], np.uint32), np.empty(ends[-1]), self.row_mass)
+        threads.run(lambda team: list_entries(team, plan, rows, out), None)
+        indptr = np.zeros(self.shape[0] + 1, np.int32 if ends[-1] < 2**31 else np.int64)
+        indptr[rows + 1] = counts[1:]
+        np.cumsum(indptr, out=indptr)
+        return csr_array((out.masses, out.targets.view(np.int32), indptr), self.shape)

@@ -1,0 +1,33 @@
+"""The options of an entropic solve, and what to say when one falls short."""
+
+import math
+from typing import Any
+
+from fastot._kernels.entropic.stages import SPARE_SWEEPS
+from fastot._kernels.model.solvers import Entropic, Textbook
+from fastot._model import inputs
+
+
+def read_solver(reg: Any, tol: Any, max_iter: Any, sweeps: Any, unbalanced: Any) -> Entropic:
+    """Check the options of `sinkhorn`."""
+    reg, tol = inputs.positive(reg, "reg"), inputs.positive(tol, "tol")
+    rho = math.inf if unbalanced is None else inputs.positive(unbalanced, "unbalanced")
+    max_iter = inputs.integer(max_iter, "max_iter")
+    if sweeps is None:
+        return Entropic(reg, rho, tol, max_iter)
+    return Textbook(reg, rho, tol, inputs.integer(sweeps, "sweeps"))
+
+
+def ended_early(sweeps: int, max_iter: int) -> bool:
+    """Whether a solve ended by itself, rather than for want of sweeps."""
+    return sweeps + SPARE_SWEEPS < max_iter
+
+
+def advice(stalled: bool, limit: str = "max_iter", tol: str = "tol") -> str:
+    """The remedy for a solve that fell short, under the caller's names for the options."""
+    if stalled:
+        return (
+            "more sweeps cannot help, because float64 resolves no less at this ratio of the costs "
+            f"in use to reg; raise {tol} above that error, or raise reg"
+        )
+    return f"raise {limit}, {tol} or reg"

@@ -1,0 +1,132 @@
+"""An entropic plan, kept as its potentials and expanded a few rows at a time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from fastot._kernels.base.types import Floats, Records
+from fastot._kernels.model.solvers import Entropic
+from fastot._model.problem import Problem
+from fastot._model.transport import Solution, other_bins
+from fastot._runtime import memory
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+def softmin(costs: Floats, reg: float, axis: int) -> Floats:
+    """-reg·log Σ exp(-costs/reg). Overwrites `costs` with each term's share; 0 if all are +inf."""
+    least = costs.min(axis, keepdims=True)
+    costs -= np.where(least < np.inf, least, 0.0)
+    with np.errstate(over="ignore", under="ignore"):
+        np.exp(np.divide(costs, -reg, out=costs), out=costs)
+        total = np.maximum(costs.sum(axis, keepdims=True), 1.0)
+        costs /= total
+    return (least - reg * np.log(total)).squeeze(axis)
+
+
+@dataclass
+class GibbsPlan(Solution):
+    """Row i is ``row_mass[i] * softmax((h - C[i]) / reg)``, the very plan that the solver measured.
+
+    The vectors cover the non-empty bins, and all numbers are in the geometry's `unit`.
+    """
+
+    _stored_as = "gibbs plan"
+    reg: float
+    rho: float
+    tol: float
+    f: Floats
+    row_mass: Floats
+    g: Floats
+    h: Floats
+
+    @classmethod
+    def of(cls, problem: Problem, solver: Entropic, nodes: Records) -> Self:
+        """From the GIBBS_NODE records that a kernel wrote."""
+        n, potential, weight = (
+            problem.a.bins.size,
+            nodes["potential"].copy(),
+            nodes["weight"].copy(),
+        )
+        sides = potential[:n], weight[:n], potential[n:], weight[n:]
+        return cls(problem, solver.reg, solver.rho, solver.tol, *sides)
+
+    def _shares(self, rows: np.ndarray) -> Iterator[tuple[slice, Floats]]:
+        """Yield (part of `rows`, how each divides its mass among the non-empty columns)."""
+        for part, costs in self.problem.geometry.chunks(rows, self.problem.b.bins):
+            costs -= self.h
+            softmin(costs, self.reg, 1)
+            yield part, costs
+
+    def dense(self) -> Floats:
+        rows, columns = self.problem.a.bins, self.problem.b.bins
+        plan = np.zeros(self.shape)
+        for part, shares in self._shares(rows):
+            plan[rows[part, None], columns] = shares * self.row_mass[part, None]
+        return plan
+
+    def sparse(self) -> "csr_array":
+        from scipy.sparse import csr_array
+
+        rows, columns = self.problem.a.bins, self.problem.b.bins
+        counts, places, masses = np.zeros(self.shape[0] + 1, np.int64), [], []
+        for part, shares in self._shares(rows):
+            kept = shares > self.tol / columns.size  # So no row loses more than `tol` of its mass.
+            i, j = np.nonzero(kept)
+            counts[rows[part] + 1] = kept.sum(axis=1)
+            places.append(columns[j].astype(np.int32))
+            masses.append(shares[kept] * self.row_mass[part][i])
+            if len(masses) == 16:  # By now the size can be foreseen.
+                size = 24 * sum(map(len, masses)) * rows.size // part.stop
+                memory.require(size, "the sparse plan", "use .map(), or a smaller reg")
+        indptr = counts.cumsum()
+        indptr = indptr.astype(np.int32) if indptr[-1] < 2**31 else indptr
+        return csr_array((np.concatenate(masses), np.concatenate(places), indptr), self.shape)
+
+    def _soft_rows(self, rows: np.ndarray, pull: Floats) -> Floats:
+        """Each row's soft minimum of its costs, less `pull`, over the non-empty columns."""
+        chunks = self.problem.geometry.chunks(rows, self.problem.b.bins)
+        return np.concatenate([softmin(costs - pull, self.reg, 1) for _, costs in chunks])
+
+    def _soft_columns(self, columns: np.ndarray, pull: Floats) -> Floats:
+        soft = np.full(columns.size, np.inf)
+        for part, costs in self.problem.geometry.chunks(self.problem.a.bins, columns):
+            soft = softmin(np.vstack([costs - pull[part, None], soft]), self.reg, 0)
+        return soft
+
+    def potentials(self) -> tuple[Floats, Floats]:
+        geometry, a, b, totals = self.problem
+        (n, m), reg = self.shape, self.reg
+        f, g = np.empty(n), np.empty(m)
+        f[a.bins], g[b.bins] = self.f, self.g
+        # An empty bin gets the potential that Sinkhorn's update would give it.
+        logs = (0.0, 0.0) if self.rho == math.inf else (math.log(totals[0]), math.log(totals[1]))
+        rows, columns = other_bins(a.bins, n), other_bins(b.bins, m)
+        if rows.size:
+            f[rows] = self._soft_rows(rows, self.g + reg * (np.log(b.mass) + logs[1]))
+        if columns.size:
+            g[columns] = self._soft_columns(columns, self.f + reg * (np.log(a.mass) + logs[0]))
+        for potential, empty in ((f, rows), (g, columns)):
+            potential[empty] = np.nan_to_num(potential[empty], posinf=0.0) / (1 + reg / self.rho)
+        return f * geometry.unit, g * geometry.unit
+
+    def information(self, cost: float) -> float:
+        """KL(P | a⊗b) of this very plan, whose mass is 1 and whose ⟨P, C⟩ is `cost`."""
+        from scipy.special import kl_div
+
+        _, a, b, _ = self.problem
+        total = kl_div(self.row_mass, a.mass).sum()
+        for part, shares in self._shares(a.bins):
+            total += self.row_mass[part] @ kl_div(shares, b.mass).sum(axis=1)
+        return float(total)
+
+    def mean(self, values: Floats) -> Floats:
+        targets = values[self.problem.b.bins]
+        means = np.empty((self.shape[0], values.shape[1]))
+        for part, shares in self._shares(np.arange(self.shape[0])):
+            means[part] = np.where(shares.any(axis=1, keepdims=True), shares @ targets, np.nan)
+        return means

@@ -1,0 +1,143 @@
+"""Entropic transport."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastot._entropic.grid import SeparablePlan
+from fastot._entropic.iterate import run_by_axes, run_stored
+from fastot._entropic.options import advice, ended_early, read_solver
+from fastot._entropic.solution import GibbsPlan
+from fastot._exact.solve import solve_exact
+from fastot._kernels.base import status
+from fastot._kernels.base.types import Floats
+from fastot._kernels.entropic.gibbs import STORED_ENTRIES
+from fastot._kernels.model.solvers import GIBBS_NODE, MAX_ITER, Account, Entropic
+from fastot._model import inputs, method
+from fastot._model.costs import Cost
+from fastot._model.errors import warn_not_converged
+from fastot._model.problem import Problem, pose, refuse_outcome
+from fastot._model.transport import Transport
+from fastot._runtime import threads
+from fastot._runtime.team import Team
+
+
+def sinkhorn(
+    a: ArrayLike | None,
+    b: ArrayLike | None,
+    cost: Cost,
+    reg: float,
+    *,
+    tol: float = 1e-6,
+    max_iter: int = MAX_ITER,
+    sweeps: int | None = None,
+    unbalanced: float | None = None,
+    init: tuple[ArrayLike, ArrayLike] | None = None,
+    normalize: bool = False,
+    n_jobs: int | None = None,
+) -> Transport:
+    """Entropic optimal transport: the least ⟨P, C⟩ + reg·KL(P | a⊗b/M) with P1 = a and Pᵀ1 = b.
+
+    M is the mass, and KL(p | q) = Σ p·log(p/q) - p + q. The one solver is accelerated, and stable
+    at any `reg` and with empty bins.
+
+    Parameters
+    ----------
+    a, b, cost, normalize
+        As in `emd`.
+    reg : float
+        ε in exp(-C/ε), in the cost's units. Cuturi's λ is ``1 / reg``.
+    tol : float
+        The bound on the L1 error of both marginals, relative to M.
+    max_iter : int
+        The most sweeps, where a product with the Hessian counts as one. A solve that falls short
+        returns its best plan at `reg` with ``converged=False``, and issues a `ConvergenceWarning`.
+    sweeps : int, optional
+        Run exactly this many textbook sweeps (v = 1 on every bin; then u = a/Kv, v = b/Kᵀu), with
+        no acceleration and no warning. `converged` and `marginal_error` tell how far they got.
+    unbalanced : float, optional
+        ρ: minimise ⟨P, C⟩ + reg·KL(P | a⊗b) + ρ·KL(P1 | a) + ρ·KL(Pᵀ1 | b) instead. The masses may
+        then differ, and `tol` bounds the residual of the optimality conditions.
+    init : (f, g), optional
+        The `Transport.potentials` of a similar problem, to start from.
+    n_jobs : int, optional
+        The threads for a large problem; by default all cores. They do not change the result.
+
+    Returns
+    -------
+    Transport
+
+    Raises
+    ------
+    InfeasibleError
+        If the problem is balanced and the forbidden moves leave no plan.
+
+    Examples
+    --------
+    >>> import fastot
+    >>> result = fastot.sinkhorn([0.5, 0.3, 0.2], [0.1, 0.3, 0.6], fastot.Grid(3), reg=1.0)
+    >>> round(result.cost, 4), round(result.objective, 4)
+    (0.8557, 0.9406)
+    """
+    solver = read_solver(reg, tol, max_iter, sweeps, unbalanced)
+    problem = pose(a, b, cost, normalize=normalize, balanced=unbalanced is None, n_jobs=n_jobs)
+    start = None if init is None else _start(init, problem)
+    result = solve_entropic(problem, solver, start, n_jobs)
+    if not result.converged and solver.converges:
+        warn_not_converged(
+            f"sinkhorn stopped after {result.n_iter} sweeps with a marginal error of "
+            f"{result.marginal_error:.2g}, above tol={tol:g}; "
+            + advice(ended_early(result.n_iter, solver.max_iter))
+        )
+    return result
+
+
+def _start(init: Any, problem: Problem) -> Floats:
+    """The potential g on the non-empty bins. A sweep derives f from it."""
+    if not isinstance(init, tuple | list | np.ndarray) or len(init) != 2:
+        raise TypeError("init must be the pair (f, g), such as another result's .potentials")
+    for k, bins in enumerate(problem.geometry.shape):
+        potential = inputs.floats(init[k], f"init[{k}]")
+        if potential.shape not in ((bins,), problem.geometry.grid):
+            raise ValueError(f"init[{k}] has shape {potential.shape}, but there are {bins} bins")
+        inputs.require_finite(potential, f"init[{k}]")
+    return potential.reshape(-1)[problem.b.bins] / problem.geometry.unit
+
+
+def solve_entropic(
+    problem: Problem, solver: Entropic, start: Floats | None, n_jobs: int | None
+) -> Transport:
+    """`sinkhorn` for checked input, without the warning."""
+    geometry, n, m = problem.geometry, problem.a.bins.size, problem.b.bins.size
+    if method.needs_simplex_first(solver, geometry):
+        solve_exact(problem)
+    solver = solver.in_units(geometry.unit)
+    solver = solver if start is None else solver._replace(warm=True)
+    chosen, nodes = method.choose(solver, geometry, n, m), np.empty(n + m, GIBBS_NODE)
+    run, kind = (
+        (run_by_axes, SeparablePlan) if chosen == method.BY_AXES else (run_stored, GibbsPlan)
+    )
+
+    def attempt(team: Team, solver: Entropic = solver) -> Account:
+        if start is not None:
+            nodes["potential"][n:] = start
+        return run(solver, team, problem, nodes, STORED_ENTRIES)
+
+    n_threads, account = threads.count(n_jobs), None
+    if method.is_quick(solver, geometry, n, m):
+        account = attempt(threads.SOLO)
+    elif trial := method.trial_sweeps(solver, geometry, n, m):
+        account = attempt(threads.SOLO, solver._replace(max_iter=trial))
+        account = account if ended_early(account.steps, trial) else None
+    if account is None:
+        account = threads.run(
+            attempt, n_threads if method.suits_threads(chosen, solver, n, m) else 1
+        )
+
+    cost, objective = account.cost * geometry.unit, account.objective * geometry.unit
+    if account.status > status.STALLED or not math.isfinite(cost + objective):
+        refuse_outcome(account.status, "a onto b")
+    converged, plan = account.status == status.SOLVED, kind.of(problem, solver, nodes)
+    return Transport(cost, objective, converged, account.steps, account.error, plan)

@@ -1,0 +1,1 @@
+"""Exact transport: `emd`, and the plans and potentials of its results."""

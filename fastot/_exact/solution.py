@@ -1,0 +1,99 @@
+"""What every exact solution offers, from its few arcs and the potentials at their ends."""
+
+import abc
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastot._exact.c_transform import cheapest
+from fastot._kernels.base.types import Floats, Indices, Records
+from fastot._model.transport import Solution, other_bins
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+@dataclass
+class Vertex(Solution):
+    """An optimal plan with fewer arcs than bins."""
+
+    cancelled: bool  # whether the shared mass stayed in place, and the solver moved only the rest
+
+    @abc.abstractmethod
+    def _moves(self) -> tuple[Indices, Indices, Floats]:
+        """The solver's arcs: their source bins, target bins and flows at unit mass."""
+
+    @abc.abstractmethod
+    def _prices(self) -> tuple[Indices, Floats, Indices, Floats]:
+        """The solver's source bins and their f, then its target bins and their g, over `unit`."""
+
+    def _arcs(self) -> tuple[Indices, Indices, Floats]:
+        rows, columns, flow = self._moves()
+        if self.cancelled:
+            a, b = self.problem.a, self.problem.b
+            both, in_a, in_b = np.intersect1d(a.bins, b.bins, True, return_indices=True)
+            rows, columns = np.r_[rows, both], np.r_[columns, both]
+            flow = np.r_[flow, np.minimum(a.mass[in_a], b.mass[in_b])]
+        used = flow > 0
+        return rows[used], columns[used], flow[used]
+
+    def dense(self) -> Floats:
+        rows, columns, flow = self._arcs()
+        plan = np.zeros(self.shape)
+        plan[rows, columns] = flow * self.problem.totals[0]
+        return plan
+
+    def sparse(self) -> "csr_array":
+        from scipy.sparse import csr_array
+
+        rows, columns, flow = self._arcs()
+        places = rows.astype(np.int32), columns.astype(np.int32)
+        return csr_array((flow * self.problem.totals[0], places), self.shape)
+
+    def potentials(self) -> tuple[Floats, Floats]:
+        geometry, (n, m) = self.problem.geometry, self.shape
+        f, g = np.zeros(n), np.zeros(m)
+        rows, known_f, columns, known_g = self._prices()
+        f[rows], g[columns] = known_f, known_g
+        if self.cancelled:  # The c-transform is 1-Lipschitz, so it serves both sides everywhere.
+            others = other_bins(np.r_[rows, columns], n)
+            f[columns], f[others] = -known_g, cheapest(geometry, others, columns, known_g)[0]
+            return f * geometry.unit, 0.0 - f * geometry.unit
+        others = other_bins(rows, n)
+        f[others] = np.nan_to_num(cheapest(geometry, others, columns, known_g)[0], posinf=0.0)
+        others = other_bins(columns, m)
+        least = cheapest(geometry, others, np.arange(n), f, backwards=True)[0]
+        g[others] = np.nan_to_num(least, posinf=0.0)
+        return f * geometry.unit, g * geometry.unit
+
+    def mean(self, values: Floats) -> Floats:
+        from scipy.sparse import csr_array
+
+        rows, columns, flow = self._arcs()
+        mass = np.bincount(rows, flow, self.shape[0])
+        means = csr_array((flow / mass[rows], (rows, columns)), self.shape) @ values
+        empty, targets = np.flatnonzero(mass == 0), self.problem.b.bins
+        if empty.size:
+            geometry = self.problem.geometry
+            g = self.potentials()[1][targets] / geometry.unit
+            least, where = cheapest(geometry, empty, targets, g)
+            means[empty] = np.where(np.isfinite(least)[:, None], values[where], np.nan)
+        return means
+
+
+@dataclass
+class Tree(Vertex):
+    """An optimal basis. Each node has its arc to its parent; the first `n_rows` nodes are rows."""
+
+    _stored_as = "tree"
+    n_rows: int
+    nodes: Records  # of TREE_NODE
+
+    def _moves(self) -> tuple[Indices, Indices, Floats]:
+        own, parent, n = self.nodes["bin"], self.nodes["parent"], self.n_rows
+        return np.r_[own[:n], parent[n:]], np.r_[parent[:n], own[n:]], self.nodes["flow"]
+
+    def _prices(self) -> tuple[Indices, Floats, Indices, Floats]:
+        bins, potentials, n = self.nodes["bin"].copy(), self.nodes["potential"].copy(), self.n_rows
+        return bins[:n], potentials[:n], bins[n:], potentials[n:]

@@ -1,0 +1,1 @@
+"""Vectors, exp, log, sorting and the other parts that know nothing of transport problems."""

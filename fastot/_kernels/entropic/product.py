@@ -1,0 +1,255 @@
+"""The product with a Gibbs kernel, in the log domain: reg·log Σ exp((x[j] - C[i, j]) / reg).
+
+Where C is a sum of one cost for each axis of a grid, the product is one such sum along each axis
+in turn. Any other cost is a single axis. A vector holds the same place of eight lines.
+
+An axis's cost is cut into square tiles. Within a tile the sum is an ordinary matrix product of
+exponentials, each scaled by its tile's extreme. Bounds on the result tell which tiles matter, and
+whether float64 can span the terms that do. If it cannot, each term gets its own exponential. So
+nothing that matters underflows, at any reg.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastot._kernels.base import simd
+from fastot._kernels.base.elementary import exp, exp_above, log
+from fastot._kernels.base.simd import WIDTH, Vector, fma, load, store
+from fastot._kernels.base.types import Floats, Ints, unsigned
+from fastot._kernels.model.ground import aligned
+from fastot._runtime.compile import allocating, helper, inline, kernel
+from fastot._runtime.team import Team, share, spread, stopped
+
+EDGE = 16  # of a tile
+VOID = -1e300  # the logarithm of nothing; a forbidden move costs -VOID
+SIZE, STEP = range(2)
+_AREA = EDGE * EDGE
+# In units of reg: how far below the sum a term still counts, the widest gap between the bounds
+# that the matrix product can serve, and where its factors become 0.
+_DEPTH, _SPAN, _CUT = 40.0, 600.0, 650.0
+_LIFT = 2.0**938  # about exp(_CUT), so that no product of two factors is denormal
+
+
+class Axes(NamedTuple):
+    """Costs by axis. Tile (I, J) of an axis is number ``origin + I * down + J * across``."""
+
+    layout: Ints  # a row for each axis: SIZE, STEP between its bins, origin, down and across
+    costs: Floats  # tile by tile, each in C order
+    low: Floats  # the least cost of each tile
+    high: Floats
+    gibbs: Floats  # _LIFT·exp((low - costs) / reg), as `exponentiate` sets it
+
+
+class Scratch(NamedTuple):
+    lines: Floats  # `length` numbers for each thread
+    starts: Ints  # for each thread, where its lines begin
+    length: int
+
+
+@allocating
+def new_scratch(axes: Axes, n_threads: int) -> Scratch:
+    longest = 0
+    for axis in range(len(axes.layout)):
+        longest = max(longest, axes.layout[axis, SIZE])
+    length = WIDTH * (3 * longest + EDGE)
+    # Rows of `starts` are long, to keep the threads on different cache lines.
+    starts = np.empty((n_threads, 4 * WIDTH), np.int64)
+    return Scratch(aligned(n_threads * length), starts, length)
+
+
+class _Lines(NamedTuple):
+    """Eight lines along one axis, a vector for each place."""
+
+    values: Floats
+    weights: Floats  # exp((values - their tile's peak) / reg)
+    peaks: Floats
+    sums: Floats  # the result, for the rows of one tile
+    size: int
+    reg: float
+
+
+@inline
+def _factor(exponent: Vector) -> Vector:
+    return exp_above(exponent, -_CUT)
+
+
+@helper
+def exponentiate(axes: Axes, reg: float) -> None:
+    """Prepare `axes` for products at this reg."""
+    for at in range(0, axes.costs.size, WIDTH):
+        store(axes.gibbs, at, _factor((axes.low[at // _AREA] - load(axes.costs, at)) / reg) * _LIFT)
+
+
+@inline
+def _are_adjacent(starts: Ints) -> bool:
+    return starts[WIDTH - 1] - starts[0] == WIDTH - 1 and starts[WIDTH - 1] > starts[WIDTH - 2]
+
+
+@inline
+def _read(source: Floats, starts: Ints, step: int, lines: _Lines) -> None:
+    adjacent, rate = _are_adjacent(starts), 1 / lines.reg
+    for j in range(lines.size):
+        if adjacent:
+            store(lines.values, WIDTH * j, load(source, starts[0] + j * step))
+        else:
+            for k in range(WIDTH):
+                lines.values[unsigned(WIDTH * j + k)] = source[unsigned(starts[k] + j * step)]
+    for first in range(0, lines.size, EDGE):
+        places = range(WIDTH * first, WIDTH * min(first + EDGE, lines.size), WIDTH)
+        peak = simd.double(VOID)
+        for at in places:
+            peak = simd.maximum(load(lines.values, at), peak)
+        store(lines.peaks, first // EDGE * WIDTH, peak)
+        for at in places:
+            store(lines.weights, at, _factor((load(lines.values, at) - peak) * rate))
+
+
+@inline
+def _write(sums: Floats, rows: range, target: Floats, starts: Ints, step: int) -> None:
+    adjacent = _are_adjacent(starts)
+    for i in rows:
+        at = WIDTH * (i - rows.start)
+        if adjacent:
+            store(target, starts[0] + i * step, load(sums, at))
+        else:
+            for k in range(WIDTH):
+                target[unsigned(starts[k] + i * step)] = sums[unsigned(at + k)]
+
+
+@inline
+def _sum_by_tiles(
+    axes: Axes, lines: _Lines, origin: int, across: int, blocks: range, height: int, top: Vector
+) -> None:
+    sums, gibbs = lines.sums, axes.gibbs
+    for p in range(EDGE):
+        store(sums, WIDTH * p, 0.0)
+    for block in blocks:
+        tile, first = origin + block * across, EDGE * block
+        scale = _factor((load(lines.peaks, WIDTH * block) - axes.low[tile] - top) / lines.reg)
+        for p in range(0, height, 4):  # Four rows share each load, and hide the adder's latency.
+            s0 = s1 = s2 = s3 = simd.double(0.0)
+            for q in range(min(EDGE, lines.size - first)):
+                w, at = load(lines.weights, WIDTH * (first + q)), _AREA * tile + EDGE * p + q
+                s0 = fma(w, gibbs[unsigned(at)], s0)
+                s1 = fma(w, gibbs[unsigned(at + EDGE)], s1)
+                s2 = fma(w, gibbs[unsigned(at + 2 * EDGE)], s2)
+                s3 = fma(w, gibbs[unsigned(at + 3 * EDGE)], s3)
+            at = WIDTH * p
+            store(sums, at, fma(s0, scale, load(sums, at)))
+            store(sums, at + WIDTH, fma(s1, scale, load(sums, at + WIDTH)))
+            store(sums, at + 2 * WIDTH, fma(s2, scale, load(sums, at + 2 * WIDTH)))
+            store(sums, at + 3 * WIDTH, fma(s3, scale, load(sums, at + 3 * WIDTH)))
+    for at in range(0, WIDTH * height, WIDTH):
+        total = simd.maximum(load(sums, at) * (1 / _LIFT), 1e-300)
+        store(sums, at, simd.maximum(fma(log(total), lines.reg, top), VOID))
+
+
+@inline
+def _sum_by_terms(
+    axes: Axes, lines: _Lines, origin: int, across: int, blocks: range, height: int
+) -> None:
+    values, costs, rate = lines.values, axes.costs, 1 / lines.reg
+    for p in range(height):
+        top, total = simd.double(0.5 * VOID), simd.double(0.0)
+        for block in blocks:
+            row, first = _AREA * (origin + block * across) + EDGE * p, EDGE * block
+            for q in range(min(EDGE, lines.size - first)):
+                term = load(values, WIDTH * (first + q)) - costs[unsigned(row + q)]
+                top = simd.maximum(term, top)
+        for block in blocks:
+            row, first = _AREA * (origin + block * across) + EDGE * p, EDGE * block
+            for q in range(min(EDGE, lines.size - first)):
+                gap = load(values, WIDTH * (first + q)) - costs[unsigned(row + q)] - top
+                if simd.mask_less(-_DEPTH * lines.reg, gap):
+                    total += exp(gap * rate)
+        result = fma(log(simd.maximum(total, 1.0)), lines.reg, top)
+        store(lines.sums, WIDTH * p, simd.where_less(0.0, total, result, VOID))
+
+
+@inline
+def _sum_rows(axes: Axes, lines: _Lines, origin: int, across: int, height: int) -> None:
+    """Set `lines.sums` for the row of tiles that starts at `origin`."""
+    count = (lines.size + EDGE - 1) // EDGE
+    # The largest term of each sum lies between `bottom` and `top`.
+    top, bottom = simd.double(VOID), simd.double(0.5 * VOID)
+    for block in range(count):
+        peak, tile = load(lines.peaks, WIDTH * block), unsigned(origin + block * across)
+        top = simd.maximum(peak - axes.low[tile], top)
+        bottom = simd.maximum(peak - axes.high[tile], bottom)
+    first, last = count, 0
+    for block in range(count):
+        reach = load(lines.peaks, WIDTH * block) - axes.low[unsigned(origin + block * across)]
+        if simd.mask_less(-_DEPTH * lines.reg, reach - bottom):
+            first, last = min(first, block), block + 1
+    if simd.mask_less(_SPAN * lines.reg, top - bottom):
+        _sum_by_terms(axes, lines, origin, across, range(first, last), height)
+    else:
+        _sum_by_tiles(axes, lines, origin, across, range(first, last), height, top)
+
+
+@helper
+def _axis_worker(
+    team: Team,
+    thread: int,
+    axes: Axes,
+    axis: int,
+    reg: float,
+    source: Floats,
+    target: Floats,
+    stride: int,
+    scratch: Scratch,
+) -> None:
+    size, step, origin, down, across = axes.layout[axis]
+    room, starts, length = (
+        scratch.lines[thread * scratch.length :],
+        scratch.starts[thread],
+        WIDTH * size,
+    )
+    lines = _Lines(room, room[length:], room[2 * length :], room[3 * length :], size, reg)
+    per_item = axes.layout[0, SIZE] * axes.layout[0, STEP] // size
+    count, blocks = source.size // stride * per_item, (size + EDGE - 1) // EDGE
+    # Threads may share a group of lines only if they do not overwrite it.
+    parts = 1 if source.ctypes.data == target.ctypes.data else min(team.n_threads, blocks)
+    tasks = share(team, thread, (count + WIDTH - 1) // WIDTH * parts)
+    for task in tasks:
+        group, part = task // parts, task % parts
+        if task == tasks.start or part == 0:
+            for k in range(WIDTH):  # A group that overhangs repeats the last line.
+                item, line = divmod(min(WIDTH * group + k, count - 1), per_item)
+                starts[k] = item * stride + line // step * step * size + line % step
+            _read(source, starts, step, lines)
+        for block in range(blocks * part // parts, blocks * (part + 1) // parts):
+            if stopped(team):
+                return
+            rows = range(EDGE * block, min(EDGE * block + EDGE, size))
+            _sum_rows(axes, lines, origin + block * down, across, len(rows))
+            _write(lines.sums, rows, target, starts, step)
+
+
+@helper
+def multiply_along(
+    team: Team, axes: Axes, axis: int, reg: float, source: Floats, target: Floats, scratch: Scratch
+) -> None:
+    """One axis's share of `multiply`."""
+    stride = simd.padded(axes.layout[0, SIZE] * axes.layout[0, STEP])
+    spread(team, _axis_worker, (axes, axis, reg, source, target, stride, scratch))
+
+
+@helper
+def multiply(
+    team: Team, axes: Axes, reg: float, source: Floats, target: Floats, scratch: Scratch
+) -> None:
+    """The product for each item of `source`. Items lie end to end, padded to whole vectors.
+
+    Numbers at or below VOID / 2 stand for -inf, in and out. The padding is left alone.
+    """
+    for axis in range(len(axes.layout)):
+        multiply_along(team, axes, axis, reg, target if axis else source, target, scratch)
+
+
+@kernel
+def multiply_once(team: Team, axes: Axes, reg: float, source: Floats, target: Floats) -> None:
+    """`multiply`, with all its preparation."""
+    exponentiate(axes, reg)
+    multiply(team, axes, reg, source, target, new_scratch(axes, team.n_threads))

@@ -1,0 +1,91 @@
+"""Coarser problems: similar bins merge into the one nearest to their centre.
+
+Bins are similar when they have similar costs to a few landmarks, so a plain matrix needs no
+geometry. A poor grouping only gives a poor start.
+"""
+
+import numpy as np
+
+from fastot._kernels.base import simd
+from fastot._kernels.base.simd import WIDTH, Vector, load
+from fastot._kernels.base.types import Floats, Indices, signed
+from fastot._kernels.model.ground import Ground, Side, ground_cost
+from fastot._runtime.compile import helper, inline
+
+_FAR = 1e150
+
+
+@helper
+def describe(ground: Ground, rows: Indices, columns: Indices, signatures: Floats) -> None:
+    """Give each row, and then each column, a vector of its costs to landmarks."""
+    n, m = rows.size, columns.size
+    for node in range(n + m):
+        for k in range(WIDTH):
+            spot = (0.5 + k * 0.618034) % 1.0  # Steps of the golden ratio spread evenly.
+            i = rows[node if node < n else int(spot * n)]
+            j = columns[int(spot * m) if node < n else node - n]
+            cost = ground_cost(ground, signed(i), signed(j))
+            signatures[WIDTH * node + k] = max(-_FAR, min(cost, _FAR))
+
+
+@inline
+def _centre(signatures: Floats, mass: Floats, members: Indices) -> tuple[Vector, float]:
+    moment, total = simd.double(0.0), 0.0
+    for k in members:
+        moment = simd.fma(load(signatures, WIDTH * k), mass[k], moment)
+        total += mass[k]
+    return moment / total, total
+
+
+@inline
+def _split(signatures: Floats, members: Indices) -> int:
+    """Reorder `members` about the mean of their widest axis; return the size of the lower part."""
+    mean, spread = simd.double(0.0), simd.double(0.0)
+    for k in members:
+        mean += load(signatures, WIDTH * k) / members.size
+    for k in members:
+        spread += simd.absolute(load(signatures, WIDTH * k) - mean)
+    narrower, axis = simd.mask_less(spread, simd.greatest(spread)), 0
+    while narrower >> axis & 1:
+        axis += 1
+    middle = simd.total(simd.where_less(spread, simd.greatest(spread), 0.0, mean))
+    lower = 0
+    for place in range(members.size):
+        if signatures[WIDTH * members[place] + axis] < middle:
+            members[place], members[lower] = members[lower], members[place]
+            lower += 1
+    return lower if 0 < lower < members.size else members.size // 2
+
+
+@helper
+def coarsen(
+    side: Side,
+    signatures: Floats,
+    cell: int,
+    bins: Indices,
+    mass: Floats,
+    work: tuple[Indices, Indices],
+) -> Side:
+    """Merge about `cell` bins into each, with the result in `bins` and `mass`.
+
+    For `helper` callers only. Both arrays of `work` are as long as `side`.
+    """
+    order, stops = work
+    for k in range(side.bins.size):
+        order[k] = k
+    stops[0] = side.bins.size
+    start, depth, count = 0, 0, 0
+    while depth >= 0:
+        members = order[start : stops[depth]]
+        if 2 * members.size > 3 * cell:
+            depth += 1
+            stops[depth] = start + _split(signatures, members)
+            continue
+        centre, mass[count] = _centre(signatures, side.mass, members)
+        nearest, bins[count] = np.inf, side.bins[members[0]]
+        for k in members:
+            distance = simd.total(simd.absolute(load(signatures, WIDTH * k) - centre))
+            if distance < nearest:
+                nearest, bins[count] = distance, side.bins[k]
+        start, depth, count = start + members.size, depth - 1, count + 1
+    return Side(bins[:count], mass[:count])

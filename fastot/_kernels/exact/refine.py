@@ -1,0 +1,42 @@
+"""The steps of a large solve between points. `multiscale` runs them."""
+
+import numpy as np
+
+from fastot._kernels.base.types import Floats, signed
+from fastot._kernels.exact.pair import cancel_shared
+from fastot._kernels.exact.pool import Pool
+from fastot._kernels.exact.simplex import check_optimum
+from fastot._kernels.exact.start import Quotas, Room, build_basis
+from fastot._kernels.exact.tree import Tree
+from fastot._kernels.model.ground import Block, Ground, Side, ground_cost
+from fastot._runtime.compile import kernel
+from fastot._runtime.team import Team
+
+
+@kernel
+def cancel_masses(a: Side, b: Side) -> tuple[int, int]:
+    """`cancel_shared`, from Python."""
+    return cancel_shared(a, b)
+
+
+@kernel
+def measure_arcs(ground: Ground, pool: Pool) -> None:
+    """Fill in the pool's costs."""
+    n = ground.x.shape[0]
+    for arc in range(pool.cost.size):
+        pool.cost[arc] = ground_cost(ground, signed(pool.row[arc]), signed(pool.column[arc]) - n)
+
+
+@kernel
+def split_plan(team: Team, block: Block, a: Floats, b: Floats, room: Room, quotas: Quotas) -> None:
+    """Build a basis by sharing each coarse arc's flow among the arcs between its ends' parts."""
+    build_basis(team, block, a, b, room, room.pool.cost.size, quotas)
+
+
+@kernel
+def check_level(
+    tree: Tree, a: Floats, b: Floats, ceiling: float, lowered_at: float
+) -> tuple[int, float, float, float]:
+    """`check_optimum`, with scratch of its own."""
+    scratch = np.empty((2, tree.order.size))
+    return check_optimum(tree, a, b, ceiling, lowered_at, scratch[0], scratch[1])

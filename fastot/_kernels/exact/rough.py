@@ -1,0 +1,88 @@
+"""Rough potentials from a few float32 Sinkhorn sweeps. They only steer: any values are valid."""
+
+import numpy as np
+
+from fastot._kernels.base import dense, simd
+from fastot._kernels.base.elementary import LOG2_E, exp2_single, log
+from fastot._kernels.base.simd import WIDTH, fma, load, store
+from fastot._kernels.base.types import Floats, Singles
+from fastot._kernels.model.ground import Block, least_reduced
+from fastot._runtime.compile import helper, inline
+
+_FIRST_REG = 0.06  # of the mean reduced cost
+_STAGES = 2  # each divides reg by 3
+_SWEEPS = 8  # in each stage
+_LEAST_POWER, _MOST_POWER = -39.0, 36.0  # of two, in the kernel, whose sums then stay normal
+
+
+@inline
+def _reduce(block: Block, f: Floats, g: Floats) -> float:
+    """Set f and g to leave a zero in each row and column. Return a typical reduced cost."""
+    n, stride = block.rows.size, block.stride
+    for j in range(0, stride, WIDTH):
+        store(g, j, 0.0)
+    for i in range(n):
+        f[i] = min(least_reduced(block, i * stride, g), 1e300)
+    typical = 0.0
+    for j in range(0, stride, WIDTH):
+        least, total = simd.double(np.inf), simd.double(0.0)
+        for i in range(n):
+            reduced = load(block.values, i * stride + j) - f[i]
+            least = simd.minimum(reduced, least)
+            total += simd.where_less(reduced, np.inf, reduced, 0.0)
+        least = simd.where_less(least, np.inf, least, 0.0)
+        store(g, j, least)
+        typical += simd.total(simd.maximum(total - least * n, 0.0))
+    return typical / (n * block.columns.size)
+
+
+@inline
+def rough_space(n: int, m: int) -> int:
+    """The float32 entries that `estimate_prices` needs."""
+    height, stride = dense.shape(n, m)
+    return height * stride + dense.vector_entries(n, m)
+
+
+@inline
+def _as_shares(mass: Floats, shares: Singles, scaling: Singles) -> None:
+    total = 0.0
+    for x in mass:
+        total += x
+    for k in range(shares.size):
+        scaling[k] = shares[k] = max(mass[k] / total, 1e-9) if k < mass.size else dense.TINY
+
+
+@inline
+def _absorb(potential: Floats, scaling: Singles, shares: Singles, reg: float) -> None:
+    for k in range(0, shares.size, WIDTH):
+        gain = log(simd.double(load(scaling, k) / load(shares, k)))
+        store(potential, k, fma(gain, reg, load(potential, k)))
+        store(scaling, k, load(shares, k))
+
+
+@helper
+def estimate_prices(
+    block: Block, a: Floats, b: Floats, f: Floats, g: Floats, space: Singles
+) -> float:
+    """Fill the padded f and g for a whole block. Likely arcs are cheaper than the result."""
+    n, (height, stride) = a.size, dense.shape(a.size, b.size)
+    reg = _FIRST_REG * _reduce(block, f, g)
+    if not 1e-290 < reg < 1e290:
+        return np.inf
+    x = dense.lay_out(space, space[height * stride :], n, b.size)
+    _as_shares(a, x.a, x.u)
+    _as_shares(b, x.b, x.v)
+    for i in range(n, height):
+        f[i] = 0.0
+    for _ in range(_STAGES):
+        rate = LOG2_E / reg
+        for i in range(n):
+            for j in range(0, block.stride, WIDTH):
+                gain = (load(g, j) + f[i] - load(block.values, i * block.stride + j)) * rate
+                entry = exp2_single(simd.minimum(simd.single(gain), _MOST_POWER), _LEAST_POWER)
+                store(x.kernel, i * stride + j, entry)
+        dense.over_relax(x, _SWEEPS)
+        _absorb(f, x.u, x.a, reg)
+        _absorb(g, x.v, x.b, reg)
+        reg /= 3
+    return reg

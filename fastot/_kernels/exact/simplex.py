@@ -1,0 +1,247 @@
+"""The primal network simplex, from two lists of non-empty bins to an optimal tree.
+
+There is no big M. The tree prices its arcs at ``min(cost, ceiling)``, which is a relaxation: an
+optimum that sends nothing over a capped arc is the true one. The ceiling keeps forbidden or huge
+arcs that merely hold the tree together from drowning the prices, and rises only if mass uses them.
+"""
+
+import numpy as np
+
+from fastot._kernels.base import simd, status
+from fastot._kernels.base.simd import WIDTH
+from fastot._kernels.base.types import Floats, Indices, signed
+from fastot._kernels.exact.coarse import coarsen, describe
+from fastot._kernels.exact.pool import BANKS, add_picks, pivot_on_pool, scan, thin
+from fastot._kernels.exact.rough import estimate_prices
+from fastot._kernels.exact.start import Room, build_basis
+from fastot._kernels.exact.tree import Tree
+from fastot._kernels.exact.workspace import (
+    ROUGH_ENTRIES,
+    Parts,
+    Workspace,
+    lay_out,
+    lay_out_levels,
+    pick_count,
+)
+from fastot._kernels.model.ground import (
+    STRIP,
+    Block,
+    Ground,
+    Side,
+    open_block,
+    read_strip,
+    strip_count,
+)
+from fastot._runtime.compile import helper, inline
+from fastot._runtime.team import Team, stopped
+
+LARGEST = 1e300  # for the ceiling
+_HEADROOM = 1024.0  # how far the prices may tower over the plan's costs
+_COARSEST_SIDE = 96
+
+
+@helper
+def _clean_flows(tree: Tree, a: Floats, b: Floats, moved: Floats, below: Floats) -> None:
+    """Copy the flows to `moved`, without those that are only the rounding of the masses."""
+    n = a.size
+    for node in range(tree.order.size):
+        below[node] = a[node] if node < n else b[node - n]
+    for place in range(tree.order.size - 1, 0, -1):
+        below[tree.parent[tree.order[place]]] += below[tree.order[place]]
+    for node in range(tree.order.size):
+        parent = signed(tree.parent[node])
+        row, column = min(node, parent), max(node, parent) - n
+        flow, noise = tree.flow[node], 2.0**-48 * below[node]
+        if flow > 0 and tree.cost[node] < np.inf:  # A light bin keeps its own flow.
+            noise = min(noise, 2.0**-20 * min(a[row], b[column]))
+        moved[node] = 0.0 if flow <= noise else flow
+
+
+@helper
+def _largest_finite(team: Team, block: Block) -> float:
+    largest = 0.0
+    for strip in range(strip_count(block.rows.size)):
+        if not stopped(team):
+            at = read_strip(block, strip, 0)
+            for cost in block.values[at : at + STRIP * block.stride]:
+                largest = max(largest, abs(cost)) if cost < np.inf else largest
+    return largest
+
+
+@inline
+def _first_ceiling(tree: Tree) -> float:
+    largest, forbidden = 0.0, False
+    for cost in tree.cost:
+        forbidden |= cost == np.inf
+        largest = max(largest, abs(cost)) if cost < np.inf else largest
+    return min(4 * largest if largest > 0 else 1.0, LARGEST) if forbidden else LARGEST
+
+
+@helper
+def _review(tree: Tree, a: Floats, b: Floats, moved: Floats) -> tuple[float, float, float, float]:
+    """The plan's cost, its mean |cost|, the dearest arc that it uses, and the mean |price|."""
+    cost = size = mass = height = 0.0
+    dearest = -np.inf
+    for node in range(tree.order.size):
+        height += abs(tree.price[node]) * (a[node] if node < a.size else b[node - a.size])
+        if moved[node] > 0:
+            cost += moved[node] * tree.cost[node]
+            size += moved[node] * abs(tree.cost[node])
+            mass += moved[node]
+            dearest = max(dearest, tree.cost[node])
+    return cost, size / mass, dearest, height / mass
+
+
+@inline
+def check_optimum(
+    tree: Tree,
+    a: Floats,
+    b: Floats,
+    ceiling: float,
+    lowered_at: float,
+    moved: Floats,
+    spare: Floats,
+) -> tuple[int, float, float, float]:
+    """Decide whether a tree that is optimal under `ceiling` is the answer, and settle it if so.
+
+    Return the status (NOT_CONVERGED to go on), the cost, and the next `ceiling` and `lowered_at`,
+    which is the plan's typical cost when the ceiling last fell.
+    """
+    _clean_flows(tree, a, b, moved, spare)
+    cost, typical, dearest, height = _review(tree, a, b, moved)
+    if dearest > ceiling:
+        outcome = status.OVERFLOW if ceiling >= LARGEST else status.NOT_CONVERGED
+        return outcome, cost, min(max(_HEADROOM * ceiling, 1 / LARGEST), LARGEST), lowered_at
+    if height > _HEADROOM * typical and typical < lowered_at / 2:
+        return status.NOT_CONVERGED, cost, min(max(dearest, 4 * typical), ceiling), typical
+    for node in range(tree.order.size):
+        tree.flow[node] = moved[node]
+    return status.SOLVED if height < np.inf else status.OVERFLOW, cost, ceiling, lowered_at
+
+
+@helper
+def _optimise(
+    team: Team, block: Block, a: Floats, b: Floats, parts: Parts, likely: float
+) -> tuple[int, float, int]:
+    """Go from any prices to the optimum. Return the status, the cost and the pivots.
+
+    The first plan is built from arcs whose reduced costs are below `likely`.
+    """
+    tree, trail, pool, picks = parts.tree, parts.trail, parts.pool, parts.picks
+    n, nodes, picked = a.size, a.size + b.size, pick_count(a.size, b.size)
+    slack, spare, moved = parts.slack, parts.spare, parts.moved
+
+    scan(team, block, tree.price, picks, True)
+    if stopped(team):
+        return status.STOPPED, 0.0, 0
+    count = add_picks(block, picks, likely, pool, 0)
+    build_basis(
+        team, block, a, b, Room(tree, trail, pool, parts.forest, parts.ranking), count, None
+    )
+
+    ceiling, lowered_at, pivots = _first_ceiling(tree), np.inf, 0
+    while True:
+        pivots += pivot_on_pool(team, tree, trail, pool, count, ceiling, slack, spare)
+        # The scan errs on the side of feasibility, so whatever it finds is negative for certain.
+        for node in range(nodes + WIDTH):
+            margin = 0.0 if node >= nodes else 4 * slack[node] * (-1.0 if node < n else 1.0)
+            spare[node] = tree.price[node] + margin
+        least = scan(team, block, spare, picks, False)
+        if stopped(team):
+            return status.STOPPED, 0.0, pivots
+        if least < 0:
+            if 2 * count > 3 * picked:
+                count = thin(pool, count, tree.price, picked)
+            count = add_picks(block, picks, -least, pool, count)  # near misses too
+            continue
+
+        outcome, cost, next_ceiling, lowered_at = check_optimum(
+            tree, a, b, ceiling, lowered_at, moved, spare
+        )
+        if cost == np.inf and ceiling > 4 * nodes * _largest_finite(team, block):
+            return status.INFEASIBLE, 0.0, pivots
+        if outcome != status.NOT_CONVERGED:
+            return outcome, cost, pivots
+        ceiling = next_ceiling
+
+
+@inline
+def _price_rows(team: Team, block: Block, g: Floats, parts: Parts, f: Floats) -> None:
+    """Set f to the c-transform of g, roughly. It is 0 where a row reaches no column."""
+    n = block.rows.size
+    for node in range(parts.tree.price.size):
+        parts.tree.price[node] = -g[node - n] if n <= node < n + block.columns.size else 0.0
+    scan(team, block, parts.tree.price, parts.picks, True)
+    for i in range(n):
+        least = simd.least(simd.load(parts.picks.by_row, i * WIDTH))
+        f[i] = least if abs(least) < LARGEST else 0.0
+
+
+@inline
+def _price_columns(team: Team, block: Block, f: Floats, parts: Parts, g: Floats) -> None:
+    """Set g to the c-transform of f, likewise."""
+    for node in range(parts.tree.price.size):
+        parts.tree.price[node] = f[node] if node < block.rows.size else 0.0
+    scan(team, block, parts.tree.price, parts.picks, True)
+    for j in range(block.columns.size):
+        least = np.inf
+        for bank in range(BANKS):
+            least = min(least, parts.picks.by_column[bank * block.stride + j])
+        g[j] = least if abs(least) < LARGEST else 0.0
+
+
+@inline
+def _cell_size(count: int, level: int) -> int:
+    return max(1, min(4**level, count // _COARSEST_SIDE))
+
+
+@helper
+def network_simplex(
+    team: Team, ground: Ground, a: Side, b: Side, space: Workspace
+) -> tuple[int, float, int]:
+    """Move `a` onto `b`, of equal mass. Return the status, the cost and the pivots.
+
+    When solved, ``lay_out(space, n, m).tree`` holds the optimal plan and feasible prices.
+    A large problem starts from the prices of a coarser one, and a small one from rough potentials.
+    """
+    n, m, levels = a.bins.size, b.bins.size, 0
+    while (n // _cell_size(n, levels)) * (m // _cell_size(m, levels)) > ROUGH_ENTRIES // 8:
+        levels += 1
+    if levels:
+        describe(ground, a.bins, b.bins, space.signatures)
+
+    f, g, bins, former_bins, mass, order, stops = lay_out_levels(space)
+    outcome, cost, pivots = status.SOLVED, 0.0, 0
+    earlier: Indices = b.bins
+    for level in range(levels, -1, -1):
+        rows, columns = a, b
+        if level:
+            bins, former_bins, work = former_bins, bins, (order, stops)
+            rows = coarsen(a, space.signatures, _cell_size(n, level), bins, mass, work)
+            signatures = space.signatures[WIDTH * n :]
+            columns = coarsen(b, signatures, _cell_size(m, level), bins[n:], mass[n:], work)
+        height, width = rows.bins.size, columns.bins.size
+        if level < levels:
+            block = open_block(team, ground, rows.bins, earlier, space.block)
+            _price_rows(team, block, g, lay_out(space, height, earlier.size), f)
+        block = open_block(team, ground, rows.bins, columns.bins, space.block)
+        parts = lay_out(space, height, width)
+        guessed, likely = True, np.inf
+        if level < levels:
+            _price_columns(team, block, f, parts, g)
+        elif block.whole and min(height, width) > WIDTH and height * width <= ROUGH_ENTRIES:
+            likely = estimate_prices(block, rows.mass, columns.mass, f, g, space.rough)
+        else:
+            guessed = False  # The pool holds most arcs of so narrow a problem.
+        price = parts.tree.price
+        for node in range(price.size):
+            known = guessed and node < height + width
+            price[node] = 0.0 if not known else f[node] if node < height else -g[node - height]
+        outcome, cost, steps = _optimise(team, block, rows.mass, columns.mass, parts, likely)
+        pivots += steps
+        if outcome == status.STOPPED:
+            break
+        for j in range(width):
+            g[j] = -price[height + j]
+        earlier = columns.bins
+    return outcome, cost, pivots

@@ -1,0 +1,1 @@
+"""The loop over pairs, which holds the one compiled copy of each solver."""

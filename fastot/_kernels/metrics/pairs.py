@@ -1,0 +1,159 @@
+"""The loop over pairs of histograms. It holds the one compiled copy of each solver.
+
+Matrices, neighbour searches and batches give `solve_pairs` their lists of pairs. A single solve is
+a list of one.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastot._kernels.base.types import Floats, Ints, Records
+from fastot._kernels.entropic import scaling
+from fastot._kernels.entropic import solve as entropic
+from fastot._kernels.exact import pair as exact
+from fastot._kernels.model.ground import MATRIX, Ground, Pair, Side
+from fastot._kernels.model.items import Items, item
+from fastot._kernels.model.solvers import ACCOUNT, Entropic, Exact, Textbook
+from fastot._runtime.compile import allocating, generic, helper, inline, kernel
+from fastot._runtime.symbols import call, read_only
+from fastot._runtime.team import Team, alone, claim, report, spread
+
+# Each solver has a function that allocates its workspace, and one that solves a pair in it.
+_new_space = generic(
+    {Exact: exact.new_space, Entropic: entropic.new_workspace, Textbook: scaling.new_workspace}
+)
+_solve = generic({Exact: exact.solve, Entropic: entropic.solve, Textbook: scaling.solve})
+
+# The team, the ground, both sides and their totals, as plain tuples: Numba takes a tenth of a tiny
+# solve's time to recognise named ones.
+Fields = tuple[Any, ...]
+
+
+class Job(NamedTuple):
+    """Pair k moves item ``pairs[0, k]`` of x onto item ``pairs[1, k]`` of y.
+
+    With a `height`, the ground is a stack of matrices of so many rows each. Pair k then has matrix
+    number ``pairs[2, k]``, and writes its solution to that row of `nodes`.
+    """
+
+    ground: Ground
+    height: int
+    x: Items
+    y: Items
+    pairs: Ints
+    symmetric: bool  # whether to turn each pair by its content, so that order changes no bit
+    accounts: Records  # out: one for each pair
+    nodes: Records  # out: rows of length 0, if no solution is wanted
+    tiles: Floats  # for the Gibbs kernel of a single pair; if empty, each thread allocates its own
+
+
+@inline
+def _copy(side: Side, rooms: Side, at: int) -> Side:
+    """The side, in `rooms` from `at`, where a solver may overwrite it."""
+    copy = Side(rooms.bins[at : at + side.bins.size], rooms.mass[at : at + side.bins.size])
+    for k in range(side.bins.size):
+        copy.bins[k], copy.mass[k] = side.bins[k], side.mass[k]
+    return copy
+
+
+@helper
+def _precedes(ground: Ground, a: Side, b: Side, totals: tuple[float, float]) -> bool:
+    """An order on items by their content alone, not by their place in any collection."""
+    if a.bins.size != b.bins.size:
+        return a.bins.size < b.bins.size
+    for k in range(a.bins.size):
+        if a.mass[k] != b.mass[k]:
+            return a.mass[k] < b.mass[k]
+        if ground.kind == MATRIX:
+            if a.bins[k] != b.bins[k]:
+                return a.bins[k] < b.bins[k]
+            continue
+        for axis in range(ground.x.shape[1]):
+            if ground.x[a.bins[k], axis] != ground.x[b.bins[k], axis]:
+                return ground.x[a.bins[k], axis] < ground.x[b.bins[k], axis]
+    return totals[0] <= totals[1]
+
+
+@helper
+def _take_pairs(
+    team: Team, crew: Team, solver: Any, job: Job, counter: Ints, rooms: Side, space: Any
+) -> None:
+    (kind, costs, points, scale), x, y, count = job.ground, job.x, job.y, job.pairs.shape[1]
+    # Threads take pairs as they come free; tiny pairs by the handful, to spare the shared counter.
+    handful = max(1, min(4096 // (x.widest * y.widest), count // (8 * team.n_threads)))
+    while True:
+        claimed = claim(team, counter, handful, count)
+        if not len(claimed):
+            return
+        for k in claimed:
+            i, j, layer = job.pairs[0, k], job.pairs[1, k], job.pairs[2, k] if job.height else 0
+            ground = Ground(kind, costs[layer * job.height :], points, scale)
+            a, b = _copy(item(x, i), rooms, 0), _copy(item(y, j), rooms, x.widest)
+            totals = x.totals[i], y.totals[j]
+            if job.symmetric and not _precedes(ground, a, b, totals):
+                a, b, totals = b, a, (totals[1], totals[0])
+            found = _solve(solver, crew, Pair(ground, a, b, totals), space, job.nodes[layer])
+            out = job.accounts[k]
+            out.status, out.cost, out.objective, out.error, out.steps = found[:5]
+            out.n_rows, out.n_columns = found.n_rows, found.n_columns
+        report(team, len(claimed))
+
+
+@allocating
+def _pairs_worker(
+    team: Team, thread: int, crew: Team, solver: Any, job: Job, counter: Ints
+) -> None:
+    n, m = job.x.widest, job.y.widest
+    rooms = Side(np.empty(n + m, np.uint32), np.empty(n + m))
+    if job.symmetric:  # The item with fewer bins comes first.
+        n, m = min(n, m), max(n, m)
+    space = _new_space(solver, job.ground, n, m, crew.n_threads, job.tiles)
+    _take_pairs(team, crew, solver, job, counter, rooms, space)
+
+
+@kernel
+def solve_pairs(team: Team, crew: Team, solver: Any, job: Job) -> None:
+    """The `team` shares the pairs, and the `crew` works on each. One of the two is one thread."""
+    spread(team, _pairs_worker, (crew, solver, job, np.zeros(1, np.int64)))
+
+
+@inline
+def _as_items(side: Side, total: float, starts: Ints, totals: Floats) -> Items:
+    starts[1], totals[0] = side.bins.size, total
+    bins, shares = read_only(side.bins), read_only(side.mass)
+    return Items(read_only(starts), bins, shares, read_only(totals), side.bins.size)
+
+
+@helper
+def _solve_alone(
+    solver: Any, fields: Fields, nodes: Records, tiles: Floats, room: tuple[Ints, Floats, Records]
+) -> tuple[Any, ...]:
+    (team, ground, a, b, masses), (zeros, totals, accounts) = fields, room
+    x = _as_items(Side(*a), masses[0], zeros[2:4], totals[:1])
+    y = _as_items(Side(*b), masses[1], zeros[4:6], totals[1:])
+    pairs, rows = zeros[:2].reshape(2, 1), nodes.reshape(1, nodes.size)
+    job = Job(Ground(*ground), 0, x, y, pairs, False, accounts, rows, tiles)
+    call(solve_pairs, (alone(Team(*team)), Team(*team), solver, job))
+    one = accounts[0]
+    return one.status, one.cost, one.objective, one.error, one.steps, one.n_rows, one.n_columns
+
+
+@allocating
+def _room() -> tuple[Ints, Floats, Records]:
+    return np.zeros(6, np.int64), np.empty(2), np.empty(1, ACCOUNT)
+
+
+@kernel
+def solve_exact_pair(cancel: bool, fields: Fields, nodes: Records) -> tuple[Any, ...]:
+    """One pair on the whole team. Fill `nodes`, and return the fields of its `Account`."""
+    zeros, totals, accounts = _room()
+    return _solve_alone(Exact(cancel), fields, nodes, totals[:0], (zeros, totals, accounts))
+
+
+@kernel
+def solve_entropic_pair(
+    solver: Entropic, fields: Fields, nodes: Records, tiles: Floats
+) -> tuple[Any, ...]:
+    """As `solve_exact_pair`."""
+    return _solve_alone(solver, fields, nodes, tiles, _room())

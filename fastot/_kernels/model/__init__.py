@@ -1,0 +1,1 @@
+"""Costs, histograms and solvers' options as the kernels take them."""

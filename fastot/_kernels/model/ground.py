@@ -1,0 +1,311 @@
+"""Costs as kernels see them: a matrix or two point sets, cut down to one pair's non-empty bins.
+
+Solvers read costs a *strip* of four rows at a time, and never learn where they come from. A small
+block is filled once. A large one is produced strip by strip, in linear memory.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastot._kernels.base import simd
+from fastot._kernels.base.simd import WIDTH, Vector, load, store
+from fastot._kernels.base.types import Floats, Indices, signed, unsigned
+from fastot._runtime.compile import allocating, helper, inline, kernel
+from fastot._runtime.team import Team, share, spread, stopped
+
+MATRIX, EUCLIDEAN, SQEUCLIDEAN, CITYBLOCK = range(4)
+TRANSPOSED = 4  # a matrix that is read as ``x[j, i]``; only `transposed` makes these
+STRIP = 4
+WHOLE_BLOCK = 1 << 20  # entries
+
+_Rows = tuple[int, int, int, int]
+
+
+class Ground(NamedTuple):
+    """The cost of moving bin i to bin j: `scale` times ``x[i, j]``, or a distance of x[i], y[j]."""
+
+    kind: int
+    x: Floats
+    y: Floats  # unused for a matrix
+    scale: float
+
+
+class Side(NamedTuple):
+    """The non-empty bins of a histogram, and their shares of its mass."""
+
+    bins: Indices
+    mass: Floats
+
+
+class Pair(NamedTuple):
+    """Two histograms and the cost between them."""
+
+    ground: Ground
+    a: Side
+    b: Side
+    totals: tuple[float, float]  # their masses
+
+
+class Block(NamedTuple):
+    """The costs between two lists of bins. Rows are padded with +inf to `stride` entries."""
+
+    ground: Ground
+    rows: Indices
+    columns: Indices
+    stride: int
+    whole: bool  # whether `values` holds all strips, or one for each thread
+    runs: int  # of adjacent columns of a matrix, which are copied a vector at a time
+    values: Floats
+    # For points, the columns' coordinates: a vector of them at a time, axis by axis.
+    # For a matrix, where each run starts, and then where the last one ends.
+    layout: Floats
+
+
+@inline
+def transposed(ground: Ground) -> Ground:
+    """The costs of the way back, for `open_block`. For `helper` callers only."""
+    if ground.kind == MATRIX:
+        return Ground(TRANSPOSED, ground.x, ground.y, ground.scale)
+    return Ground(ground.kind, ground.y, ground.x, ground.scale)
+
+
+@inline
+def strip_count(n_rows: int) -> int:
+    return (n_rows + STRIP - 1) // STRIP
+
+
+@inline
+def strip_rows(block: Block, strip: int) -> range:
+    return range(STRIP * strip, min(STRIP * strip + STRIP, block.rows.size))
+
+
+@inline
+def scattering_step(count: int) -> int:
+    """A step that visits all of ``range(count)``, keeping successive visits far apart."""
+    step = int(0.382 * count) + 1  # about the golden section, raised until it is coprime
+    while True:
+        x, y = step, count
+        while y:
+            x, y = y, x % y
+        if x == 1:
+            return step
+        step += 1
+
+
+@allocating
+def block_space(ground: Ground, n: int, m: int, n_threads: int) -> Floats:
+    """Room for any block of at most n by m."""
+    stride = simd.padded(m)
+    axes = 1 if ground.kind == MATRIX else ground.x.shape[1]
+    whole = min(STRIP * strip_count(n) * stride, WHOLE_BLOCK)
+    return aligned(axes * stride + max(whole, n_threads * STRIP * stride))
+
+
+@allocating
+def aligned(size: int) -> Floats:
+    """An empty array that starts on a cache line, so that no vector straddles two."""
+    raw = np.empty(size + WIDTH)
+    skip = -signed(raw.ctypes.data >> 3) & (WIDTH - 1)
+    return raw[skip : skip + size]
+
+
+@inline
+def _add_axis(kind: int, distance: Vector, gap: Vector) -> Vector:
+    return distance + simd.absolute(gap) if kind == CITYBLOCK else simd.fma(gap, gap, distance)
+
+
+@inline
+def _finish(ground: Ground, distance: Vector) -> Vector:
+    return (simd.sqrt(distance) if ground.kind == EUCLIDEAN else distance) * ground.scale
+
+
+@inline
+def _measure_strip(block: Block, rows: _Rows, at: int, kind: int) -> None:
+    ground, x, stride = block.ground, block.ground.x, block.stride
+    step = min(stride, WIDTH)  # WIDTH; given a constant, LLVM unrolls and runs out of registers
+    i0, i1, i2, i3 = unsigned(rows[0]), unsigned(rows[1]), unsigned(rows[2]), unsigned(rows[3])
+    for j in range(0, stride, WIDTH):
+        d0 = d1 = d2 = d3 = simd.double(0.0)
+        for axis in range(x.shape[1]):
+            y = load(block.layout, j * x.shape[1] + step * axis)
+            d0 = _add_axis(kind, d0, y - x[i0, axis])
+            d1 = _add_axis(kind, d1, y - x[i1, axis])
+            d2 = _add_axis(kind, d2, y - x[i2, axis])
+            d3 = _add_axis(kind, d3, y - x[i3, axis])
+        store(block.values, at + j, _finish(ground, d0))
+        store(block.values, at + stride + j, _finish(ground, d1))
+        store(block.values, at + 2 * stride + j, _finish(ground, d2))
+        store(block.values, at + 3 * stride + j, _finish(ground, d3))
+
+
+@inline
+def _gather_strip(block: Block, rows: _Rows, ahead: _Rows, at: int) -> None:
+    x, columns, scale, stride = block.ground.x, block.columns, block.ground.scale, block.stride
+    for run in range(block.runs):  # Each overwrites what the one before copied past its end.
+        j = signed(block.layout[run])
+        start = signed(columns[unsigned(j)])
+        for k in range(STRIP):
+            simd.prefetch(x, ahead[k] * x.shape[1] + start)
+            store(block.values, at + k * stride + j, load(x, rows[k] * x.shape[1] + start) * scale)
+    rest = signed(block.layout[block.runs]) if block.runs else 0
+    for j in range(rest, columns.size):  # Four rows at once wait for memory together.
+        column = columns[unsigned(j)]
+        for k in range(STRIP):
+            block.values[unsigned(at + k * stride + j)] = x[unsigned(rows[k]), column] * scale
+
+
+@inline
+def _gather_transposed(block: Block, rows: _Rows, at: int) -> None:
+    x, scale, stride = block.ground.x, block.ground.scale, block.stride
+    for j in range(block.columns.size):
+        column = block.columns[unsigned(j)]
+        for k in range(STRIP):
+            block.values[unsigned(at + k * stride + j)] = x[column, unsigned(rows[k])] * scale
+
+
+@inline
+def _strip_bins(bins: Indices, strip: int) -> _Rows:
+    """A strip that overhangs repeats the last bin."""
+    first, last = unsigned(STRIP * strip), unsigned(bins.size - 1)
+    second, third = min(first + unsigned(1), last), min(first + unsigned(2), last)
+    fourth = min(first + unsigned(3), last)
+    return (
+        signed(bins[min(first, last)]),
+        signed(bins[second]),
+        signed(bins[third]),
+        signed(bins[fourth]),
+    )
+
+
+@helper
+def _fill_strip(block: Block, strip: int, at: int) -> None:
+    ground, rows = block.ground, _strip_bins(block.rows, strip)
+    # A constant `kind` takes the branch out of the innermost loop.
+    if ground.kind == MATRIX:
+        _gather_strip(block, rows, _strip_bins(block.rows, strip + 1), at)
+    elif ground.kind == TRANSPOSED:
+        _gather_transposed(block, rows, at)
+    elif ground.kind == CITYBLOCK:
+        _measure_strip(block, rows, at, CITYBLOCK)
+    else:
+        _measure_strip(block, rows, at, SQEUCLIDEAN)
+    for k in range(STRIP):
+        out = block.values[at + k * block.stride :]
+        for j in range(block.columns.size, block.stride):
+            out[j] = np.inf
+
+
+@helper
+def _fill_worker(team: Team, thread: int, block: Block) -> None:
+    for strip in share(team, thread, strip_count(block.rows.size)):
+        if not stopped(team):
+            _fill_strip(block, strip, STRIP * strip * block.stride)
+
+
+@inline
+def _find_runs(columns: Indices, width: int, layout: Floats) -> int:
+    """Cut the columns into runs while whole vectors stay in bounds. 0 if that does not pay."""
+    runs = j = 0
+    while j + WIDTH <= layout.size and j < columns.size and signed(columns[j]) + WIDTH <= width:
+        layout[runs], runs, first = j, runs + 1, j
+        j += 1
+        while j < min(first + WIDTH, columns.size) and columns[j] == columns[j - 1] + 1:
+            j += 1
+    layout[runs] = j
+    return runs if 2 * runs <= j else 0
+
+
+@inline
+def _lay_out_points(y: Floats, columns: Indices, layout: Floats) -> None:
+    axes = y.shape[1]
+    for j in range(0, simd.padded(columns.size), STRIP):  # Four points wait for memory together.
+        points, at = _strip_bins(columns, j // STRIP), (j & -WIDTH) * axes + j % WIDTH
+        for axis in range(axes):
+            for k in range(STRIP):
+                layout[unsigned(at + WIDTH * axis + k)] = y[unsigned(points[k]), axis]
+
+
+@helper
+def open_block(team: Team, ground: Ground, rows: Indices, columns: Indices, space: Floats) -> Block:
+    """Lay a block out in `space`, and fill it if it is small. For `helper` callers only."""
+    stride, strips, runs = simd.padded(columns.size), strip_count(rows.size), 0
+    axes = 1 if ground.kind == MATRIX or ground.kind == TRANSPOSED else ground.x.shape[1]
+    layout, values = space[: axes * stride], space[axes * stride :]
+    if ground.kind == MATRIX:
+        runs = _find_runs(columns, ground.x.shape[1], layout) if stride else 0
+    elif ground.kind != TRANSPOSED:
+        _lay_out_points(ground.y, columns, layout)
+    whole = STRIP * strips * stride <= WHOLE_BLOCK
+    block = Block(ground, rows, columns, stride, whole, runs, values, layout)
+    if whole:
+        spread(team, _fill_worker, (block,))
+    return block
+
+
+@inline
+def read_strip(block: Block, strip: int, thread: int) -> int:
+    """Where in `block.values` the strip's rows lie, until this thread reads another strip."""
+    if block.whole:
+        return STRIP * strip * block.stride
+    at = STRIP * thread * block.stride
+    _fill_strip(block, strip, at)
+    return at
+
+
+@inline
+def read_row(block: Block, i: int) -> int:
+    """As `read_strip`, for one thread that reads the rows in order."""
+    if block.whole:
+        return i * block.stride
+    if i % STRIP == 0:
+        _fill_strip(block, i // STRIP, 0)
+    return i % STRIP * block.stride
+
+
+@helper
+def ground_cost(ground: Ground, i: int, j: int) -> float:
+    """One cost, with the same bits as in a strip."""
+    if ground.kind == MATRIX:
+        return ground.x[i, j] * ground.scale
+    if ground.kind == TRANSPOSED:
+        return ground.x[j, i] * ground.scale
+    distance = simd.double(0.0)
+    for axis in range(ground.x.shape[1]):
+        gap = simd.double(ground.y[j, axis] - ground.x[i, axis])
+        distance = _add_axis(ground.kind, distance, gap)
+    return simd.least(_finish(ground, distance))
+
+
+@inline
+def cost_at(block: Block, i: int, j: int) -> float:
+    """The cost in row i and column j of the block."""
+    if block.whole:
+        return block.values[unsigned(i * block.stride + j)]
+    return ground_cost(block.ground, signed(block.rows[i]), signed(block.columns[j]))
+
+
+@inline
+def least_reduced(block: Block, at: int, g: Floats) -> float:
+    """``min(C[j] - g[j])`` over the row at `at`, where `g` is padded with finite numbers."""
+    least = simd.double(np.inf)
+    for j in range(0, block.stride, WIDTH):
+        least = simd.minimum(load(block.values, at + j) - load(g, j), least)
+    return simd.least(least)
+
+
+@kernel
+def fill_costs(team: Team, ground: Ground, rows: Indices, columns: Indices, out: Floats) -> None:
+    """Write the costs between `rows` and `columns` to `out`."""
+    _copy_block(team, ground, rows, columns, block_space(ground, rows.size, columns.size, 1), out)
+
+
+@helper
+def _copy_block(
+    team: Team, ground: Ground, rows: Indices, columns: Indices, space: Floats, out: Floats
+) -> None:
+    block = open_block(team, ground, rows, columns, space)
+    for i in range(rows.size):
+        source, target = block.values[read_row(block, i) :], out[i]
+        for j in range(columns.size):
+            target[j] = source[j]

@@ -1,0 +1,95 @@
+"""The solvers, each a tuple of its options, and the form in which all of them answer.
+
+A solution is a row of *nodes*: one for each non-empty source bin, and then one for each non-empty
+target bin. Its numbers are in the unit of the costs that the kernel was given.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastot._kernels.base.types import Floats
+
+MAX_ITER = 20_000
+WIDEST_REG = 1e290  # No cost that a kernel sees exceeds 1e278.
+
+# An optimal spanning tree. `flow` is at unit mass, on the arc between `bin` and `parent`.
+TREE_NODE = np.dtype(
+    [("bin", "u4"), ("parent", "u4"), ("flow", "f8"), ("potential", "f8")], align=True
+)
+# An entropic plan, whose row i is ``weight[i] * softmax((weight[targets] - C[i]) / reg)``.
+GIBBS_NODE = np.dtype([("bin", "u4"), ("potential", "f8"), ("weight", "f8")], align=True)
+
+
+class Account(NamedTuple):
+    """How a solve ended, at the histograms' own masses."""
+
+    status: int
+    cost: float
+    objective: float
+    error: float  # of the marginals
+    steps: int  # pivots or sweeps
+    n_rows: int  # the solution's nodes of each side
+    n_columns: int
+
+
+ACCOUNT = np.dtype(list(Account.__annotations__.items()), align=True)  # for arrays of them
+
+
+class Defaults:
+    """What the API asks of every solver."""
+
+    rho = math.inf  # the penalty on the marginals; inf when they must hold
+    tol = 0.0
+    converges = True  # whether it runs until `tol` is met, so that its result has no direction
+    node = TREE_NODE
+
+    def in_units(self, unit: float) -> Self:
+        """The solver for costs that are divided by `unit`."""
+        return self
+
+
+class _Exact(NamedTuple):
+    cancel: bool  # Under a true metric, mass that both sides have in one bin stays there.
+
+
+class Exact(_Exact, Defaults):
+    """The exact optimum."""
+
+
+class _Projected(NamedTuple):
+    directions: Floats  # (count, axes)
+
+
+class Projected(_Projected, Defaults):
+    """The mean of the exact optima along some lines."""
+
+
+class _Entropic(NamedTuple):
+    reg: float
+    rho: float
+    tol: float
+    max_iter: int
+    warm: bool = False  # whether to start from the potentials in the target nodes
+    shared_bins: bool = True  # whether v = 1 starts on all the cost's targets, or on b's alone
+
+
+class Entropic(_Entropic, Defaults):
+    """The entropic optimum, to within `tol`."""
+
+    node = GIBBS_NODE
+
+    def in_units(self, unit: float) -> Self:
+        if unit == 1:
+            return self
+        return self._replace(reg=min(self.reg / unit, WIDEST_REG), rho=self.rho / unit)
+
+
+class Textbook(Entropic):
+    """Exactly `max_iter` plain sweeps."""
+
+    converges = False
+
+
+Solver = Exact | Projected | Entropic

@@ -1,0 +1,185 @@
+"""Passes over input: checking it, compressing histograms, and finding a matrix's structure."""
+
+import hashlib
+import math
+
+import numpy as np
+
+from fastot._kernels.base import simd
+from fastot._kernels.base.simd import WIDTH, load
+from fastot._kernels.base.types import Floats, Indices, Ints, Records
+from fastot._runtime.compile import allocating, helper, inline, kernel
+from fastot._runtime.team import Team, alone, share, spread, stopped
+
+MASS_TOLERANCE = 1e-6  # how far two masses that should be equal may differ, relatively
+_INFINITY_BITS = 0x7FF << 52
+_MAGNITUDE = (1 << 63) - 1
+_LIGHTEST = 1e-300  # A smaller share of the mass counts as empty.
+
+SURVEY = np.dtype([("unit", "f8"), ("digest", "i8"), ("valid", "?"), ("forbids", "?")], align=True)
+_LARGEST, _INVALID, _FORBIDDEN, _DIGEST = range(4)  # what a pass over costs has found
+_STRETCH = 1024
+_HALF, _LOW_HALF = np.uint64(32), np.uint64((1 << 32) - 1)
+# A key for each place in a stretch. Keys with any pattern would let the changes of some edit
+# cancel, as those of a swap of two rows do under evenly spaced ones.
+_KEYS = np.frombuffer(hashlib.shake_128(b"fastot").digest(8 * _STRETCH), np.uint64).copy()
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # the golden ratio's fractional bits
+
+
+@inline
+def _scramble(word: np.uint64) -> np.uint64:
+    """A one-to-one map in which each bit of the input changes about half of the output's."""
+    for _ in range(3):
+        word = (word ^ (word >> _HALF)) * _ODD
+    return word
+
+
+@helper
+def _survey_stretch(values: Floats, number: int, found: Ints) -> None:
+    # Integer arithmetic on the bits, since LLVM vectorises that by itself.
+    largest, invalid, forbidden = found[_LARGEST], found[_INVALID], found[_FORBIDDEN]
+    products = np.uint64(0)
+    for k in range(values.size):
+        bits = simd.bits_of(values[k])
+        finite = bits & _MAGNITUDE < _INFINITY_BITS
+        largest = max(largest, bits & _MAGNITUDE if finite else 0)
+        forbidden += bits == _INFINITY_BITS
+        invalid += (not finite) & (bits != _INFINITY_BITS)
+        keyed = np.uint64(bits) + _KEYS[k]
+        products += (keyed & _LOW_HALF) * (keyed >> _HALF)
+    found[_LARGEST], found[_INVALID], found[_FORBIDDEN] = largest, invalid, forbidden
+    # Stretches share their keys, so each sum is tied to its place before it joins the others.
+    found[_DIGEST] = np.uint64(found[_DIGEST]) + _scramble(products + _scramble(np.uint64(number)))
+
+
+@helper
+def _survey_worker(team: Team, thread: int, values: Floats, found: Ints) -> None:
+    for k in range(4):
+        found[thread, k] = 0
+    for number in share(team, thread, (values.size + _STRETCH - 1) // _STRETCH):
+        if not stopped(team):
+            start = _STRETCH * number
+            _survey_stretch(values[start : start + _STRETCH], number, found[thread])
+
+
+@inline
+def _unit(exponent: int) -> float:
+    return 2.0**100 if exponent > 920 else 2.0**-500 if exponent < -700 else 1.0
+
+
+@helper
+def _survey(team: Team, values: Floats, found: Ints) -> tuple[float, bool, bool, int]:
+    spread(team, _survey_worker, (values, found))
+    largest = invalid = forbidden = digest = 0
+    for thread in range(team.n_threads):
+        largest, digest = max(largest, found[thread, _LARGEST]), digest + found[thread, _DIGEST]
+        invalid, forbidden = (
+            invalid + found[thread, _INVALID],
+            forbidden + found[thread, _FORBIDDEN],
+        )
+    return _unit((largest >> 52) - 1023), invalid == 0, forbidden > 0, digest
+
+
+@kernel
+def survey(team: tuple[int, int, int], values: Floats) -> tuple[float, bool, bool, int]:
+    """One pass over a matrix of costs, by a team that comes as a plain tuple.
+
+    Return a power of two to divide them by, so that no solver leaves float64; whether none is NaN
+    or -inf; whether any is +inf; and a digest that tells whether they have changed.
+    """
+    own, flat = Team(*team), values.reshape(values.size)
+    return _survey(own, flat, np.empty((own.n_threads, 4), np.int64))
+
+
+@allocating
+def _survey_rows(team: Team, thread: int, rows: Floats, out: Records) -> None:
+    found = np.empty((1, 4), np.int64)
+    for k in share(team, thread, len(rows)):
+        own = out[k]
+        own.unit, own.valid, own.forbids, own.digest = _survey(alone(team), rows[k], found)
+
+
+@kernel
+def survey_rows(team: Team, rows: Floats, out: Records) -> None:
+    """`survey` each row into its SURVEY record."""
+    spread(team, _survey_rows, (rows, out))
+
+
+@helper
+def compress_into(weights: Floats, places: Indices, shares: Floats) -> tuple[int, float]:
+    """List the non-empty places and their shares of the total. Return their count and the total.
+
+    The count is 0 if a weight is negative or not finite, or if all are 0.
+    """
+    count, largest, valid = 0, 0.0, True
+    for k in range(weights.size):
+        places[count], shares[count] = k, weights[k]
+        count += weights[k] > 0
+        largest = max(largest, weights[k])
+        valid &= (weights[k] >= 0) & (weights[k] < np.inf)
+    if not valid:
+        return 0, 0.0
+    unit = 2.0**600 if largest > 1e150 else 2.0**-600 if largest < 1e-150 else 1.0
+    total = lost = 0.0
+    for k in range(count):  # a compensated sum, so that all sides agree to the last bit or two
+        shares[k] /= unit
+        grown = total + shares[k]
+        lost += (max(total, shares[k]) - grown) + min(total, shares[k])
+        total = grown
+    total += lost
+    kept = 0
+    for k in range(count):
+        share = shares[k] / total
+        places[kept], shares[kept] = places[k], share
+        kept += share > _LIGHTEST
+    return kept, total * unit
+
+
+@kernel
+def compress(places: Indices, shares: Floats) -> tuple[int, float]:
+    """`compress_into`, for one histogram that `shares` holds a copy of."""
+    return compress_into(shares, places, shares)
+
+
+@kernel
+def compress_rows(
+    weights: Floats, starts: Ints, places: Indices, shares: Floats, counts: Ints, totals: Floats
+) -> int:
+    """`compress_into` for each ``weights[starts[i] : starts[i + 1]]``. Return the entries kept."""
+    kept = 0
+    for i in range(counts.size):
+        row = weights[starts[i] : starts[i + 1]]
+        counts[i], totals[i] = compress_into(row, places[kept:], shares[kept:])
+        kept += counts[i]
+    return kept
+
+
+@inline
+def _shortcut(costs: Floats, i: int, k: int) -> bool:
+    """Whether a stop at one of the bins k..k+3 shortens a way from bin i to any later bin."""
+    n = costs.shape[0]
+    k0, k1, k2, k3 = k, min(k + 1, n - 1), min(k + 2, n - 1), min(k + 3, n - 1)
+    c0, c1, c2, c3 = costs[i, k0], costs[i, k1], costs[i, k2], costs[i, k3]
+    worst = simd.double(0.0)
+    for start in range(i, n, WIDTH):
+        j = min(start, n - WIDTH)
+        first = simd.minimum(load(costs, k0 * n + j) + c0, load(costs, k1 * n + j) + c1)
+        second = simd.minimum(load(costs, k2 * n + j) + c2, load(costs, k3 * n + j) + c3)
+        detour = simd.minimum(first, second)
+        worst = simd.minimum(simd.fma(load(costs, i * n + j), 2.0**-50 - 1, detour), worst)
+    return simd.least(worst) < 0
+
+
+@kernel
+def obeys_triangles(team: Team, costs: Floats) -> bool:
+    """Whether a finite, symmetric matrix of at least WIDTH rows has no shortcut beyond rounding."""
+    n = costs.shape[0]
+    if n < WIDTH:
+        return False
+    band = max(4, int(math.ceil(32768 / n)))  # rows that stay in the cache together
+    for first in range(0, n, band):
+        for k in range(0, n, 4):
+            for i in range(first, min(first + band, n)):
+                if _shortcut(costs, i, k) or stopped(team):
+                    return False
+    return True

@@ -1,0 +1,129 @@
+"""Whole solves, from checking the input to the answer, for callers that are compiled themselves.
+
+These kernels read arrays of any layout and dtype. They reach the solvers by symbol, with the very
+types that Python passes, so both share one compiled copy. Every failure is NaN.
+
+Users' cached machine code calls the three kernels by name, so their signatures never change.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastot._kernels.base import status
+from fastot._kernels.base.types import Floats, Indices, Records
+from fastot._kernels.metrics.pairs import solve_entropic_pair, solve_exact_pair
+from fastot._kernels.model.ground import MATRIX, Ground, Side
+from fastot._kernels.model.solvers import GIBBS_NODE, TREE_NODE, WIDEST_REG, Entropic
+from fastot._kernels.model.survey import MASS_TOLERANCE, compress_into, survey
+from fastot._runtime.compile import allocating, helper, kernel
+from fastot._runtime.symbols import call, read_only
+
+
+class Posed(NamedTuple):
+    """A problem, cut down to its non-empty bins."""
+
+    ground: Ground
+    a: Side  # of the cut-down matrix
+    b: Side
+    rows: Indices  # the caller's bins
+    columns: Indices
+    mass: float  # NaN if the input is bad
+    forbids: bool
+
+
+@allocating
+def _side(weights: Any) -> tuple[Side, Indices, float]:
+    """The side, numbered from 0, with its bins in `weights` and its mass, which is 0 if bad."""
+    size = weights.size
+    shares, places, bins = np.empty(size), np.empty(size, np.uint32), np.empty(size, np.uint32)
+    for k in range(size):
+        shares[k], bins[k] = weights[k], k
+    count, total = compress_into(shares.copy(), places, shares)
+    return Side(bins[:count], shares[:count]), places[:count], total
+
+
+@helper
+def _gather(C: Any, rows: Indices, columns: Indices, block: Floats) -> None:
+    for i in range(rows.size):
+        for j in range(columns.size):
+            block[i, j] = C[rows[i], columns[j]]
+
+
+@allocating
+def _pose(a: Any, b: Any, C: Any) -> Posed:
+    source, rows, a_total = _side(a)
+    target, columns, b_total = _side(b)
+    fits = C.shape[0] == a.size and C.shape[1] == b.size
+    if not (fits and abs(a_total - b_total) / max(a_total, b_total) <= MASS_TOLERANCE):
+        rows, a_total = rows[:0], np.nan
+    block = np.empty((rows.size, columns.size))
+    _gather(C, rows, columns, block)
+    unit, valid, forbids, _ = call(survey, ((1, 0, 0), read_only(block)))
+    ground = Ground(MATRIX, read_only(block), read_only(block), 1 / unit)
+    return Posed(ground, source, target, rows, columns, a_total if valid else np.nan, forbids)
+
+
+@helper
+def _cost(account: tuple[Any, ...], posed: Posed, mass: float) -> float:
+    outcome, cost = account[:2]
+    cost = cost / posed.ground.scale * mass
+    return cost if outcome == status.SOLVED and abs(cost) < np.inf else np.nan
+
+
+@helper
+def _solve_exact(posed: Posed, nodes: Records) -> float:
+    if not posed.mass > 0:
+        return np.nan
+    fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (1.0, 1.0)
+    return _cost(call(solve_exact_pair, (False, fields, nodes)), posed, posed.mass)
+
+
+@kernel
+def exact_cost(a: Any, b: Any, C: Any) -> float:
+    return _solve_exact(_pose(a, b, C), np.empty(0, TREE_NODE))
+
+
+@kernel
+def exact_plan(a: Any, b: Any, C: Any, out: Any) -> float:
+    """Return the cost. Unless that is NaN, `out` holds the plan."""
+    if out.shape[0] != a.size or out.shape[1] != b.size:
+        return np.nan
+    posed = _pose(a, b, C)
+    nodes = np.empty(posed.rows.size + posed.columns.size, TREE_NODE)
+    cost = _solve_exact(posed, nodes)
+    return cost if cost == cost and _write_plan(posed, nodes, out) else np.nan
+
+
+@helper
+def _write_plan(posed: Posed, nodes: Records, out: Any) -> bool:
+    """Return whether the plan fits the dtype of `out`."""
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            out[i, j] = 0.0
+    fits = True
+    for k in range(nodes.size):
+        node = nodes[k]
+        if node.flow > 0:
+            row, column = (
+                (node.bin, node.parent) if k < posed.rows.size else (node.parent, node.bin)
+            )
+            i, j = posed.rows[row], posed.columns[column]
+            out[i, j] = node.flow * posed.mass
+            fits &= out[i, j] < np.inf
+    return fits
+
+
+@kernel
+def entropic_cost(a: Any, b: Any, C: Any, reg: float, tol: float, max_iter: int) -> float:
+    posed = _pose(a, b, C)
+    if not (posed.mass > 0 and 0 < reg < np.inf):
+        return np.nan
+    # Compiled callers cannot ask `method.needs_simplex_first`, which gives the reason for this.
+    if posed.forbids and not _solve_exact(posed, np.empty(0, TREE_NODE)) < np.inf:
+        return np.nan
+    reg = reg if posed.ground.scale == 1 else min(reg * posed.ground.scale, WIDEST_REG)
+    solver = Entropic(reg, np.inf, tol, max_iter, False, True)
+    fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (posed.mass, posed.mass)
+    job = solver, fields, np.empty(0, GIBBS_NODE), np.empty(0)
+    return _cost(call(solve_entropic_pair, job), posed, 1.0)

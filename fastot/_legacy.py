@@ -1,0 +1,138 @@
+"""What earlier releases left in users' files: old module paths, and old states of objects.
+
+Pickles name classes and functions by their paths. Unversioned ones, from before `fastot._stored`,
+also hold the attributes of private classes and the kernels' tuples. Nothing here is ever removed.
+"""
+
+import sys
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from fastot._entropic.barycenter import barycenter
+from fastot._entropic.constrained import sinkhorn_constrained
+from fastot._entropic.grid import SeparablePlan
+from fastot._entropic.solution import GibbsPlan
+from fastot._entropic.solve import sinkhorn
+from fastot._exact.line import Staircase
+from fastot._exact.solution import Tree
+from fastot._exact.solve import emd
+from fastot._kernels.model.solvers import GIBBS_NODE, TREE_NODE
+from fastot._kernels.nopython import entropic_cost, exact_cost, exact_plan
+from fastot._matrix.pairwise import gram, paired, pairwise
+from fastot._metrics.batch.result import TransportBatch
+from fastot._metrics.batch.solutions import GibbsPlans, Trees
+from fastot._metrics.batch.solve import solve_batch
+from fastot._metrics.metrics import EMD, Metric, Sinkhorn
+from fastot._metrics.sliced import Sliced
+from fastot._model.collection import Collection
+from fastot._model.cost_arrays import Stack
+from fastot._model.costs import Grid, Points, _Structured
+from fastot._model.geometry import Geometry
+from fastot._model.transport import Transport
+from fastot._model.value import Value
+from fastot._stored import UPGRADES, State
+
+
+class _Fields(tuple[Any, ...]):
+    """Stands in for a named tuple."""
+
+    def __new__(cls, *fields: Any) -> "_Fields":
+        return super().__new__(cls, fields)
+
+
+class _Attributes:
+    """Stands in for any other class."""
+
+
+def _records(dtype: np.dtype[Any], *fields: np.ndarray) -> np.ndarray:
+    return np.rec.fromarrays(fields, dtype).view(dtype, np.ndarray)
+
+
+class _Batch:
+    @staticmethod
+    def of(problems: Any, solver: _Fields, out: _Fields) -> TransportBatch:
+        status, cost, objective, error, steps, sizes, ends, values = out
+        shared = (
+            Stack.of(problems.costs, own=True),
+            problems.a,
+            problems.b,
+            sizes[:, 0],
+            sizes[:, 1],
+        )
+        (bins, parents), (first, second) = ends.swapaxes(0, 1), values.swapaxes(0, 1)
+        solutions: Any
+        if len(solver) == 1:  # exact
+            solutions = Trees(*shared, _records(TREE_NODE, bins, parents, first, second))
+        else:
+            solutions = GibbsPlans(*shared, _records(GIBBS_NODE, bins, first, second), *solver[:3])
+        return TransportBatch(cost, objective, status == 0, steps, error, solutions)
+
+
+def _geometry(state: State) -> State:
+    kind, x, y, scale = state["ground"]
+    name = ("matrix", "euclidean", "sqeuclidean", "cityblock")[kind]
+    y = None if state["shared"] or name == "matrix" else y
+    return state | {"kind": name, "x": x, "y": y, "scale": scale}
+
+
+def _renamed(**added: Any) -> Any:
+    """The upgrade to a state with the same attributes, and these defaults for later ones."""
+    return lambda state: added | {name.lstrip("_"): value for name, value in state.items()}
+
+
+_UNVERSIONED = {
+    "Transport": _renamed(),
+    "geometry": _geometry,
+    "tree": lambda old: old | {"nodes": _records(TREE_NODE, *old["ends"], *old["values"])},
+    "staircase": lambda old: old | {"steps": tuple(old["steps"])},
+    "collection": _renamed(item_labels=()),
+    "NeighborIndex": lambda old: vars(old["_library"]),  # whose sketches are left behind
+    "Neighbors": _renamed(),
+    "Embedding": _renamed(columns=()),
+    "vectors": _renamed(features=()),
+    "precomputed": _renamed(columns=()),
+    "transported": _renamed(),
+}
+
+# By module, the names that have left it. A module that is gone is made anew.
+_MOVED: dict[str, dict[str, Any]] = {
+    "fastot._barycenter": {"barycenter": barycenter},
+    "fastot._batch": {},
+    "fastot._batch.problems": {"Problems": _Attributes},
+    "fastot._batch.result": {"TransportBatch": _Batch},
+    "fastot._batch.solve": {"solve_batch": solve_batch},
+    "fastot._collection": {"Collection": Collection},
+    "fastot._constrained": {"sinkhorn_constrained": sinkhorn_constrained},
+    "fastot._costs": {"Grid": Grid, "Points": Points, "_Structured": _Structured},
+    "fastot._entropic": {"sinkhorn": sinkhorn},
+    "fastot._exact": {"emd": emd, "_Tree": Tree},
+    "fastot._geometry": {"Geometry": Geometry},
+    "fastot._gibbs": {"GibbsPlan": GibbsPlan},
+    "fastot._kernels.batch": {"Solutions": _Fields},
+    "fastot._kernels.entropic.pair": {"Entropic": _Fields},
+    "fastot._kernels.entropic.textbook": {"Textbook": _Fields},
+    "fastot._kernels.ground": {"Ground": _Fields, "Side": _Fields},
+    "fastot._kernels.line": {"Steps": _Fields},
+    "fastot._kernels.simplex": {},
+    "fastot._kernels.simplex.pair": {"Exact": _Fields},
+    "fastot._line": {"Staircase": Staircase},
+    "fastot._metrics": {"EMD": EMD, "Metric": Metric, "Sinkhorn": Sinkhorn},
+    "fastot._pairwise": {"gram": gram, "paired": paired, "pairwise": pairwise},
+    "fastot._problem": {"Problem": _Fields},
+    "fastot._separable": {"SeparablePlan": SeparablePlan},
+    "fastot._sliced": {"Sliced": Sliced},
+    "fastot._transport": {"Transport": Transport},
+    "fastot._value": {"Value": Value, "_rebuild": lambda cls, arguments: cls(**arguments)},
+    # Users' own ``cache=True`` files pass this path to `fastot._runtime.symbols._publish`.
+    "fastot._kernels.embedded": {
+        "entropic_cost": entropic_cost,
+        "exact_cost": exact_cost,
+        "exact_plan": exact_plan,
+    },
+}
+
+UPGRADES.update({(label, 0): upgrade for label, upgrade in _UNVERSIONED.items()})
+for _path, _names in _MOVED.items():
+    vars(sys.modules.setdefault(_path, ModuleType(_path))).update(_names)

@@ -1,0 +1,179 @@
+"""Tiles on the workers of a Dask cluster.
+
+The job's data is scattered once, and workers copy it from each other. Tiles are placed by hand,
+because the scheduler would crowd them onto the workers that already hold the data.
+"""
+
+import collections
+import contextlib
+import pickle
+import queue
+import threading
+import time
+from collections.abc import Callable, Generator
+from concurrent.futures import CancelledError
+from typing import Any, NamedTuple
+
+from fastot._matrix.order import Pace
+from fastot._runtime import extras
+
+Make = Callable[[], Callable[[range, int], Any]]
+"""Picklable, and run once on each worker. It gives ``job(tile, n_jobs)``, for all their threads."""
+
+_QUEUED = 2  # tiles for each thread, so that none waits for the client
+_HELD = 8  # for each thread: tiles in flight, and results that wait for an earlier one
+_MOST_LOSSES = 3  # of the data, with no tile finished in between
+_CENSUS_SECONDS = 1.0
+
+
+def require_client(client: Any) -> None:
+    """Raise unless this is None or a client that can be waited for."""
+    if client is None:
+        return
+    if not isinstance(client, extras.load("distributed", "dask").Client):
+        raise TypeError(
+            f"client must be a dask.distributed.Client, not {type(client).__name__}; "
+            "for a cluster or an address, pass Client(cluster)"
+        )
+    if client.asynchronous:
+        raise ValueError("client is asynchronous, but this call blocks; pass a synchronous client")
+    if client.status in ("closing", "closed"):
+        raise ValueError("client is closed; pass a running one")
+
+
+class _Parcel:
+    """A pickled `Make`, opened once on each worker and dropped with Dask's copy of it."""
+
+    def __init__(self, payload: bytes) -> None:
+        self._payload, self._lock = payload, threading.Lock()
+        self._job: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Parcel, (self._payload,)
+
+    def __sizeof__(self) -> int:
+        return 2 * len(self._payload)
+
+    def open(self) -> Any:
+        with self._lock:
+            if self._job is None:
+                self._job = pickle.loads(self._payload)()
+        return self._job
+
+
+def fastot_tile(parcel: _Parcel, start: int, stop: int) -> tuple[float, Any]:
+    """The task, under the name that dashboards show. Dask runs one on each of its threads."""
+    job, began = parcel.open(), time.perf_counter()
+    result = job(range(start, stop), 1)
+    return time.perf_counter() - began, result
+
+
+class _Task(NamedTuple):
+    tile: range
+    worker: str | None
+    data: Any  # the future of the parcel that it was given
+
+
+class _Dispatcher:
+    """The tiles in flight."""
+
+    def __init__(self, client: Any, make: Make) -> None:
+        self.client, self.parcel = client, _Parcel(pickle.dumps(make))
+        self.tasks: dict[Any, _Task] = {}
+        self.finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.data: Any = None
+        self.losses = 0
+        self.threads: dict[str, int] = {}
+        self.next_census = 0.0
+
+    def capacity(self) -> int:
+        """The cluster's threads. Workers come and go, so they are counted anew now and then."""
+        if time.monotonic() >= self.next_census:
+            self.threads = self.client.nthreads()
+            self.next_census = time.monotonic() + _CENSUS_SECONDS
+        return max(1, sum(self.threads.values()))
+
+    def _scatter(self) -> None:
+        # Scattering needs a worker, and an adaptive cluster starts one only for a task.
+        self.client.submit(int, pure=False).result()
+        try:
+            (self.data,) = self.client.scatter([self.parcel], hash=False)
+        except OSError as error:  # The worker died while it was receiving.
+            self._lose_data(error)
+        self.next_census = 0.0
+
+    def _lose_data(self, error: BaseException) -> None:
+        self.data, self.losses = None, self.losses + 1
+        if self.losses > _MOST_LOSSES:
+            raise RuntimeError(
+                "the cluster keeps losing this job's data; see its workers' logs, "
+                "as they may be out of memory"
+            ) from error
+
+    def submit(self, tile: range) -> None:
+        while self.data is None:
+            self._scatter()
+        self.capacity()
+        load = collections.Counter(task.worker for task in self.tasks.values())
+        worker = min(self.threads, key=lambda name: load[name] / self.threads[name], default=None)
+        wish = {} if worker is None else {"workers": [worker], "allow_other_workers": True}
+        future = self.client.submit(
+            fastot_tile, self.data, tile.start, tile.stop, pure=False, **wish
+        )
+        self.tasks[future] = _Task(tile, worker, self.data)
+        future.add_done_callback(self.finished.put)
+
+    def collect(self) -> tuple[range, float, Any]:
+        """Wait for any tile, and return it with its seconds and its result.
+
+        Dask itself runs a dead worker's tasks again, but cancels them if the data died too.
+        """
+        while True:
+            try:
+                future = self.finished.get(timeout=_CENSUS_SECONDS)
+            except queue.Empty:
+                require_client(self.client)
+                continue
+            task = self.tasks.pop(future)
+            try:
+                seconds, result = future.result()
+            except CancelledError as error:
+                require_client(self.client)
+                if task.data is self.data:
+                    self._lose_data(error)
+                self.submit(task.tile)
+            else:
+                self.losses = 0
+                return task.tile, seconds, result
+            finally:
+                future.release()
+
+    def close(self) -> None:
+        """Leave nothing on the cluster, even while a traceback keeps these futures alive."""
+        for future in (*self.tasks, *([] if self.data is None else [self.data])):
+            future.release()
+
+
+def solve(
+    client: Any, make: Make, left: range, pace: Pace, advance: Callable[[int], object]
+) -> Generator[tuple[range, Any], None, None]:
+    """Cut `left` into tiles, and yield (tile, ``make()(tile, 1)``) in order."""
+    waiting: dict[int, tuple[range, Any]] = {}
+    position, end = left.start, left.stop
+    with contextlib.closing(_Dispatcher(client, make)) as dispatcher:
+        while position < end:
+            threads, flying = dispatcher.capacity(), len(dispatcher.tasks)
+            if left and flying < _QUEUED * threads and flying + len(waiting) < _HELD * threads:
+                # The last tiles shrink, so that all workers finish together.
+                size = min(pace.size, max(pace.least, len(left) // (_QUEUED * threads)))
+                dispatcher.submit(left[:size])
+                left = left[size:]
+                continue
+            tile, seconds, result = dispatcher.collect()
+            pace.observe(len(tile), seconds)
+            advance(len(tile))
+            waiting[tile.start] = tile, result
+            while position in waiting:
+                tile, result = waiting.pop(position)
+                position = tile.stop
+                yield tile, result

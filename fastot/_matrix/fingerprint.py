@@ -1,0 +1,124 @@
+"""Digests of a call's arguments, for the progress record.
+
+THESE ARE A STORED FORMAT, which docs/formats.md defines. They read only the numbers that the
+caller gave, never a form that the library derives, and owe nothing to pickle, repr or byte order.
+"""
+
+import hashlib
+import math
+import numbers
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastot._matrix.record import CORRECTED
+from fastot._metrics.metrics import Metric, Sinkhorn
+from fastot._model import inputs
+from fastot._model.collection import Collection, cloud
+from fastot._model.value import Value
+
+_CHUNK_ENTRIES = 1 << 20
+_DIGITS = 32
+_ENTRY = np.dtype([("place", "<i8"), ("weight", "<f8")])
+
+
+def of_value(value: Any) -> str:
+    """The digest of a metric, or of anything else that it may hold."""
+    return _digest(_encode(value))
+
+
+def of_metric(metric: Metric, same_items: bool) -> str:
+    """The digest of a metric, marked if a matrix stored under the plain digest may be wrong.
+
+    Such matrices of a divergence between two sets of bins had one triangle mirrored where both
+    sides held the same items, and started `sweeps` on the non-empty bins alone.
+    """
+    if isinstance(metric, Sinkhorn) and metric.debias and metric._own_costs:
+        return of_value(metric) + (CORRECTED if same_items or metric.sweeps else "")
+    return of_value(metric)
+
+
+def of_items(given: Any, items: Collection) -> str:
+    """The digest of the collection `given`, which has already been checked and read as `items`."""
+    if items.points is not None:
+        return of_value([_cloud(item) for item in given])
+    shape = len(items), math.prod(items.shape)
+    entries = _sparse_entries(given) if inputs.is_sparse(given) else _dense_entries(given, shape)
+    return _digest(_encode(shape), (_pack(*part) for part in entries))
+
+
+def _digest(*streams: Iterator[bytes]) -> str:
+    digest = hashlib.sha256()
+    for stream in streams:
+        for part in stream:
+            digest.update(part)
+    return digest.hexdigest()[:_DIGITS]
+
+
+def _tag(letter: bytes, count: int) -> bytes:
+    return letter + count.to_bytes(8, "little")
+
+
+def _encode(value: Any) -> Iterator[bytes]:
+    if value is None:
+        yield _tag(b"n", 0)
+    elif isinstance(value, Value):
+        yield from _encode((type(value).__name__, *sorted(_stated(value), key=lambda p: p[0])))
+    elif isinstance(value, str | numbers.Integral):
+        text = (value if isinstance(value, str) else f"{int(value):x}").encode()
+        yield _tag(b"s" if isinstance(value, str) else b"i", len(text)) + text
+    elif isinstance(value, tuple | list):
+        yield _tag(b"l", len(value))
+        for part in value:
+            yield from _encode(part)
+    elif isinstance(value, float | np.ndarray):
+        array = np.asarray(value)
+        yield _tag(b"a", array.ndim) + np.array(array.shape, "<i8").tobytes()
+        flat = array.reshape(-1)
+        for first in range(0, flat.size, _CHUNK_ENTRIES):
+            yield flat[first : first + _CHUNK_ENTRIES].astype("<f8").tobytes()
+    else:
+        raise TypeError(
+            f"a later call could not recognise the {type(value).__name__} in this metric, "
+            "so it cannot be resumed from a file; pass out= an array"
+        )
+
+
+def _stated(value: Value) -> Iterator[tuple[str, Any]]:
+    """Its arguments, less those that are off by default and left so.
+
+    So an argument that a later release adds must default to None or False.
+    """
+    for name, argument in value._arguments.items():
+        default = value._parameters[name].default
+        if not (argument is default and (default is None or default is False)):
+            yield name, argument
+
+
+def _cloud(item: Any) -> tuple[Any, Any]:
+    points, weights = cloud(item, "item")
+    return points, weights if isinstance(item, tuple) and item[1] is not None else None
+
+
+def _dense_entries(given: Any, shape: tuple[int, int]) -> Iterator[tuple[Any, Any]]:
+    array, height = inputs.real_array(given, "items"), max(1, _CHUNK_ENTRIES // shape[1])
+    for first in range(0, shape[0], height):
+        weights = inputs.floats(array[first : first + height], "items").reshape(-1)
+        places = np.flatnonzero(weights)
+        yield places + first * shape[1], weights[places]
+
+
+def _sparse_entries(given: Any) -> Iterator[tuple[Any, Any]]:
+    listed = given.tocoo()
+    places, owners = np.unique(
+        listed.row.astype(np.int64) * given.shape[1] + listed.col, return_inverse=True
+    )
+    weights = np.bincount(owners, listed.data.astype(float), places.size)
+    yield places[weights != 0], weights[weights != 0]
+
+
+def _pack(places: Any, weights: Any) -> bytes:
+    entries = np.empty(len(places), _ENTRY)
+    entries["place"], entries["weight"] = places, weights
+    return entries.tobytes()

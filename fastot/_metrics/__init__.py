@@ -1,0 +1,1 @@
+"""The metrics, and the one engine that solves any list of pairs."""

@@ -1,0 +1,70 @@
+"""The loop over pairs whose solver runs in Python, which costs little beside so large a solve."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from fastot._kernels.base import status
+from fastot._kernels.base.types import Ints, Records
+from fastot._kernels.model.ground import Side
+from fastot._kernels.model.items import Items
+from fastot._kernels.model.solvers import Account, Solver
+from fastot._model.geometry import Geometry
+from fastot._model.problem import Problem
+from fastot._runtime import threads
+from fastot._runtime.progress import Advance
+from fastot._runtime.team import Team
+
+
+def _pose(geometry: Geometry, x: Items, y: Items, i: int, j: int) -> Problem:
+    """The pair as a problem; under a symmetric cost, turned by its content alone."""
+
+    def item(items: Items, k: int) -> tuple[Side, float]:
+        bins, shares = items.side(k)
+        return Side(bins.copy(), shares.copy()), float(items.totals[k])
+
+    def content(item: tuple[Side, float]) -> tuple[bytes, bytes, float]:
+        return item[0].mass.tobytes(), geometry.ground.x[item[0].bins].tobytes(), item[1]
+
+    both = [item(x, i), item(y, j)]
+    (a, a_total), (b, b_total) = sorted(both, key=content) if geometry.is_symmetric else both
+    return Problem(geometry, a, b, (a_total, b_total))
+
+
+def solve_each(
+    run: Callable[..., Account],
+    solver: Solver,
+    geometry: Geometry,
+    items: tuple[Items, Items],
+    pairs: Ints,
+    accounts: Records,
+    n_threads: int,
+    side_by_side: bool,
+    advance: Advance,
+) -> None:
+    """Fill `accounts`, with a thread for each pair if `side_by_side`, or else all on each."""
+    waiting, finished = iter(range(pairs.shape[1])), []
+
+    def serve(team: Team) -> None:
+        for k in waiting:
+            problem = _pose(geometry, *items, *pairs[:, k])
+            nodes = np.empty(problem.a.bins.size + problem.b.bins.size, solver.node)
+            accounts[k] = account = run(solver, team, problem, nodes)
+            if account.status == status.STOPPED:
+                return
+            finished.append(k)
+
+    def serve_in_pool(team: Team) -> None:
+        with ThreadPoolExecutor(n_threads, "fastot") as pool:  # The kernels release the GIL.
+            list(pool.map(serve, [team] * n_threads))
+
+    def show(_: int) -> None:
+        while advance is not None and finished:
+            finished.pop()
+            advance(1)
+
+    if side_by_side:
+        threads.run(serve_in_pool, 1, show)
+    else:
+        threads.run(serve, n_threads, show)

@@ -1,0 +1,289 @@
+"""Metrics: a cost and a solver in one value, for everything that works on collections."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastot._entropic.options import read_solver
+from fastot._entropic.solve import sinkhorn, solve_entropic
+from fastot._exact.solve import emd
+from fastot._kernels.base.types import Floats, frozen
+from fastot._kernels.model.solvers import MAX_ITER, Entropic, Exact
+from fastot._metrics.divergence import DebiasedPairs
+from fastot._metrics.pairs import Pairs
+from fastot._model import inputs, labelling
+from fastot._model.collection import (
+    Collection,
+    cloud,
+    clouds,
+    coordinate_labels,
+    histograms,
+    require_same_labels,
+)
+from fastot._model.cost_arrays import matrix_geometry
+from fastot._model.costs import Cost, Grid, Points, geometry_of
+from fastot._model.geometry import KINDS, Geometry, point_geometry
+from fastot._model.problem import pose
+from fastot._model.transport import Transport
+from fastot._model.value import Value
+
+
+class Metric(Value):
+    """What all metrics share: reading items, and placing two collections on one geometry."""
+
+    cost: Grid | Points | Floats | str
+    _matrix: Geometry | None
+
+    def _set_cost(self, cost: Cost | str) -> None:
+        matrix = None
+        if isinstance(cost, str):
+            inputs.choice(cost, "cost", tuple(KINDS))
+        elif not isinstance(cost, Grid | Points):
+            matrix = matrix_geometry(cost, own=True)
+            cost = matrix.ground.x
+        self._set(cost=cost, _matrix=matrix)
+
+    @property
+    def _normalizes(self) -> bool:
+        raise NotImplementedError
+
+    def _pairs(self, x: Collection, y: Collection) -> Pairs:
+        """The engine for the items of `x` against those of `y`, which may be `x` itself."""
+        raise NotImplementedError
+
+    @property
+    def _is_squared(self) -> bool:
+        name = self.cost if isinstance(self.cost, str) else getattr(self.cost, "metric", None)
+        return name == "sqeuclidean"
+
+    def _collect(self, value: Any, name: str) -> Collection:
+        """Check and compress the items of the argument `name`."""
+        if isinstance(self.cost, str):
+            items = clouds(value, name, self.cost)
+        else:
+            items = histograms(value, name)
+        return items.normalized() if self._normalizes else items
+
+    def _place(self, x: Collection, y: Collection) -> tuple[Geometry, int]:
+        """The geometry of two collections, and the bin from which those of `y` count in it."""
+        require_same_labels(x, y)
+        if x.points is not None and y.points is not None:
+            labelling.require_order(x.item_labels, x.name, y.item_labels, y.name)
+            sets = [
+                c.points for c in ([x] if y is x else [x, y]) if c.points is not None and len(c)
+            ]
+            if len({points.shape[1] for points in sets}) > 1:
+                raise ValueError(
+                    f"the points of {x.name} have {x.points.shape[1]} coordinates, "
+                    f"but those of {y.name} have {y.points.shape[1]}"
+                )
+            points = frozen(np.concatenate(sets or [np.ones((1, 1))]))
+            return point_geometry(points, None, str(self.cost)), 0 if y is x else len(x.points)
+        return self._fit(x, y), 0
+
+    def _fit(self, x: Collection | None, y: Collection | None) -> Geometry:
+        """The cost's geometry, if the items of `x` fit its rows and those of `y` its columns."""
+        rows, columns = (None if items is None else items.layout for items in (x, y))
+        return geometry_of(self._matrix or self.cost, rows, columns)
+
+    def _one(self, item: Any, name: str) -> Collection:
+        if isinstance(self.cost, str):
+            return self._collect([item], f"[{name}]")
+        if inputs.is_sparse(item):
+            return self._collect(_sparse_row(item, name), f"[{name}]")
+        items = self._collect(inputs.real_array(item, name)[None], f"[{name}]")
+        labels = labelling.of(item, name)
+        return dataclasses.replace(items, item_labels=labels) if labels else items
+
+    def _both(self, a: Any, b: Any) -> tuple[Collection, Collection]:
+        """Two items as collections of one. On the bins of a cost, None is uniform."""
+        if isinstance(self.cost, str) or (a is not None and b is not None):
+            return self._one(a, "a"), self._one(b, "b")
+        x, y = None if a is None else self._one(a, "a"), None if b is None else self._one(b, "b")
+        n, m = self._fit(x, y).shape
+        return x or self._one(np.full(n, 1 / n), "a"), y or self._one(np.full(m, 1 / m), "b")
+
+    def __call__(self, a: Any, b: Any) -> float:
+        """The value for one pair of items, as `pairwise` gives it."""
+        pairs, first = self._pairs(*self._both(a, b)), np.zeros(1, np.int64)
+        value = float(pairs.solve(first, first, 1)[0])
+        pairs.shortfall.warn()
+        return value
+
+    def _unpack(self, a: Any, b: Any) -> tuple[ArrayLike | None, ArrayLike | None, Any]:
+        """Two items of any kind, as a solver's first three arguments."""
+        if isinstance(self.cost, str):
+            (x, at_x), (y, at_y) = cloud(a, "a"), cloud(b, "b")
+            a_axes, b_axes = map(coordinate_labels, (a, b), "ab")
+            labelling.require_order(a_axes, "a", b_axes, "b")
+            return at_x, at_y, Points(x, y, self.cost)
+        a = _sparse_row(a, "a").toarray()[0] if inputs.is_sparse(a) else a
+        b = _sparse_row(b, "b").toarray()[0] if inputs.is_sparse(b) else b
+        return a, b, self._matrix or self.cost
+
+
+def _sparse_row(item: Any, name: str) -> Any:
+    if item.ndim == 2 and item.shape[0] != 1:
+        raise ValueError(f"{name} must be one item, but is a sparse matrix of {item.shape[0]} rows")
+    return item.reshape((1, -1))
+
+
+def require_metric(metric: Any) -> Metric:
+    if not isinstance(metric, Metric):
+        raise TypeError(
+            "metric must be a transport metric, such as fastot.EMD(fastot.Grid((28, 28))), "
+            f"not {type(metric).__name__}"
+        )
+    return metric
+
+
+class EMD(Metric):
+    """The exact transport cost between two items.
+
+    Parameters
+    ----------
+    cost : Grid, Points, array_like or str
+        The cost between bins. With only a metric's name, such as "euclidean", each item brings its
+        own points: an (n, d) array, or a tuple ``(points, weights)``.
+    normalize : bool
+        Scale every item to mass 1. Otherwise their masses must agree.
+
+    Examples
+    --------
+    >>> import fastot
+    >>> fastot.EMD(fastot.Grid(3))([2, 0, 0], [0, 5, 5])
+    1.5
+    >>> fastot.EMD("euclidean")([[0, 0]], [[3, 4], [0, 1]])
+    3.0
+    """
+
+    _stored_as = "EMD"
+    normalize: bool
+
+    def __init__(self, cost: Cost | str, *, normalize: bool = True) -> None:
+        self._set_cost(cost)
+        self._set(normalize=inputs.flag(normalize, "normalize"))
+
+    @property
+    def _normalizes(self) -> bool:
+        return self.normalize
+
+    def _pairs(self, x: Collection, y: Collection) -> Pairs:
+        geometry, first_bin = self._place(x, y)
+        cancel = x.points is None and geometry.is_metric
+        return Pairs(Exact(cancel), geometry, x, y, first_bin)
+
+    def transport(self, a: Any, b: Any) -> Transport:
+        """The `Transport` behind ``self(a, b)``."""
+        return emd(*self._unpack(a, b), normalize=self.normalize)
+
+
+class Sinkhorn(Metric):
+    """The entropic transport cost between two items.
+
+    The value is `Transport.cost`. That is not 0 between an item and itself, and favours compact
+    items, so prefer `EMD` or ``debias=True`` for neighbours and maps.
+
+    Parameters
+    ----------
+    cost : Grid, Points, array_like or str
+        As in `EMD`.
+    reg, tol, max_iter, sweeps
+        As in `sinkhorn`. A cloud's points of weight 0 take no part, even in the first sweep.
+    debias : bool
+        Give the Sinkhorn divergence O(a, b) - ½O(a, a) - ½O(b, b) of the objectives O, plus
+        (reg/2)·(Σa - Σb)² when unbalanced. A negative value within the tolerance is 0.
+    unbalanced : float, optional
+        As in `sinkhorn`. The value is then `Transport.objective`, because the cost falls to 0 for
+        items that are too far apart to move.
+    normalize : bool, optional
+        Scale every item to mass 1. By default, yes unless `unbalanced` is set.
+
+    Examples
+    --------
+    >>> import fastot
+    >>> metric = fastot.Sinkhorn(fastot.Grid(3), reg=1.0)
+    >>> a = [0.5, 0.3, 0.2]
+    >>> round(metric(a, a), 4), metric.replace(debias=True)(a, a)
+    (0.3983, 0.0)
+    """
+
+    _stored_as = "Sinkhorn"
+    reg: float
+    debias: bool
+    unbalanced: float | None
+    tol: float
+    max_iter: int
+    sweeps: int | None
+    normalize: bool | None
+    _solver: Entropic
+
+    def __init__(
+        self,
+        cost: Cost | str,
+        reg: float,
+        *,
+        debias: bool = False,
+        unbalanced: float | None = None,
+        tol: float = 1e-6,
+        max_iter: int = MAX_ITER,
+        sweeps: int | None = None,
+        normalize: bool | None = None,
+    ) -> None:
+        self._set_cost(cost)
+        debias = inputs.flag(debias, "debias")
+        solver = read_solver(reg, tol, max_iter, sweeps, unbalanced)
+        if debias and self._matrix is not None and len(set(self._matrix.shape)) > 1:
+            raise ValueError(
+                "debias=True compares each item with itself, so a cost array must be square, "
+                f"not {self._matrix.shape}; Points(x, y) may have any sizes"
+            )
+        self._set(
+            reg=solver.reg,
+            debias=debias,
+            unbalanced=None if unbalanced is None else solver.rho,
+            tol=solver.tol,
+            max_iter=int(max_iter),
+            sweeps=None if sweeps is None else int(sweeps),
+            normalize=None if normalize is None else inputs.flag(normalize, "normalize"),
+            _solver=solver._replace(shared_bins=not isinstance(cost, str)),
+        )
+
+    @property
+    def _normalizes(self) -> bool:
+        return self.unbalanced is None if self.normalize is None else self.normalize
+
+    def _pairs(self, x: Collection, y: Collection) -> Pairs:
+        geometry, first_bin = self._place(x, y)
+        arguments = self._solver, geometry, x, y, first_bin
+        if not self.debias:
+            return Pairs(*arguments)
+        return DebiasedPairs(*arguments, own_costs=self._own_costs)
+
+    @functools.cached_property
+    def _own_costs(self) -> tuple[Geometry, ...]:
+        """The costs within the source bins and within the target bins, if these are two sets."""
+        cost = self.cost
+        if not isinstance(cost, Points) or cost.y is None or cost._geometry.shared:
+            return ()
+        return tuple(point_geometry(points, None, cost.metric) for points in (cost.x, cost.y))
+
+    def transport(self, a: Any, b: Any) -> Transport:
+        """The `Transport` behind ``self(a, b)``; with `debias`, that of its first term."""
+        if self.sweeps is not None:  # The solver knows which bins the sweeps start on.
+            balanced = self.unbalanced is None
+            problem = pose(
+                *self._unpack(a, b), normalize=self._normalizes, balanced=balanced, n_jobs=None
+            )
+            return solve_entropic(problem, self._solver, None, None)
+        return sinkhorn(
+            *self._unpack(a, b),
+            self.reg,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            unbalanced=self.unbalanced,
+            normalize=self._normalizes,
+        )

@@ -1,0 +1,105 @@
+"""Two collections under one metric, ready to have any list of their pairs solved."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastot._entropic.options import advice
+from fastot._kernels.base import status
+from fastot._kernels.base.types import Floats, Ints
+from fastot._kernels.model.solvers import Solver
+from fastot._metrics.engine import Engine, require_results
+from fastot._model import method
+from fastot._model.collection import Collection
+from fastot._model.errors import warn_not_converged
+from fastot._model.geometry import Geometry
+from fastot._model.weights import require_masses
+from fastot._runtime.progress import Advance
+
+Measured = tuple[Floats, ...]
+
+_STALLED = ", which stalled"  # Part of a name, so that a stored progress record keeps it.
+
+
+@dataclass
+class Shortfall:
+    """The solves of one call that did not converge."""
+
+    count: int = 0
+    error: float = 0.0
+    worst: str = ""
+
+    def add(self, other: "Shortfall") -> None:
+        self.count += other.count
+        if other.error > self.error:
+            self.error, self.worst = other.error, other.worst
+
+    def warn(self) -> None:
+        if self.count:
+            warn_not_converged(
+                f"{self.count:,} pair(s) fell short of tol; the worst, {self.worst}, has a "
+                f"marginal error of {self.error:.2g}; " + advice(self.worst.endswith(_STALLED))
+            )
+
+
+class Pairs:
+    """Values of a transport metric. A pair's value depends on nothing but its two items."""
+
+    def __init__(
+        self, solver: Solver, geometry: Geometry, x: Collection, y: Collection, y_first_bin: int = 0
+    ) -> None:
+        self.solver, self.geometry, self.x, self.y = solver, geometry, x, y
+        items = x.items()
+        others = items if y is x and not y_first_bin else y.items(y_first_bin)
+        self.engine, self.shortfall = Engine(solver, geometry, items, others), Shortfall()
+        self.balanced = solver.rho == math.inf
+        # An unbalanced cost falls to 0 for items that are too far apart to move.
+        self.field = "cost" if self.balanced else "objective"
+
+    @property
+    def allows_pruning(self) -> bool:
+        """Whether lower bounds on the exact cost can rule pairs out."""
+        return method.allows_pruning(self.solver, self.geometry)
+
+    def solve(
+        self, rows: Ints, columns: Ints, n_jobs: int | None, advance: Advance = None
+    ) -> Floats:
+        """The values of ``x[rows[k]]`` against ``y[columns[k]]``. `shortfall` tallies misses."""
+        values, errors, stalled = self._measure(
+            np.array([rows, columns], np.int64), n_jobs, advance
+        )
+        if errors.any():
+            k, count = errors.argmax(), int(np.count_nonzero(errors))
+            worst = f"{self.x.name}[{rows[k]}] to {self.y.name}[{columns[k]}]"
+            self.shortfall.add(
+                Shortfall(count, float(errors[k]), worst + _STALLED * int(stalled[k]))
+            )
+        return values
+
+    def _measure(self, pairs: Ints, n_jobs: int | None, advance: Advance) -> Measured:
+        """The values, the errors of those that fell short (else 0), and 1 if they stalled."""
+        return self._solve(self.engine, (self.x, self.y), pairs, n_jobs, advance)
+
+    def _solve(
+        self,
+        engine: Engine,
+        sides: tuple[Collection, Collection],
+        pairs: Ints,
+        n_jobs: int | None,
+        advance: Advance,
+    ) -> Measured:
+        x, y = sides
+
+        def names(k: int) -> tuple[str, str]:
+            return f"{x.name}[{pairs[0, k]}]", f"{y.name}[{pairs[1, k]}]"
+
+        if pairs.size and pairs.min() < 0:
+            raise IndexError("an item's index is negative")
+        a, b = x.totals[pairs[0]], y.totals[pairs[1]]  # Raises for an index that is too large.
+        require_masses(a, b, max(x.mass_tolerance, y.mass_tolerance) if self.balanced else 1, names)
+        accounts = engine.solve(pairs, n_jobs, advance)
+        require_results(accounts, (self.field,), lambda k: " onto ".join(names(k)))
+        short = (accounts["status"] != status.SOLVED) & self.solver.converges
+        stalled = accounts["status"] == status.STALLED
+        return accounts[self.field].copy(), np.where(short, accounts["error"], 0.0), 1.0 * stalled

@@ -1,0 +1,1 @@
+"""What every solver shares: input, costs, problems, results, and the choice of method."""

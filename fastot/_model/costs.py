@@ -1,0 +1,215 @@
+"""Costs that know their structure."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastot._kernels.base.types import Floats
+from fastot._model import inputs, labelling
+from fastot._model.cost_arrays import matrix_geometry
+from fastot._model.geometry import KINDS, MOST_BINS, Geometry, point_geometry
+from fastot._model.labelling import Labels
+from fastot._model.value import Value
+from fastot._runtime import memory
+
+
+class _Structured(Value):
+    metric: str
+
+    @functools.cached_property
+    def _geometry(self) -> Geometry:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def _size(self) -> tuple[int, int]:
+        """The numbers of source and of target bins."""
+        return self._geometry.shape
+
+    def matrix(self) -> Floats:
+        """All costs as an (n, m) array. The solvers never need this."""
+        n, m = self._size
+        instead = f"pass the {type(self).__name__} itself as the cost"
+        memory.require(8 * n * m, f"a cost matrix of {n:,} by {m:,}", instead)
+        geometry, matrix = self._geometry, np.empty((n, m))
+        for part, costs in geometry.chunks(np.arange(n, dtype="u4"), np.arange(m, dtype="u4")):
+            matrix[part] = costs * geometry.unit
+        return matrix
+
+
+class Grid(_Structured):
+    """Distances between the bins of a regular grid, numbered in C order.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        The number of bins along each axis. An int is a line, and -1 is a line as long as the
+        histograms.
+    metric : {"euclidean", "sqeuclidean", "cityblock"}
+        No root is ever taken: the exact cost is W1 under "euclidean" and W2² under "sqeuclidean".
+    spacing : float or tuple of float
+        The distance between neighbouring bins, for all axes or for each.
+
+    Examples
+    --------
+    >>> import fastot
+    >>> fastot.Grid(3, "sqeuclidean").matrix()
+    array([[0., 1., 4.],
+           [1., 0., 1.],
+           [4., 1., 0.]])
+    """
+
+    _stored_as = "Grid"
+    shape: tuple[int, ...]
+    spacing: float | tuple[float, ...]
+
+    def __init__(
+        self, shape: int | tuple[int, ...], metric: str = "euclidean", spacing: ArrayLike = 1.0
+    ) -> None:
+        sizes: Any = shape if np.iterable(shape) and not isinstance(shape, str) else (shape,)
+        sizes = tuple(inputs.integer(size, "shape", -1) for size in sizes)
+        if sizes != (-1,) and not (sizes and min(sizes) > 0):
+            raise ValueError(f"shape must hold positive sizes, or be -1 for a line, not {shape}")
+        if math.prod(sizes) > MOST_BINS:
+            raise ValueError(f"shape {shape} has more than {MOST_BINS:,} bins")
+        steps = inputs.floats(spacing, "spacing")
+        if steps.shape not in ((), (len(sizes),)):
+            raise ValueError(f"spacing must be one number, or {len(sizes)}: one for each axis")
+        checked = tuple(inputs.positive(step, "spacing") for step in steps.reshape(-1).tolist())
+        self._set(
+            shape=sizes,
+            metric=inputs.choice(metric, "metric", ("euclidean", "sqeuclidean", "cityblock")),
+            spacing=checked[0] if len(set(checked)) == 1 else checked,
+        )
+
+    @functools.cached_property
+    def _size(self) -> tuple[int, int]:
+        if self.shape == (-1,):
+            raise ValueError("Grid(-1) has no length without a histogram; state it, as in Grid(10)")
+        return math.prod(self.shape), math.prod(self.shape)
+
+    @functools.cached_property
+    def _geometry(self) -> Geometry:
+        axes, bins = len(self.shape), self._size[0]
+        memory.require(16 * axes * bins, f"a grid of {bins:,} bins", "use a coarser one")
+        points = np.indices(self.shape, float).reshape(axes, -1).T * self.spacing
+        return point_geometry(as_points(points, "spacing"), None, self.metric, self.shape)
+
+
+class Points(_Structured):
+    """Distances between bins at given points.
+
+    Parameters
+    ----------
+    x : array_like, shape (n, d) or (n,)
+        The source bins. A 1-D array is points on a line.
+    y : array_like, shape (m, d) or (m,), optional
+        The target bins; by default `x`.
+    metric : {"euclidean", "sqeuclidean", "cityblock", "cosine"}
+        "cosine" is one minus the cosine of the angle.
+
+    Examples
+    --------
+    >>> import fastot
+    >>> fastot.Points([[0, 0], [3, 0]], [[3, 4]]).matrix()
+    array([[5.],
+           [4.]])
+    """
+
+    _stored_as = "Points"
+    x: Floats
+    y: Floats | None
+
+    def __init__(self, x: ArrayLike, y: ArrayLike | None = None, metric: str = "euclidean") -> None:
+        if isinstance(y, str):
+            raise TypeError(f"y must be an array of points; did you mean metric={y!r}?")
+        sources, targets = as_points(x, "x"), None if y is None else as_points(y, "y")
+        if targets is not None and targets.shape[1] != sources.shape[1]:
+            raise ValueError(
+                f"x has {sources.shape[1]} coordinates a point but y has {targets.shape[1]}; "
+                "each row is a point"
+            )
+        (x_bins, x_axes), (y_bins, y_axes) = point_labels(x, "x"), point_labels(y, "y")
+        labelling.require_order(x_axes, "x", y_axes, "y")
+        metric = inputs.choice(metric, "metric", tuple(KINDS))
+        distinct = None if targets is None or np.array_equal(sources, targets) else targets
+        geometry = point_geometry(sources, distinct, metric)
+        geometry.labels = x_bins, x_bins if y is None else y_bins
+        self._set(x=sources, y=targets, metric=metric, _geometry=geometry)
+
+
+Cost = Grid | Points | ArrayLike
+
+
+def as_points(value: Any, name: str) -> Floats:
+    """An owned, finite (n, d) array."""
+    points = inputs.floats(value, name, own=True)
+    if points.ndim not in (1, 2) or points.size == 0:
+        raise ValueError(
+            f"{name} must be (n, d) points, or (n,) points on a line, but has shape {points.shape}"
+        )
+    inputs.require_finite(points, name)
+    return points.reshape(len(points), -1)
+
+
+def point_labels(value: Any, name: str) -> tuple[Any, Labels]:
+    """The labels of some points, or None, and those of their coordinates."""
+    labels = labelling.of(value, name)
+    if isinstance(value, list | tuple):
+        return None, labels
+    return labels[0] if labels else None, labels[1:]
+
+
+Layout = tuple[str, tuple[int, ...], Labels]  # a histogram's name, shape and labels
+
+
+@functools.lru_cache(maxsize=4)
+def _line(grid: Grid, length: int) -> Grid:
+    return grid.replace(shape=length)
+
+
+def _require_shapes(
+    a: Layout | None, b: Layout | None, size: tuple[int, int], grid: tuple[int, ...] | None
+) -> None:
+    for side, bins in (a, size[0]), (b, size[1]):
+        if side is not None and side[1] != (bins,) and side[1] != grid:
+            wanted = f"({bins},)" + (f" or {grid}" if grid and len(grid) > 1 else "")
+            raise ValueError(
+                f"{side[0]} has shape {side[1]}, but the cost is {size[0]} by {size[1]}, "
+                f"so it must have shape {wanted}"
+            )
+
+
+def _require_labels(a: Layout | None, b: Layout | None, geometry: Geometry) -> None:
+    for side, bins in zip((a, b), geometry.labels, strict=True):
+        if side is not None and bins is not None:
+            labelling.require_order(side[2], side[0], (bins,), "the cost")
+    if a and b and a[2] and b[2] and geometry.has_same_bins:
+        labelling.require_order(a[2], a[0], b[2], b[0])
+
+
+def geometry_of(
+    cost: Cost | Geometry, a: Layout | None, b: Layout | None, n_jobs: int | None = 1
+) -> Geometry:
+    """The geometry of a cost, if histograms like `a` fit its rows and like `b` its columns."""
+    if isinstance(cost, Grid):
+        if cost.shape == (-1,) and (given := a or b) and (length := math.prod(given[1])):
+            cost = _line(cost, length)
+        _require_shapes(a, b, cost._size, cost.shape)  # first, since the points may be many
+        geometry = cost._geometry
+    elif isinstance(cost, str):
+        raise TypeError(
+            f"cost must say where the bins are: pass Grid(shape, {cost!r}), "
+            f"Points(x, y, {cost!r}) or an array"
+        )
+    else:
+        if isinstance(cost, (Points, Geometry)):
+            geometry = cost._geometry if isinstance(cost, Points) else cost
+        else:
+            geometry = matrix_geometry(cost, own=False, n_jobs=n_jobs)
+        _require_shapes(a, b, geometry.shape, None)
+    if (a and a[2]) or (b and b[2]):
+        _require_labels(a, b, geometry)
+    return geometry

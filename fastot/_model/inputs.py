@@ -1,0 +1,196 @@
+"""The boundary for input: every array and option passes through here once, on its way in.
+
+Kernels get read-only, aligned, C-ordered, native arrays only, so that no layout or dtype of the
+caller's compiles anything anew, and no kernel can change an input.
+"""
+
+import math
+import numbers
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fastot._kernels.base.types import Floats, frozen
+
+_DEEPEST_NESTING = 33  # one more than the axes that every NumPy allows
+_ABSENT_IS_A_NUMBER = (
+    "pass a dense array with the value that they stand for, such as {name}.toarray() for zeros "
+    "in a sparse one or {name}.filled(value) for a masked one"
+)
+ABSENT_MOVES = (
+    "if {name} holds the edges of a graph, pass scipy.sparse.csgraph.shortest_path({name}); if "
+    "absent moves are forbidden, pass a dense array with np.inf for them, and 0 where mass may stay"
+)
+ABSENT_DISTANCES = "pass all the distances as a dense array, since an absent one is not 0"
+
+
+def is_sparse(value: object) -> bool:
+    """Whether this is a SciPy sparse matrix, without importing SciPy to find out."""
+    # The function is also absent while another thread is importing the module.
+    test = getattr(sys.modules.get("scipy.sparse"), "issparse", None)
+    return test is not None and test(value)
+
+
+def _converts_itself(value: Any) -> bool:
+    """Whether NumPy reads `value` whole, rather than item by item."""
+    protocols = "__array__", "__array_interface__", "__array_struct__"
+    return isinstance(value, memoryview) or any(hasattr(value, name) for name in protocols)
+
+
+def require_array_like(value: Any, name: str) -> None:
+    """Refuse a container whose first item does not lead to a number.
+
+    NumPy would visit all of its items first, and never ends if these are containers of the same
+    kind, as those of an AnnData are.
+    """
+    item, foreign = value, None
+    for _ in range(_DEEPEST_NESTING):
+        if type(item) not in (list, tuple):
+            if isinstance(item, float | int) or _converts_itself(item) or is_sparse(item):
+                return
+            if isinstance(item, str | bytes) or not hasattr(item, "__len__"):
+                if foreign is None or isinstance(item, numbers.Number):
+                    return
+                break
+            foreign = item if foreign is None else foreign
+            if isinstance(item, Mapping):
+                break
+        try:
+            if not len(item):
+                return
+            item = item[0]
+        except (TypeError, LookupError, ValueError):
+            break
+    raise TypeError(
+        f"{name} must be an array of real numbers, which this "
+        f"{type(value if foreign is None else foreign).__name__} is not; pass the array that it "
+        "holds, such as an AnnData's .X, or a list of its numbers"
+    )
+
+
+def real_array(value: Any, name: str, absent: str = _ABSENT_IS_A_NUMBER) -> np.ndarray:
+    """`value` as an array of real numbers in its own dtype and layout, copied only if need be.
+
+    `absent` is the remedy for a sparse or masked array, with {name} for the argument.
+    """
+    if type(value) is not np.ndarray:
+        if isinstance(value, np.ma.MaskedArray) or is_sparse(value):
+            raise TypeError(
+                f"{name} is a {'sparse' if is_sparse(value) else 'masked'} array, whose absent "
+                f"entries are ambiguous; {absent.format(name=name)}"
+            )
+        require_array_like(value, name)
+        try:
+            value = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
+    if value.dtype.kind in "fiub":
+        return value
+    if value.dtype.kind == "O":  # mixed or nullable DataFrame columns, Decimal, huge integers
+        for position, entry in np.ndenumerate(value):
+            if not isinstance(entry, numbers.Number | np.bool_) or isinstance(entry, complex):
+                raise TypeError(f"{name}{_subscript(position)} is {entry!r}, not a real number")
+        return value.astype(np.float64)
+    raise TypeError(f"{name} must hold real numbers, not {value.dtype}; convert it first")
+
+
+def floats(value: Any, name: str, *, ndim: int | None = None, own: bool = False) -> Floats:
+    """`value` as kernels take it. With `own`, it shares no memory with the caller's."""
+    array = real_array(value, name)
+    if ndim is not None and array.ndim != ndim:
+        raise ValueError(f"{name} must be {ndim}-dimensional, but has shape {array.shape}")
+    return for_kernels(array, own)
+
+
+def for_kernels(array: np.ndarray, own: bool) -> Floats:
+    """`floats`, for a `real_array`."""
+    if own or not array.flags.aligned:
+        array = array.astype(np.float64, "C")
+        array.setflags(write=False)
+        return array
+    return frozen(np.asarray(array, np.float64, order="C"))
+
+
+def checked_csr(value: Any, name: str) -> Any:
+    """A float64 CSR copy of a 2-D sparse matrix, which may still repeat entries."""
+    real_array(np.empty(0, value.dtype), name)
+    try:  # SciPy's conversions trust the indices, so they are checked first.
+        if value.format in ("csr", "csc", "bsr"):
+            rows = type(value)((value.data.astype(float), value.indices, value.indptr), value.shape)
+            rows.check_format(full_check=True)
+        else:
+            listed = value.tocoo()
+            rows = type(listed)((listed.data.astype(float), (listed.row, listed.col)), value.shape)
+    except ValueError as error:
+        raise ValueError(f"{name} is a damaged sparse matrix: {error}") from error
+    return rows.tocsr(copy=True)
+
+
+def _subscript(position: tuple[Any, ...]) -> str:
+    return f"[{', '.join(map(str, position))}]" if position else ""
+
+
+def refuse_first(array: np.ndarray, bad: np.ndarray, name: str, remedy: str) -> None:
+    """Raise for the first entry of `array` where `bad` holds, if there is one."""
+    if bad.any():
+        position = np.unravel_index(int(bad.argmax()), bad.shape)
+        raise ValueError(f"{name}{_subscript(position)} is {array[position]}; {remedy}")
+
+
+def refuse_stored(matrix: Any, bad: np.ndarray, name: str, remedy: str) -> None:
+    """Raise for the first stored entry of a CSR matrix where `bad` holds, if there is one."""
+    if bad.any():
+        at = int(bad.argmax())
+        row = np.searchsorted(matrix.indptr, at, side="right") - 1
+        raise ValueError(f"{name}[{row}, {matrix.indices[at]}] is {matrix.data[at]}; {remedy}")
+
+
+def require_finite(array: np.ndarray, name: str) -> None:
+    """Raise for the first NaN or infinity."""
+    if array.size and not (math.isfinite(array.min()) and math.isfinite(array.max())):
+        refuse_first(array, ~np.isfinite(array), name, "drop or replace values that are not finite")
+
+
+def real(value: Any, name: str) -> float:
+    """A real scalar that is not NaN."""
+    if type(value) is not float:
+        if isinstance(value, np.ndarray) and value.ndim == 0:
+            value = value[()]
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            raise TypeError(f"{name} must be a real number, not {value!r}")
+    if math.isnan(value):
+        raise ValueError(f"{name} must be a number, not NaN")
+    return float(value)
+
+
+def positive(value: Any, name: str) -> float:
+    """A finite scalar above 0."""
+    number = real(value, name)
+    if not 0 < number < math.inf:
+        raise ValueError(f"{name} must be positive and finite, not {value!r}")
+    return number
+
+
+def integer(value: Any, name: str, least: int = 1) -> int:
+    """A whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if not least <= int(value) < 2**62:
+        raise ValueError(f"{name} must be at least {least} (and below 2**62), not {value}")
+    return int(value)
+
+
+def flag(value: Any, name: str) -> bool:
+    """True or False, and nothing that merely converts to one."""
+    if value is True or value is False or isinstance(value, np.bool_):
+        return bool(value)
+    raise TypeError(f"{name} must be True or False, not {value!r}")
+
+
+def choice(value: Any, name: str, allowed: tuple[str, ...]) -> str:
+    """One of the `allowed` strings."""
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+    return value

@@ -1,0 +1,142 @@
+"""The one place that chooses how a pair is solved, with every threshold between two methods.
+
+A choice depends on the solver, the cost and the pair's numbers of non-empty bins, n and m. So a
+pair gets the same method alone as in any collection.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastot._kernels.entropic.axes import sweep_time
+from fastot._kernels.model.ground import MATRIX, Ground
+from fastot._kernels.model.solvers import Entropic, Exact, Projected, Solver
+from fastot._model.geometry import Geometry
+
+_BOX_AXES = 6  # With more, boxes overlap too much to rule each other out.
+_BOX_ARCS = 1 << 22  # With fewer, the gain would seldom repay compiling the kernels for boxes.
+_BOX_BINS = 256
+_AXES_ENTRIES = 1 << 20  # A smaller kernel is quicker to store.
+_STORABLE_ENTRIES = 1 << 32
+_PATIENCE = 1000  # sweeps
+_ORDERED_ENTRIES = 1 << 22
+_PARALLEL_ENTRIES = 1 << 17
+
+# Work that is over before Ctrl-C would be missed, and so needs no second thread to watch it.
+_QUICK_ENTRIES, _QUICK_BINS = 1 << 18, 4096
+_QUICK_WORK = 1 << 27  # entries times sweeps
+_EASY_SOLVES, _MOST_SOLVES = 100, 1000  # sweeps; a trial that ends in between would waste much
+
+
+Method = int
+COMPILED = 0  # the loop over pairs: the simplex, or sweeps of a stored kernel
+SORTING = 1  # along one line or several
+MULTISCALE = 2  # the simplex from coarse to fine, certified by boxes
+BY_AXES = 3  # sweeps of a grid's kernel, one axis at a time
+
+
+def choose(solver: Solver, geometry: Geometry, n: Any, m: Any) -> Any:
+    """The `Method`, or for arrays of sizes perhaps an array of them.
+
+    Where it is COMPILED or SORTING, so it is for all smaller pairs.
+    """
+    if geometry.ground.kind == MATRIX:
+        return COMPILED
+    if isinstance(solver, Exact):
+        if is_line(geometry.ground):
+            return SORTING
+        return _where(suits_boxes(geometry.ground, n, m), MULTISCALE)
+    if isinstance(solver, Projected):
+        return SORTING
+    return _where(solver.converges and n * m > _break_even(geometry), BY_AXES)
+
+
+def _where(is_large: Any, method: Method) -> Any:
+    if isinstance(is_large, np.ndarray):
+        return np.where(is_large, method, COMPILED)
+    return method if is_large else COMPILED
+
+
+def needs_simplex_first(solver: Solver, geometry: Geometry) -> bool:
+    """Sweeps alone cannot tell an impossible problem from a hard one, but the simplex can."""
+    return geometry.forbids and isinstance(solver, Entropic) and solver.rho == math.inf
+
+
+def is_line(ground: Ground) -> bool:
+    return ground.kind != MATRIX and ground.x.shape[1] == 1
+
+
+def suits_boxes(ground: Ground, n: Any, m: Any) -> Any:
+    """Whether n by m arcs are better searched by boxes than measured one by one, elementwise."""
+    few_axes = ground.kind != MATRIX and ground.x.shape[1] <= _BOX_AXES
+    return few_axes and (n * m > _BOX_ARCS) & (n >= _BOX_BINS) & (m >= _BOX_BINS)
+
+
+def _break_even(geometry: Geometry) -> float:
+    """The number of entries above which sweeps by axes beat those of a stored kernel."""
+    if geometry.grid is None or geometry.shape[0] ** 2 <= _AXES_ENTRIES:
+        return math.inf
+    sizes = [profile.size for profile in geometry.profiles or ()]
+    return max(_AXES_ENTRIES, sweep_time(sizes)) if len(sizes) > 1 else math.inf
+
+
+def sweeps_by_axes(solver: Entropic, geometry: Geometry, n: int, m: int) -> int:
+    """The sweeps after which a stored kernel takes over, since it allows Newton's method."""
+    if n * m > _STORABLE_ENTRIES:
+        return solver.max_iter
+    advantage = n * m / _break_even(geometry)
+    return min(int(_PATIENCE * min(max(1, advantage / 4), 10)), solver.max_iter)
+
+
+def suits_spatial_order(geometry: Geometry, n: int, m: int) -> bool:
+    """Whether to put close points side by side, so that few tiles of a stored kernel matter."""
+    return n * m >= _ORDERED_ENTRIES and geometry.ground.kind != MATRIX and geometry.grid is None
+
+
+def suits_threads(method: Method, solver: Solver, n: int, m: int) -> bool:
+    """Whether several threads speed up one pair."""
+    if isinstance(solver, Exact):
+        return method == MULTISCALE  # Its searches are parallel, though no pivot is.
+    return n * m >= _PARALLEL_ENTRIES
+
+
+def side_by_side(method: Method, count: int, n_threads: int) -> bool:
+    """Whether to give each of `count` large pairs a thread, rather than each pair all threads."""
+    return count > 1 if method == MULTISCALE else count >= n_threads
+
+
+def is_quick(solver: Solver, geometry: Geometry, n: int, m: int) -> bool:
+    """Whether one solve is sure to be over before Ctrl-C would be missed."""
+    if isinstance(solver, Entropic):
+        if solver.max_iter > _quick_sweeps(n, m):
+            return False
+        m = m if solver.converges else geometry.shape[1]  # Textbook sweeps start on all targets.
+    return _is_small(geometry.ground, n, m)
+
+
+def _is_small(ground: Ground, n: int, m: int) -> bool:
+    kind, x, _, _ = ground
+    passes = 1 if kind == MATRIX else 1 + x.shape[1] // 64
+    return n * m * passes <= _QUICK_ENTRIES and n + m <= _QUICK_BINS
+
+
+def _quick_sweeps(n: int, m: int) -> int:
+    return _QUICK_WORK // (n * m + 200 * (n + m))
+
+
+def trial_sweeps(solver: Entropic, geometry: Geometry, n: int, m: int) -> int:
+    """The sweeps of a quick first try, or 0. Most small solves end long before their limit."""
+    if not solver.converges or not _is_small(geometry.ground, n, m):
+        return 0
+    sweeps = _quick_sweeps(n, m)
+    return sweeps if sweeps >= _MOST_SOLVES else min(sweeps, _EASY_SOLVES)
+
+
+def allows_pruning(solver: Solver, geometry: Geometry) -> bool:
+    """Whether every value is about the exact cost or more, so that lower bounds on that apply.
+
+    An infeasible pair or an overflow is an error, which must not depend on what is pruned.
+    """
+    is_optimum = solver.converges and solver.rho == math.inf and not isinstance(solver, Projected)
+    return is_optimum and not geometry.forbids and geometry.unit == 1

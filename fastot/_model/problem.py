@@ -1,0 +1,69 @@
+"""One pair of histograms and their cost: checked and converted."""
+
+import math
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from fastot._kernels.base import status
+from fastot._kernels.base.types import named
+from fastot._kernels.model.ground import Side
+from fastot._kernels.model.survey import MASS_TOLERANCE, compress
+from fastot._model import inputs, labelling
+from fastot._model.costs import Layout, geometry_of
+from fastot._model.errors import InfeasibleError
+from fastot._model.geometry import Geometry
+from fastot._model.weights import mass_tolerance, refuse_weights, require_masses
+
+
+class Problem(NamedTuple):
+    geometry: Geometry
+    a: Side
+    b: Side
+    totals: tuple[float, float]
+
+
+def refuse_outcome(outcome: int, what: str) -> NoReturn:
+    """Raise for a solve that has no result."""
+    if outcome == status.INFEASIBLE:
+        raise InfeasibleError(f"no plan moves {what} without a forbidden move (a cost of +inf)")
+    raise ValueError(f"moving {what} overflows float64; rescale the costs, the masses or reg")
+
+
+def _read(value: Any, name: str) -> tuple[np.ndarray | None, Layout | None]:
+    """One histogram as an array, and what a cost must fit. None, for uniform, fits any."""
+    if value is None:
+        return None, None
+    array = inputs.real_array(value, name)
+    return array, (name, array.shape, () if array is value else labelling.of(value, name))
+
+
+def uniform(bins: int) -> Side:
+    return Side(np.arange(bins, dtype=np.uint32), np.full(bins, 1 / bins))
+
+
+def _side(weights: np.ndarray, name: str) -> tuple[Side, float]:
+    bins = weights.size
+    places, shares = np.empty(bins, np.uint32), weights.astype(np.float64, "C").ravel()
+    count, total = compress(places, shares)
+    if count == 0:
+        refuse_weights(weights, name)
+    if count < bins:
+        places, shares = places[:count].copy(), shares[:count].copy()
+    return named(Side, (places, shares)), total
+
+
+def pose(
+    a: Any, b: Any, cost: Any, *, normalize: bool, balanced: bool = True, n_jobs: int | None = 1
+) -> Problem:
+    """The problem that a solver's arguments describe."""
+    (a, a_layout), (b, b_layout) = _read(a, "a"), _read(b, "b")
+    geometry = geometry_of(cost, a_layout, b_layout, n_jobs)
+    source, a_total = (uniform(geometry.shape[0]), 1.0) if a is None else _side(a, "a")
+    target, b_total = (uniform(geometry.shape[1]), 1.0) if b is None else _side(b, "b")
+    if normalize is not False and inputs.flag(normalize, "normalize"):
+        a_total = b_total = 1.0
+    elif a_total == math.inf or not math.isclose(a_total, b_total, rel_tol=MASS_TOLERANCE):
+        allowed = max(mass_tolerance(weights.dtype) for weights in (a, b) if weights is not None)
+        require_masses(a_total, b_total, allowed if balanced else 1.0, lambda _: ("a", "b"))
+    return named(Problem, (geometry, source, target, (a_total, a_total if balanced else b_total)))

@@ -1,0 +1,165 @@
+"""The result of a solve."""
+
+import abc
+import dataclasses
+import functools
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastot._kernels.base.types import Floats, frozen
+from fastot._kernels.model.ground import Side
+from fastot._model import inputs
+from fastot._model.problem import Problem
+from fastot._runtime import memory
+from fastot._stored import State, Stored
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+@dataclasses.dataclass
+class Solution(Stored, abc.ABC):
+    """What a solver keeps, in linear memory, to derive the plan and the potentials from."""
+
+    problem: Problem
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.problem.geometry.shape
+
+    @abc.abstractmethod
+    def dense(self) -> Floats: ...
+
+    @abc.abstractmethod
+    def sparse(self) -> "csr_array": ...
+
+    @abc.abstractmethod
+    def potentials(self) -> tuple[Floats, Floats]: ...
+
+    @abc.abstractmethod
+    def mean(self, values: Floats) -> Floats:
+        """(m, k) values at the targets, averaged to (n, k) at the sources."""
+
+    def _state(self) -> State:
+        geometry, a, b, totals = self.problem
+        return super()._state() | {"problem": (geometry, tuple(a), tuple(b), totals)}
+
+    def _restore(self, state: State) -> None:
+        geometry, a, b, totals = state["problem"]
+        super()._restore(state | {"problem": Problem(geometry, Side(*a), Side(*b), totals)})
+
+
+@dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
+class Transport(Stored):
+    """How one histogram moves onto another. The solvers make these.
+
+    Attributes
+    ----------
+    cost : float
+        ⟨P, C⟩.
+    objective : float
+        What was minimised. It equals `cost` for `emd`.
+    converged : bool
+        Whether `marginal_error` is within the tolerance. Always true for `emd`.
+    n_iter : int
+        Pivots or sweeps.
+    marginal_error : float
+        The larger L1 error of the two marginals, relative to the mass. For an unbalanced problem,
+        the L1 residual of the optimality conditions, relative to the plan's mass.
+    """
+
+    _stored_as = "Transport"
+    cost: float
+    objective: float
+    converged: bool
+    n_iter: int
+    marginal_error: float
+    _solution: Solution
+
+    def __init__(
+        self,
+        cost: float,
+        objective: float,
+        converged: bool,
+        n_iter: int,
+        marginal_error: float,
+        _solution: Solution,
+    ) -> None:
+        own = vars(self)  # A frozen dataclass's own way takes a tenth of a tiny solve's time.
+        own["cost"], own["objective"], own["converged"] = cost, objective, converged
+        own["n_iter"], own["marginal_error"], own["_solution"] = n_iter, marginal_error, _solution
+
+    @functools.cached_property
+    def plan(self) -> Floats:
+        """P as a read-only (n, m) array, built on first use."""
+        n, m = self._solution.shape
+        memory.require(8 * n * m, f"a dense plan of {n:,} by {m:,}", "use .sparse_plan or .map()")
+        return frozen(self._solution.dense())
+
+    @functools.cached_property
+    def sparse_plan(self) -> "csr_array":
+        """P as a sparse (n, m) array, built on first use.
+
+        An exact plan has at most n + m - 1 entries. An entropic one leaves out entries that
+        together hold at most a share `tol` of the mass.
+        """
+        return self._solution.sparse()
+
+    @functools.cached_property
+    def potentials(self) -> tuple[Floats, Floats]:
+        """The flat dual potentials (f, g), in the cost's units, and finite on empty bins too.
+
+        Exact: f ⊕ g ≤ C, with equality on the plan. Entropic: P = R·exp((f ⊕ g - C) / reg), where
+        R is a⊗b over the mass if balanced, and a⊗b if not.
+        """
+        f, g = self._solution.potentials()
+        return frozen(f), frozen(g)
+
+    def map(self, values: ArrayLike) -> Floats:
+        """For each source bin, the mean of `values` over its targets, weighted by the plan.
+
+        No dense plan is built. An empty source bin gets the mean that a vanishing mass there would
+        have, and NaN only if all its moves to non-empty bins are forbidden.
+
+        Parameters
+        ----------
+        values : array_like, shape (m, ...) or (*grid, ...)
+            Something at each target bin: its position for a barycentric map, or its colour.
+
+        Returns
+        -------
+        ndarray, shape (n, ...) or (*grid, ...)
+
+        Examples
+        --------
+        >>> import fastot
+        >>> fastot.emd([0.5, 0.5], [0.25, 0.75], fastot.Grid(2)).map([0, 10])
+        array([ 5., 10.])
+        """
+        array = inputs.floats(values, "values")
+        inputs.require_finite(array, "values")
+        (n, m), grid = self._solution.shape, self._solution.problem.geometry.grid
+        if grid and array.shape[: len(grid)] == grid:
+            shape = array.shape
+        elif array.shape[:1] == (m,):
+            shape = (n, *array.shape[1:])
+        else:
+            raise ValueError(
+                f"values has shape {array.shape}, but needs a row for each of the {m} target bins"
+            )
+        return self._solution.mean(array.reshape(m, array.size // m)).reshape(shape)
+
+    def __repr__(self) -> str:
+        return (
+            f"Transport(cost={self.cost:.10g}, shape={self._solution.shape}, "
+            f"converged={self.converged}, n_iter={self.n_iter})"
+        )
+
+
+def other_bins(bins: np.ndarray, count: int) -> np.ndarray:
+    """The bins of ``range(count)`` that are not in `bins`."""
+    absent = np.ones(count, bool)
+    absent[bins] = False
+    return np.flatnonzero(absent)

@@ -1,0 +1,72 @@
+"""The base of costs and metrics: frozen, comparable, hashable and picklable."""
+
+import dataclasses
+import inspect
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastot._stored import State, Stored
+
+
+class Value(Stored):
+    """An object that is defined by its constructor's arguments, kept under the same names."""
+
+    _parameters: ClassVar[dict[str, inspect.Parameter]]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._parameters = dict(inspect.signature(cls).parameters)
+
+    def _set(self, **attributes: Any) -> None:
+        self.__dict__.update(attributes)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise dataclasses.FrozenInstanceError(
+            f"{type(self).__name__} is frozen; use .replace({name}=...) to get a changed copy"
+        )
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._parameters}
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with the given arguments changed."""
+        return type(self)(**self._arguments | changes)
+
+    def _state(self) -> State:
+        return self._arguments
+
+    def _restore(self, state: State) -> None:
+        type(self).__init__(self, **state)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Value)
+            and type(other) is type(self)
+            and all(map(_same, self._arguments.values(), other._arguments.values()))
+        )
+
+    def __hash__(self) -> int:
+        parts = self._arguments.values()
+        return hash(tuple(p.shape if isinstance(p, np.ndarray) else p for p in parts))
+
+    def __repr__(self) -> str:
+        shown = []
+        for name, parameter in self._parameters.items():
+            value = getattr(self, name)
+            text = f"<array {value.shape}>" if isinstance(value, np.ndarray) else repr(value)
+            if parameter.default is parameter.empty:
+                shown.append(text)
+            elif not _same(value, parameter.default):
+                shown.append(f"{name}={text}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _same(x: Any, y: Any) -> bool:
+    if isinstance(x, np.ndarray) or isinstance(y, np.ndarray):
+        return type(x) is type(y) and np.array_equal(x, y)
+    return bool(x == y)

@@ -1,0 +1,52 @@
+"""The rules for weights and masses, which single pairs, collections and batches share."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fastot._kernels.model.survey import MASS_TOLERANCE
+from fastot._model import inputs
+
+REMEDY = "weights must be finite and not negative"
+_NORMALIZE = "pass normalize=True to scale both to 1, or use Sinkhorn's unbalanced="
+
+
+def mass_tolerance(dtype: np.dtype[Any]) -> float:
+    """How far two masses may differ, relatively, when stored in this dtype."""
+    coarse = dtype.kind == "f" and dtype.itemsize < 4
+    return 4 * float(np.finfo(dtype).eps) if coarse else MASS_TOLERANCE
+
+
+def refuse_weights(weights: np.ndarray, name: str) -> NoReturn:
+    """Say what is wrong with weights that `compress` found no bins in."""
+    inputs.refuse_first(weights, ~((weights >= 0) & (weights < np.inf)), name, REMEDY)
+    raise ValueError(f"{name} is all zeros, so it has no mass to move; drop it")
+
+
+def require_weights(weights: np.ndarray, name: str) -> None:
+    """Raise unless these are finite, not negative and not all zero."""
+    if not (weights.min() >= 0 and 0 < weights.max() < np.inf):
+        refuse_weights(weights, name)
+
+
+def require_masses(
+    a: Any,
+    b: Any,
+    allowed: float,
+    names: Callable[[int], tuple[str, str]],
+    remedy: str = _NORMALIZE,
+) -> None:
+    """Raise unless the masses are finite, and relatively within `allowed` of each other.
+
+    `a` and `b` broadcast, and ``names(k)`` names their k-th entries. An `allowed` of 1 takes any.
+    """
+    with np.errstate(invalid="ignore"):
+        unequal = ~(np.abs(a - b) / np.maximum(a, b) <= allowed)
+    if unequal.any():
+        k = int(unequal.argmax())
+        (first, second), (a, b) = names(k), (x.flat[k] for x in np.broadcast_arrays(a, b))
+        raise ValueError(
+            f"{first} has a mass of {a:.9g} and {second} of {b:.9g}, but they must be equal and "
+            f"finite; {remedy}"
+        )

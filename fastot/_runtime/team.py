@@ -1,0 +1,182 @@
+"""Parallel loops, as kernels see them.
+
+A parallel step is a serial ``worker(team, thread, *args)``. ``spread(team, worker, args)`` runs it
+once for each thread of the team, under the package's one `prange` loop, `drive`. That loop reaches
+the worker through a pointer, which has three uses: a worker is compiled once; one thread and many
+run the same machine code; and a kernel loads without starting Numba's threads.
+
+Workers may run in any order or one after another, so they never wait for each other. For results
+that no thread count can change, cut the work into fixed blocks and reduce these in order.
+
+An exception cannot leave a `prange` loop. So the first worker that fails leaves its exception in
+the frame that all share and tells the others to stop, and `spread` raises it once all are back.
+"""
+
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import prange, types
+from numba.core import callconv, cgutils
+from numba.extending import intrinsic
+
+from fastot._runtime.compile import inline, parallel_kernel
+
+# The words of a team's signals, a cache line apart.
+STOP, DONE, SIGNAL_WORDS = 0, 8, 16
+
+# The fields of a frame: (team, args), then a failure's return code (0 for none) and exception.
+_JOB, _CODE, _EXCEPTION = range(3)
+
+_WORD = ir.IntType(64)
+_ENTRY = ir.FunctionType(ir.VoidType(), [_WORD, _WORD])  # (frame, thread)
+_DRIVER = ir.FunctionType(cgutils.voidptr_t, [_WORD, _WORD, _WORD])  # (entry, frame, n_threads)
+
+
+class Team(NamedTuple):
+    """The threads of one call. `fastot._runtime.threads` hands these out."""
+
+    n_threads: int
+    driver: int  # the address of `drive`; unused with one thread
+    signals: int  # the address of SIGNAL_WORDS int64 shared with Python, or 0 if nobody watches
+
+
+@intrinsic
+def _enter(typing: Any, entry: Any, frame: Any, thread: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.call(builder.inttoptr(values[0], _ENTRY.as_pointer()), values[1:])
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64, types.int64), generate
+
+
+@parallel_kernel
+def drive(entry: int, frame: int, n_threads: int) -> None:
+    """Call ``entry(frame, thread)`` on each of so many threads."""
+    for thread in prange(n_threads):
+        _enter(entry, frame, thread)
+
+
+def _field(builder: Any, frame: Any, field: int) -> Any:
+    return cgutils.gep_inbounds(builder, frame, 0, field)
+
+
+def _record_failure(builder: Any, frame: Any, team: Any, status: Any) -> None:
+    """Emit code that keeps a failure if it is the frame's first, and stops the other threads."""
+    none = callconv.RETCODE_OK
+    swap = builder.cmpxchg(_field(builder, frame, _CODE), none, status.code, "seq_cst")
+    with builder.if_then(builder.extract_value(swap, 1)):
+        builder.store(status.excinfoptr, _field(builder, frame, _EXCEPTION))
+    # A lone thread may be nested in another, which must record the cause before anything stops.
+    n_threads, _, signals = cgutils.unpack_tuple(builder, team)
+    has_others = builder.icmp_signed(">", n_threads, _WORD(1))
+    with builder.if_then(builder.and_(has_others, cgutils.is_not_null(builder, signals))):
+        words = builder.inttoptr(signals, _WORD.as_pointer())
+        builder.store_atomic(_WORD(1), builder.gep(words, [_WORD(STOP)]), "seq_cst", 8)
+
+
+def _raise_failure(context: Any, builder: Any, frame: Any) -> None:
+    """Emit code that raises the frame's exception, if it holds one."""
+    code = builder.load(_field(builder, frame, _CODE))
+    with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, code)):
+        exception = builder.load(_field(builder, frame, _EXCEPTION))
+        status = context.call_conv._get_return_status(builder, code, exception)
+        context.call_conv.return_status_propagate(builder, status)
+
+
+def _define_entry(context: Any, module: Any, worker: Any, job_type: Any, frame_type: Any) -> Any:
+    """Emit ``entry(frame, thread)``: unpack the job, call the worker, and record an exception."""
+    team_type, args_type = job_type
+    signature = worker.get_call_type(
+        context.typing_context, (team_type, types.int64, *args_type), {}
+    )
+    compiled = worker.dispatcher.overloads[signature.args]
+    context.add_linking_libs([compiled.library])
+
+    name = module.get_unique_name("fastot.thread")
+    entry = ir.Function(module, _ENTRY, name)
+    entry.linkage = "internal"
+    entry.attributes.add("noinline")
+    builder = ir.IRBuilder(entry.append_basic_block())
+    address, thread = entry.args
+    frame = builder.inttoptr(address, frame_type.as_pointer())
+    team, args = cgutils.unpack_tuple(builder, builder.load(_field(builder, frame, _JOB)))
+    values = [team, thread, *cgutils.unpack_tuple(builder, args, len(args_type))]
+    status, _ = context.call_internal_no_propagate(builder, compiled.fndesc, signature, values)
+    with cgutils.if_unlikely(builder, status.is_error):
+        _record_failure(builder, frame, team, status)
+    builder.ret_void()
+    return entry
+
+
+@intrinsic
+def spread(typing: Any, team: Any, worker: Any, args: Any) -> Any:
+    """Run ``worker(team, thread, *args)`` for each thread. When all are back, return or raise."""
+    args = types.unliteral(args)
+    job_type = types.Tuple((team, args))
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        job = context.make_tuple(builder, job_type, [values[0], values[2]])
+        fields = job, callconv.RETCODE_OK, callconv.excinfo_ptr_t(None)
+        frame = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, fields))
+        entry = _define_entry(context, builder.module, worker, job_type, frame.allocated_type)
+        address = builder.ptrtoint(frame, _WORD)
+        n_threads, driver, _ = cgutils.unpack_tuple(builder, values[0])
+        with builder.if_else(builder.icmp_signed("==", n_threads, _WORD(1))) as (one, many):
+            with one:
+                builder.call(entry, [address, _WORD(0)])
+            with many:
+                loop = builder.inttoptr(driver, _DRIVER.as_pointer())
+                builder.call(loop, [builder.ptrtoint(entry, _WORD), address, n_threads])
+        _raise_failure(context, builder, frame)
+        return context.get_dummy_value()
+
+    return types.none(team, worker, args), generate
+
+
+@intrinsic
+def _add_atomically(typing: Any, address: Any, amount: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word = builder.inttoptr(values[0], _WORD.as_pointer())
+        return builder.atomic_rmw("add", word, values[1], "monotonic")
+
+    return types.int64(types.int64, types.int64), generate
+
+
+@intrinsic
+def _read_atomically(typing: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load_atomic(builder.inttoptr(values[0], _WORD.as_pointer()), "monotonic", 8)
+
+    return types.int64(types.int64), generate
+
+
+@inline
+def claim(team: Team, counter: Any, handful: int, count: int) -> range:
+    """The next `handful` of ``range(count)``, by ``counter[0]`` (int64); none once `stopped`."""
+    first = count if stopped(team) else _add_atomically(counter.ctypes.data, handful)
+    return range(first, min(first + handful, count))
+
+
+@inline
+def share(team: Team, thread: int, count: int) -> range:
+    """The thread's even, contiguous part of ``range(count)``."""
+    return range(count * thread // team.n_threads, count * (thread + 1) // team.n_threads)
+
+
+@inline
+def alone(team: Team) -> Team:
+    """The team for work inside a worker: one thread, the same signals."""
+    return Team(1, 0, team.signals)
+
+
+@inline
+def stopped(team: Team) -> bool:
+    """Whether to give up. Poll every few milliseconds; the results are then thrown away."""
+    return team.signals != 0 and _read_atomically(team.signals + 8 * STOP) != 0
+
+
+@inline
+def report(team: Team, count: int) -> None:
+    """Advance the progress bar."""
+    if team.signals != 0:
+        _add_atomically(team.signals + 8 * DONE, count)

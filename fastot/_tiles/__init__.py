@@ -1,1 +1,0 @@
-"""Long jobs, cut into tiles: solved here or on a cluster, and kept in an array or a file."""
