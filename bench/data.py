@@ -65,4 +65,32 @@ def trimmed(a: np.ndarray, b: np.ndarray, cost: np.ndarray) -> tuple[np.ndarray,
 def clouds(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(a, b, cost): two uniform clouds of n normal 2-D points, 0.5 apart, under squared cost."""
     x, y = np.random.default_rng(0).normal(size=(2, n, 2))
-    return np.full(n, 1 / n), np.full(n, 1 / n), cdist(x, y + 0.5, "sqeuclidean")
+    return even(n), even(n), cdist(x, y + 0.5, "sqeuclidean")
+
+
+def even(n: int) -> np.ndarray:
+    return np.full(n, 1 / n)
+
+
+def shares(items: np.ndarray) -> np.ndarray:
+    """Each item as a row with a mass of 1."""
+    rows = items.reshape(len(items), -1)
+    return rows / rows.sum(axis=1, keepdims=True)
+
+
+def normal_points(n: int, m: int, axes: int = 2) -> tuple[np.ndarray, np.ndarray]:
+    """Two independent samples of the standard normal distribution."""
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(n, axes)), rng.normal(size=(m, axes))
+
+
+def cloud_problem(n: int, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(a, b, cost) for `normal_points` in 2-D, with uniform weights and squared cost."""
+    return even(n), even(m), cdist(*normal_points(n, m), "sqeuclidean")
+
+
+def noisy_copy_costs(n: int, noise: float) -> np.ndarray:
+    """The squared costs from a normal 2-D cloud to a shuffled copy, independent at a noise of 1."""
+    x, other = normal_points(n, n)
+    y = np.sqrt(1 - noise**2) * x + noise * other
+    return cdist(x, np.random.default_rng(1).permutation(y), "sqeuclidean")

@@ -27,6 +27,7 @@ _LIBRARIES = {
     "scipy": "scipy",
     "ot": "POT",
     "regot": "regot",
+    "lap": "lapx",
     "sklearn": "scikit-learn",
     "openTSNE": "openTSNE",
     "sklearnex": "scikit-learn-intelex",
@@ -73,7 +74,10 @@ def _run(race: Race, once: bool) -> Outcome:
 
 
 def _figure_row(figure: Figure) -> Row:
-    return asdict(figure) | {"value": float(figure.value)}
+    row = asdict(figure) | {"value": float(figure.value)}
+    if row.pop("judges"):
+        row["agrees"] = row["value"] <= figure.at_most
+    return row
 
 
 def _race_rows(race: Race, outcome: Outcome) -> Iterator[Row]:

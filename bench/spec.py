@@ -67,6 +67,7 @@ class Figure:
     unit: str = ""  # "s" and "B" are shown with a prefix
     at_least: float | None = None
     at_most: float | None = None
+    judges: bool = False  # whether it is an answer's error, which fails the command above `at_most`
 
 
 Steps = Generator[Race | Figure, Any, None]

@@ -52,7 +52,7 @@ def _exact_digits(metric: str, target: float) -> Race:
 def exact_w1() -> Steps:
     """MNIST training images 0-19 against 100-119, exact, under Euclidean distance between pixels.
     Figures are for one pair. Peers get the non-empty pixels only."""
-    yield _exact_digits("euclidean", 10)
+    yield _exact_digits("euclidean", 14)
 
     a, b = (max(images, key=np.count_nonzero) for images in data.digit_sets())
     grid, problem = fastot.Grid(_SHAPE), data.trimmed(a, b, data.pixel_costs("euclidean"))

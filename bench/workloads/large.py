@@ -65,7 +65,23 @@ def _one_large_run(prepare: Callable[[int], Any], size: int, seconds: float) -> 
     run = footprint(prepare, size)
     yield Figure("time", run.seconds, "s", at_most=seconds)
     yield Figure("peak memory", run.peak, "B", at_most=2e9)
-    yield Figure("relative duality gap", run.answer, at_most=1e-9)
+    yield Figure("relative duality gap", run.answer, at_most=1e-9, judges=True)
+
+
+@workload("photo-growth", sizes=[64])
+def photo_growth(side: int) -> Steps:
+    """The same photographs at 64×64 and at 192×192, with plan and potentials, and the growth of the
+    time for those nine times as many pixels."""
+    seconds = []
+    for size in (side, 3 * side):
+        label = f"{size}×{size}"
+        outcome = yield Race(
+            _large_photographs(size), label=label, warm_up=_large_photographs(side)
+        )
+        gap = outcome.answers["fastot"]
+        yield Figure(f"{label}: relative duality gap", gap, at_most=1e-9, judges=True)
+        seconds.append(outcome.seconds["fastot"])
+    yield Figure("growth", seconds[1] / seconds[0], "×", at_most=40)
 
 
 @workload("photo-exact-256", threads=None, sizes=[256])

@@ -5,6 +5,7 @@ import math
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +13,14 @@ import fastot
 from bench import data
 from bench.peers import ENTROPIC_TOLERANCE, pot_exact, pot_sinkhorn
 from bench.spec import Figure, Peer, Race, Steps, workload
+from fastot import compat
 
 _METRIC = fastot.EMD(fastot.Grid((data.SIDE, data.SIDE)))
 
 
-def _problems(count: int) -> tuple[np.ndarray, ...]:
+def _problems(count: int, n: int = 32) -> tuple[np.ndarray, ...]:
     rng = np.random.default_rng(0)
-    (a, b), (x, y) = rng.dirichlet(np.ones(32), (2, count)), rng.random((2, count, 32, 2))
+    (a, b), (x, y) = rng.dirichlet(np.ones(n), (2, count)), rng.random((2, count, n, 2))
     return a, b, sum((x[:, :, None, axis] - y[:, None, :, axis]) ** 2 for axis in range(2))
 
 
@@ -36,21 +38,46 @@ def batch_exact(count: int) -> Steps:
     yield Race(lambda: solve().plan, [pot], "plans", per=count, error=_largest_gap)
 
 
-def _largest_gap(ours: np.ndarray, theirs: list[np.ndarray]) -> float:
+def _largest_gap(ours: Any, theirs: list[np.ndarray]) -> float:
     return float(np.abs(ours - np.array(theirs)).max())
 
 
 @workload("batch-sinkhorn", sizes=[1000], tracked=True)
 def batch_sinkhorn(count: int) -> Steps:
-    """1,000 such problems at `reg=0.02`. POT stops at an L2 error of 1e-6/√n."""
-    problems = _problems(count)
+    """1,000 such problems at `reg=0.02`. POT stops at an L2 error of 1e-6/√n, both in a loop and in
+    its own `solve_batch`, which gets its quicker method, plain Sinkhorn."""
+    a, b, costs = problems = _problems(count)
     each = list(zip(*problems, strict=True))
+
+    def batch(ot: Any) -> np.ndarray:
+        stop = 1e-6 / math.sqrt(a.shape[1])
+        return ot.solve_batch(costs, 0.02, a, b, 10**6, stop, "sinkhorn").value_linear
+
     yield Race(
         lambda: fastot.solve_batch(*problems, 0.02, n_jobs=1).cost,
-        [Peer("POT", "ot", lambda ot: [pot_sinkhorn(ot, *problem, 0.02) for problem in each])],
+        [
+            Peer("POT", "ot", lambda ot: [pot_sinkhorn(ot, *problem, 0.02) for problem in each]),
+            Peer("POT `solve_batch`", "ot", batch),
+        ],
         per=count,
         tolerance=ENTROPIC_TOLERANCE,
     )
+
+
+@workload("compat-loop", sizes=[1000], tracked=[200])
+def compat_loop(count: int) -> Steps:
+    """A Python loop over 1,000 such problems of 16×16, through `fastot.compat` and through POT.
+    Figures are for one call. The plans differ by an absolute amount."""
+    each = list(zip(*_problems(count, 16), strict=True))
+
+    def costs(ot: Any) -> list[float]:
+        return [ot.emd2(a, b, cost) for a, b, cost in each]
+
+    def plans(ot: Any) -> list[np.ndarray]:
+        return [ot.emd(a, b, cost) for a, b, cost in each]
+
+    yield Race(lambda: costs(compat), [Peer("POT", "ot", costs, 5)], "`emd2`", count)
+    yield Race(lambda: plans(compat), [Peer("POT", "ot", plans, 3)], "`emd`", count, _largest_gap)
 
 
 @workload("resumable", threads=2, sizes=[200], digits=True)

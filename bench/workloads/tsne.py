@@ -94,6 +94,25 @@ def perplexity(n: int) -> Steps:
     )
 
 
+@workload("affinities-outlier", sizes=[20_000], tracked=[2000])
+def affinities_outlier(n: int) -> Steps:
+    """`affinities` of 20,000 normal points in five dimensions and one more row of 1e9, against the
+    same call without that row. The other points' affinities must agree to 1e-5 in L1."""
+    X = np.random.default_rng(0).normal(size=(n, 5))
+    with_outlier = np.vstack([X, np.full(5, 1e9)])
+
+    def difference(ours: Any, theirs: Any) -> float:
+        kept = ours[:n, :n]
+        return abs(kept / kept.sum() - theirs).sum()
+
+    yield Race(
+        lambda: fastot.affinities(with_outlier, n_jobs=1),
+        [Peer("without the row", "fastot", lambda _: fastot.affinities(X, n_jobs=1), 0.7)],
+        error=difference,
+        tolerance=1e-5,
+    )
+
+
 @workload("tsne-exact", threads=None, sizes=[], tracked=[200, 800], digits=True)
 def tsne_exact(n: int) -> Steps:
     """Exact t-SNE of n digits."""
