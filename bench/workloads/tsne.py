@@ -1,6 +1,6 @@
 """t-SNE.
 
-Every library runs at its defaults on all cores, its neighbour search included.
+Every library runs on all cores, its neighbour search included, and at its defaults unless stated.
 """
 
 import functools
@@ -19,6 +19,7 @@ from bench.spec import Figure, Peer, Race, Steps, workload
 from fastot._tsne.vectors import Vectors
 
 _NEIGHBOURS = 90
+_MODES = {"Barnes-Hut": "bh", "FFT": "fft"}  # of openTSNE
 
 
 @functools.cache
@@ -39,16 +40,23 @@ def _recall(true: np.ndarray, coords: np.ndarray) -> float:
     return float((true[:, :, None] == kept[:, None, :]).any(axis=2).mean())
 
 
-def _scikit_learn(library: Any, X: np.ndarray, n_components: int = 2) -> np.ndarray:
-    return library.TSNE(n_components, n_jobs=record.cores(), random_state=0).fit_transform(X)
+def _scikit_learn(library: Any, X: np.ndarray, n_components: int = 2, **options: Any) -> np.ndarray:
+    model = library.TSNE(n_components, n_jobs=record.cores(), random_state=0, **options)
+    return model.fit_transform(X)
 
 
-def _open_tsne(library: Any, X: np.ndarray) -> np.ndarray:
-    return np.asarray(library.TSNE(n_jobs=record.cores(), random_state=0).fit(X))
+def _open_tsne(X: np.ndarray, mode: str) -> Peer:
+    def fit(library: Any) -> np.ndarray:
+        model = library.TSNE(
+            negative_gradient_method=_MODES[mode], n_jobs=record.cores(), random_state=0
+        )
+        return np.asarray(model.fit(X))
+
+    return Peer(f"openTSNE ({mode})", "openTSNE", fit, 5)
 
 
 def _race_and_judge(X: np.ndarray, n_components: int, peers: list[Peer]) -> Steps:
-    """Time the maps, then hold fastot's quality against that of the first peer."""
+    """Time the maps, then hold fastot's quality against the best of the first peer's library."""
     outcome = yield Race(
         lambda: fastot.tsne(X, n_components=n_components).coords,
         peers,
@@ -58,18 +66,20 @@ def _race_and_judge(X: np.ndarray, n_components: int, peers: list[Peer]) -> Step
     true, P = _graph(X, 10).indices.reshape(-1, 10), fastot.affinities(X)
     recall = {name: _recall(true, coords) for name, coords in outcome.answers.items()}
     kl = {name: fastot.kl_divergence(P, coords) for name, coords in outcome.answers.items()}
-    judge = peers[0].name
-    least, most = (recall[judge] - 0.005, 1.01 * kl[judge]) if judge in kl else (None, None)
+    judges = [peer.name for peer in peers if peer.module == peers[0].module and peer.name in kl]
+    least = max((recall[name] - 0.005 for name in judges), default=None)
+    most = min((1.01 * kl[name] for name in judges), default=None)
     for name, value in recall.items():
         yield Figure(f"recall, {name}", value, at_least=least if name == "fastot" else None)
     for name, value in kl.items():
         yield Figure(f"KL, {name}", value, at_most=most if name == "fastot" else None)
 
 
-def _plane(n: int) -> Steps:
+def _plane(n: int, *modes: str) -> Steps:
     X = _components(n)
     peers = [
-        Peer("openTSNE", "openTSNE", lambda library: _open_tsne(library, X), 5),
+        *(_open_tsne(X, mode) for mode in modes),
+        Peer("tsne-h2pack", "tsne_h2pack", lambda lib: _scikit_learn(lib, X, knn_method="exact")),
         Peer("scikit-learn-intelex", "sklearnex.manifold", lambda lib: _scikit_learn(lib, X), 2),
     ]
     yield from _race_and_judge(X, 2, peers)
@@ -124,14 +134,16 @@ def tsne_exact(n: int) -> Steps:
 def tsne_10k(n: int) -> Steps:
     """10,000 MNIST digits on 50 principal components. Recall is the share of each point's 10
     nearest neighbours that the map keeps, and KL is recomputed exactly from one shared P. The
-    targets allow 0.005 less recall and 1% more KL than openTSNE's."""
-    yield from _plane(n)
+    targets allow 0.005 less recall and 1% more KL than openTSNE's best. Each library runs its
+    default number of iterations: fastot 550, openTSNE 750, and scikit-learn, scikit-learn-intelex
+    and tsne-h2pack at most 1,000. tsne-h2pack searches for exact neighbours, as fastot does."""
+    yield from _plane(n, "Barnes-Hut", "FFT")
 
 
 @workload("tsne-70k", threads=None, sizes=[70_000], digits=True)
 def tsne_70k(n: int) -> Steps:
-    """The same for all 70,000 digits."""
-    yield from _plane(n)
+    """The same for all 70,000 digits, with the same numbers of iterations."""
+    yield from _plane(n, "FFT")
 
 
 @workload("tsne-3d", threads=None, sizes=[10_000], digits=True)
