@@ -25,6 +25,8 @@ def _both_solvers(a: np.ndarray, b: np.ndarray, cost: np.ndarray) -> Steps:
         [Peer("POT", "ot", lambda ot: pot_exact(ot, a, b, cost), 1)],
         f"exact, {shape}",
     )
+    if cost.size <= _SIZES[0] ** 2:
+        return  # The ratio would only show how many thousands of sweeps POT needs on that draw.
     yield Race(
         lambda: fastot.sinkhorn(a, b, cost, reg, n_jobs=1).cost,
         [Peer("POT", "ot", lambda ot: pot_sinkhorn(ot, a, b, cost, reg), 1)],
@@ -59,8 +61,7 @@ def unequal(shape: tuple[int, int]) -> Steps:
 
 @workload("general-assignment", sizes=_SIZES, tracked=[500])
 def assignment(n: int) -> Steps:
-    """Uniform weights and whole costs from 1 to 1,000, so that most pivots are degenerate. At
-    5×5, POT's Sinkhorn needs 400,000 sweeps, so that speed-up is no typical one."""
+    """Uniform weights and whole costs from 1 to 1,000, so that most pivots are degenerate."""
     cost = np.random.default_rng(n).integers(1, 1001, (n, n)).astype(float)
     yield from _both_solvers(np.full(n, 1 / n), np.full(n, 1 / n), cost)
 
