@@ -1,23 +1,20 @@
 """Run workloads beside their peers, and record each one's rows in bench/results/."""
 
 import argparse
-import fnmatch
 import json
 import os
 import subprocess
 import sys
 
-from bench import record, render
-from bench.spec import Workload, discover
-
-_THREAD_LIMITS = ("NUMBA", "OMP", "OPENBLAS", "MKL")
+from bench import measure, record, render, tables
+from bench.spec import Workload, discover, select
 
 
 def _run_here(item: Workload, *, once: bool, save: bool) -> bool:
     """Print the rows and save them. False if any answers differ."""
     rows = []
     for row in record.rows(item, once=once):
-        print(f"{item.title:22}", " | ".join(filter(None, render.cells(row))), flush=True)
+        print(f"{item.title:22}", " | ".join(filter(None, tables.cells(row))), flush=True)
         rows.append(row)
     if save:
         record.RESULTS.mkdir(exist_ok=True)
@@ -28,11 +25,8 @@ def _run_here(item: Workload, *, once: bool, save: bool) -> bool:
 
 def _run_apart(item: Workload, options: list[str]) -> bool:
     """Libraries read their thread limits at import, so each workload gets a fresh process."""
-    threads = str(min(item.threads or record.cores(), record.cores()))
-    environment = os.environ | {f"{name}_NUM_THREADS": threads for name in _THREAD_LIMITS}
-    environment["VECLIB_MAXIMUM_THREADS"] = threads
-    # One peer installs TBB, which Numba would prefer to the layer that a plain install gets.
-    environment["NUMBA_THREADING_LAYER_PRIORITY"] = "omp workqueue tbb"
+    threads = min(item.threads or record.cores(), record.cores())
+    environment = os.environ | measure.thread_limits(threads)
     command = [sys.executable, "-m", "bench.compare", "--here", item.name, *options]
     return subprocess.run(command, env=environment).returncode == 0
 
@@ -48,11 +42,10 @@ def main() -> None:
     args = parser.parse_args()
 
     known = {name: item for name, item in discover().items() if item.sizes}
-    chosen: dict[str, Workload] = {}
-    for pattern in args.names or ["*"]:
-        if not (names := fnmatch.filter(known, pattern)):
-            parser.error(f"no workload is named {pattern}; choose from {', '.join(known)}")
-        chosen |= {name: known[name] for name in names}
+    try:
+        chosen = {name: known[name] for name in select(known, args.names)}
+    except LookupError as error:
+        parser.error(str(error))
 
     if args.list:
         print("\n".join(chosen))

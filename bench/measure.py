@@ -6,27 +6,56 @@ import multiprocessing
 import re
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bench.spec import Outcome
 
 _SAMPLE_SECONDS = 0.02  # a quicker call is looped, so that it runs from warm CPU caches
-_LEAST_SAMPLES, _LEAST_SECONDS = 3, 1.5
-_MOST_SECONDS = 5.0
+_THREAD_LIMITS = ("NUMBA", "OMP", "OPENBLAS", "MKL")
 
 
-def best_times(contenders: Mapping[str, Callable[[], Any]], *, once: bool = False) -> Outcome:
+class Effort(NamedTuple):
+    """A contender retires once it has had both `samples` and `seconds`, or else `most_seconds`."""
+
+    samples: int
+    seconds: float
+    most_seconds: float
+
+
+FULL, ONCE = Effort(3, 1.5, 5.0), Effort(1, 0.0, 0.0)
+
+
+def thread_limits(threads: int) -> dict[str, str]:
+    """The environment variables that give every library of a new process so many threads."""
+    return {f"{name}_NUM_THREADS": str(threads) for name in _THREAD_LIMITS} | {
+        "VECLIB_MAXIMUM_THREADS": str(threads),
+        # One peer installs TBB, which Numba would prefer to the layer that a plain install gets.
+        "NUMBA_THREADING_LAYER_PRIORITY": "omp workqueue tbb",
+    }
+
+
+def spread(samples: Sequence[float]) -> float | None:
+    """The share by which the upper quartile exceeds the best time; None for a single sample."""
+    if len(samples) < 2:
+        return None
+    return float(np.quantile(samples, 0.75, method="higher") / min(samples) - 1)
+
+
+def best_times(contenders: Mapping[str, Callable[[], Any]], effort: Effort = FULL) -> Outcome:
     """Run the contenders in turn, round after round, and keep each one's best time a call.
 
-    A contender retires after three samples and 1.5 s, or after 5 s. So its first call serves as a
-    warm-up unless it is that slow, and whatever compiles must have been called before.
+    A contender's first call serves as a warm-up unless it is so slow as to be the only one, so
+    whatever compiles must have been called before.
     """
     best = dict.fromkeys(contenders, math.inf)
     spent = dict.fromkeys(contenders, 0.0)
-    answers, running, samples = {}, list(contenders), 0
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    answers, running, rounds = {}, list(contenders), 0
     while running:
         for name in running:
             run, loops = contenders[name], max(1, int(_SAMPLE_SECONDS / best[name]))
@@ -36,10 +65,11 @@ def best_times(contenders: Mapping[str, Callable[[], Any]], *, once: bool = Fals
             elapsed = time.perf_counter() - start
             answers[name], best[name] = answer, min(best[name], elapsed / loops)
             spent[name] += elapsed
-        samples += 1
-        allowed = _MOST_SECONDS if samples < _LEAST_SAMPLES else _LEAST_SECONDS
-        running = [name for name in running if spent[name] < allowed and not once]
-    return Outcome(best, answers)
+            samples[name].append(elapsed / loops)
+        rounds += 1
+        allowed = effort.most_seconds if rounds < effort.samples else effort.seconds
+        running = [name for name in running if spent[name] < allowed]
+    return Outcome(best, answers, {name: spread(times) for name, times in samples.items()})
 
 
 class Footprint(NamedTuple):

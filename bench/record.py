@@ -4,18 +4,19 @@ import contextlib
 import datetime
 import functools
 import importlib
+import json
 import os
 import platform
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from bench.measure import best_times
-from bench.spec import Figure, Outcome, Race, Workload
+from bench.measure import FULL, ONCE, Effort, best_times
+from bench.spec import SYNTHETIC, Figure, Outcome, Race, Workload
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -30,8 +31,25 @@ _LIBRARIES = {
     "lap": "lapx",
     "sklearn": "scikit-learn",
     "openTSNE": "openTSNE",
+    "tsne_h2pack": "tsne-h2pack",
     "sklearnex": "scikit-learn-intelex",
 }
+
+
+class Result(NamedTuple):
+    title: str
+    workload: Workload
+    record: dict[str, Any]  # the `setting`, and the rows
+
+
+def load(workloads: Iterable[Workload], folder: Path = RESULTS) -> list[Result]:
+    """What has been recorded for the workloads, on real or made-up digits."""
+    return [
+        Result(file.stem, item, json.loads(file.read_text()))
+        for item in workloads
+        for file in (folder / f"{item.name}.json", folder / f"{item.name}{SYNTHETIC}.json")
+        if file.exists()
+    ]
 
 
 def rows(item: Workload, *, once: bool = False) -> Iterator[Row]:
@@ -47,13 +65,14 @@ def rows(item: Workload, *, once: bool = False) -> Iterator[Row]:
                 outcome = None
                 yield _figure_row(step)
                 continue
-            outcome = _run(step, once)
+            outcome = run_race(step, ONCE if once else FULL)
             yield from _race_rows(step, outcome)
             if item.counts and step.count:
                 yield _figure_row(Figure(step.label, step.count(), item.counts))
 
 
-def _run(race: Race, once: bool) -> Outcome:
+def run_race(race: Race, effort: Effort) -> Outcome:
+    """Warm fastot up, and time it beside the peers that are installed."""
     contenders = {"fastot": race.ours, **race.also}
     for run in [race.warm_up] if race.warm_up else contenders.values():
         run()
@@ -67,7 +86,7 @@ def _run(race: Race, once: bool) -> Outcome:
     for peer in installed:
         if peer.module == "fastot" and not race.warm_up:
             contenders[peer.name]()
-    outcome = best_times(contenders, once=once)
+    outcome = best_times(contenders, effort)
     for peer in installed:
         outcome.answers[peer.name] = peer.answer(outcome.answers[peer.name])
     return outcome
@@ -85,7 +104,8 @@ def _race_rows(race: Race, outcome: Outcome) -> Iterator[Row]:
     for route in ("fastot", *race.also):
         label = race.label if route == "fastot" else route
         if not race.peers:
-            yield _figure_row(Figure(label, seconds[route], "s", at_most=race.within))
+            spread = outcome.spreads[route]
+            yield _figure_row(Figure(label, seconds[route], "s", None, race.within, spread))
         for peer in race.peers:
             error = None
             if race.error and peer.name in seconds:
@@ -93,9 +113,11 @@ def _race_rows(race: Race, outcome: Outcome) -> Iterator[Row]:
             yield {
                 "label": label,
                 "seconds": seconds[route],
+                "spread": outcome.spreads[route],
                 "peer": peer.name,
                 "baseline": peer.module == "fastot",
                 "peer_seconds": seconds.get(peer.name),
+                "peer_spread": outcome.spreads.get(peer.name),
                 "target": peer.target if route == "fastot" else None,
                 "error": error,
                 "agrees": error is None or error <= race.tolerance,  # false for NaN

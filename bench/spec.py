@@ -1,10 +1,11 @@
 """What a workload is made of. docs/benchmarks.md shows how to write one."""
 
+import fnmatch
 import importlib
 import inspect
 import math
 import pkgutil
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -56,6 +57,7 @@ class Outcome(NamedTuple):
 
     seconds: dict[str, float]
     answers: dict[str, Any]
+    spreads: dict[str, float | None]  # see `measure.spread`
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class Figure:
     unit: str = ""  # "s" and "B" are shown with a prefix
     at_least: float | None = None
     at_most: float | None = None
+    spread: float | None = None  # of a time's samples; see `measure.spread`
     judges: bool = False  # whether it is an answer's error, which fails the command above `at_most`
 
 
@@ -134,6 +137,16 @@ def discover() -> dict[str, Workload]:
             if isinstance(value, Workload) and found.setdefault(value.name, value) is not value:
                 raise ValueError(f"two workloads are named {value.name}")
     return found
+
+
+def select(known: Collection[str], patterns: Sequence[str]) -> list[str]:
+    """The names that match any pattern, or all of them if there is none."""
+    chosen = []
+    for pattern in patterns or ["*"]:
+        if not (names := fnmatch.filter(known, pattern)):
+            raise LookupError(f"nothing is named {pattern}; choose from {', '.join(known)}")
+        chosen += names
+    return list(dict.fromkeys(chosen))
 
 
 def subject(item: Workload) -> str:

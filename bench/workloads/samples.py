@@ -17,6 +17,7 @@ from scipy.spatial.distance import cdist
 import fastot
 from bench.census.checks import marginal_error
 from bench.census.problems import FAMILIES, Problem, draw
+from bench.measure import spread
 from bench.spec import Figure, Race, Steps, workload
 
 _FIRST_SEED, _PROBLEMS, _LARGEST = 2_400_000, 12, 500
@@ -76,9 +77,10 @@ def _time_to_tol(solve: Solve, p: Problem, allowed: float) -> tuple[float, bool]
 
 def _race(label: str, problems: list[Problem]) -> Steps:
     """Each peer gets its quickest method on each problem."""
-    ours = [min(timeit.repeat(functools.partial(_fastot, p), repeat=3, number=1)) for p in problems]
+    runs = [timeit.repeat(functools.partial(_fastot, p), repeat=3, number=1) for p in problems]
+    ours, totals = [min(times) for times in runs], np.sort(runs).sum(axis=0)
     assert all(marginal_error(_fastot(p).plan, p.a, p.b) <= p.tol + 1e-12 for p in problems)
-    yield Figure(f"{label}: fastot", sum(ours), "s")
+    yield Figure(f"{label}: fastot", sum(ours), "s", spread=spread(totals))
     for peer, methods in _PEERS.items():
         total, missed = 0.0, 0
         for p, own in zip(problems, ours, strict=True):

@@ -1,12 +1,14 @@
 """The comparison must report honestly, whatever the contenders do."""
 
+import inspect
 import json
 import math
 
 import numpy as np
 import pytest
 
-from bench import data, measure, record, render, spec
+import fastot
+from bench import data, measure, record, render, spec, summary, tables
 from bench.spec import Figure, Peer, Race
 
 
@@ -28,7 +30,7 @@ def rows(*steps):
 def test_answers_that_differ_fail_and_claim_no_speed_up(theirs):
     (row,) = rows(Race(lambda: [1, 2], [Peer("other", "math", lambda _: theirs, 1e-9)]))
     assert not row["agrees"]
-    assert render.cells(row)[3:6] == ["", "**failed: answers differ**", "≥ 1e-09× **missed**"]
+    assert tables.cells(row)[3:6] == ["", "**failed: answers differ**", "≥ 1e-09× **missed**"]
 
 
 def test_every_route_is_checked_against_the_converted_answer():
@@ -39,7 +41,7 @@ def test_every_route_is_checked_against_the_converted_answer():
 
 def test_an_absent_peer_is_shown_as_such():
     (row,) = rows(Race(lambda: 1, [Peer("other", "no_such_module", lambda _: 1, 2)]))
-    assert render.cells(row)[3:6] == ["not installed", "", ""]
+    assert tables.cells(row)[3:6] == ["not installed", "", ""]
 
 
 def test_contenders_take_turns_and_a_slow_one_runs_once(monkeypatch):
@@ -50,6 +52,7 @@ def test_contenders_take_turns_and_a_slow_one_runs_once(monkeypatch):
         {name: lambda n=name: calls.append((n, next(durations[n]))) for name in durations}
     )
     assert outcome.seconds == {"quick": 0.5, "slow": 9.0, "other": 1.0}
+    assert outcome.spreads == {"quick": 3.0, "slow": None, "other": 0.0}
     assert [name for name, _ in calls] == ["quick", "slow", "other"] + ["quick", "other"] * 2
 
 
@@ -67,10 +70,79 @@ def test_the_page_shows_misses(tmp_path):
     (tmp_path / "sample.json").write_text(json.dumps(result))
     render.write_page([item], tmp_path, tmp_path / "page.md")
     page = (tmp_path / "page.md").read_text(encoding="utf-8")
-    assert "1 of 3 targets are met. The misses are in [sample](#sample)." in page
+    assert "A target is missed in [sample](#sample)." in page
     assert "| memory | 3 GB | ≤ 2 GB **missed** |" in page
     assert "| recall | 0.5 | ≥ 0.4 met |" in page
-    assert "sample / other" in (tmp_path / "page.svg").read_text(encoding="utf-8")
+    assert "× other" in (tmp_path / "page.svg").read_text(encoding="utf-8")
+
+
+def race_row(ratio, label="", peer="other", **changes):
+    """A row as it is recorded without spreads."""
+    row = {"label": label, "seconds": 1.0, "peer": peer, "peer_seconds": ratio, "baseline": False}
+    return row | {"target": None, "error": 0.0, "agrees": True} | changes
+
+
+def tasks(*recorded):
+    return summary.tasks([record.Result("sample", sample(), {"rows": recorded})])
+
+
+def test_a_task_has_its_worst_case_against_the_quickest_peer():
+    (task,) = tasks(
+        race_row(900, "easy"),
+        race_row(8, "easy", "quick"),
+        race_row(0.5, "hard", "quick"),
+        race_row(0.1, "our own", baseline=True),
+        *rows(Figure("odd: other's time over that, stopped on 1 of 3", 2, "×", at_least=1)),
+    )
+    assert task.worst == (0.5, "sample", "hard", "quick")
+    assert (task.words, task.median, len(task.cases)) == ("sample", 2, 3)
+
+
+@pytest.mark.parametrize(
+    "figure", [Figure("recall", 0.4, at_least=0.5), Figure("gap", math.nan, at_most=1, judges=True)]
+)
+def test_poor_quality_hides_a_speed_up_but_not_a_loss(figure):
+    assert not tasks(race_row(200, error=None), *rows(figure))
+    assert tasks(race_row(0.5, error=None), *rows(figure))[0].worst.speed_up == 0.5
+
+
+def test_an_error_above_its_bound_fails():
+    found = rows(*(Figure("gap", gap, at_most=1e-9, judges=True) for gap in (0, 1e-8, math.nan)))
+    assert [row["agrees"] for row in found] == [True, False, False]
+
+
+def test_the_spread_stands_beside_a_time_that_has_one():
+    assert tables.cells(race_row(2, spread=0.05, peer_spread=None))[1:4] == [
+        "1 s +5%",
+        "other",
+        "2 s",
+    ]
+    assert tables.cells(race_row(2))[1:4] == ["1 s", "other", "2 s"]
+
+
+def test_each_section_names_its_hardware(tmp_path):
+    item = sample()
+    for name, hardware in ("sample", "Old CPU"), ("sample-synthetic", "New CPU"):
+        result = record.setting(item) | {"hardware": hardware, "rows": [race_row(2)]}
+        (tmp_path / f"{name}.json").write_text(json.dumps(result))
+    render.write_page([item], tmp_path, tmp_path / "page.md")
+    head, old, new = (tmp_path / "page.md").read_text(encoding="utf-8").split("### ")
+    assert "on 2 machines" in head
+    assert "one thread on Old CPU." in old and "one thread on New CPU." in new
+
+
+def test_the_committed_records_render_with_every_task_in_plain_words(tmp_path):
+    known = spec.discover()
+    render.write_page(known.values(), page=tmp_path / "page.md")
+    found = summary.tasks(record.load(known.values()))
+    assert not {task.words for task in found} & set(known)
+    assert "equal-samples" in {case.title for task in found for case in task.cases}
+
+
+def test_the_stated_iterations_are_the_default():
+    options = inspect.signature(fastot.tsne).parameters
+    iterations = options["early_iter"].default + options["n_iter"].default
+    assert f"fastot {iterations}," in spec.discover()["tsne-10k"].function.__doc__
 
 
 def test_made_up_digits_go_under_another_name(monkeypatch):
