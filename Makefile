@@ -11,7 +11,7 @@ ASV := $(BIN)/asv
 ONLY = $(foreach name,$(W),--bench '\.$(subst -,_,$(name))(_synthetic)?\.')
 
 .PHONY: demo examples docs lint test test-long test-bounds test-bounds-all test-package
-.PHONY: test-lowest test-newest census compare bench bench-check asv-continuous asv-publish
+.PHONY: test-lowest test-newest census compare cliffs bench bench-check asv-continuous asv-publish
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m fastot.demo $(ARGS)
@@ -63,6 +63,9 @@ census: $(DEV)
 compare: $(COMPARE_VENV)/.has-peers
 	set -f; $(COMPARE_VENV)/bin/python -m bench.compare $(W); status=$$?; \
 		$(COMPARE_VENV)/bin/python -m bench.compare --render && exit $$status
+
+cliffs: $(COMPARE_VENV)/.has-peers
+	set -f; $(COMPARE_VENV)/bin/python -m bench.cliffs $(ARGS) $(W)
 
 bench: $(DEV)
 	$(BIN)/python -m pytest bench/test_tracked.py --benchmark-max-time=0.5 \

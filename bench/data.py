@@ -89,6 +89,10 @@ def cloud_problem(n: int, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return even(n), even(m), cdist(*normal_points(n, m), "sqeuclidean")
 
 
+def random_costs(n: int) -> np.ndarray:
+    return np.random.default_rng(0).random((n, n))
+
+
 def noisy_copy_costs(n: int, noise: float) -> np.ndarray:
     """The squared costs from a normal 2-D cloud to a shuffled copy, independent at a noise of 1."""
     x, other = normal_points(n, n)

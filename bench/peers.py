@@ -1,6 +1,7 @@
 """The peers that several workloads share, each at its best."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from bench.spec import Peer
 ENTROPIC_TOLERANCE = 1e-5  # between two costs whose marginals are each off by up to 1e-6
 
 _ENOUGH_PIVOTS, _ENOUGH_SWEEPS = 10**9, 10**6
+_PATIENT_SWEEPS = 5000
 
 
 def pot_exact(ot: Any, a: np.ndarray, b: np.ndarray, cost: np.ndarray) -> float:
@@ -22,6 +24,16 @@ def pot_sinkhorn(
     """POT stops on an L2 error. The default `stop` is the one that implies an L1 error of 1e-6."""
     stop = stop or 1e-6 / math.sqrt(len(b))
     return ot.sinkhorn2(a, b, cost, reg, stopThr=stop, numItermax=_ENOUGH_SWEEPS)
+
+
+def pot_if_converged(ot: Any, a: np.ndarray, b: np.ndarray, cost: np.ndarray, reg: float) -> Any:
+    """`pot_sinkhorn` for a problem that may be beyond POT: None if it underflows or crawls."""
+    stop = 1e-6 / math.sqrt(len(b))
+    with warnings.catch_warnings(action="ignore"):
+        value, log = ot.sinkhorn2(
+            a, b, cost, reg, stopThr=stop, numItermax=_PATIENT_SWEEPS, log=True
+        )
+    return value if log["err"] and log["err"][-1] < stop else None
 
 
 def pot_sweeps(

@@ -17,7 +17,7 @@ from fastot import compat
 
 _DIMENSIONS = 768
 _ASSIGNMENTS = {
-    "random costs": lambda n: np.random.default_rng(0).random((n, n)),
+    "random costs": data.random_costs,
     "clouds": lambda n: data.cloud_problem(n, n)[2],
     "near-identical clouds": lambda n: data.noisy_copy_costs(n, 0.01),
 }
