@@ -119,8 +119,11 @@ def _pairwise_peers(
         problem = np.maximum(one, _TRACE), columns, cost_to_used, reg, sweeps
         return [Peer("POT", "ot", lambda ot: pot_sweeps(ot, *problem))]
 
-    pairs = [data.trimmed(one, other, cost) for other in many]
     together = one[one > 0], columns, cost_to_used[one > 0], reg
+    on_columns = Peer("POT on columns", "ot", lambda ot: pot_if_converged(ot, *together))
+    if reg is not None and many.all():  # A loop would have no bins to leave out.
+        return [on_columns]
+    pairs = [data.trimmed(one, other, cost) for other in many]
 
     def loop(ot: Any) -> list[float] | None:
         values = []
@@ -130,7 +133,4 @@ def _pairwise_peers(
                 return None
         return values
 
-    peers = [Peer("POT in a loop", "ot", loop)]
-    if reg is not None:
-        peers.append(Peer("POT on columns", "ot", lambda ot: pot_if_converged(ot, *together)))
-    return peers
+    return [Peer("POT in a loop", "ot", loop), *([] if reg is None else [on_columns])]

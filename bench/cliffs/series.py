@@ -44,8 +44,8 @@ def _either_solver(reg: float | None) -> Named:
     few = counts(math.isqrt(_AREA), 2)
     yield "aspect-wide", Series(few, lambda n: cases.array(n, _AREA // n, reg))
     yield "aspect-tall", Series(few, lambda m: cases.array(_AREA // m, m, reg))
-    yield "ten-to-many", Series(counts(10, 80_000), lambda m: cases.points(10, m, reg))
-    yield "many-to-ten", Series(counts(10, 80_000), lambda n: cases.points(n, 10, reg))
+    yield "ten-to-many", Series(counts(50, 70_000), lambda m: cases.points(10, m, reg))
+    yield "many-to-ten", Series(counts(50, 70_000), lambda n: cases.points(n, 10, reg))
     yield "few-to-20000", Series(counts(30, 350), lambda n: cases.points(n, 20_000, reg))
 
     yield "grid-size", Series(_sides(4, 56), lambda side: cases.grid(side, "euclidean", reg))

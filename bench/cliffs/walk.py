@@ -11,8 +11,9 @@ from bench.record import run_race
 from bench.spec import Race
 
 _QUICK, _CAREFUL = Effort(3, 0.0, 0.1), Effort(5, 0.25, 1.0)
-_FAR_BEHIND, _SLOW_SECONDS = 3.0, 0.1
+_FAR_BEHIND, _HOPELESS = 3.0, 20.0  # times fastot's time
 _TREND = 3  # steps
+_SLOW_SECONDS, _SLOW_WITHOUT_TREND = 0.1, 2.0
 
 
 class Case(NamedTuple):
@@ -47,18 +48,19 @@ def walk(series: Series) -> list[Reading]:
 def is_far_behind(peer: str, so_far: Sequence[Reading]) -> bool:
     """Whether the peer is slow, and would have taken several times fastot's time at the last step.
 
-    Its time is carried forward at the rate that it last grew, but no faster than the size. So it
-    comes back when fastot slows down.
+    Its time is carried forward at the rate that it last grew, so it comes back when fastot slows
+    down. That rate is noisy, so half of it must suffice, unless the peer's case is hopeless.
     """
     recent = [reading for reading in so_far if peer in reading.peers][-_TREND:]
-    if len(recent) < _TREND or recent[-1].peers[peer] < _SLOW_SECONDS:
+    slow = _SLOW_SECONDS if len(recent) == _TREND else _SLOW_WITHOUT_TREND
+    if not recent or recent[-1].peers[peer] < slow:
         return False
     first, last, now = recent[0], recent[-1], so_far[-1]
-    expected = last.peers[peer]
+    lag, growth = last.peers[peer] / now.seconds, 1.0
     if last.size > first.size:
-        power = math.log(expected / first.peers[peer], last.size / first.size)
-        expected *= (now.size / last.size) ** min(max(power, 0), 1)
-    return expected > _FAR_BEHIND * now.seconds
+        power = math.log(last.peers[peer] / first.peers[peer], last.size / first.size)
+        growth = (now.size / last.size) ** min(max(power, 0), 2)
+    return lag * math.sqrt(growth) > _FAR_BEHIND or lag * growth > _HOPELESS
 
 
 def _read(series: Series, step: float, so_far: Sequence[Reading], effort: Effort) -> Reading:

@@ -82,11 +82,12 @@ def test_a_peer_without_an_answer_is_not_compared():
 
 def test_a_slow_peer_is_skipped_until_fastot_comes_near():
     growing = [reading(size, 0.01 * size, size) for size in (1, 2, 4)]
-    assert not walk.is_far_behind("other", growing[:2])
-    assert walk.is_far_behind("other", [*growing, reading(100, 10)])
-    assert not walk.is_far_behind("other", [*growing, reading(100, 50)])
+    assert not walk.is_far_behind("other", growing[:1])
+    assert walk.is_far_behind("other", [reading(1, 0.1, 10)])
+    assert walk.is_far_behind("other", [*growing, reading(100, 5)])
+    assert not walk.is_far_behind("other", [*growing, reading(100, 10)])
     constant = [reading(size, 0.01 * size, 4) for size in (1, 2, 4)]
-    assert not walk.is_far_behind("other", [*constant, reading(100, 10)])
+    assert not walk.is_far_behind("other", [*constant, reading(100, 5)])
 
 
 def test_a_ladder_has_both_ends_and_short_steps():
