@@ -77,9 +77,9 @@ def _time_to_tol(solve: Solve, p: Problem, allowed: float) -> tuple[float, bool]
 
 def _race(label: str, problems: list[Problem]) -> Steps:
     """Each peer gets its quickest method on each problem."""
+    assert all(marginal_error(_fastot(p).plan, p.a, p.b) <= p.tol + 1e-12 for p in problems)
     runs = [timeit.repeat(functools.partial(_fastot, p), repeat=3, number=1) for p in problems]
     ours, totals = [min(times) for times in runs], np.sort(runs).sum(axis=0)
-    assert all(marginal_error(_fastot(p).plan, p.a, p.b) <= p.tol + 1e-12 for p in problems)
     yield Figure(f"{label}: fastot", sum(ours), "s", spread=spread(totals))
     for peer, methods in _PEERS.items():
         total, missed = 0.0, 0
