@@ -17,6 +17,7 @@ from fastot._kernels.model.ground import Pair, Side
 from fastot._kernels.model.solvers import Account, Entropic
 from fastot._model import method
 from fastot._model.problem import Problem
+from fastot._model.stored_costs import on_stored_costs
 from fastot._runtime import memory
 from fastot._runtime.team import Team
 
@@ -34,9 +35,15 @@ def run_stored(
     is_small = n * m <= min(entries, _SMALL_ENTRIES) and team.n_threads == 1
     tiles = np.empty(0) if is_small else _tiles(tile_entries(*shape, entries, team.n_threads))
 
+    stores_costs = method.choose(solver, geometry, n, m) == method.STORED_COSTS
+
     def run(a: Side, b: Side, nodes: Records) -> Account:
-        fields = team[:], geometry.ground[:], a[:], b[:], totals
-        return Account(*solve_entropic_pair(solver, fields, nodes, tiles))
+        def sweep(posed: Problem) -> Account:
+            fields = team[:], posed.geometry.ground[:], posed.a[:], posed.b[:], totals
+            return Account(*solve_entropic_pair(solver, fields, nodes, tiles))
+
+        posed = Problem(geometry, a, b, totals)
+        return on_stored_costs(sweep, team, posed, nodes) if stores_costs else sweep(posed)
 
     if not method.suits_spatial_order(geometry, n, m):
         return run(a, b, nodes)

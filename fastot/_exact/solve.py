@@ -11,13 +11,14 @@ from fastot._exact.line import solve_on_line
 from fastot._exact.solution import Tree, Vertex
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Records
-from fastot._kernels.exact.multiscale import solve_multiscale
+from fastot._kernels.exact.multiscale import uncommon, solve_multiscale
 from fastot._kernels.metrics.pairs import solve_exact_pair
 from fastot._kernels.model.solvers import TREE_NODE, Account, Exact
 from fastot._model import method
 from fastot._model.costs import Cost
 from fastot._model.method import Method
 from fastot._model.problem import Problem, pose, refuse_outcome
+from fastot._model.stored_costs import on_stored_costs
 from fastot._model.transport import Transport
 from fastot._runtime import threads
 from fastot._runtime.team import Team
@@ -81,11 +82,27 @@ def run_multiscale(solver: Exact, team: Team, problem: Problem, nodes: Records) 
     return solve_multiscale(solver, team, geometry.ground, a, b, totals[0], nodes)
 
 
+def run_stored_costs(solver: Exact, team: Team, problem: Problem, nodes: Records) -> Account:
+    """Compute the costs once on the whole team, and write the optimal tree to `nodes`."""
+    geometry, a, b, totals = problem
+    a, b = uncommon(a, b) if solver.cancel else (a, b)
+    if not (a.bins.size and b.bins.size):
+        return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0)
+
+    def run(posed: Problem) -> Account:
+        fields = (1, 0, team.signals), posed.geometry.ground[:], posed.a[:], posed.b[:], totals
+        return Account(*solve_exact_pair(False, fields, nodes))
+
+    return on_stored_costs(run, team, Problem(geometry, a, b, totals), nodes)
+
+
 def _run(chosen: Method, solver: Exact, problem: Problem, nodes: Records, team: Team) -> Any:
     """The fields of the `Account` at unit mass, where nothing can overflow yet."""
     geometry, a, b, _ = problem
     if chosen == method.MULTISCALE:
         return solve_multiscale(solver, team, geometry.ground, a, b, 1.0, nodes)
+    if chosen == method.STORED_COSTS:
+        return run_stored_costs(solver, team, problem._replace(totals=(1.0, 1.0)), nodes)
     fields = team[:], geometry.ground[:], a[:], b[:], (1.0, 1.0)
     return solve_exact_pair(solver.cancel, fields, nodes)
 

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastot._entropic.iterate import run_by_axes
-from fastot._exact.solve import run_multiscale
+from fastot._entropic.iterate import run_by_axes, run_stored
+from fastot._exact.solve import run_multiscale, run_stored_costs
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Bools, Ints, Records, frozen
 from fastot._kernels.entropic.gibbs import THREAD_ENTRIES
+from fastot._kernels.metrics.groups import solve_groups
 from fastot._kernels.metrics.pairs import Job, solve_pairs
 from fastot._kernels.model.items import Items
-from fastot._kernels.model.solvers import ACCOUNT, Exact, Solver
+from fastot._kernels.model.solvers import ACCOUNT, Account, Exact, Solver
 from fastot._metrics.large import solve_each
 from fastot._metrics.sorting import mean_costs
 from fastot._model import method
@@ -25,6 +26,12 @@ from fastot._runtime.progress import Advance
 from fastot._runtime.team import Team
 
 _ALONG_THE_LINE = frozen(np.ones((1, 1)))
+_LARGE_SOLVES: dict[tuple[Method, bool], Callable[..., Account]] = {  # by whether they are exact
+    (method.MULTISCALE, True): run_multiscale,
+    (method.STORED_COSTS, True): run_stored_costs,
+    (method.BY_AXES, False): functools.partial(run_by_axes, entries=THREAD_ENTRIES),
+    (method.STORED_COSTS, False): functools.partial(run_stored, entries=THREAD_ENTRIES),
+}
 
 
 @dataclass(frozen=True)
@@ -48,19 +55,25 @@ class Engine:
             exact = replace(self, solver=Exact(False), nodes=None).solve(pairs, n_jobs, None)
             if _failed(exact).any():
                 return exact
-        widest = method.choose(self.solver, self.geometry, self.x.widest, self.y.widest)
+        largest = self.solver, self.geometry, self.x.widest, self.y.widest
+        widest = method.choose(*largest)
+        shares_kernel = self.nodes is None and method.suits_matrix_form(*largest)
         if widest == method.SORTING:
             return self._sort(pairs, n_jobs, advance)
-        if widest == method.COMPILED:
+        if widest == method.COMPILED and not shares_kernel:
             return self._run(widest, pairs, n_jobs, advance)
         n, m = (s.starts[k + 1] - s.starts[k] for s, k in zip((self.x, self.y), pairs, strict=True))
-        methods, accounts = (
-            method.choose(self.solver, self.geometry, n, m),
-            np.empty(n.size, ACCOUNT),
-        )
-        for chosen in (method.COMPILED, widest):
-            some = methods == chosen
+        methods, accounts = method.choose(*largest[:2], n, m), np.zeros(n.size, ACCOUNT)
+        accounts["status"] = status.DECLINED
+
+        def attempt(chosen: Method, suited: Bools) -> None:
+            some = suited & (accounts["status"] == status.DECLINED)
             accounts[some] = self._run(chosen, pairs.compress(some, axis=1), n_jobs, advance)
+
+        if shares_kernel:
+            attempt(method.MATRIX_FORM, method.suits_matrix_form(*largest[:2], n, m))
+        for chosen in sorted({method.COMPILED, widest}):
+            attempt(chosen, methods == chosen)
         return accounts
 
     def _sort(self, pairs: Ints, n_jobs: int | None, advance: Advance) -> Records:
@@ -78,19 +91,21 @@ class Engine:
         solver, accounts = self.solver.in_units(geometry.unit), np.empty(count, ACCOUNT)
         if not count:
             return accounts
-        if chosen == method.COMPILED:
+        if chosen in (method.COMPILED, method.MATRIX_FORM):
             nodes = np.empty((1, 0), solver.node) if self.nodes is None else self.nodes
             sides = geometry.ground, geometry.height, self.x, self.y
             job = Job(*sides, pairs, self.symmetric, accounts, nodes, np.empty(0))
             quick = count == 1 and method.is_quick(solver, geometry, self.x.widest, self.y.widest)
 
             def share_pairs(team: Team) -> None:
-                solve_pairs(team, Team(1, 0, team.signals), solver, job)
+                if chosen == method.COMPILED:
+                    solve_pairs(team, Team(1, 0, team.signals), solver, job)
+                else:
+                    solve_groups(team, solver, geometry.tables(solver), job)
 
             threads.run(share_pairs, min(n_threads, count), advance, quick=quick)
         else:
-            by_axes = functools.partial(run_by_axes, entries=THREAD_ENTRIES)
-            run = run_multiscale if chosen == method.MULTISCALE else by_axes
+            run = _LARGE_SOLVES[chosen, isinstance(solver, Exact)]
             share = n_threads, method.side_by_side(chosen, count, n_threads)
             solve_each(run, solver, geometry, (self.x, self.y), pairs, accounts, *share, advance)
         if geometry.unit != 1:

@@ -13,7 +13,9 @@ from fastot._model.cost_arrays import matrix_geometry
 from fastot._model.geometry import KINDS, MOST_BINS, Geometry, point_geometry
 from fastot._model.labelling import Labels
 from fastot._model.value import Value
-from fastot._runtime import memory
+from fastot._runtime import memory, threads
+
+_QUICK_TERMS = 1 << 24  # costs times axes, which are not worth starting threads for
 
 
 class _Structured(Value):
@@ -33,9 +35,13 @@ class _Structured(Value):
         n, m = self._size
         instead = f"pass the {type(self).__name__} itself as the cost"
         memory.require(8 * n * m, f"a cost matrix of {n:,} by {m:,}", instead)
-        geometry, matrix = self._geometry, np.empty((n, m))
-        for part, costs in geometry.chunks(np.arange(n, dtype="u4"), np.arange(m, dtype="u4")):
-            matrix[part] = costs * geometry.unit
+        geometry, bins = self._geometry, np.arange(max(n, m), dtype="u4")
+        quick = n * m * geometry.ground.x.shape[1] <= _QUICK_TERMS
+        matrix = threads.run(
+            lambda team: geometry.costs(team, bins[:n], bins[:m]), None, quick=quick
+        )
+        if geometry.unit != 1:
+            matrix *= geometry.unit
         return matrix
 
 

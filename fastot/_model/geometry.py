@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices, frozen
+from fastot._kernels.entropic import tables
+from fastot._kernels.entropic.tables import Tables
 from fastot._kernels.model import ground as kinds
-from fastot._kernels.model.ground import Ground, fill_costs
+from fastot._kernels.model.fill import fill_costs
+from fastot._kernels.model.ground import Ground
 from fastot._kernels.model.survey import obeys_triangles, survey
 from fastot._model import inputs
 from fastot._runtime import threads
+from fastot._runtime.team import Team
 from fastot._stored import State, Stored
 
 KINDS = {
@@ -95,17 +99,31 @@ class Geometry(Stored):
                 "for results to keep a copy; solve again, or pass cost.copy()"
             )
 
+    def costs(self, team: Team, rows: Indices, columns: Indices) -> Floats:
+        """The costs between two lists of bins, over `unit`."""
+        out = np.empty((rows.size, columns.size))
+        fill_costs(team, self.ground, np.array(rows, "u4"), np.array(columns, "u4"), out)
+        return out
+
+    def tables(self, solver: Any) -> Tables:
+        """The Gibbs kernel on all bins. The latest is kept, for callers that ask pair by pair."""
+        reg, with_singles = solver.reg, solver.converges
+        key, latest = vars(self).get("_tables", (None, None))
+        if key != (reg, with_singles):
+            rows, columns = (np.arange(size, dtype="u4") for size in self.shape)
+            costs = self.costs(threads.SOLO, rows, columns)
+            latest = tables.build(costs, reg, self.is_symmetric, with_singles)
+            vars(self)["_tables"] = (reg, with_singles), latest
+        return latest
+
     def chunks(self, rows: Indices, columns: Indices) -> Iterator[tuple[slice, Floats]]:
         """Yield (part of `rows`, its costs to `columns` over `unit`), a few megabytes at a time."""
         self.verify()
         axes = 1 if self.ground.kind == kinds.MATRIX else self.ground.x.shape[1]
-        height = max(16, _CHUNK_ENTRIES // max(1, columns.size * (1 + axes // 64)))
-        rows, columns = np.array(rows, np.uint32), np.array(columns, np.uint32)
+        height = max(16, _CHUNK_ENTRIES // max(1, columns.size * (1 + axes // 512)))
         for start in range(0, rows.size if columns.size else 0, height):
             part = slice(start, start + height)
-            costs = np.empty((rows[part].size, columns.size))
-            fill_costs(threads.SOLO, self.ground, rows[part], columns, costs)
-            yield part, costs
+            yield part, self.costs(threads.SOLO, rows[part], columns)
 
     def _state(self) -> State:
         self.verify()

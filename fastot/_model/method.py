@@ -11,8 +11,10 @@ import numpy as np
 
 from fastot._kernels.entropic.axes import sweep_time
 from fastot._kernels.model.ground import MATRIX, Ground
+from fastot._kernels.model.many_axes import MANY_AXES
 from fastot._kernels.model.solvers import Entropic, Exact, Projected, Solver
 from fastot._model.geometry import Geometry
+from fastot._runtime import memory
 
 _BOX_AXES = 6  # With more, boxes overlap too much to rule each other out.
 _BOX_ARCS = 1 << 22  # With fewer, the gain would seldom repay compiling the kernels for boxes.
@@ -22,6 +24,9 @@ _STORABLE_ENTRIES = 1 << 32
 _PATIENCE = 1000  # sweeps
 _ORDERED_ENTRIES = 1 << 22
 _PARALLEL_ENTRIES = 1 << 17
+_KEPT_COSTS = 1 << 16  # entries; a solver reads fewer in one pass, and keeps them by itself
+_TABLE_ENTRIES = range(1 << 10, (1 << 22) + 1)
+_TABLE_SHARES = {True: 0.25, False: 0.1}  # of its entries that a pair uses, by `solver.converges`
 
 # Work that is over before Ctrl-C would be missed, and so needs no second thread to watch it.
 _QUICK_ENTRIES, _QUICK_BINS = 1 << 18, 4096
@@ -34,6 +39,8 @@ COMPILED = 0  # the loop over pairs: the simplex, or sweeps of a stored kernel
 SORTING = 1  # along one line or several
 MULTISCALE = 2  # the simplex from coarse to fine, certified by boxes
 BY_AXES = 3  # sweeps of a grid's kernel, one axis at a time
+STORED_COSTS = 4  # COMPILED, on costs between points in many dimensions that are computed once
+MATRIX_FORM = 5  # sweeps of many pairs together; a first attempt, which `choose` never gives
 
 
 def choose(solver: Solver, geometry: Geometry, n: Any, m: Any) -> Any:
@@ -46,9 +53,13 @@ def choose(solver: Solver, geometry: Geometry, n: Any, m: Any) -> Any:
     if isinstance(solver, Exact):
         if is_line(geometry.ground):
             return SORTING
-        return _where(suits_boxes(geometry.ground, n, m), MULTISCALE)
+        if not _has_many_axes(geometry):
+            return _where(suits_boxes(geometry.ground, n, m), MULTISCALE)
     if isinstance(solver, Projected):
         return SORTING
+    if _has_many_axes(geometry):
+        # Textbook sweeps start on all targets, and read the costs only a few times.
+        return _where(solver.converges and n * m > _KEPT_COSTS, STORED_COSTS)
     return _where(solver.converges and n * m > _break_even(geometry), BY_AXES)
 
 
@@ -56,6 +67,25 @@ def _where(is_large: Any, method: Method) -> Any:
     if isinstance(is_large, np.ndarray):
         return np.where(is_large, method, COMPILED)
     return method if is_large else COMPILED
+
+
+def _has_many_axes(geometry: Geometry) -> bool:
+    return geometry.grid is None and geometry.ground.x.shape[1] >= MANY_AXES
+
+
+def has_room_for_costs(n: int, m: int) -> bool:
+    """Whether STORED_COSTS may store them. This alone depends on the machine, and changes no bit."""
+    return memory.is_spare(8 * n * m)
+
+
+def suits_matrix_form(solver: Solver, geometry: Geometry, n: Any, m: Any) -> Any:
+    """Whether a pair of a collection first tries sweeps on the kernel of all bins, elementwise."""
+    entries = math.prod(geometry.shape)
+    if not isinstance(solver, Entropic) or not solver.shared_bins or entries not in _TABLE_ENTRIES:
+        return False
+    if entries > _break_even(geometry) and solver.converges:
+        return False
+    return n * m >= _TABLE_SHARES[solver.converges] * entries
 
 
 def needs_simplex_first(solver: Solver, geometry: Geometry) -> bool:
@@ -97,7 +127,7 @@ def suits_spatial_order(geometry: Geometry, n: int, m: int) -> bool:
 def suits_threads(method: Method, solver: Solver, n: int, m: int) -> bool:
     """Whether several threads speed up one pair."""
     if isinstance(solver, Exact):
-        return method == MULTISCALE  # Its searches are parallel, though no pivot is.
+        return method != COMPILED  # Searches and costs are parallel, though no pivot is.
     return n * m >= _PARALLEL_ENTRIES
 
 

@@ -40,6 +40,11 @@ def require(n_bytes: int, what: str, instead: str) -> None:
         )
 
 
+def is_spare(n_bytes: int) -> bool:
+    """Whether so much can go to saving time, even if every core asks for the same at once."""
+    return n_bytes <= _ALWAYS_FITS or n_bytes * (2 + (os.cpu_count() or 1)) <= available()
+
+
 def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
     """Runs of rows that are small enough for a temporary copy, and for a prompt Ctrl-C."""
     step = max(1, _BLOCK_ENTRIES // max(width, 1))

@@ -8,7 +8,7 @@ import fastot
 # A kernel that is quick to compile, and has callees in other files.
 SCRIPT = """
     import fastot
-    from fastot._kernels.model.ground import fill_costs
+    from fastot._kernels.model.fill import fill_costs
     print(fastot.Points([[0, 0]], [[3, 4]]).matrix().item(), len(fill_costs.stats.cache_hits))
 """
 

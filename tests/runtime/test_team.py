@@ -92,7 +92,7 @@ def test_the_first_failure_stops_the_other_workers_and_the_kernel(n_jobs):
 def test_a_bounds_check_surfaces_from_a_small_solve(tmp_path):
     script = """
         import numpy as np, fastot
-        from fastot._kernels.model.ground import fill_costs
+        from fastot._kernels.model.fill import fill_costs
         from fastot._runtime.threads import SOLO
 
         ground, bins = fastot.Points([0, 1])._geometry.ground, np.arange(3, dtype="u4")

@@ -5,7 +5,8 @@ vector have the same eight lanes, so one loop serves both precisions. ``+ - * /`
 below take scalars beside vectors. Reductions have a fixed order, so results never vary.
 
 `load_wide` gives sixteen lanes, which fill the widest registers in float32. They serve in lanewise
-arithmetic and `store`, and `fold` brings them back to eight.
+arithmetic and `store`, and `fold` brings them back to eight. `load_span` gives as many lanes as
+suit this CPU's registers, so it is for lanewise arithmetic only.
 """
 
 import operator
@@ -13,8 +14,8 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
+from numba import config, types
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from fastot._runtime.compile import inline
@@ -23,6 +24,8 @@ WIDTH, WIDE = 8, 16
 Vector = Any  # in annotations: these values exist in compiled code only
 
 _I32 = ir.IntType(32)
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_SPAN_BYTES = 128 if "+avx512f" in _FEATURES else 64  # Six spans and their operands fit registers.
 
 
 class VectorType(types.Type):
@@ -149,10 +152,30 @@ def mask_less(typing: Any, x: Any, y: Any) -> Any:
     """An integer whose bit k says whether ``x < y`` in lane k."""
 
     def emit(builder: Any, x: Any, y: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered("<", x, y), ir.IntType(WIDTH))
+        bits = builder.bitcast(builder.fcmp_ordered("<", x, y), ir.IntType(x.type.count))
         return builder.zext(bits, ir.IntType(64))
 
     return types.int64(x, y), _lanewise(emit, x, y)[1]
+
+
+@intrinsic
+def lowest_bit(typing: Any, mask: Any) -> Any:
+    """The first lane of a `mask_less` that is not 0."""
+    return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(
+        values[0], cgutils.true_bit
+    )
+
+
+@intrinsic
+def select(typing: Any, condition: Any, then: Any, otherwise: Any) -> Any:
+    """``then if condition else otherwise`` for scalars of one type, without a branch."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        chosen = builder.select(*values)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return then(types.boolean, then, then), generate
 
 
 def _reduction(combine: Callable[..., Any]) -> Any:
@@ -233,9 +256,11 @@ def _address(context: Any, builder: Any, array_type: Any, count: int, array: Any
     return builder.bitcast(builder.gep(view.data, [at], inbounds=True), vector.as_pointer())
 
 
-def _loader(count: int) -> Any:
+def _loader(lanes: int | None) -> Any:
     @intrinsic
     def load(typing: Any, array: Any, start: Any) -> Any:
+        count = lanes or 8 * _SPAN_BYTES // array.dtype.bitwidth
+
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             return builder.load(_address(context, builder, array, count, *values), align=4)
 
@@ -246,7 +271,13 @@ def _loader(count: int) -> Any:
 
 
 # ``array.flat[start : start + count]`` of a C-ordered array
-load, load_wide = _loader(WIDTH), _loader(WIDE)
+load, load_wide, load_span = _loader(WIDTH), _loader(WIDE), _loader(None)
+
+
+@inline
+def span(array: Any) -> int:
+    """The lanes that `load_span` takes from this array."""
+    return _SPAN_BYTES // array.itemsize
 
 
 @intrinsic
@@ -260,6 +291,44 @@ def store(typing: Any, array: Any, start: Any, x: Any) -> Any:
 
     writable = array.layout == "C" and array.mutable
     return (types.none(array, types.intp, x), generate) if writable else None
+
+
+@intrinsic
+def store_first(typing: Any, array: Any, start: Any, x: Any, count: Any) -> Any:
+    """`store` only the first `count` >= 1 lanes of `x`, which has the array's precision."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data, at, vector, wanted = values
+        lanes = _lanes(wanted.type, list(range(x.count)))
+        mask = builder.icmp_signed("<", lanes, _broadcast(builder, wanted, x.count))
+        whole = wanted.type(x.count)
+        used = builder.select(builder.icmp_signed("<", wanted, whole), wanted, whole)
+        _address(context, builder, array, 1, data, builder.add(at, builder.sub(used, at.type(1))))
+        address = _address(context, builder, array, 1, data, at)
+        operands = [vector, builder.bitcast(address, vector.type.as_pointer()), _I32(4), mask]
+        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        name = f"llvm.masked.store.v{x.count}f{_bits(vector)}.p0"
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+        return context.get_dummy_value()
+
+    fits = array.layout == "C" and array.mutable and array.dtype == x.dtype
+    return (types.none(array, types.intp, x, types.intp), generate) if fits else None
+
+
+@intrinsic(prefer_literal=True)
+def scratch(typing: Any, size: Any) -> Any:
+    """A few float64 on the stack, until the calling function returns. `size` is a constant."""
+    kind = types.Array(types.float64, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array, step = context.make_array(kind)(context, builder), values[0].type(8)
+        data = cgutils.alloca_once(builder, ir.DoubleType(), size.literal_value)
+        context.populate_array(
+            array, data=data, shape=list(values), strides=[step], itemsize=step, meminfo=None
+        )
+        return array._getvalue()
+
+    return (kind(size), generate) if isinstance(size, types.IntegerLiteral) else None
 
 
 def _as_integers(builder: Any, x: Any) -> tuple[Any, Callable[[int], Any], int]:

@@ -19,16 +19,32 @@ from fastot._runtime.team import Team
 
 
 @helper
-def _soft_mean(mass: Floats, values: Floats, scale: float) -> float:
+def soft_mean(mass: Floats, values: Floats, scale: float) -> float:
     """-scale·log Σ mass·exp(-values/scale), for masses that sum to 1."""
     least = np.inf
     for k in range(mass.size):
-        least = min(least, values[k])
+        least = min(least, values[k]) if mass[k] else least
     change = total = 0.0
     for k in range(mass.size):
-        change += mass[k] * math.expm1((least - values[k]) / scale)
-        total += mass[k] * math.exp((least - values[k]) / scale)
+        if mass[k]:
+            change += mass[k] * math.expm1((least - values[k]) / scale)
+            total += mass[k] * math.exp((least - values[k]) / scale)
     return least - scale * (math.log1p(change) if change > -0.5 else math.log(total))
+
+
+@inline
+def side_terms(
+    plan: Floats, scale: float, shares: Floats, total: float, potential: Floats, rho: float
+) -> tuple[float, float]:
+    """One marginal's part of the primal objective, and its L1 distance from what is wanted."""
+    objective = error = 0.0
+    for k in range(shares.size):
+        got, given = scale * plan[k], total * shares[k]
+        objective += got * potential[k]
+        error += abs(got - given * math.exp(-potential[k] / rho))
+        if rho < np.inf:
+            objective += rho * ((got * math.log(got / given) if got > 0 else 0.0) - got + given)
+    return objective, error
 
 
 @inline
@@ -38,6 +54,22 @@ def _divergence(mass: float, given: float, log_ratio: float) -> float:
     if abs(t) > 0.01:
         return given - mass * (1 + t)
     return mass * t * t / 2 * (1 + t / 3 * (1 + t / 4 * (1 + t / 5 * (1 + t / 6))))
+
+
+@inline
+def unbalanced_optimum(
+    least: float, totals: tuple[float, float], reg: float, rho: float
+) -> tuple[float, float]:
+    """The mass and the objective at these `totals`, where V is `least`."""
+    log_a, log_b, kappa = math.log(totals[0]), math.log(totals[1]), 2 * rho + reg
+    by_rho, by_reg = rho / kappa, reg / kappa
+    row_ratio = by_rho * (log_a - log_b) - by_reg * log_b  # log(A / M)
+    free = totals[0] * math.exp(-row_ratio)  # M
+    objective = rho * _divergence(free, totals[0], row_ratio)
+    objective += rho * _divergence(free, totals[1], by_rho * (log_b - log_a) - by_reg * log_a)
+    objective += reg * _divergence(free, totals[0] * totals[1], by_rho * (log_a + log_b))
+    objective -= free * (kappa * math.expm1(-least / kappa))
+    return free * math.exp(-least / kappa), objective
 
 
 @helper
@@ -52,22 +84,15 @@ def finalise(
         return totals[0], totals[0] * (vectors.dot(dual.a, f) + vectors.dot(dual.b, g))
     for j in range(b.size):
         g[j] = g[j] if dual.b[j] else np.inf
-    rows, columns = _soft_mean(a, f, rho + reg), _soft_mean(b, g, rho)
+    rows, columns = soft_mean(a, f, rho + reg), soft_mean(b, g, rho)
 
     # Shift g by the amount at which the rows and the columns ask for the same mass.
     log_a, log_b, kappa = math.log(totals[0]), math.log(totals[1]), 2 * rho + reg
     by_rho, by_reg, hardness = rho / kappa, reg / kappa, rho / (rho + reg)
-    row_ratio = by_rho * (log_a - log_b) - by_reg * log_b  # log(A / M)
     column_ratio = by_rho * (log_b - log_a) - by_reg * log_a
     shift = by_rho * (rows + columns) - columns + rho * column_ratio
     for i in range(a.size):
         f[i] = (unreachable(f[i], rho + reg) - shift - reg * log_b) * hardness
     for j in range(b.size):
         g[j] = unreachable(g[j] + shift, rho)
-
-    free = totals[0] * math.exp(-row_ratio)  # M
-    objective = rho * _divergence(free, totals[0], row_ratio)
-    objective += rho * _divergence(free, totals[1], column_ratio)
-    objective += reg * _divergence(free, totals[0] * totals[1], by_rho * (log_a + log_b))
-    objective -= free * (kappa * math.expm1(-(rows + columns) / kappa))
-    return free * math.exp(-(rows + columns) / kappa), objective
+    return unbalanced_optimum(rows + columns, totals, reg, rho)

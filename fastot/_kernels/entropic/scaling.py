@@ -33,7 +33,7 @@ from fastot._kernels.entropic.dual import (
     rebase,
 )
 from fastot._kernels.entropic.gibbs import FULL_DEPTH, FULL_LEEWAY, thread_tiles
-from fastot._kernels.entropic.objective import finalise
+from fastot._kernels.entropic.objective import finalise, side_terms
 from fastot._kernels.entropic.result import Space, export, new_space, read_start, unreachable
 from fastot._kernels.entropic.softmin import FAR, soft_columns, soft_rows
 from fastot._kernels.entropic.sweep import measure
@@ -127,21 +127,6 @@ def _iterate(
 
 
 @inline
-def _side_terms(
-    plan: Floats, scale: float, shares: Floats, total: float, potential: Floats, rho: float
-) -> tuple[float, float]:
-    """One marginal's part of the primal objective, and its L1 distance from what is wanted."""
-    objective = error = 0.0
-    for k in range(shares.size):
-        got, given = scale * plan[k], total * shares[k]
-        objective += got * potential[k]
-        error += abs(got - given * math.exp(-potential[k] / rho))
-        if rho < np.inf:
-            objective += rho * ((got * math.log(got / given) if got > 0 else 0.0) - got + given)
-    return objective, error
-
-
-@inline
 def _sharpen(
     team: Team,
     dual: Dual,
@@ -203,8 +188,8 @@ def solve(solver: Textbook, team: Team, pair: Pair, space: Workspace, nodes: Rec
         out.h[j] = dual.gibbs.base[j] + reg * dual.y[j]
         g[j] = g[j] if dual.b[j] else unreachable(np.inf, rho)
     cost = mass * measure(dual.gibbs, team, block, x, 0.0, FULL_DEPTH, dual.spare)
-    by_rows, row_error = _side_terms(x.weights, mass, a.mass, totals[0], f, rho)
-    by_columns, column_error = _side_terms(x.sums, mass, b.mass, totals[1], g, rho)
+    by_rows, row_error = side_terms(x.weights, mass, a.mass, totals[0], f, rho)
+    by_columns, column_error = side_terms(x.sums, mass, b.mass, totals[1], g, rho)
     objective = by_rows + by_columns - reg * (mass - reference)
     error = max(row_error, column_error) / mass if mass > 0 else 0.0
     if mass > 0 and flat.read_potentials(dual, dual.spare, dual.wanted):

@@ -143,7 +143,7 @@ def _distinct(keys: Ints) -> Ints:
     return keys[np.diff(keys, prepend=-1) > 0]
 
 
-def _uncommon(a: Side, b: Side) -> tuple[Side, Side]:
+def uncommon(a: Side, b: Side) -> tuple[Side, Side]:
     """(a - b)₊ and (b - a)₊."""
     a, b = (Side(side.bins.copy(), side.mass.copy()) for side in (a, b))
     n, m = cancel_masses(a, b)
@@ -166,7 +166,7 @@ def solve_multiscale(
     solver: Exact, team: Team, ground: Ground, a: Side, b: Side, mass: float, nodes: Records
 ) -> Account:
     """Move `a` onto `b`, and write the optimal tree to `nodes`."""
-    a, b = _uncommon(a, b) if solver.cancel else (a, b)
+    a, b = uncommon(a, b) if solver.cancel else (a, b)
     n, m = a.bins.size, b.bins.size
     if n == 0 or m == 0:
         return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0)

@@ -14,7 +14,7 @@ from fastot._kernels.entropic import solve as entropic
 from fastot._kernels.exact import pair as exact
 from fastot._kernels.model.ground import MATRIX, Ground, Pair, Side
 from fastot._kernels.model.items import Items, item
-from fastot._kernels.model.solvers import ACCOUNT, Entropic, Exact, Textbook
+from fastot._kernels.model.solvers import ACCOUNT, Account, Entropic, Exact, Textbook
 from fastot._runtime.compile import allocating, generic, helper, inline, kernel
 from fastot._runtime.symbols import call, read_only
 from fastot._runtime.team import Team, alone, claim, report, spread
@@ -75,11 +75,43 @@ def _precedes(ground: Ground, a: Side, b: Side, totals: tuple[float, float]) -> 
     return totals[0] <= totals[1]
 
 
+@allocating
+def new_rooms(job: Job) -> Side:
+    """Room for `read_pair`."""
+    return Side(
+        np.empty(job.x.widest + job.y.widest, np.uint32), np.empty(job.x.widest + job.y.widest)
+    )
+
+
+@inline
+def read_pair(job: Job, k: int, rooms: Side) -> Pair:
+    """Pair k, copied to `rooms` and turned if the job is symmetric. For `helper` callers only."""
+    (kind, costs, points, scale), x, y = job.ground, job.x, job.y
+    i, j, first = (
+        job.pairs[0, k],
+        job.pairs[1, k],
+        job.pairs[2, k] * job.height if job.height else 0,
+    )
+    ground = Ground(kind, costs[first:], points, scale)
+    a, b = _copy(item(x, i), rooms, 0), _copy(item(y, j), rooms, x.widest)
+    totals = x.totals[i], y.totals[j]
+    if job.symmetric and not _precedes(ground, a, b, totals):
+        return Pair(ground, b, a, (totals[1], totals[0]))
+    return Pair(ground, a, b, totals)
+
+
+@inline
+def write_account(job: Job, k: int, found: Account) -> None:
+    out = job.accounts[k]
+    out.status, out.cost, out.objective, out.error, out.steps = found[:5]
+    out.n_rows, out.n_columns = found.n_rows, found.n_columns
+
+
 @helper
 def _take_pairs(
     team: Team, crew: Team, solver: Any, job: Job, counter: Ints, rooms: Side, space: Any
 ) -> None:
-    (kind, costs, points, scale), x, y, count = job.ground, job.x, job.y, job.pairs.shape[1]
+    x, y, count = job.x, job.y, job.pairs.shape[1]
     # Threads take pairs as they come free; tiny pairs by the handful, to spare the shared counter.
     handful = max(1, min(4096 // (x.widest * y.widest), count // (8 * team.n_threads)))
     while True:
@@ -87,16 +119,8 @@ def _take_pairs(
         if not len(claimed):
             return
         for k in claimed:
-            i, j, layer = job.pairs[0, k], job.pairs[1, k], job.pairs[2, k] if job.height else 0
-            ground = Ground(kind, costs[layer * job.height :], points, scale)
-            a, b = _copy(item(x, i), rooms, 0), _copy(item(y, j), rooms, x.widest)
-            totals = x.totals[i], y.totals[j]
-            if job.symmetric and not _precedes(ground, a, b, totals):
-                a, b, totals = b, a, (totals[1], totals[0])
-            found = _solve(solver, crew, Pair(ground, a, b, totals), space, job.nodes[layer])
-            out = job.accounts[k]
-            out.status, out.cost, out.objective, out.error, out.steps = found[:5]
-            out.n_rows, out.n_columns = found.n_rows, found.n_columns
+            nodes = job.nodes[job.pairs[2, k] if job.height else 0]
+            write_account(job, k, _solve(solver, crew, read_pair(job, k, rooms), space, nodes))
         report(team, len(claimed))
 
 
@@ -105,11 +129,10 @@ def _pairs_worker(
     team: Team, thread: int, crew: Team, solver: Any, job: Job, counter: Ints
 ) -> None:
     n, m = job.x.widest, job.y.widest
-    rooms = Side(np.empty(n + m, np.uint32), np.empty(n + m))
     if job.symmetric:  # The item with fewer bins comes first.
         n, m = min(n, m), max(n, m)
     space = _new_space(solver, job.ground, n, m, crew.n_threads, job.tiles)
-    _take_pairs(team, crew, solver, job, counter, rooms, space)
+    _take_pairs(team, crew, solver, job, counter, new_rooms(job), space)
 
 
 @kernel

@@ -11,7 +11,9 @@ import numpy as np
 from fastot._kernels.base import simd
 from fastot._kernels.base.simd import WIDTH, Vector, load, store
 from fastot._kernels.base.types import Floats, Indices, signed, unsigned
-from fastot._runtime.compile import allocating, helper, inline, kernel
+from fastot._kernels.model import many_axes
+from fastot._kernels.model.many_axes import BAND, MANY_AXES
+from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, share, spread, stopped
 
 MATRIX, EUCLIDEAN, SQEUCLIDEAN, CITYBLOCK = range(4)
@@ -58,6 +60,7 @@ class Block(NamedTuple):
     runs: int  # of adjacent columns of a matrix, which are copied a vector at a time
     values: Floats
     # For points, the columns' coordinates: a vector of them at a time, axis by axis.
+    # With MANY_AXES, see `many_axes.layout_size`.
     # For a matrix, where each run starts, and then where the last one ends.
     layout: Floats
 
@@ -93,13 +96,25 @@ def scattering_step(count: int) -> int:
         step += 1
 
 
+@inline
+def has_many_axes(ground: Ground) -> bool:
+    return ground.kind != MATRIX and ground.kind != TRANSPOSED and ground.x.shape[1] >= MANY_AXES
+
+
+@inline
+def _layout_size(ground: Ground, m: int) -> int:
+    if has_many_axes(ground):
+        return many_axes.layout_size(m, ground.x.shape[1])
+    is_matrix = ground.kind == MATRIX or ground.kind == TRANSPOSED
+    return simd.padded(m) * (1 if is_matrix else ground.x.shape[1])
+
+
 @allocating
 def block_space(ground: Ground, n: int, m: int, n_threads: int) -> Floats:
     """Room for any block of at most n by m."""
     stride = simd.padded(m)
-    axes = 1 if ground.kind == MATRIX else ground.x.shape[1]
     whole = min(STRIP * strip_count(n) * stride, WHOLE_BLOCK)
-    return aligned(axes * stride + max(whole, n_threads * STRIP * stride))
+    return aligned(_layout_size(ground, m) + max(whole, n_threads * STRIP * stride))
 
 
 @allocating
@@ -178,6 +193,36 @@ def _strip_bins(bins: Indices, strip: int) -> _Rows:
     )
 
 
+@inline
+def measure_rows(
+    team: Team, ground: Ground, rows: Indices, m: int, layout: Floats, out: Floats, stride: int
+) -> None:
+    """Write the costs from `rows` to m columns of points with MANY_AXES, `stride` apart."""
+    form = ground.kind == CITYBLOCK, ground.kind == EUCLIDEAN, ground.scale
+    for first in range(0, rows.size, BAND):
+        if not stopped(team):
+            band = rows[first : first + BAND]
+            many_axes.measure(ground.x, band, m, layout, form, out[first * stride :], stride)
+
+
+@inline
+def _measure_strips(team: Team, block: Block, strips: range, at: int) -> None:
+    rows, out = block.rows[STRIP * strips.start : STRIP * strips.stop], block.values[at:]
+    measure_rows(team, block.ground, rows, block.columns.size, block.layout, out, block.stride)
+
+
+@helper
+def _pad_strip(block: Block, strip: int, at: int) -> None:
+    """Fill the strip's last columns, and repeat the last row where it overhangs."""
+    stride, rows = block.stride, len(strip_rows(block, strip))
+    for k in range(STRIP):
+        out = block.values[at + k * stride :]
+        for j in range(0, stride if k >= rows else 0, WIDTH):
+            store(out, j, load(block.values, at + (rows - 1) * stride + j))
+        for j in range(block.columns.size, stride):
+            out[j] = np.inf
+
+
 @helper
 def _fill_strip(block: Block, strip: int, at: int) -> None:
     ground, rows = block.ground, _strip_bins(block.rows, strip)
@@ -186,20 +231,24 @@ def _fill_strip(block: Block, strip: int, at: int) -> None:
         _gather_strip(block, rows, _strip_bins(block.rows, strip + 1), at)
     elif ground.kind == TRANSPOSED:
         _gather_transposed(block, rows, at)
+    elif has_many_axes(ground):
+        _measure_strips(Team(1, 0, 0), block, range(strip, strip + 1), at)
     elif ground.kind == CITYBLOCK:
         _measure_strip(block, rows, at, CITYBLOCK)
     else:
         _measure_strip(block, rows, at, SQEUCLIDEAN)
-    for k in range(STRIP):
-        out = block.values[at + k * block.stride :]
-        for j in range(block.columns.size, block.stride):
-            out[j] = np.inf
+    _pad_strip(block, strip, at)
 
 
 @helper
 def _fill_worker(team: Team, thread: int, block: Block) -> None:
-    for strip in share(team, thread, strip_count(block.rows.size)):
-        if not stopped(team):
+    strips = share(team, thread, strip_count(block.rows.size))
+    if has_many_axes(block.ground):  # Many rows at once make better use of the columns.
+        _measure_strips(team, block, strips, STRIP * strips.start * block.stride)
+    for strip in strips:
+        if has_many_axes(block.ground):
+            _pad_strip(block, strip, STRIP * strip * block.stride)
+        elif not stopped(team):
             _fill_strip(block, strip, STRIP * strip * block.stride)
 
 
@@ -230,10 +279,12 @@ def _lay_out_points(y: Floats, columns: Indices, layout: Floats) -> None:
 def open_block(team: Team, ground: Ground, rows: Indices, columns: Indices, space: Floats) -> Block:
     """Lay a block out in `space`, and fill it if it is small. For `helper` callers only."""
     stride, strips, runs = simd.padded(columns.size), strip_count(rows.size), 0
-    axes = 1 if ground.kind == MATRIX or ground.kind == TRANSPOSED else ground.x.shape[1]
-    layout, values = space[: axes * stride], space[axes * stride :]
+    size = _layout_size(ground, columns.size)
+    layout, values = space[:size], space[size:]
     if ground.kind == MATRIX:
         runs = _find_runs(columns, ground.x.shape[1], layout) if stride else 0
+    elif has_many_axes(ground):
+        many_axes.lay_out(ground.y, columns, layout)
     elif ground.kind != TRANSPOSED:
         _lay_out_points(ground.y, columns, layout)
     whole = STRIP * strips * stride <= WHOLE_BLOCK
@@ -264,12 +315,26 @@ def read_row(block: Block, i: int) -> int:
 
 
 @helper
+def read_one_row(block: Block, i: int) -> int:
+    """As `read_row`, in any order."""
+    if block.whole:
+        return i * block.stride
+    ground, rows, columns, stride, whole, runs, values, layout = block
+    _fill_strip(Block(ground, rows[i : i + 1], columns, stride, whole, runs, values, layout), 0, 0)
+    return 0
+
+
+@helper
 def ground_cost(ground: Ground, i: int, j: int) -> float:
     """One cost, with the same bits as in a strip."""
     if ground.kind == MATRIX:
         return ground.x[i, j] * ground.scale
     if ground.kind == TRANSPOSED:
         return ground.x[j, i] * ground.scale
+    if has_many_axes(ground) and ground.kind != CITYBLOCK:
+        squares = many_axes.squared_distance(ground.x[i], ground.y[j])
+        if squares >= 0:
+            return simd.least(_finish(ground, simd.double(squares)))
     distance = simd.double(0.0)
     for axis in range(ground.x.shape[1]):
         gap = simd.double(ground.y[j, axis] - ground.x[i, axis])
@@ -292,20 +357,3 @@ def least_reduced(block: Block, at: int, g: Floats) -> float:
     for j in range(0, block.stride, WIDTH):
         least = simd.minimum(load(block.values, at + j) - load(g, j), least)
     return simd.least(least)
-
-
-@kernel
-def fill_costs(team: Team, ground: Ground, rows: Indices, columns: Indices, out: Floats) -> None:
-    """Write the costs between `rows` and `columns` to `out`."""
-    _copy_block(team, ground, rows, columns, block_space(ground, rows.size, columns.size, 1), out)
-
-
-@helper
-def _copy_block(
-    team: Team, ground: Ground, rows: Indices, columns: Indices, space: Floats, out: Floats
-) -> None:
-    block = open_block(team, ground, rows, columns, space)
-    for i in range(rows.size):
-        source, target = block.values[read_row(block, i) :], out[i]
-        for j in range(columns.size):
-            target[j] = source[j]
