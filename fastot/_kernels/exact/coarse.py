@@ -48,7 +48,7 @@ def _split(signatures: Floats, members: Indices) -> int:
     narrower, axis = simd.mask_less(spread, simd.greatest(spread)), 0
     while narrower >> axis & 1:
         axis += 1
-    middle = simd.total(simd.where_less(spread, simd.greatest(spread), 0.0, mean))
+    middle = simd.total(simd.where_less(simd.absolute(simd.ramp() - axis), 0.5, mean, 0.0))
     lower = 0
     for place in range(members.size):
         if signatures[WIDTH * members[place] + axis] < middle:
@@ -88,4 +88,20 @@ def coarsen(
             if distance < nearest:
                 nearest, bins[count] = distance, side.bins[k]
         start, depth, count = start + members.size, depth - 1, count + 1
+    return Side(bins[:count], mass[:count])
+
+
+@helper
+def sample(side: Side, cell: int, bins: Indices, mass: Floats) -> Side:
+    """As `coarsen`, in one pass: each run of `cell` bins goes to one of them, drawn by its mass."""
+    count = side.bins.size // cell
+    for k in range(count):
+        run = range(k * cell, side.bins.size if k == count - 1 else (k + 1) * cell)
+        mass[k] = 0.0
+        for member in run:
+            mass[k] += side.mass[member]
+        left = mass[k] * (k * 0.618034 % 1.0)
+        for member in run:
+            bins[k] = side.bins[member] if left >= 0 else bins[k]
+            left -= side.mass[member]
     return Side(bins[:count], mass[:count])

@@ -1,10 +1,13 @@
 """Exact transport between two histograms, as the loop over pairs calls it."""
 
+import numpy as np
+
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records, signed
-from fastot._kernels.exact.simplex import network_simplex
-from fastot._kernels.exact.workspace import Workspace, lay_out, workspace
-from fastot._kernels.model.ground import Ground, Pair, Side
+from fastot._kernels.exact.assignment import is_assignment, match
+from fastot._kernels.exact.simplex import HEADROOM, network_simplex
+from fastot._kernels.exact.workspace import Workspace, lay_out, lay_out_matching, workspace
+from fastot._kernels.model.ground import Ground, Pair, Side, open_block
 from fastot._kernels.model.solvers import Account, Exact
 from fastot._runtime.compile import allocating, helper
 from fastot._runtime.team import Team
@@ -65,6 +68,14 @@ def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Record
     if n == 0 or m == 0:
         return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0)
     a, b = Side(a.bins[:n], a.mass[:n]), Side(b.bins[:m], b.mass[:m])
-    outcome, cost, pivots = network_simplex(team, ground, a, b, space)
+    outcome, cost, pivots = status.SOLVED, np.nan, 0
+    if is_assignment(a.mass, b.mass):
+        block, tree = (
+            open_block(team, ground, a.bins, b.bins, space.block),
+            lay_out(space, n, m).tree,
+        )
+        cost, pivots = match(team, block, a.mass, lay_out_matching(space, n), tree, HEADROOM)
+    if np.isnan(cost):
+        outcome, cost, pivots = network_simplex(team, ground, a, b, space)
     error = _export(space, a, b, nodes) if nodes.size and outcome == status.SOLVED else 0.0
     return Account(outcome, cost * totals[0], cost * totals[0], error, pivots, n, m)

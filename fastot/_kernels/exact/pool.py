@@ -23,6 +23,7 @@ from fastot._runtime.team import Team, stopped
 BANKS = 2
 TRUSTED = 2.0**-30  # Updated prices are believed to this relative precision.
 _PIVOTS_BETWEEN_CHECKS = 2048
+_SCATTERED = 1 << 15  # nodes
 
 
 class Pool(NamedTuple):
@@ -103,19 +104,25 @@ def _row_pick(picks: Picks, i: int, lane: int, mask: int) -> int:
     return (simd.bits_of(picks.by_row[unsigned(i * WIDTH + lane)]) & mask ^ _salt(i, mask)) + lane
 
 
+@inline
+def _step(count: int) -> int:
+    """Scattered arcs make each batch a fair sample, unless their prices outgrow the cache."""
+    return 1 if count > _SCATTERED else scattering_step(count)
+
+
 @helper
 def add_picks(block: Block, picks: Picks, below: float, pool: Pool, count: int) -> int:
     """Append the picks with reduced costs under `below` to the pool, and return its new count."""
     n, m, mask = block.rows.size, block.columns.size, _tag_mask(block)
     first = count
-    i, step = 0, scattering_step(n)
+    i, step = 0, _step(n)
     for _ in range(n):
         lanes = WIDTH if simd.mask_less(load(picks.by_row, i * WIDTH), below) else 0
         for lane in range(lanes):  # Written always and kept by counting: no branch to mispredict.
             pool.row[count], pool.column[count] = i, n + _row_pick(picks, i, lane, mask)
             count += picks.by_row[i * WIDTH + lane] < below
         i = i + step - n if i + step >= n else i + step
-    j, step = 0, scattering_step(m)
+    j, step = 0, _step(m)
     for _ in range(m):
         for bank in range(BANKS):
             pick = picks.by_column[bank * block.stride + j]

@@ -10,13 +10,15 @@ import numpy as np
 from fastot._kernels.base import simd, status
 from fastot._kernels.base.simd import WIDTH
 from fastot._kernels.base.types import Floats, Indices, signed
-from fastot._kernels.exact.coarse import coarsen, describe
+from fastot._kernels.exact.coarse import coarsen, describe, sample
 from fastot._kernels.exact.pool import BANKS, add_picks, pivot_on_pool, scan, thin
 from fastot._kernels.exact.rough import estimate_prices
+from fastot._kernels.exact.stars import pivot_on_stars
 from fastot._kernels.exact.start import Room, build_basis
 from fastot._kernels.exact.tree import Tree
 from fastot._kernels.exact.workspace import (
     ROUGH_ENTRIES,
+    Levels,
     Parts,
     Workspace,
     lay_out,
@@ -36,8 +38,9 @@ from fastot._runtime.compile import helper, inline
 from fastot._runtime.team import Team, stopped
 
 LARGEST = 1e300  # for the ceiling
-_HEADROOM = 1024.0  # how far the prices may tower over the plan's costs
+HEADROOM = 1024.0  # how far the prices may tower over the plan's costs
 _COARSEST_SIDE = 96
+_STAR_RATIO = 16  # From this ratio of the two sides on, the tree is a few stars.
 
 
 @helper
@@ -111,12 +114,17 @@ def check_optimum(
     cost, typical, dearest, height = _review(tree, a, b, moved)
     if dearest > ceiling:
         outcome = status.OVERFLOW if ceiling >= LARGEST else status.NOT_CONVERGED
-        return outcome, cost, min(max(_HEADROOM * ceiling, 1 / LARGEST), LARGEST), lowered_at
-    if height > _HEADROOM * typical and typical < lowered_at / 2:
+        return outcome, cost, min(max(HEADROOM * ceiling, 1 / LARGEST), LARGEST), lowered_at
+    if height > HEADROOM * typical and typical < lowered_at / 2:
         return status.NOT_CONVERGED, cost, min(max(dearest, 4 * typical), ceiling), typical
     for node in range(tree.order.size):
         tree.flow[node] = moved[node]
     return status.SOLVED if height < np.inf else status.OVERFLOW, cost, ceiling, lowered_at
+
+
+@inline
+def _has_stars(n: int, m: int) -> bool:
+    return max(n, m) >= 128 + _STAR_RATIO * min(n, m)
 
 
 @helper
@@ -141,6 +149,8 @@ def _optimise(
 
     ceiling, lowered_at, pivots = _first_ceiling(tree), np.inf, 0
     while True:
+        if _has_stars(a.size, b.size):
+            pivots += pivot_on_stars(team, tree, trail, pool, count, ceiling, slack, spare)
         pivots += pivot_on_pool(team, tree, trail, pool, count, ceiling, slack, spare)
         # The scan errs on the side of feasibility, so whatever it finds is negative for certain.
         for node in range(nodes + WIDTH):
@@ -191,8 +201,36 @@ def _price_columns(team: Team, block: Block, f: Floats, parts: Parts, g: Floats)
 
 
 @inline
-def _cell_size(count: int, level: int) -> int:
-    return max(1, min(4**level, count // _COARSEST_SIDE))
+def _cell_sizes(n: int, m: int, level: int) -> tuple[int, int]:
+    """The rows and the columns that merge into one. Beside stars' many bins, the few wait."""
+    lag = 0
+    while _has_stars(min(n, m), max(n, m) >> 2 * lag):
+        lag += 1
+    few, many = 4 ** max(0, level - lag), 4**level
+    rows, columns = (few, many) if n < m else (many, few)
+    return max(1, min(rows, n // _COARSEST_SIDE)), max(1, min(columns, m // _COARSEST_SIDE))
+
+
+@inline
+def _count_levels(n: int, m: int) -> int:
+    level = 0
+    while True:
+        cells = _cell_sizes(n, m, level)
+        height, width = n // cells[0], m // cells[1]
+        if height * width <= ROUGH_ENTRIES // 8 and not (
+            _has_stars(height, width) and max(height, width) > 2 * _COARSEST_SIDE
+        ):
+            return level
+        level += 1
+
+
+@helper
+def _merge(side: Side, others: int, signatures: Floats, cell: int, space: Levels, at: int) -> Side:
+    """A coarser side, from `at` in ``space.bins``. For `helper` callers only."""
+    bins, mass = space.bins[at:], space.mass[at:]
+    if side.bins.size > others and _has_stars(side.bins.size, others):
+        return sample(side, cell, bins, mass)  # A few borders are found well enough, and sooner.
+    return coarsen(side, signatures, cell, bins, mass, (space.order, space.stops))
 
 
 @helper
@@ -204,9 +242,8 @@ def network_simplex(
     When solved, ``lay_out(space, n, m).tree`` holds the optimal plan and feasible prices.
     A large problem starts from the prices of a coarser one, and a small one from rough potentials.
     """
-    n, m, levels = a.bins.size, b.bins.size, 0
-    while (n // _cell_size(n, levels)) * (m // _cell_size(m, levels)) > ROUGH_ENTRIES // 8:
-        levels += 1
+    n, m = a.bins.size, b.bins.size
+    levels = _count_levels(n, m)
     if levels:
         describe(ground, a.bins, b.bins, space.signatures)
 
@@ -216,10 +253,10 @@ def network_simplex(
     for level in range(levels, -1, -1):
         rows, columns = a, b
         if level:
-            bins, former_bins, work = former_bins, bins, (order, stops)
-            rows = coarsen(a, space.signatures, _cell_size(n, level), bins, mass, work)
-            signatures = space.signatures[WIDTH * n :]
-            columns = coarsen(b, signatures, _cell_size(m, level), bins[n:], mass[n:], work)
+            bins, former_bins, cells = former_bins, bins, _cell_sizes(n, m, level)
+            room = Levels(f, g, bins, former_bins, mass, order, stops)
+            rows = _merge(a, m, space.signatures, cells[0], room, 0)
+            columns = _merge(b, n, space.signatures[WIDTH * n :], cells[1], room, n)
         height, width = rows.bins.size, columns.bins.size
         if level < levels:
             block = open_block(team, ground, rows.bins, earlier, space.block)

@@ -84,22 +84,26 @@ def _join(forest: Forest, arcs: int, row: int, column: int, flow: float) -> int:
 def _place_rest(
     team: Team, block: Block, price: Floats, forest: Forest, arcs: int, unfilled: Indices
 ) -> int:
-    """Send what the pool could not place to the cheapest columns that still have room."""
+    """Pair what the pool could not place: each node of the larger side takes its best partners."""
     n, left, count = block.rows.size, forest.left, 0
-    for column in range(n, left.size):
-        unfilled[count] = column
-        count += left[column] > 0
-    for row in range(n):
-        while left[row] > 0 and count > 0:
+    rows, columns = range(n), range(n, left.size)
+    by_rows = 2 * len(rows) >= len(columns)
+    for node in columns if by_rows else rows:
+        unfilled[count] = node
+        count += left[node] > 0
+    for node in rows if by_rows else columns:
+        while left[node] > 0 and count > 0:
             least, best = np.inf, 0
             candidates = 1 if stopped(team) else count  # After Ctrl-C, any valid tree will do.
             for k in range(candidates):
-                reduced = cost_at(block, row, signed(unfilled[k]) - n) + price[unfilled[k]]
+                row, column = min(node, signed(unfilled[k])), max(node, signed(unfilled[k]))
+                reduced = cost_at(block, row, column - n) + (price[column] - price[row])
                 if reduced < least:
                     least, best = reduced, k
-            column = signed(unfilled[best])
-            arcs = _join(forest, arcs, row, column, min(left[row], left[column]))
-            if left[column] == 0:
+            other = signed(unfilled[best])
+            flow = min(left[node], left[other])
+            arcs = _join(forest, arcs, min(node, other), max(node, other), flow)
+            if left[other] == 0:
                 count -= 1
                 unfilled[best] = unfilled[count]
     return arcs

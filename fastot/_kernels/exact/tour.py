@@ -159,7 +159,7 @@ def _move_subtree(tour: Tour, top: int, child: int, parent: int, shift: float) -
 
 
 @inline
-def _paths_to_apex(
+def paths_to_apex(
     tree: Tree, trail: Trail, row: np.uint32, column: np.uint32, stamp: int
 ) -> tuple[int, int]:
     """List the paths from both ends up to their apex, and return their lengths without it."""
@@ -188,7 +188,7 @@ def _pivot(
     tree: Tree, trail: Trail, tour: Tour, pool: Pool, arc: int, reduced: float, stamp: int
 ) -> None:
     row, column, cost = pool.row[arc], pool.column[arc], pool.cost[arc]
-    rise, fall = _paths_to_apex(tree, trail, row, column, stamp)
+    rise, fall = paths_to_apex(tree, trail, row, column, stamp)
     flow, on_column_path, cut = push_round(tree, trail.from_row[:rise], trail.from_column[:fall])
     if on_column_path:
         stem, parent, shift = trail.from_column[: cut + 1], row, -reduced
@@ -243,7 +243,7 @@ def pivot_by_tour(
             break
         _lay(tree, tour)
         for node in range(nodes):
-            trail.moved[node] = 0  # the stamps of `_paths_to_apex`
+            trail.moved[node] = 0  # the stamps of `paths_to_apex`
         # The nodes' own prices never change, so they err only once for each new arc, by `drift` in
         # all. Offsets are rounded again and again, but are only as large as the shifts.
         drift = largest_shift = 0.0

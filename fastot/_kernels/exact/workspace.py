@@ -7,6 +7,7 @@ import numpy as np
 from fastot._kernels.base import simd
 from fastot._kernels.base.simd import WIDTH
 from fastot._kernels.base.types import Floats, Indices, Singles
+from fastot._kernels.exact.assignment import Matching
 from fastot._kernels.exact.pool import BANKS, Picks, Pool
 from fastot._kernels.exact.rough import rough_space
 from fastot._kernels.exact.start import Forest
@@ -92,6 +93,17 @@ def lay_out(space: Workspace, n: int, m: int) -> Parts:
         x[1],
         x[2],
     )
+
+
+@inline
+def lay_out_matching(space: Workspace, n: int) -> Matching:
+    """It shares no memory with the tree. For `helper` callers only."""
+    i, x, size = space.indices, space.floats, simd.padded(n + 1)
+    return Matching(
+        space.arc_indices[0], space.arc_costs, i[4], x[0], x[1], i[0], i[1],
+        space.picks[:size], space.picks[size : 2 * size], space.picks[2 * size : 3 * size],
+        i[2], i[3], x[2],
+    )  # fmt: skip
 
 
 @inline
