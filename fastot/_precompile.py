@@ -15,7 +15,7 @@ _COSTS = np.abs(np.arange(8.0)[:, None] - np.arange(8))
 
 def _exact() -> None:
     (a, b), line, image = _ITEMS, fastot.Grid(8), fastot.Grid((48, 48))
-    fastot.emd(a, b, _COSTS)
+    _ = fastot.emd(a, b, _COSTS).plan
     fastot.emd(a - 1, b, line, normalize=True).map(a)
     fastot.emd(np.eye(48) + 1, None, image, normalize=True).map(np.eye(48))  # a large problem
     fastot.solve_batch(a, b, [_COSTS])

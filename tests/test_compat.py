@@ -53,6 +53,17 @@ def test_random_problems_agree(n, m, seed):
     assert_same(compat.sinkhorn(a, b, M, 0.3), ot.sinkhorn(a, b, M, 0.3))
 
 
+@pytest.mark.parametrize(("n", "m"), [(3, 40), (40, 3), (300, 250)])
+def test_plans_with_empty_bins_are_writable_at_any_size(n, m):
+    a, b, M = problem(n, m)
+    a[0] = b[-1] = 0
+    a, b = 3 * a / a.sum(), 3 * b / b.sum()
+    plan = compat.emd(a, b, M)
+    assert plan.flags.writeable
+    assert_same(plan, ot.emd(a, b, M))
+    assert np.array_equal(plan, fastot.emd(a, b, M).sparse_plan.toarray())
+
+
 @pytest.mark.parametrize("k", [None, 1, 3, 20])
 @pytest.mark.parametrize("options", [{}, {"log": True}, {"return_matrix": True}])
 def test_emd2(k, options):
@@ -140,7 +151,10 @@ def test_a_short_run_warns_once(k):
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda: compat.emd(A, 2 * B, L), ValueError, "normalize"),
+        (lambda: compat.emd(A, 2 * B, L), ValueError, "dividing it by its sum"),
+        (lambda: compat.emd2(A, 2 * B, L * np.nan), ValueError, "dividing it by its sum"),
+        (lambda: compat.sinkhorn([], 2 * B, L, 1), ValueError, "dividing it by its sum"),
+        (lambda: compat.emd2(A, B, L * np.nan), ValueError, r"\[0, 0\] is nan"),
         (lambda: compat.sinkhorn2(A, np.c_[B, 2 * B], L, 1), ValueError, r"b\[:, 1\]"),
         (lambda: compat.sinkhorn2(A * np.nan, B, L, 1), ValueError, r"a\[0\] is nan"),
         (lambda: compat.emd2(A, 0 * B, L, check_marginals=False), ValueError, "all zeros"),

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastot._exact.c_transform import cheapest
 from fastot._kernels.base.types import Floats, Indices, Records
+from fastot._kernels.exact.plan import write_flows
 from fastot._model.transport import Solution, other_bins
 
 if TYPE_CHECKING:
@@ -92,7 +93,15 @@ class Tree(Vertex):
 
     def _moves(self) -> tuple[Indices, Indices, Floats]:
         own, parent, n = self.nodes["bin"], self.nodes["parent"], self.n_rows
-        return np.r_[own[:n], parent[n:]], np.r_[parent[:n], own[n:]], self.nodes["flow"]
+        rows, columns = np.concatenate([own[:n], parent[n:]]), np.concatenate([parent[:n], own[n:]])
+        return rows, columns, self.nodes["flow"]
+
+    def dense(self) -> Floats:
+        if self.cancelled:
+            return super().dense()
+        plan = np.zeros(self.shape)
+        write_flows(self.nodes, self.n_rows, self.problem.totals[0], plan)
+        return plan
 
     def _prices(self) -> tuple[Indices, Floats, Indices, Floats]:
         bins, potentials, n = self.nodes["bin"].copy(), self.nodes["potential"].copy(), self.n_rows

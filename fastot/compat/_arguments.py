@@ -9,45 +9,78 @@ from fastot._kernels.model.survey import MASS_TOLERANCE
 from fastot._metrics.metrics import Metric
 from fastot._model import inputs, labelling
 from fastot._model.geometry import stays_are_free
+from fastot._model.problem import Problem, pose
 from fastot._model.transport import Transport
 from fastot._model.weights import mass_tolerance, require_masses
-from fastot.compat._utils import unif
 
 MANY_COLUMNS = 16  # From here on, it pays to study the cost's structure and to start threads.
+_SMALL_PLAN = 1 << 16  # entries, too few to ask whether they fit in memory
+_UNLABELLED = np.ndarray, list, type(None)
 
 
 def read(a: Any, b: Any, M: Any, *, rescale: bool = False) -> tuple[Any, Any, np.ndarray]:
-    """POT's first three arguments as arrays, with the masses checked or `b` rescaled."""
+    """POT's first three arguments as arrays that fit each other, with `b` rescaled if asked.
+
+    The masses of a 2-D `b` are checked here, and that of a single histogram by `pose_pair`.
+    """
+    costs = inputs.real_array(M, "M", inputs.ABSENT_MOVES)
+    if costs.ndim != 2 or costs.size == 0:
+        raise ValueError(f"M must be a 2-D array of costs, but has shape {costs.shape}")
+    if type(a) not in _UNLABELLED or type(b) not in _UNLABELLED:
+        _require_labels(a, b, M, costs)
+    a, b = _weights(a, "a", costs.shape[0], 1), _weights(b, "b", costs.shape[1], 2)
+    if rescale:
+        b = b * _mass_ratios(a, b)
+    elif b.ndim == 2:
+        _require_masses(a, b)
+    return a, b, costs
+
+
+def pose_pair(a: np.ndarray, b: np.ndarray, M: np.ndarray) -> Problem:
+    """`pose`, with a remedy for unequal masses that POT's arguments allow."""
+    try:
+        return pose(a, b, M, normalize=False)
+    except ValueError as error:
+        refusal = error
+    _require_masses(a, b)
+    raise refusal
+
+
+def _require_labels(a: Any, b: Any, M: Any, costs: np.ndarray) -> None:
     of_a, of_b, of_M = labelling.own(a)[:1], labelling.own(b)[:1], labelling.own(M)
-    M = inputs.real_array(M, "M", inputs.ABSENT_MOVES)
-    if M.ndim != 2 or M.size == 0:
-        raise ValueError(f"M must be a 2-D array of costs, but has shape {M.shape}")
     labelling.require_order(of_a, "a", of_M[:1], "M")
     labelling.require_order(of_b, "b", of_M[1:], "M")
-    if of_a and of_b and stays_are_free(M):
+    if of_a and of_b and stays_are_free(costs):
         labelling.require_order(of_a, "a", of_b, "b")
-    a, b = _weights(a, "a", M.shape[0], 1), _weights(b, "b", M.shape[1], 2)
+
+
+def _mass_ratios(a: np.ndarray, b: np.ndarray) -> Floats:
+    """The mass of `a` over that of each column of `b`, or 1 where the solvers refuse a weight."""
     with np.errstate(all="ignore"):
-        mass, masses = a.sum(dtype=float), b.sum(axis=0, dtype=float)
-        ratio = mass / masses
-    usable = (ratio > 0) & (ratio < np.inf)  # The solvers word the error for the others.
-    if rescale:
-        return a, b * np.where(usable, ratio, 1.0), M
-    if (usable & (abs(ratio - 1) > MASS_TOLERANCE)).any():
+        ratio = a.sum(dtype=float) / b.sum(axis=0, dtype=float)
+    return np.where((ratio > 0) & (ratio < np.inf), ratio, 1.0)
+
+
+def _require_masses(a: np.ndarray, b: np.ndarray) -> None:
+    unequal = abs(_mass_ratios(a, b) - 1) > MASS_TOLERANCE
+    if unequal.any():
+        with np.errstate(all="ignore"):
+            mass, masses = a.sum(dtype=float), b.sum(axis=0, dtype=float)
         require_masses(
             mass,
-            np.where(usable, masses, mass),
+            np.where(unequal, masses, mass),
             max(mass_tolerance(a.dtype), mass_tolerance(b.dtype)),
             lambda k: ("a", "b" if b.ndim == 1 else f"b[:, {k}]"),
             "normalize each by dividing it by its sum",
         )
-    return a, b, M
 
 
 def _weights(value: Any, name: str, bins: int, most_axes: int) -> np.ndarray:
-    weights = np.empty(0) if value is None else inputs.real_array(value, name)
-    if weights.shape == (0,):
-        return unif(bins)
+    if type(value) is np.ndarray and value.shape == (bins,) and value.dtype.kind == "f":
+        return value
+    is_absent = value is None or (type(value) is list and not value)
+    if is_absent or (weights := inputs.real_array(value, name)).shape == (0,):
+        return np.full(bins, 1 / bins)
     if weights.shape[:1] != (bins,) or weights.ndim > most_axes or weights.size == 0:
         wanted = f"({bins},)" + (f" or ({bins}, k)" if most_axes == 2 else "")
         raise ValueError(f"{name} has shape {weights.shape}, but M calls for {wanted}, or []")
@@ -55,8 +88,12 @@ def _weights(value: Any, name: str, bins: int, most_axes: int) -> np.ndarray:
 
 
 def own_plan(result: Transport) -> Floats:
+    """The plan, writable, since nobody else will see this result."""
+    solution = result._solution
+    if solution.problem.geometry.ground.x.size <= _SMALL_PLAN:
+        return solution.dense()
     plan = result.plan
-    plan.setflags(write=True)  # Nobody else will see this result.
+    plan.setflags(write=True)
     return plan
 
 

@@ -12,9 +12,8 @@ from fastot._kernels.model.solvers import MAX_ITER
 from fastot._metrics.metrics import Sinkhorn
 from fastot._model import inputs
 from fastot._model.errors import warn_not_converged
-from fastot._model.problem import pose
 from fastot._model.transport import Transport
-from fastot.compat._arguments import MANY_COLUMNS, own_plan, read, to_columns
+from fastot.compat._arguments import MANY_COLUMNS, own_plan, pose_pair, read, to_columns
 
 _METHODS = (
     "sinkhorn",
@@ -40,8 +39,8 @@ class _Entropic:
         limit = inputs.integer(limit, "numItermax")
         self.max_iter = limit if limit < _POT_LIMIT else max(limit, MAX_ITER)
         # POT bounds an absolute L2 error, and `tol` a relative L1 error. This meets both.
-        mass = np.fmax(self.a.sum(dtype=float), 1.0)
-        self.tol = max(float(inputs.real(stop, "stopThr") / mass), _TIGHTEST_TOL)
+        mass = max(1.0, float(self.a.sum(dtype=float)))
+        self.tol = max(inputs.real(stop, "stopThr") / mass, _TIGHTEST_TOL)
 
     def answer(self, want_plan: bool, verbose: bool, log: bool, warmstart: Any) -> Any:
         single, columns = self.b.ndim == 1, self.b.reshape(len(self.b), -1).T
@@ -68,7 +67,7 @@ class _Entropic:
         return value, self._log(log_u, log_v, sweeps, error)
 
     def _solve(self, b: np.ndarray, g: Floats | None) -> Transport:
-        problem = pose(self.a, b, self.M, normalize=False)
+        problem = pose_pair(self.a, b, self.M)
         solver = read_solver(self.reg, self.tol, self.max_iter, None, None)
         start = None if g is None else g[problem.b.bins] / problem.geometry.unit
         return solve_entropic(problem, solver, start, None)

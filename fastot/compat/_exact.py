@@ -7,15 +7,25 @@ from numpy.typing import ArrayLike
 
 from fastot._exact.solve import solve_exact
 from fastot._metrics.metrics import EMD
-from fastot._model.problem import pose
 from fastot._model.transport import Transport
-from fastot.compat._arguments import MANY_COLUMNS, own_plan, read, to_columns
+from fastot.compat._arguments import MANY_COLUMNS, own_plan, pose_pair, read, to_columns
 
 
 def _exact_log(result: Transport, a: np.ndarray, b: np.ndarray, center: bool) -> dict[str, Any]:
     u, v = result.potentials
     shift = (b @ v - a @ u) / (2 * a.sum(dtype=float)) if center else 0.0
     return {"cost": result.cost, "u": u + shift, "v": v - shift, "warning": None, "result_code": 1}
+
+
+def _value(
+    a: np.ndarray, b: np.ndarray, M: np.ndarray, log: bool, with_plan: bool, center: bool
+) -> Any:
+    """What `emd2` returns for one histogram."""
+    result = solve_exact(pose_pair(a, b, M))
+    if not (log or with_plan):
+        return result.cost
+    plan = {"G": own_plan(result)} if with_plan else {}
+    return [result.cost, _exact_log(result, a, b, center) | plan]
 
 
 def _refuse_potentials(potentials_init: Any) -> None:
@@ -70,7 +80,7 @@ def emd(
     """
     _refuse_potentials(potentials_init)
     rows, columns, M = read(a, b, M, rescale=not check_marginals)
-    result = solve_exact(pose(rows, columns, M, normalize=False))
+    result = solve_exact(pose_pair(rows, columns, M))
     return (
         (own_plan(result), _exact_log(result, rows, columns, center_dual))
         if log
@@ -114,16 +124,8 @@ def emd2(
     """
     _refuse_potentials(potentials_init)
     rows, columns, costs = read(a, b, M, rescale=not check_marginals)
-
-    def answer(column: np.ndarray) -> Any:
-        result = solve_exact(pose(rows, column, costs, normalize=False))
-        if not (log or return_matrix):
-            return result.cost
-        plan = {"G": own_plan(result)} if return_matrix else {}
-        return [result.cost, _exact_log(result, rows, column, center_dual) | plan]
-
     if columns.ndim == 1:
-        return answer(columns)
+        return _value(rows, columns, costs, log, return_matrix, center_dual)
     if log or return_matrix or columns.shape[1] < MANY_COLUMNS:
-        return [answer(column) for column in columns.T]
+        return [_value(rows, one, costs, log, return_matrix, center_dual) for one in columns.T]
     return to_columns(EMD(costs, normalize=False), rows, columns).tolist()
