@@ -7,7 +7,7 @@ import numpy as np
 
 from fastot._kernels.base.types import Floats
 from fastot._kernels.tsne import neighbors as kernels
-from fastot._kernels.tsne.frame import Frame
+from fastot._kernels.tsne.regions import search_regions
 from fastot._kernels.tsne.rows import sparse_rows
 from fastot._model import inputs, labelling
 from fastot._runtime import extras, memory, threads
@@ -17,7 +17,7 @@ from fastot._stored import Stored
 from fastot._tsne import matrices
 from fastot._tsne.matrices import Csr
 
-_FARTHEST_QUERY = 1e12  # in units of the data's extent; float32 sketches overflow at about 1e19
+_FARTHEST_QUERY = 1e12  # in units of the data's extent
 _LARGEST_ORDINARY_EXPONENT = 333  # Data up to 1e100 loses only distances below 1e-54 to its scale.
 
 
@@ -140,11 +140,7 @@ class Vectors(Stored):
         return queries.toarray()
 
     def _search_dense(self, team: Team, queries: Floats, heaps: kernels.Heaps) -> None:
-        frame, own = Frame(self.points), queries is self.points
-        arranged = frame.arranged(team, self.points)
-        data = frame.leaves(self.points, *arranged)
-        asking = frame.blocks(queries, *(arranged if own else frame.arranged(team, queries)))
-        kernels.search_dense(team, asking, data, own, heaps)
+        search_regions(team, self.points, queries, heaps)
 
     def _search_sparse(self, team: Team, queries: Csr, heaps: kernels.Heaps) -> None:
         points = self.points

@@ -22,7 +22,7 @@ from fastot._runtime.team import Team, claim, report, spread, stopped
 Labels = NDArray[np.int32]
 
 BLOCK = 64  # queries that search together, a bit for each
-_RINGS = 256
+_RINGS = 2048  # eight for each exponent of a float32
 
 
 class Heaps(NamedTuple):
@@ -36,14 +36,15 @@ class Leaves(NamedTuple):
     """The data in k-d order, with float32 sketches.
 
     The product of a query's sketch and a point's, up to the end of any stage, is at most their
-    squared distance. Most pairs are ruled out by a box or by the first stage.
+    squared distance times `scale`. Most pairs are ruled out by a box or by the first stage.
     """
 
     points: Floats  # (n, d), in the caller's order
-    order: Indices  # (n,)
+    order: Indices  # of the points to search
     sketches: Singles  # (leaves, width, LEAF)
     boxes: Singles  # (leaves, 2, WIDTH): the bounds of the leading coordinates
     stages: Ints  # where each one ends in a sketch
+    scale: float
 
 
 class Blocks(NamedTuple):
@@ -54,6 +55,7 @@ class Blocks(NamedTuple):
     sketches: Singles  # (blocks, BLOCK, width)
     boxes: Singles  # (blocks, 2, WIDTH)
     leading: Singles  # (blocks, WIDTH, BLOCK): the leading coordinates
+    are_new: bool  # whether this is their first search, which counts as progress
 
 
 @helper
@@ -94,15 +96,12 @@ def _box_gap(first: Singles, second: Singles) -> float:
 def _plan_visits(box: Singles, boxes: Singles, visits: Indices, rings: Indices) -> None:
     """Order the leaves roughly by distance, in a counting sort, so that limits tighten early."""
     n = len(boxes)
-    centre, starts, top = simd.load(box, 0) + simd.load(box, WIDTH), rings[n:], 0
-    for leaf in range(n):
-        offset = simd.load(boxes[leaf], 0) + simd.load(boxes[leaf], WIDTH) - centre
-        ring = simd.bits_of(np.float64(simd.total(offset * offset))) >> 49  # eight to an octave
-        rings[leaf], top = ring, max(top, ring)
+    centre, starts = simd.load(box, 0) + simd.load(box, WIDTH), rings[n:]
     for ring in range(_RINGS + 1):
         starts[ring] = 0
     for leaf in range(n):
-        rings[leaf] = max(signed(rings[leaf]) - top + _RINGS - 1, 0)
+        offset = simd.load(boxes[leaf], 0) + simd.load(boxes[leaf], WIDTH) - centre
+        rings[leaf] = np.float32(simd.total(offset * offset)).view(np.int32) >> 20 & _RINGS - 1
         starts[rings[leaf] + 1] += 1
     for ring in range(_RINGS):
         starts[ring + 1] += starts[ring]
@@ -178,6 +177,12 @@ def _tighten(
     return alive
 
 
+@inline
+def _limit(data: Leaves, squared: float) -> float:
+    """A squared distance as sketches measure it, rounded upwards."""
+    return squared * data.scale * (1 + 2e-6) + 1e-30
+
+
 @helper
 def _visit(
     queries: Blocks,
@@ -209,7 +214,7 @@ def _visit(
             j, slots = members[np.uint64(trailing_zeros(slots))], slots & (slots - 1)
             if not (skip_self and i == j):
                 _offer(values, labels, _squared_distance(point, data.points[j]), signed(j))
-        limits[query] = values[0] * (1 + 2e-6) + 1e-30  # rounded upwards
+        limits[query] = _limit(data, values[0])
     return True
 
 
@@ -234,7 +239,9 @@ def _search_blocks(
         block = claimed.start
         count = min(BLOCK, len(queries.order) - block * BLOCK)
         for query in range(BLOCK):
-            limits[query] = np.inf if query < count else -np.inf
+            limits[query] = -np.inf
+        for query in range(count):
+            limits[query] = _limit(data, heaps.squared[queries.order[block * BLOCK + query], 0])
         box, reach = queries.boxes[block], np.float32(np.inf)
         _plan_visits(box, data.boxes, visits, rings)
         for visit in range(len(data.boxes)):
@@ -248,17 +255,18 @@ def _search_blocks(
                 for first in range(0, BLOCK, WIDTH):
                     widest = simd.maximum(simd.load(limits, first), widest)
                 reach = simd.greatest(widest)
-        report(team, count)
+        report(team, count * queries.are_new)
 
 
 @kernel
-def search_dense(team: Team, queries: Blocks, data: Leaves, skip_self: bool, heaps: Heaps) -> None:
-    """Improve `heaps`, which start at infinity, to each query's nearest points."""
+def search_dense(team: Team, queries: Blocks, data: Leaves, skip_self: bool, heaps: Heaps) -> bool:
+    """Improve `heaps` by the points of `data`. Return whether the search ran to its end."""
     bounds = np.empty((team.n_threads, BLOCK + 2, LEAF), np.float32)
     limits = np.empty((team.n_threads, 2 * BLOCK), np.float32)  # the threads cache lines apart
     plans = np.empty((team.n_threads, 2, len(data.boxes) + _RINGS + 1), np.uint32)
     scratch, counter = (bounds, limits, plans), np.zeros(1, np.int64)
     spread(team, _search_blocks, (queries, data, skip_self, heaps, scratch, counter))
+    return not stopped(team)
 
 
 @helper
