@@ -27,6 +27,7 @@ from fastot._runtime.team import Team
 _CELL = 4
 _COARSEST = 64  # points on the larger side
 _FIRST_PICKS, _LATER_PICKS = 6, 3  # arcs from each row and each column, in one search
+_SMALLEST_REGION = 16  # rows
 _POOL_ARCS = 8  # for each node; a larger pool is halved
 _BYTES_A_NODE = 1500
 
@@ -119,12 +120,15 @@ class _Level:
         """Return the status, the cost and the pivots."""
         tree, n, nodes = self.tree, self.n, self.n + self.m
         slack, rng = np.empty(nodes), np.random.default_rng(0)
-        outcome, cost, pivots = status.NOT_CONVERGED, 0.0, 0
+        outcome, cost = status.NOT_CONVERGED, 0.0
         ceiling, lowered_at = LARGEST, np.inf
+        pool = self._pool(self.keys)
+        pivots = pivot_by_tour(self.team, tree, self.trail, pool, _regions(pool, n), ceiling, slack)
         while outcome == status.NOT_CONVERGED:
             keys = rng.permutation(self.keys)  # Each batch of arcs then samples the whole problem.
             pool = self._pool(keys)
-            pivots += pivot_by_tour(self.team, tree, self.trail, pool, ceiling, slack)
+            whole = np.array([[0, keys.size]], np.int64)
+            pivots += pivot_by_tour(self.team, tree, self.trail, pool, whole, ceiling, slack)
             # The search errs on the side of feasibility: what it finds is negative for certain.
             f, g = tree.price[:n] - 4 * slack[:n], -tree.price[n:] - 4 * slack[n:]
             found = self._best(f, g, _LATER_PICKS, 0.0)
@@ -136,6 +140,20 @@ class _Level:
                 keys = keys[np.argpartition(reduced, keys.size // 2)[: keys.size // 2]]
             self.keys = _distinct(np.concatenate([keys, found]))
         return outcome, cost, pivots
+
+
+def _regions(pool: Pool, n: int) -> Ints:
+    """The runs of a sorted pool whose rows are near each other, from small regions to large ones.
+
+    A split plan errs mostly within small regions. Mending those first takes a third of the pivots,
+    and these go round short cycles that stay in the cache.
+    """
+    regions, size = [np.empty((0, 2), np.int64)], _SMALLEST_REGION
+    while 2 * size <= n:
+        edges = pool.row.searchsorted(np.arange(0, n + size, size, dtype=np.uint32))
+        regions.append(np.stack([edges[:-1], edges[1:]], axis=1))
+        size *= _CELL
+    return np.concatenate(regions)
 
 
 def _distinct(keys: Ints) -> Ints:

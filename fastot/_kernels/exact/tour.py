@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels.base.types import Floats, Indices, signed, unsigned
+from fastot._kernels.base.types import Floats, Indices, Ints, signed, unsigned
 from fastot._kernels.exact.pool import TRUSTED, Pool, best_certain
 from fastot._kernels.exact.tree import Trail, Tree, count_sizes, push_round, recompute_prices
 from fastot._runtime.compile import allocating, helper, inline, kernel
@@ -208,12 +208,19 @@ def _price(tree: Tree, tour: Tour, node: np.uint32) -> float:
     return tree.price[node] + tour.offset[tour.label[node]]
 
 
+@allocating
+def _region(pool: Pool, regions: Ints, k: int) -> Pool:
+    first, stop = regions[k, 0], regions[k, 1]
+    return Pool(pool.row[first:stop], pool.column[first:stop], pool.cost[first:stop])
+
+
 @inline
 def _next_trusted(
-    tree: Tree, tour: Tour, pool: Pool, slack: Floats, start: int, batch: int, rounding: float
+    tree: Tree, tour: Tour, pool: Pool, slack: Floats, start: int, rounding: float
 ) -> tuple[int, int]:
     """The best clearly negative arc of the first batch that has one, or -1; and where to go on."""
     count, searched, least, best = pool.cost.size, 0, 0.0, -1
+    batch = max(16, int(np.sqrt(count) / 2))
     while best < 0 and searched < count:
         stop = min(start + batch, count)
         for arc in range(start, stop):
@@ -229,16 +236,24 @@ def _next_trusted(
 
 @kernel
 def pivot_by_tour(
-    team: Team, tree: Tree, trail: Trail, pool: Pool, ceiling: float, slack: Floats
+    team: Team, tree: Tree, trail: Trail, arcs: Pool, regions: Ints, ceiling: float, slack: Floats
 ) -> int:
-    """As `pivot_on_pool`, for the whole pool."""
-    nodes, count = tree.order.size, pool.cost.size
-    spell, batch = int(6 * np.sqrt(nodes)), max(16, int(np.sqrt(count) / 2))
+    """As `pivot_on_pool`, with each of the `regions` as the pool in turn.
+
+    A region is the (first, stop) of a run of the `arcs`. Only the last is optimal for certain.
+    """
+    nodes, last = tree.order.size, len(regions) - 1
+    spell = int(6 * np.sqrt(nodes))
     tour, tail = _tour_space(nodes, spell), np.empty(nodes)
-    pivots = start = 0
-    while not stopped(team):
+    pivots = k = start = 0
+    while k <= last and not stopped(team):
         recompute_prices(tree, ceiling, slack, tail)
-        arc = best_certain(pool, count, tree.price, slack)
+        arc = -1
+        while arc < 0 and k <= last:
+            pool = _region(arcs, regions, k)
+            arc = best_certain(pool, pool.cost.size, tree.price, slack)
+            if arc < 0:
+                k, start = k + 1, 0
         if arc < 0:
             break
         _lay(tree, tour)
@@ -256,7 +271,11 @@ def pivot_by_tour(
             drift += (slack[row] + slack[column]) / 4
             largest_shift = max(largest_shift, -reduced)
             rounding = drift + TRUSTED * largest_shift
-            arc, start = _next_trusted(tree, tour, pool, slack, start, batch, rounding)
+            arc, start = _next_trusted(tree, tour, pool, slack, start, rounding)
+            while arc < 0 and k < last:
+                k += 1
+                pool = _region(arcs, regions, k)
+                arc, start = _next_trusted(tree, tour, pool, slack, 0, rounding)
             if arc < 0 or stopped(team):
                 break
         _read_preorder(tree, tour)
