@@ -3,15 +3,16 @@
 import numpy as np
 
 from fastot._kernels.base import dense, simd
+from fastot._kernels.base.dense import Dense
 from fastot._kernels.base.elementary import LOG2_E, exp2_single, log
-from fastot._kernels.base.simd import WIDTH, fma, load, store
+from fastot._kernels.base.simd import WIDE, WIDTH, fma, load, load_wide, store
 from fastot._kernels.base.types import Floats, Singles
 from fastot._kernels.model.ground import Block, least_reduced
 from fastot._runtime.compile import helper, inline
 
-_FIRST_REG = 0.06  # of the mean reduced cost
-_STAGES = 2  # each divides reg by 3
-_SWEEPS = 8  # in each stage
+_FIRST_REG = 0.09  # of the mean reduced cost
+_STAGES = 3  # each divides reg by 3
+_SWEEPS = 6  # in each stage
 _LEAST_POWER, _MOST_POWER = -39.0, 36.0  # of two, in the kernel, whose sums then stay normal
 
 
@@ -60,6 +61,33 @@ def _absorb(potential: Floats, scaling: Singles, shares: Singles, reg: float) ->
         store(scaling, k, load(shares, k))
 
 
+@inline
+def _build(block: Block, f: Floats, g: Floats, reg: float, x: Dense) -> None:
+    rate, stride = LOG2_E / reg, x.v.size
+    for i in range(block.rows.size):
+        store(x.kernel, i * stride + stride - WIDTH, -np.inf)
+        for j in range(0, block.stride, WIDTH):
+            gain = (load(g, j) + f[i] - load(block.values, i * block.stride + j)) * rate
+            store(x.kernel, i * stride + j, gain)
+    for k in range(0, block.rows.size * stride, WIDE):
+        power = simd.minimum(load_wide(x.kernel, k), _MOST_POWER)
+        store(x.kernel, k, exp2_single(power, _LEAST_POWER))
+
+
+@inline
+def _sharpen(x: Dense) -> None:
+    """Absorb the scalings into the kernel, and cube it, which divides reg by 3 without any exp."""
+    stride, least, most = x.v.size, 2.0 ** (_LEAST_POWER / 3), 2.0 ** (_MOST_POWER / 3)
+    for j in range(0, x.b.size, WIDTH):
+        store(x.sums, j, load(x.v, j) / load(x.b, j))
+    for i in range(x.a.size):
+        gain = x.u[i] / x.a[i]
+        for j in range(0, stride, WIDE):
+            entry = load_wide(x.kernel, i * stride + j) * (load_wide(x.sums, j) * gain)
+            entry = simd.where_less(least, entry, simd.minimum(entry, most), 0.0)
+            store(x.kernel, i * stride + j, entry * entry * entry)
+
+
 @helper
 def estimate_prices(
     block: Block, a: Floats, b: Floats, f: Floats, g: Floats, space: Singles
@@ -74,14 +102,11 @@ def estimate_prices(
     _as_shares(b, x.b, x.v)
     for i in range(n, height):
         f[i] = 0.0
-    for _ in range(_STAGES):
-        rate = LOG2_E / reg
-        for i in range(n):
-            for j in range(0, block.stride, WIDTH):
-                gain = (load(g, j) + f[i] - load(block.values, i * block.stride + j)) * rate
-                entry = exp2_single(simd.minimum(simd.single(gain), _MOST_POWER), _LEAST_POWER)
-                store(x.kernel, i * stride + j, entry)
+    _build(block, f, g, reg, x)
+    for stage in range(_STAGES):
         dense.over_relax(x, _SWEEPS)
+        if stage < _STAGES - 1:
+            _sharpen(x)
         _absorb(f, x.u, x.a, reg)
         _absorb(g, x.v, x.b, reg)
         reg /= 3
