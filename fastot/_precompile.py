@@ -33,6 +33,12 @@ def _entropic(sweeps: int | None) -> None:
     fastot.sinkhorn(a, b, _COSTS, 1.0, sweeps=sweeps).map(a)
 
 
+def _entropic_collections() -> None:
+    full = np.eye(36)[:2] + 1
+    for items, sweeps in (full, None), (full, 1), (full - 1, None):
+        fastot.pairwise(items, metric=fastot.Sinkhorn(fastot.Grid((6, 6)), 1.0, sweeps=sweeps))
+
+
 def _entropic_grids() -> None:
     fastot.barycenter(_ITEMS, fastot.Grid(8), 0.5)
     image = fastot.Grid((48, 48), "sqeuclidean")
@@ -65,6 +71,7 @@ STEPS: list[Callable[[], object]] = [
     _maps,
     functools.partial(_entropic, 1),
     _entropic_grids,
+    _entropic_collections,
     _embedded,
 ]
 

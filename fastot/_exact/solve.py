@@ -11,7 +11,7 @@ from fastot._exact.line import solve_on_line
 from fastot._exact.solution import Tree, Vertex
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Records
-from fastot._kernels.exact.multiscale import uncommon, solve_multiscale
+from fastot._kernels.exact.multiscale import solve_multiscale, uncommon
 from fastot._kernels.metrics.pairs import solve_exact_pair
 from fastot._kernels.model.solvers import TREE_NODE, Account, Exact
 from fastot._model import method

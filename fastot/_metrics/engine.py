@@ -55,25 +55,19 @@ class Engine:
             exact = replace(self, solver=Exact(False), nodes=None).solve(pairs, n_jobs, None)
             if _failed(exact).any():
                 return exact
-        largest = self.solver, self.geometry, self.x.widest, self.y.widest
-        widest = method.choose(*largest)
-        shares_kernel = self.nodes is None and method.suits_matrix_form(*largest)
+        posed, largest = (self.solver, self.geometry), (self.x.widest, self.y.widest)
+        widest = method.choose(*posed, *largest)
         if widest == method.SORTING:
             return self._sort(pairs, n_jobs, advance)
-        if widest == method.COMPILED and not shares_kernel:
+        if widest == method.COMPILED and (self.nodes is not None or isinstance(self.solver, Exact)):
             return self._run(widest, pairs, n_jobs, advance)
         n, m = (s.starts[k + 1] - s.starts[k] for s, k in zip((self.x, self.y), pairs, strict=True))
-        methods, accounts = method.choose(*largest[:2], n, m), np.zeros(n.size, ACCOUNT)
+        accounts = np.zeros(n.size, ACCOUNT)
         accounts["status"] = status.DECLINED
-
-        def attempt(chosen: Method, suited: Bools) -> None:
+        for chosen, suited in method.attempts(*posed, n, m):
             some = suited & (accounts["status"] == status.DECLINED)
-            accounts[some] = self._run(chosen, pairs.compress(some, axis=1), n_jobs, advance)
-
-        if shares_kernel:
-            attempt(method.MATRIX_FORM, method.suits_matrix_form(*largest[:2], n, m))
-        for chosen in sorted({method.COMPILED, widest}):
-            attempt(chosen, methods == chosen)
+            if some.any():
+                accounts[some] = self._run(chosen, pairs.compress(some, axis=1), n_jobs, advance)
         return accounts
 
     def _sort(self, pairs: Ints, n_jobs: int | None, advance: Advance) -> Records:
@@ -91,17 +85,18 @@ class Engine:
         solver, accounts = self.solver.in_units(geometry.unit), np.empty(count, ACCOUNT)
         if not count:
             return accounts
-        if chosen in (method.COMPILED, method.MATRIX_FORM):
+        if chosen in (method.COMPILED, method.MATRIX_FORM, method.GATHERED):
             nodes = np.empty((1, 0), solver.node) if self.nodes is None else self.nodes
             sides = geometry.ground, geometry.height, self.x, self.y
             job = Job(*sides, pairs, self.symmetric, accounts, nodes, np.empty(0))
             quick = count == 1 and method.is_quick(solver, geometry, self.x.widest, self.y.widest)
 
             def share_pairs(team: Team) -> None:
-                if chosen == method.COMPILED:
-                    solve_pairs(team, Team(1, 0, team.signals), solver, job)
-                else:
+                if chosen == method.MATRIX_FORM:
                     solve_groups(team, solver, geometry.tables(solver), job)
+                else:
+                    own = geometry.gathered(solver) if chosen == method.GATHERED else solver
+                    solve_pairs(team, Team(1, 0, team.signals), own, job)
 
             threads.run(share_pairs, min(n_threads, count), advance, quick=quick)
         else:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +10,14 @@ import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices, frozen
 from fastot._kernels.entropic import tables
+from fastot._kernels.entropic.gathered import Gathered, with_tables
 from fastot._kernels.entropic.tables import Tables
 from fastot._kernels.model import ground as kinds
 from fastot._kernels.model.fill import fill_costs
 from fastot._kernels.model.ground import Ground
 from fastot._kernels.model.survey import obeys_triangles, survey
 from fastot._model import inputs
+from fastot._model.offsets import Offsets, of_grid, of_matrix
 from fastot._runtime import threads
 from fastot._runtime.team import Team
 from fastot._stored import State, Stored
@@ -91,6 +93,15 @@ class Geometry(Stored):
         power = 2 if kind == kinds.SQEUCLIDEAN else 1
         return [points[:: math.prod(grid[k + 1 :]), k][: grid[k]] ** power * scale for k in long]
 
+    @functools.cached_property
+    def offsets(self) -> Offsets | None:
+        """The costs by the offset between two bins, if they are a grid's."""
+        if self.grid is not None:
+            bins = np.arange(self.shape[1], dtype="u4")
+            return of_grid(self.costs(threads.SOLO, bins[:1], bins)[0], self.grid)
+        is_plain = self.ground.kind == kinds.MATRIX and not self.height and self.unit == 1
+        return of_matrix(self.ground.x) if is_plain else None
+
     def verify(self) -> None:
         """Raise if the caller has changed a borrowed matrix."""
         if self.digest is not None and survey_matrix(self.ground.x, 1)[-1] != self.digest:
@@ -105,16 +116,27 @@ class Geometry(Stored):
         fill_costs(team, self.ground, np.array(rows, "u4"), np.array(columns, "u4"), out)
         return out
 
+    def _latest(self, name: str, key: Any, build: Callable[[], Any]) -> Any:
+        """``build()``, which is kept for callers that ask pair by pair with one `key`."""
+        kept = vars(self).get(name)
+        if kept is None or kept[0] != key:
+            kept = vars(self)[name] = key, build()
+        return kept[1]
+
     def tables(self, solver: Any) -> Tables:
-        """The Gibbs kernel on all bins. The latest is kept, for callers that ask pair by pair."""
-        reg, with_singles = solver.reg, solver.converges
-        key, latest = vars(self).get("_tables", (None, None))
-        if key != (reg, with_singles):
-            rows, columns = (np.arange(size, dtype="u4") for size in self.shape)
-            costs = self.costs(threads.SOLO, rows, columns)
-            latest = tables.build(costs, reg, self.is_symmetric, with_singles)
-            vars(self)["_tables"] = (reg, with_singles), latest
-        return latest
+        """The Gibbs kernel on all bins."""
+
+        def build() -> Tables:
+            costs = self.costs(threads.SOLO, *(np.arange(size, dtype="u4") for size in self.shape))
+            return tables.build(costs, solver.reg, self.is_symmetric, solver.converges)
+
+        return self._latest("_tables", (solver.reg, solver.converges), build)
+
+    def gathered(self, solver: Any) -> Gathered:
+        """The solver with the Gibbs kernel on all `offsets`."""
+        assert self.offsets is not None
+        costs, place, _ = self.offsets
+        return self._latest("_gathered", solver, lambda: with_tables(solver, place, costs))
 
     def chunks(self, rows: Indices, columns: Indices) -> Iterator[tuple[slice, Floats]]:
         """Yield (part of `rows`, its costs to `columns` over `unit`), a few megabytes at a time."""

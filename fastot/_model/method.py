@@ -5,11 +5,15 @@ pair gets the same method alone as in any collection.
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from fastot._kernels.base.types import Ints
 from fastot._kernels.entropic.axes import sweep_time
+from fastot._kernels.entropic.smooth import MOST_ENTRIES
+from fastot._kernels.entropic.stages import SINGLE_TOL
 from fastot._kernels.model.ground import MATRIX, Ground
 from fastot._kernels.model.many_axes import MANY_AXES
 from fastot._kernels.model.solvers import Entropic, Exact, Projected, Solver
@@ -27,6 +31,8 @@ _PARALLEL_ENTRIES = 1 << 17
 _KEPT_COSTS = 1 << 16  # entries; a solver reads fewer in one pass, and keeps them by itself
 _TABLE_ENTRIES = range(1 << 10, (1 << 22) + 1)
 _TABLE_SHARES = {True: 0.25, False: 0.1}  # of its entries that a pair uses, by `solver.converges`
+_OFFSETS = 1 << 16  # Larger tables are slow to make and to read.
+_GATHERED_DEPTH = 80.0  # the largest cost over reg
 
 # Work that is over before Ctrl-C would be missed, and so needs no second thread to watch it.
 _QUICK_ENTRIES, _QUICK_BINS = 1 << 18, 4096
@@ -40,7 +46,9 @@ SORTING = 1  # along one line or several
 MULTISCALE = 2  # the simplex from coarse to fine, certified by boxes
 BY_AXES = 3  # sweeps of a grid's kernel, one axis at a time
 STORED_COSTS = 4  # COMPILED, on costs between points in many dimensions that are computed once
-MATRIX_FORM = 5  # sweeps of many pairs together; a first attempt, which `choose` never gives
+# First attempts on the pairs of a collection, which `choose` never gives:
+MATRIX_FORM = 5  # sweeps of many pairs together
+GATHERED = 6  # sweeps of a small kernel that is gathered from a grid's tables
 
 
 def choose(solver: Solver, geometry: Geometry, n: Any, m: Any) -> Any:
@@ -74,7 +82,7 @@ def _has_many_axes(geometry: Geometry) -> bool:
 
 
 def has_room_for_costs(n: int, m: int) -> bool:
-    """Whether STORED_COSTS may store them. This alone depends on the machine, and changes no bit."""
+    """Whether STORED_COSTS may store them. It depends on the machine, and changes no bit."""
     return memory.is_spare(8 * n * m)
 
 
@@ -86,6 +94,29 @@ def suits_matrix_form(solver: Solver, geometry: Geometry, n: Any, m: Any) -> Any
     if entries > _break_even(geometry) and solver.converges:
         return False
     return n * m >= _TABLE_SHARES[solver.converges] * entries
+
+
+def _suits_gathering(solver: Solver, geometry: Geometry, n: Any, m: Any) -> Any:
+    """Whether a pair is small and smooth enough, on a grid, elementwise."""
+    if not isinstance(solver, Entropic) or not solver.converges or solver.rho < math.inf:
+        return False
+    axes = len(geometry.grid or ())
+    if solver.tol < SINGLE_TOL or geometry.shape[0] << axes > _OFFSETS or not geometry.offsets:
+        return False
+    is_wide = geometry.offsets.largest * geometry.unit <= _GATHERED_DEPTH * solver.reg
+    return is_wide and n * m < MOST_ENTRIES
+
+
+def attempts(solver: Solver, geometry: Geometry, n: Ints, m: Ints) -> Iterator[tuple[Method, Any]]:
+    """The methods for a collection's pairs, in the order to try, each with the pairs it suits."""
+    chosen, together = choose(solver, geometry, n, m), suits_matrix_form(solver, geometry, n, m)
+    yield MATRIX_FORM, together
+    yield (
+        GATHERED,
+        _suits_gathering(solver, geometry, n, m) & (chosen == COMPILED) & (together == 0),
+    )
+    for method in (COMPILED, MULTISCALE, BY_AXES, STORED_COSTS):
+        yield method, chosen == method
 
 
 def needs_simplex_first(solver: Solver, geometry: Geometry) -> bool:

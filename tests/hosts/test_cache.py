@@ -57,7 +57,7 @@ def test_nothing_compiles_after_precompile(run):
         fastot.precompile()
         assert not calls.unloaded(), calls.unloaded()
         calls.digest()
-        assert calls.solver_copies() == 3  # the simplex and the two Sinkhorns
+        assert calls.solver_copies() == 4  # the simplex and the three Sinkhorns
         print(calls.compilations())
     """)
         == "[]"

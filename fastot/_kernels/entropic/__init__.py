@@ -9,6 +9,7 @@ gradient. `solve` runs one pair through the two phases in `stages`. `objective` 
 - The first phase is `lbfgs`. `smooth`, with `anderson`, gives easy problems a head start.
 - The second is `newton`, preconditioned by `sparsify` and `laplacian`. Both use `line_search`.
 - `scaling` is the textbook's loop, for a fixed number of sweeps.
+- The pairs of a collection first try `matrix_form`, on `tables`, or `gathered`. These may decline.
 
 On a grid whose cost is a sum over the axes, `separable` stands in for the stored kernel, through
 `kinds`, and `nesterov` for `lbfgs`. `grid` is the entry point. It shares the log-domain `product`,

@@ -4,8 +4,8 @@ See Cuturi 2013, "Sinkhorn distances". Each pair of a group has a *slot*: a row 
 the `Group`. No row reads another, so a pair's bits do not depend on its company.
 
 The columns' scaling is v = b·exp(y), and a sweep is u = a·(K v)^-τ and then y = -τ·log(Kᵀu), where
-τ = ρ / (ρ + reg) is 1 for a balanced problem. Any factor common to all of u or v is left out. A pair
-that is too slow or too sharp for these plain scalings is DECLINED, and left to the general solver.
+τ = ρ / (ρ + reg) is 1 for a balanced problem. Any factor common to all of u or v is left out. A
+pair that is too slow or too sharp for plain scalings is DECLINED, and left to the general solver.
 """
 
 import math
@@ -19,7 +19,7 @@ from fastot._kernels.base.matmul import Reals, multiply
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Indices, Records, Singles
 from fastot._kernels.entropic import anderson
-from fastot._kernels.entropic.objective import side_terms, soft_mean, unbalanced_optimum
+from fastot._kernels.entropic.objective import checked, side_terms, soft_mean, unbalanced_optimum
 from fastot._kernels.entropic.tables import Tables
 from fastot._kernels.model.ground import Pair, Side, aligned
 from fastot._kernels.model.solvers import Account, Entropic
@@ -30,7 +30,6 @@ SLOTS = 48
 _SINGLE_ERROR = 2.5e-6  # Float32 steers this far, well above its noise.
 _PATIENCE = 20.0  # sweeps, for each tenfold fall of the error
 _FAINT = 1e-50  # A smaller product may lack entries that the tables or the scalings flushed to 0.
-_FLAT = 1e-5  # Below so many reg, a cost or an objective has lost digits.
 
 STATE = np.dtype(
     [("a_total", "f8"), ("b_total", "f8"), ("error", "f8"), ("sweeps", "i8"), ("declined", "?")],
@@ -223,14 +222,6 @@ def converge(solver: Entropic, team: Team, tables: Tables, group: Group, count: 
     multiply(x.v, group.active[: _remaining(group, count)], tables.weighted, group.weighted)
 
 
-@inline
-def _checked(account: Account, mass: float, reg: float) -> Account:
-    cost, objective = abs(account.cost), abs(account.objective)
-    if _FLAT * reg * mass < min(cost, objective) and cost + objective < np.inf:
-        return account
-    return Account(status.DECLINED, 0.0, 0.0, 0.0, 0, 0, 0)
-
-
 @helper
 def optimum(solver: Entropic, tables: Tables, group: Group, slot: int) -> Account:
     """The account of a slot after `converge`."""
@@ -247,17 +238,14 @@ def optimum(solver: Entropic, tables: Tables, group: Group, slot: int) -> Accoun
         mass, objective = unbalanced_optimum(least, (state.a_total, state.b_total), reg, rho)
     cost = mass * (reg * vectors.dot(u, group.weighted[slot]) / vectors.dot(u, z))
     account = Account(status.SOLVED, cost, objective, state.error, state.sweeps, 0, 0)
-    return _checked(account, np.inf if state.declined else mass, reg)
+    return checked(account, np.inf if state.declined else mass, reg)
 
 
 @helper
 def run_sweeps(solver: Entropic, team: Team, tables: Tables, group: Group, count: int) -> None:
     """Give the first `count` slots `max_iter` plain sweeps, as in `scaling`."""
-    x, slots, tau = (
-        group.doubles,
-        group.active[: _remaining(group, count)],
-        1 / (1 + solver.reg / solver.rho),
-    )
+    x, tau = group.doubles, 1 / (1 + solver.reg / solver.rho)
+    slots = group.active[: _remaining(group, count)]
     _scale_columns(group, x, slots)
     for slot in range(count if solver.rho == np.inf else 0):
         vectors.fill(x.v[slot], 1.0)
@@ -308,4 +296,4 @@ def last_plan(solver: Entropic, tables: Tables, group: Group, slot: int) -> Acco
     error = max(row_error, column_error) / mass
     outcome = status.SOLVED if error <= solver.tol else status.NOT_CONVERGED
     account = Account(outcome, cost, objective, error, solver.max_iter, 0, 0)
-    return _checked(account, np.inf if state.declined else mass, reg)
+    return checked(account, np.inf if state.declined else mass, reg)

@@ -9,13 +9,25 @@ import math
 
 import numpy as np
 
-from fastot._kernels.base import vectors
+from fastot._kernels.base import status, vectors
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic import flat
 from fastot._kernels.entropic.dual import REG, RHO, Dual
 from fastot._kernels.entropic.result import unreachable
+from fastot._kernels.model.solvers import Account
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.team import Team
+
+_FLAT = 1e-5  # Below so many reg, a cost or an objective from plain scalings has lost digits.
+
+
+@inline
+def checked(account: Account, mass: float, reg: float) -> Account:
+    """The account of a first attempt, or DECLINED if its values are too small or too large."""
+    cost, objective = abs(account.cost), abs(account.objective)
+    if _FLAT * reg * mass < min(cost, objective) and cost + objective < np.inf:
+        return account
+    return Account(status.DECLINED, 0.0, 0.0, 0.0, 0, 0, 0)
 
 
 @helper
@@ -43,7 +55,10 @@ def side_terms(
         objective += got * potential[k]
         error += abs(got - given * math.exp(-potential[k] / rho))
         if rho < np.inf:
-            objective += rho * ((got * math.log(got / given) if got > 0 else 0.0) - got + given)
+            # A large rho magnifies the rounding of got / given, so a small gap goes by log1p.
+            gap = got - given
+            ratio = math.log1p(gap / given) if abs(gap) < given / 2 else math.log(got / given)
+            objective += rho * ((got * ratio if got > 0 else 0.0) - gap)
     return objective, error
 
 

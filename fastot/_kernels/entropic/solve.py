@@ -43,8 +43,7 @@ from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team
 
 _SAMPLES = 31
-_SMOOTH_ENTRIES = 1 << 17  # Larger problems are worth several threads.
-_SMOOTH_RATIO, _SMOOTH_SWEEPS = 60.0, 64
+_SMOOTH_RATIO = 60.0
 _WIDEST = 2  # columns for each row; a wider problem is solved as its transpose
 
 
@@ -111,7 +110,7 @@ def _start_smooth(
     """Try `smooth.approach`, and leave its point in g. An error within `goal.tol` is certified."""
     if room is None:  # Numba settles this while compiling, because it is an argument.
         return Outcome(np.inf, 0.0, 0)
-    budget, lightest = min(_SMOOTH_SWEEPS, goal.max_iter - 1), np.inf
+    budget, lightest = min(smooth.MOST_SWEEPS, goal.max_iter - 1), np.inf
     for j in range(dual.block.columns.size):
         lightest = min(lightest, dual.b[j])
     if budget < 1 or lightest < stages.negligible_mass(SINGLE_TOL, g.size):
@@ -169,7 +168,7 @@ def _converge(
     path = stages.new_path(f, g, columns[lbfgs.ARRAYS * m :], space.scalars[-1:])
 
     reg, spread = dual.scalars[FINAL_REG], _spread(dual.block, space.scalars)
-    is_smooth = dual.block.rows.size * m < _SMOOTH_ENTRIES and spread <= _SMOOTH_RATIO * reg
+    is_smooth = dual.block.rows.size * m < smooth.MOST_ENTRIES and spread <= _SMOOTH_RATIO * reg
     outcome = Outcome(np.inf, 0.0, 0)
     if is_smooth and not warm and dual.scalars[RHO] == np.inf:
         outcome = _start_smooth(team, dual, goal, space.smooth, columns, g)

@@ -49,7 +49,7 @@ def _fill_all(
 
 def _on_a_line(size: int, dtype: type) -> Reals:
     """An empty array that starts on a cache line."""
-    raw = np.empty(size + PANEL_BYTES, dtype)
+    raw: np.ndarray = np.empty(size + PANEL_BYTES, dtype)
     skip = -raw.ctypes.data % PANEL_BYTES // raw.itemsize
     return raw[skip : skip + size]
 

@@ -61,10 +61,10 @@ class Matching(NamedTuple):
 def is_assignment(a: Floats, b: Floats) -> bool:
     if a.size != b.size or a.size < _SAMPLE:
         return False
-    for k in range(a.size):
-        if a[k] != a[0] or b[k] != b[0]:
-            return False
-    return True
+    k = 1
+    while k < a.size and a[k] == a[0] and b[k] == b[0]:
+        k += 1
+    return k == a.size
 
 
 @helper

@@ -70,10 +70,8 @@ def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Record
     a, b = Side(a.bins[:n], a.mass[:n]), Side(b.bins[:m], b.mass[:m])
     outcome, cost, pivots = status.SOLVED, np.nan, 0
     if is_assignment(a.mass, b.mass):
-        block, tree = (
-            open_block(team, ground, a.bins, b.bins, space.block),
-            lay_out(space, n, m).tree,
-        )
+        block = open_block(team, ground, a.bins, b.bins, space.block)
+        tree = lay_out(space, n, m).tree
         cost, pivots = match(team, block, a.mass, lay_out_matching(space, n), tree, HEADROOM)
     if np.isnan(cost):
         outcome, cost, pivots = network_simplex(team, ground, a, b, space)

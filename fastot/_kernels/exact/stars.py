@@ -66,15 +66,9 @@ def _pivot(tree: Tree, trail: Trail, pool: Pool, arc: int, reduced: float, stamp
     else:
         stem, spare, parent, shift = trail.from_row[: cut + 1], trail.from_column, column, reduced
     _shift_hubs(tree, stem[cut], shift, trail.moved, spare, stamp + 2)
-    top, above = (
-        stem[cut],
-        tree.parent[stem[cut]],
-    )  # The leaving arc takes the entering one's place.
-    pool.row[arc], pool.column[arc], pool.cost[arc] = (
-        min(top, above),
-        max(top, above),
-        tree.cost[top],
-    )
+    top, above = stem[cut], tree.parent[stem[cut]]
+    pool.row[arc], pool.column[arc] = min(top, above), max(top, above)  # The arcs swap places.
+    pool.cost[arc] = tree.cost[top]
     for node in stem:  # Each arc of the stem turns round, and passes to the next node.
         tree.parent[node], parent = parent, node
         tree.flow[node], flow = flow, tree.flow[node]
@@ -120,7 +114,7 @@ def _next_trusted(
 
 @helper
 def _sort_into_bands(tree: Tree, pool: Pool, count: int, ends: Floats) -> int:
-    """Move the arcs with low reduced costs to the front. Return how many bands have their `ends`."""
+    """Move the arcs with low reduced costs to the front. Set the bands' `ends`, and count them."""
     bands, below = 0, np.inf
     while True:
         ends[bands], bands, kept, mean = count, bands + 1, 0, 0.0

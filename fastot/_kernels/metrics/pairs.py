@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Ints, Records
-from fastot._kernels.entropic import scaling
+from fastot._kernels.entropic import gathered, scaling
 from fastot._kernels.entropic import solve as entropic
 from fastot._kernels.exact import pair as exact
 from fastot._kernels.model.ground import MATRIX, Ground, Pair, Side
@@ -20,10 +21,14 @@ from fastot._runtime.symbols import call, read_only
 from fastot._runtime.team import Team, alone, claim, report, spread
 
 # Each solver has a function that allocates its workspace, and one that solves a pair in it.
-_new_space = generic(
-    {Exact: exact.new_space, Entropic: entropic.new_workspace, Textbook: scaling.new_workspace}
-)
-_solve = generic({Exact: exact.solve, Entropic: entropic.solve, Textbook: scaling.solve})
+_SOLVERS: dict[type, Any] = {
+    Exact: (exact.new_space, exact.solve),
+    Entropic: (entropic.new_workspace, entropic.solve),
+    Textbook: (scaling.new_workspace, scaling.solve),
+    gathered.Gathered: (gathered.new_workspace, gathered.solve),
+}
+_new_space = generic({kind: functions[0] for kind, functions in _SOLVERS.items()})
+_solve = generic({kind: functions[1] for kind, functions in _SOLVERS.items()})
 
 # The team, the ground, both sides and their totals, as plain tuples: Numba takes a tenth of a tiny
 # solve's time to recognise named ones.
@@ -87,11 +92,8 @@ def new_rooms(job: Job) -> Side:
 def read_pair(job: Job, k: int, rooms: Side) -> Pair:
     """Pair k, copied to `rooms` and turned if the job is symmetric. For `helper` callers only."""
     (kind, costs, points, scale), x, y = job.ground, job.x, job.y
-    i, j, first = (
-        job.pairs[0, k],
-        job.pairs[1, k],
-        job.pairs[2, k] * job.height if job.height else 0,
-    )
+    i, j = job.pairs[0, k], job.pairs[1, k]
+    first = job.pairs[2, k] * job.height if job.height else 0
     ground = Ground(kind, costs[first:], points, scale)
     a, b = _copy(item(x, i), rooms, 0), _copy(item(y, j), rooms, x.widest)
     totals = x.totals[i], y.totals[j]
@@ -118,10 +120,12 @@ def _take_pairs(
         claimed = claim(team, counter, handful, count)
         if not len(claimed):
             return
+        finished = 0
         for k in claimed:
             nodes = job.nodes[job.pairs[2, k] if job.height else 0]
             write_account(job, k, _solve(solver, crew, read_pair(job, k, rooms), space, nodes))
-        report(team, len(claimed))
+            finished += job.accounts[k].status != status.DECLINED
+        report(team, finished)
 
 
 @allocating
