@@ -134,6 +134,17 @@ def _sort_into_bands(tree: Tree, pool: Pool, count: int, ends: Floats) -> int:
 
 
 @helper
+def _shuffle(pool: Pool, count: int, seed: int) -> None:
+    """Mix the first `count` arcs, by Park and Miller's generator."""
+    for arc in range(1, count):
+        seed = seed * 48271 % 2147483647
+        other = seed * (arc + 1) >> 31
+        pool.row[arc], pool.row[other] = pool.row[other], pool.row[arc]
+        pool.column[arc], pool.column[other] = pool.column[other], pool.column[arc]
+        pool.cost[arc], pool.cost[other] = pool.cost[other], pool.cost[arc]
+
+
+@helper
 def pivot_on_stars(
     team: Team,
     tree: Tree,
@@ -156,7 +167,7 @@ def pivot_on_stars(
     noise = 0.0  # the largest price or shift since the prices were recomputed
     for hub in _hubs(tree):
         noise = max(noise, abs(tree.price[hub]), slack[hub] * 2.0**30)
-    pivots, start, batch = 0, 0, 16 + len(_hubs(tree))
+    pivots, shuffled, start, batch = 0, 0, 0, 16 + len(_hubs(tree))
     while band >= 0 and pivots < _LONGEST_SPELL and not stopped(team):
         arc, start = _next_trusted(tree, pool, signed(ends[band]), ceiling, start, batch, noise)
         if arc < 0:
@@ -165,6 +176,11 @@ def pivot_on_stars(
         reduced = _reduced_cost(tree, pool.row[arc], pool.column[arc], pool.cost[arc], ceiling)
         _pivot(tree, trail, pool, arc, reduced, 4 * pivots + 1)
         pivots, noise = pivots + 1, max(noise, -reduced)
+        # Each pivot leaves its arc's place to the last one's. That sorts the band, after which the
+        # border creeps along it bin by bin, as in a bubble sort.
+        if 4 * (pivots - shuffled) > ends[band]:
+            _shuffle(pool, signed(ends[band]), pivots)
+            shuffled = pivots
     if pivots:
         _rebuild_preorder(tree, trail)
     return pivots
