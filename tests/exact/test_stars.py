@@ -86,6 +86,17 @@ def test_very_many_bins(few, kind):
     check_clouds(np.random.default_rng(2), (few, 50_000), kind, "uniform", "sqeuclidean")
 
 
+def test_the_border_does_not_creep_through_ties():
+    """If the pool is left as the pivots sort it, this takes four million of them."""
+    result = check_clouds(np.random.default_rng(0), (2, 50_000), "periodic", "uniform", "cityblock")
+    assert result.n_iter < 200_000
+
+
+def test_prices_that_shrink_by_many_orders():
+    rng, sizes = np.random.default_rng(0), (10, 50_000)
+    check_both_ways(*weights(rng, "uniform", sizes), ARRAYS["wide"](rng, sizes))
+
+
 def test_a_hub_that_reaches_too_little_is_infeasible():
     costs = np.random.default_rng(3).random((4, 4000))
     costs[0, 1000:] = np.inf

@@ -21,6 +21,7 @@ from fastot._runtime.team import Team, stopped
 _FEWEST_ARCS = 64
 _MOST_BANDS = 32
 _LONGEST_SPELL = 1 << 22  # pivots, whose rounding stays well below TRUSTED
+_SHRINKAGE = 1024.0  # of the prices, which is worth another spell
 
 
 @inline
@@ -114,7 +115,7 @@ def _next_trusted(
 
 @helper
 def _sort_into_bands(tree: Tree, pool: Pool, count: int, ends: Floats) -> int:
-    """Move the arcs with low reduced costs to the front. Set the bands' `ends`, and count them."""
+    """Move arcs with low reduced costs to the front. Return how many bands have their `ends`."""
     bands, below = 0, np.inf
     while True:
         ends[bands], bands, kept, mean = count, bands + 1, 0, 0.0
@@ -145,29 +146,23 @@ def _shuffle(pool: Pool, count: int, seed: int) -> None:
 
 
 @helper
-def pivot_on_stars(
-    team: Team,
-    tree: Tree,
-    trail: Trail,
-    pool: Pool,
-    count: int,
-    ceiling: float,
-    slack: Floats,
-    tail: Floats,
-) -> int:
-    """Pivot while an arc of the pool is clearly negative. `pivot_on_pool` must settle the rest.
-
-    The prices on entry need not be the tree's: they only say which arcs are likely.
-    """
-    ends = simd.scratch(_MOST_BANDS)
-    band = _sort_into_bands(tree, pool, count, ends) - 1
-    recompute_prices(tree, ceiling, slack, tail)
-    for node in range(tree.order.size):
-        trail.moved[node] = 0  # the stamps
-    noise = 0.0  # the largest price or shift since the prices were recomputed
+def _noise(tree: Tree, slack: Floats) -> float:
+    """The size of the hubs' prices, just after they were recomputed."""
+    noise = 0.0
     for hub in _hubs(tree):
         noise = max(noise, abs(tree.price[hub]), slack[hub] * 2.0**30)
-    pivots, shuffled, start, batch = 0, 0, 0, 16 + len(_hubs(tree))
+    return noise
+
+
+@helper
+def _spell(
+    team: Team, tree: Tree, trail: Trail, pool: Pool, ends: Floats, ceiling: float, noise: float
+) -> tuple[int, float]:
+    """Solve each band. Return the pivots, and `noise` raised to the largest shift of a price."""
+    for node in range(tree.order.size):
+        trail.moved[node] = 0  # the stamps
+    band, batch = ends.size - 1, 16 + len(_hubs(tree))
+    pivots = shuffled = start = 0
     while band >= 0 and pivots < _LONGEST_SPELL and not stopped(team):
         arc, start = _next_trusted(tree, pool, signed(ends[band]), ceiling, start, batch, noise)
         if arc < 0:
@@ -183,4 +178,33 @@ def pivot_on_stars(
             shuffled = pivots
     if pivots:
         _rebuild_preorder(tree, trail)
-    return pivots
+    return pivots, noise
+
+
+@helper
+def pivot_on_stars(
+    team: Team,
+    tree: Tree,
+    trail: Trail,
+    pool: Pool,
+    count: int,
+    ceiling: float,
+    slack: Floats,
+    tail: Floats,
+) -> int:
+    """Pivot while an arc of the pool is clearly negative. `pivot_on_pool` must settle the rest.
+
+    The prices on entry need not be the tree's: they only say which arcs are likely.
+    """
+    ends, pivots, former = simd.scratch(_MOST_BANDS), 0, np.inf
+    bands = _sort_into_bands(tree, pool, count, ends)
+    while True:
+        recompute_prices(tree, ceiling, slack, tail)
+        noise = _noise(tree, slack)
+        # If the prices have shrunk, the rounding of the former ones may have hidden many arcs.
+        if not _SHRINKAGE * noise < former:
+            return pivots
+        steps, former = _spell(team, tree, trail, pool, ends[:bands], ceiling, noise)
+        pivots += steps
+        if not steps or stopped(team):
+            return pivots
