@@ -23,13 +23,13 @@ from fastot._runtime import memory
 _BOX_AXES = 6  # With more, boxes overlap too much to rule each other out.
 _BOX_ARCS = 1 << 22  # With fewer, the gain would seldom repay compiling the kernels for boxes.
 _BOX_BINS = 256
-_AXES_ENTRIES = 1 << 20  # A smaller kernel is quicker to store.
+_AXES_ENTRIES = 1 << 18  # A smaller kernel is quicker to store.
 _STORABLE_ENTRIES = 1 << 32
 _PATIENCE = 1000  # sweeps
 _ORDERED_ENTRIES = 1 << 22
 _PARALLEL_ENTRIES = 1 << 17
 _KEPT_COSTS = 1 << 16  # entries; a solver reads fewer in one pass, and keeps them by itself
-_TABLE_ENTRIES = range(1 << 10, (1 << 22) + 1)
+_TABLE_ENTRIES = range(1 << 6, (1 << 24) + 1)
 _TABLE_SHARES = {True: 0.25, False: 0.1}  # of its entries that a pair uses, by `solver.converges`
 _OFFSETS = 1 << 16  # Larger tables are slow to make and to read.
 _GATHERED_DEPTH = 80.0  # the largest cost over reg

@@ -190,3 +190,12 @@ def test_a_used_metric_pickles_without_its_tables(kind, kept):
     assert len(pickle.dumps(metric)) == size
     assert pickle.loads(pickle.dumps(metric))(None, None) == value
     assert kept == [True] * 2
+
+
+@pytest.mark.parametrize("rho", [1e9, 1e13])
+def test_a_large_penalty_does_not_magnify_rounding(rho):
+    a, b = histograms(np.random.default_rng(4), 2, 42)
+    balanced = sinkhorn(a, b, GRID, 2.0, tol=1e-12).objective
+    options = {"unbalanced": rho, "sweeps": 300}
+    assert sinkhorn(a, b, GRID, 2.0, **options).objective == approx(balanced, rel=1e-8)
+    assert Sinkhorn(GRID, 2.0, **options)(a, b) == approx(balanced, rel=1e-8)

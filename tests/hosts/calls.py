@@ -18,6 +18,10 @@ def clouds(n):
     return None, None, fastot.Points(POINTS[:n], POINTS[-n:], "sqeuclidean")
 
 
+def embeddings(n):
+    return None, None, fastot.Points(*POINTS[: 20 * n].reshape(2, n, 30))
+
+
 # Quick, and parallel where they can be: n_jobs -> an array.
 QUICK = {
     "emd": lambda n_jobs: fastot.emd(ITEMS[0], ITEMS[1], GRID, normalize=True).plan,
@@ -26,6 +30,10 @@ QUICK = {
     "gram": lambda n_jobs: fastot.gram(
         ITEMS, metric=fastot.Sinkhorn(GRID, 0.5), gamma=1, n_jobs=n_jobs
     ),
+    "gathered": lambda n_jobs: fastot.pairwise(
+        ITEMS * (ITEMS > 0.6), metric=fastot.Sinkhorn(GRID, 0.5), n_jobs=n_jobs
+    ),
+    "many axes": lambda n_jobs: fastot.emd(*embeddings(300), n_jobs=n_jobs).potentials[0],
     "affinities": lambda n_jobs: fastot.affinities(POINTS[:300], n_jobs=n_jobs).data,
     "tsne": lambda n_jobs: (
         fastot.tsne(POINTS[:600], method="fast", early_iter=10, n_iter=10, n_jobs=n_jobs).coords
@@ -46,6 +54,7 @@ LONG = {
     "sinkhorn": lambda: fastot.sinkhorn(*clouds(30_000), 1e-3),
     "sweeps": lambda: fastot.sinkhorn(*clouds(3), 1.0, sweeps=10**12),
     "pairwise": lambda: fastot.pairwise(np.tile(ITEMS, (200, 1)), metric=fastot.EMD(GRID)),
+    "matrix form": lambda: fastot.pairwise(ITEMS, metric=fastot.Sinkhorn(GRID, 1.0, sweeps=10**9)),
     "large pairs": lambda: fastot.pairwise([POINTS, -POINTS], metric=fastot.EMD("euclidean")),
     "tsne": lambda: fastot.tsne(POINTS[:4000], method="exact"),
     "fast tsne": lambda: fastot.tsne(POINTS, n_iter=10**6),

@@ -7,7 +7,7 @@ from fastot._kernels.base.types import Floats, Records, signed
 from fastot._kernels.exact.assignment import is_assignment, match
 from fastot._kernels.exact.simplex import HEADROOM, network_simplex
 from fastot._kernels.exact.workspace import Workspace, lay_out, lay_out_matching, workspace
-from fastot._kernels.model.ground import Ground, Pair, Side, open_block
+from fastot._kernels.model.ground import MATRIX, Ground, Pair, Side, lay_out_block, open_block
 from fastot._kernels.model.solvers import Account, Exact
 from fastot._runtime.compile import allocating, helper
 from fastot._runtime.team import Team
@@ -70,7 +70,10 @@ def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Record
     a, b = Side(a.bins[:n], a.mass[:n]), Side(b.bins[:m], b.mass[:m])
     outcome, cost, pivots = status.SOLVED, np.nan, 0
     if is_assignment(a.mass, b.mass):
-        block = open_block(team, ground, a.bins, b.bins, space.block)
+        if ground.kind == MATRIX and n > 256:  # Its rows are read too seldom to repay a copy.
+            block = lay_out_block(ground, a.bins, b.bins, space.block)
+        else:
+            block = open_block(team, ground, a.bins, b.bins, space.block)
         tree = lay_out(space, n, m).tree
         cost, pivots = match(team, block, a.mass, lay_out_matching(space, n), tree, HEADROOM)
     if np.isnan(cost):

@@ -7,7 +7,7 @@ from fastot._kernels.base.dense import Dense
 from fastot._kernels.base.elementary import LOG2_E, exp2_single, log
 from fastot._kernels.base.simd import WIDE, WIDTH, fma, load, load_wide, store
 from fastot._kernels.base.types import Floats, Singles
-from fastot._kernels.model.ground import Block, least_reduced
+from fastot._kernels.model.ground import Block, least_reduced, read_row
 from fastot._runtime.compile import helper, inline
 
 _FIRST_REG = 0.09  # of the mean reduced cost
@@ -17,24 +17,24 @@ _LEAST_POWER, _MOST_POWER = -39.0, 36.0  # of two, in the kernel, whose sums the
 
 
 @inline
-def _reduce(block: Block, f: Floats, g: Floats) -> float:
+def _reduce(block: Block, f: Floats, g: Floats, zeros: Floats) -> float:
     """Set f and g to leave a zero in each row and column. Return a typical reduced cost."""
-    n, stride = block.rows.size, block.stride
+    n, stride, total = block.rows.size, block.stride, simd.double(0.0)
     for j in range(0, stride, WIDTH):
-        store(g, j, 0.0)
+        store(g, j, np.inf)
+        store(zeros, j, 0.0)
     for i in range(n):
-        f[i] = min(least_reduced(block, i * stride, g), 1e300)
-    typical = 0.0
-    for j in range(0, stride, WIDTH):
-        least, total = simd.double(np.inf), simd.double(0.0)
-        for i in range(n):
-            reduced = load(block.values, i * stride + j) - f[i]
-            least = simd.minimum(reduced, least)
+        at = read_row(block, i)
+        f[i] = min(least_reduced(block, at, zeros), 1e300)
+        for j in range(0, stride, WIDTH):
+            reduced = load(block.values, at + j) - f[i]
+            store(g, j, simd.minimum(reduced, load(g, j)))
             total += simd.where_less(reduced, np.inf, reduced, 0.0)
-        least = simd.where_less(least, np.inf, least, 0.0)
+    for j in range(0, stride, WIDTH):
+        least = simd.where_less(load(g, j), np.inf, load(g, j), 0.0)
         store(g, j, least)
-        typical += simd.total(simd.maximum(total - least * n, 0.0))
-    return typical / (n * block.columns.size)
+        total -= least * n
+    return simd.total(total) / (n * block.columns.size)
 
 
 @inline
@@ -66,9 +66,9 @@ def _build(block: Block, f: Floats, g: Floats, reg: float, x: Dense) -> None:
     rate, stride = LOG2_E / reg, x.v.size
     for i in range(block.rows.size):
         store(x.kernel, i * stride + stride - WIDTH, -np.inf)
+        at = read_row(block, i)
         for j in range(0, block.stride, WIDTH):
-            gain = (load(g, j) + f[i] - load(block.values, i * block.stride + j)) * rate
-            store(x.kernel, i * stride + j, gain)
+            store(x.kernel, i * stride + j, (load(g, j) + f[i] - load(block.values, at + j)) * rate)
     for k in range(0, block.rows.size * stride, WIDE):
         power = simd.minimum(load_wide(x.kernel, k), _MOST_POWER)
         store(x.kernel, k, exp2_single(power, _LEAST_POWER))
@@ -90,11 +90,11 @@ def _sharpen(x: Dense) -> None:
 
 @helper
 def estimate_prices(
-    block: Block, a: Floats, b: Floats, f: Floats, g: Floats, space: Singles
+    block: Block, a: Floats, b: Floats, f: Floats, g: Floats, space: Singles, spare: Floats
 ) -> float:
-    """Fill the padded f and g for a whole block. Likely arcs are cheaper than the result."""
+    """Fill the padded f and g for a block. Likely arcs are cheaper than the result."""
     n, (height, stride) = a.size, dense.shape(a.size, b.size)
-    reg = _FIRST_REG * _reduce(block, f, g)
+    reg = _FIRST_REG * _reduce(block, f, g, spare)
     if not 1e-290 < reg < 1e290:
         return np.inf
     x = dense.lay_out(space, space[height * stride :], n, b.size)

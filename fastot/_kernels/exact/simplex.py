@@ -217,7 +217,7 @@ def _count_levels(n: int, m: int) -> int:
     while True:
         cells = _cell_sizes(n, m, level)
         height, width = n // cells[0], m // cells[1]
-        if height * width <= ROUGH_ENTRIES // 8 and not (
+        if height * width <= ROUGH_ENTRIES and not (
             _has_stars(height, width) and max(height, width) > 2 * _COARSEST_SIDE
         ):
             return level
@@ -266,8 +266,8 @@ def network_simplex(
         guessed, likely = True, np.inf
         if level < levels:
             _price_columns(team, block, f, parts, g)
-        elif block.whole and min(height, width) > WIDTH and height * width <= ROUGH_ENTRIES:
-            likely = estimate_prices(block, rows.mass, columns.mass, f, g, space.rough)
+        elif min(height, width) > WIDTH and height * width <= ROUGH_ENTRIES:
+            likely = estimate_prices(block, rows.mass, columns.mass, f, g, space.rough, parts.spare)
         else:
             guessed = False  # The pool holds most arcs of so narrow a problem.
         price = parts.tree.price

@@ -15,7 +15,7 @@ from fastot._kernels.exact.tree import Trail, Tree
 from fastot._kernels.model.ground import Ground, aligned, block_space
 from fastot._runtime.compile import allocating, inline
 
-ROUGH_ENTRIES = 1 << 19  # the largest problem that gets rough potentials
+ROUGH_ENTRIES = 1 << 21  # the largest problem that gets rough potentials
 
 
 class Workspace(NamedTuple):

@@ -276,9 +276,9 @@ def _lay_out_points(y: Floats, columns: Indices, layout: Floats) -> None:
 
 
 @helper
-def open_block(team: Team, ground: Ground, rows: Indices, columns: Indices, space: Floats) -> Block:
-    """Lay a block out in `space`, and fill it if it is small. For `helper` callers only."""
-    stride, strips, runs = simd.padded(columns.size), strip_count(rows.size), 0
+def lay_out_block(ground: Ground, rows: Indices, columns: Indices, space: Floats) -> Block:
+    """A block in `space` that is read a strip at a time. For `helper` callers only."""
+    stride, runs = simd.padded(columns.size), 0
     size = _layout_size(ground, columns.size)
     layout, values = space[:size], space[size:]
     if ground.kind == MATRIX:
@@ -287,7 +287,14 @@ def open_block(team: Team, ground: Ground, rows: Indices, columns: Indices, spac
         many_axes.lay_out(ground.y, columns, layout)
     elif ground.kind != TRANSPOSED:
         _lay_out_points(ground.y, columns, layout)
-    whole = STRIP * strips * stride <= WHOLE_BLOCK
+    return Block(ground, rows, columns, stride, False, runs, values, layout)
+
+
+@helper
+def open_block(team: Team, ground: Ground, rows: Indices, columns: Indices, space: Floats) -> Block:
+    """`lay_out_block`, and fill it if it is small. For `helper` callers only."""
+    _, _, _, stride, _, runs, values, layout = lay_out_block(ground, rows, columns, space)
+    whole = STRIP * strip_count(rows.size) * stride <= WHOLE_BLOCK
     block = Block(ground, rows, columns, stride, whole, runs, values, layout)
     if whole:
         spread(team, _fill_worker, (block,))
