@@ -47,7 +47,7 @@ def strokes(seed, count, bins):
 
 def twin(a, b, costs, reg):
     a, b, costs = a[a > 0], b[b > 0], costs[np.ix_(a > 0, b > 0)]
-    plan = sinkhorn_plan(a, b, costs, reg, np.inf, 3000, stop=1e-11)
+    plan = sinkhorn_plan(a, b, costs, reg, np.inf, 20_000, stop=1e-12)
     return np.vdot(plan, costs), sinkhorn_objective(plan, a, b, costs, reg, np.inf)
 
 

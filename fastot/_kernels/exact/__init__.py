@@ -2,7 +2,8 @@
 
 `tree` keeps the basis and pivots. `pool` prices. `start` builds a first basis from prices that
 `rough` estimates or that a `coarse` problem gives. `simplex` ties them together, and `pair` puts
-it to work on two histograms.
+it to work on two histograms. `stars` pivots from few bins to many, and `assignment` matches equal
+weights without the simplex.
 
 Between many points, `multiscale` drives the kernels of `refine`, `tour` and `boxes` from coarse to
 fine. On a `line`, sorting does all the work.
