@@ -10,8 +10,8 @@ DEV := $(VENV)/.has-dev
 ASV := $(BIN)/asv
 ONLY = $(foreach name,$(W),--bench '\.$(subst -,_,$(name))(_synthetic)?\.')
 
-.PHONY: demo examples docs lint test test-long test-bounds test-bounds-all test-package
-.PHONY: test-lowest test-newest census compare cliffs bench bench-check asv-continuous asv-publish
+.PHONY: demo wheel examples docs lint test test-long test-bounds test-bounds-all test-package
+.PHONY: test-plain test-lowest test-newest census compare cliffs bench bench-check asv-continuous asv-publish
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m fastot.demo $(ARGS)
@@ -25,7 +25,7 @@ docs: $(VENV)/.has-docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 test: $(DEV)
-	$(BIN)/python -m tests.warm
+	$(BIN)/python -m fastot precompile
 	$(BIN)/python -m pytest -n auto --dist loadfile $(ARGS)
 
 test-long: $(DEV)
@@ -36,6 +36,12 @@ test-bounds-all: MORE = tests/exact tests/metrics tests/neighbors tests/tsne tes
 test-bounds test-bounds-all: $(DEV)
 	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -n auto --dist loadfile \
 		tests/kernels tests/exact/test_emd.py tests/entropic/test_sinkhorn.py $(MORE) $(ARGS)
+
+wheel: $(DEV)
+	$(BIN)/python .ci/build_wheel.py dist
+
+test-plain: $(DEV)
+	FASTOT_TEST_PLAIN=1 $(BIN)/python -m pytest -n auto tests/hosts/test_plain_numba.py $(ARGS)
 
 test-package: $(DEV)
 	.ci/package $(BIN)/python
@@ -56,7 +62,7 @@ lint: $(DEV)
 
 # docs/convergence.md has its table. A quick slice is among the tests.
 census: $(DEV)
-	$(BIN)/python -m tests.warm
+	$(BIN)/python -m fastot precompile
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m bench.census $(ARGS)
 
 # The page is written even if a workload fails, so that it shows the failure.

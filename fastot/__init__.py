@@ -19,6 +19,7 @@ from fastot._tsne.affinity import affinities
 from fastot._tsne.divergence import kl_divergence
 from fastot._tsne.embedding import Embedding, tsne
 from fastot._tsne.perplexity import perplexity_search
+from fastot._versions import show_versions
 
 __version__ = "0.1.0"
 
@@ -44,6 +45,7 @@ __all__ = [
     "perplexity_search",
     "precompile",
     "reference",
+    "show_versions",
     "sinkhorn",
     "sinkhorn_constrained",
     "solve_batch",

@@ -125,7 +125,7 @@ _MOVED: dict[str, dict[str, Any]] = {
     "fastot._sliced": {"Sliced": Sliced},
     "fastot._transport": {"Transport": Transport},
     "fastot._value": {"Value": Value, "_rebuild": lambda cls, arguments: cls(**arguments)},
-    # Users' own ``cache=True`` files pass this path to `fastot._runtime.symbols._publish`.
+    # Users' own ``cache=True`` files pass this path to `fastot._runtime.symbols`.
     "fastot._kernels.embedded": {
         "entropic_cost": entropic_cost,
         "exact_cost": exact_cost,

@@ -6,8 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 import fastot
-from fastot._runtime import threads
-from fastot._runtime.deferred import without_collections
+from fastot._runtime import cache, notice, threads
+from fastot._runtime import progress as bars
+from fastot._runtime.pipelines import without_collections
 
 _ITEMS = np.eye(8)[:2] + 1
 _COSTS = np.abs(np.arange(8.0)[:, None] - np.arange(8))
@@ -19,6 +20,15 @@ def _exact() -> None:
     fastot.emd(a - 1, b, line, normalize=True).map(a)
     fastot.emd(np.eye(48) + 1, None, image, normalize=True).map(np.eye(48))  # a large problem
     fastot.solve_batch(a, b, [_COSTS])
+
+
+def _rare_branches() -> None:
+    rng = np.random.default_rng(0)
+    fastot.emd(None, None, rng.random((16, 16)))  # an assignment
+    fastot.emd(None, None, rng.random((2, 400)))  # stars, which start from a coarser problem
+    embeddings = fastot.Points(rng.random((3, 32)))
+    fastot.emd(None, None, embeddings)
+    embeddings.matrix()
 
 
 def _exact_collections() -> None:
@@ -62,32 +72,57 @@ def _embedded() -> None:
     nopython.sinkhorn_cost(even, even, _COSTS, 1.0)
 
 
-# Between them, these small calls reach every kernel. They can run in separate processes.
+# Between them, these small calls reach every kernel. Those that need another's kernels come last.
 STEPS: list[Callable[[], object]] = [
-    threads.driver_address,
     functools.partial(_entropic, None),
     _exact,
-    _exact_collections,
     _maps,
-    functools.partial(_entropic, 1),
     _entropic_grids,
     _entropic_collections,
+    functools.partial(_entropic, 1),
+    _exact_collections,
+    _rare_branches,
     _embedded,
+    threads.driver_address,
 ]
 
 
-def precompile() -> None:
+def _run_in_worker(step: int) -> None:
+    notice.is_due = False
+    with without_collections():
+        STEPS[step]()
+
+
+def precompile(*, n_jobs: int | None = None, progress: bool | None = None) -> None:
     """Compile every kernel into the on-disk cache, so that later processes start at once.
 
-    Run it when building a container image or preparing cluster workers. The cache is keyed by CPU
-    type and by the versions of Python, Numba and NumPy, so run it on the kind of machine that will
-    do the work. ``FASTOT_CACHE_DIR`` chooses the folder.
+    ``python -m fastot precompile`` does the same. Run it when building a container image or
+    preparing cluster workers, on the type of CPU that will do the work. ``FASTOT_CACHE_DIR``
+    chooses the folder. A platform wheel comes with its kernels, and leaves nothing to do.
+
+    Parameters
+    ----------
+    n_jobs : int, optional
+        The processes that compile; by default one for each core. Each needs up to 1 GB.
+    progress : bool, optional
+        Whether to show a progress bar; by default on a terminal or in a notebook.
 
     Examples
     --------
     >>> import fastot
     >>> fastot.precompile()
     """
-    with without_collections():
+    workers = min(threads.count(n_jobs), len(STEPS))
+    # Workers hand their kernels over through the cache.
+    is_shared = workers > 1 and not cache.has_shipped_kernels() and cache.writable_folder()
+    with bars.bar(len(STEPS), "step", progress) as advance, without_collections():
+        if is_shared:
+            import joblib
+
+            with joblib.parallel_config("loky", idle_worker_timeout=1):
+                pool = joblib.Parallel(workers, batch_size=1, return_as="generator_unordered")
+                for _ in pool(map(joblib.delayed(_run_in_worker), range(len(STEPS)))):
+                    advance(1)
         for step in STEPS:
             step()
+            advance(0 if is_shared else 1)

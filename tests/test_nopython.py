@@ -114,6 +114,36 @@ def test_a_cached_parallel_caller_works_in_a_later_process(tmp_path):
         assert_array_equal(np.load(tmp_path / "out.npy").T, expected)
 
 
+@pytest.mark.parametrize("parallel", [False, True])
+def test_a_cached_caller_of_a_cached_caller(tmp_path, parallel):
+    """The outer function is compiled around an inner one that comes from the user's cache."""
+    script = f"""
+        import sys
+        import numba, numpy as np
+        from fastot.nopython import emd_cost
+
+        @numba.njit(cache=True)
+        def inner(a, C):
+            return emd_cost(a, a[::-1], C)
+
+        @numba.njit(cache=True, parallel={parallel})
+        def outer(a, C):
+            total = 0.0
+            for _ in numba.prange(8):
+                total += inner(a, C) / 8
+            return total
+
+        function = globals()[sys.argv[1]]
+        print(function(np.array([0.75, 0.25]), 1 - np.eye(2)), len(function.stats.cache_hits))
+    """
+    (tmp_path / "user.py").write_text(textwrap.dedent(script))
+    env = os.environ | {"PYTHONPATH": str(Path(fastot.__file__).parent.parent)}
+    for name, hits in ("inner", 0), ("outer", 0), ("outer", 1):
+        command = [sys.executable, "user.py", name]
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.stdout.strip() == f"0.5 {hits}", done.stderr
+
+
 def test_as_a_pynndescent_metric():
     pynndescent = pytest.importorskip("pynndescent")
     X = np.random.default_rng(0).dirichlet(np.ones(9), 120).astype(np.float32)

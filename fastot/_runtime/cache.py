@@ -1,4 +1,4 @@
-"""The on-disk cache of compiled kernels.
+"""Compiled kernels on disk: those that came with the package, and a cache of the others.
 
 Numba's own cache goes stale when a callee in another file changes, raises on a damaged file or an
 unwritable folder, and shares one index between racing processes. This one keeps a checksummed
@@ -9,46 +9,65 @@ Any failure to read or write it merely costs a compilation.
 import contextlib
 import functools
 import hashlib
+import logging
 import os
 import pickle
 import re
-import sys
+import tempfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import llvmlite
 import numba
-import numpy as np
-from numba.core import compiler, serialize
-from numba.core.caching import NullCache
-from numba.core.runtime import rtsys
+
+from fastot._runtime import target
 
 _PACKAGE = Path(__file__).parent.parent
+SHIPPED = _PACKAGE / "_compiled"  # Only a platform wheel has it.
 _OWN_FOLDER = _PACKAGE / "__pycache__" / "kernels"
 _IMPORT = re.compile(rb"^from (fastot[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _CHECKSUM_BYTES = 32
+_log = logging.getLogger("fastot")
 
 
 def user_cache() -> Path:
     """The folder for this user's fastot files, by the platform's convention."""
-    if sys.platform == "win32":
-        base = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
-    elif sys.platform == "darwin":
-        base = "~/Library/Caches"
-    else:
-        base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(os.path.expanduser(base)) / "fastot"
+    import platformdirs
+
+    return platformdirs.user_cache_path("fastot", appauthor=False, opinion=False)
 
 
 def folders() -> list[Path]:
-    """Where compiled kernels are looked for. The first writable folder receives new ones."""
+    """Where cached kernels are looked for. The first writable folder receives new ones."""
     if chosen := os.environ.get("FASTOT_CACHE_DIR"):
         return [Path(chosen)]
     if numba.config.CACHE_DIR:
         return [Path(numba.config.CACHE_DIR) / "fastot"]
     return [_OWN_FOLDER, user_cache() / "kernels"]
+
+
+def writable_folder() -> Path | None:
+    for folder in folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=folder, suffix=".tmp"):
+                return folder
+    return None
+
+
+def built_for() -> str | None:
+    """The `target.Target` of the kernels that came with the package, in words."""
+    try:
+        return (SHIPPED / "target.txt").read_text(encoding="utf-8")
+    except OSError:
+        return None
+
+
+def has_shipped_kernels() -> bool:
+    """Whether the package came with kernels that suit this process."""
+    portable = target.portable()
+    return portable is not None and built_for() == str(portable)
 
 
 @functools.cache
@@ -78,57 +97,68 @@ def _sources_digest(module: str) -> str | None:
     return hashlib.sha256(b"".join(_source(name)[0] for name in sorted(seen))).hexdigest()[:16]
 
 
-class KernelCache(NullCache):
-    """The cache of one kernel, behind the interface that a Numba dispatcher expects."""
+class KernelCache:
+    """The cache of one kernel. It takes the place of a dispatcher's own, which caches nothing."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._stem = f"{function.__module__}.{function.__qualname__}"
+    def __init__(self, function: Callable[..., Any], replaced: Any) -> None:
+        self._stem, self._replaced = f"{function.__module__}.{function.__qualname__}", replaced
         # Hashed at import: an upgrade under a running process must not relabel the old code.
         self._sources = _sources_digest(function.__module__)
 
-    def _file_name(self, signature: Any, codegen: Any) -> str:
-        config = numba.config
-        versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
-        options = (config.BOUNDSCHECK, int(config.OPT), config.LOOP_VECTORIZE, config.SLP_VECTORIZE)
-        arguments = tuple(getattr(signature, "args", signature))
-        key = repr((versions, options, codegen.magic_tuple(), [str(a) for a in arguments]))
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._replaced, name)
+
+    def _file_name(self, signature: Any, built: target.Target) -> str:
+        key = repr((built, [str(kind) for kind in getattr(signature, "args", signature)]))
         return f"{self._stem}-{self._sources}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.bin"
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        if self._sources is None:
-            return None
-        name = self._file_name(signature, context.codegen())
-        for folder in folders():
+    def _paths(self, signature: Any) -> Iterator[Path]:
+        if portable := target.portable():
+            yield SHIPPED / self._file_name(signature, portable)
+        yield from (folder / self._file_name(signature, target.here()) for folder in folders())
+
+    def _read(self, signature: Any) -> bytes | None:
+        for path in self._paths(signature) if self._sources else ():
             with contextlib.suppress(OSError):
-                content = (folder / name).read_bytes()
+                content = path.read_bytes()
                 checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
                 if hashlib.sha256(payload).digest() == checksum:
-                    # Machine code needs Numba's allocator, not the slow imports of its compiler.
-                    rtsys.initialize(context)
-                    return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
+                    return payload
         return None
 
-    def save_overload(self, signature: Any, result: Any) -> None:
-        if self._sources is None or result.library.has_dynamic_globals:
+    def _write(self, signature: Any, payload: bytes) -> None:
+        if (folder := writable_folder()) is None:
             return
-        payload = serialize.dumps(result._reduce())
-        name = self._file_name(signature, result.codegen)
-        for folder in folders():
-            draft = folder / f"{uuid.uuid4().hex}.tmp"
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
-                draft.replace(folder / name)
-            except OSError:
-                with contextlib.suppress(OSError):
-                    draft.unlink()
-                continue
-            if folder == _OWN_FOLDER:  # Other folders may serve other installed versions too.
-                self._drop_outdated()
-            return
-
-    def _drop_outdated(self) -> None:
-        for path in _OWN_FOLDER.glob(f"{self._stem}-*.bin"):
+        draft = folder / f"{uuid.uuid4().hex}.tmp"
+        try:
+            draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+            draft.replace(folder / self._file_name(signature, target.here()))
+        finally:
+            draft.unlink(missing_ok=True)
+        # Other folders may serve other installed versions too.
+        for path in folder.glob(f"{self._stem}-*.bin") if folder == _OWN_FOLDER else ():
             if f"-{self._sources}-" not in path.name:
-                with contextlib.suppress(OSError):
-                    path.unlink()
+                path.unlink(missing_ok=True)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            from numba.core.compiler import CompileResult
+            from numba.core.runtime import rtsys
+
+            if (payload := self._read(signature)) is None:
+                return None
+            rtsys.initialize(context)  # the allocator, without the slow imports of the compiler
+            return CompileResult._rebuild(context, *pickle.loads(payload))
+        except Exception:
+            _log.info("%s could not be loaded, so it is compiled", self._stem, exc_info=True)
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        try:
+            from numba.core import serialize
+
+            is_as_named = result.codegen.magic_tuple()[1:] == target.here()[-2:]
+            if self._sources and is_as_named and not result.library.has_dynamic_globals:
+                self._write(signature, serialize.dumps(result._reduce()))
+        except Exception:
+            _log.info("%s could not be cached", self._stem, exc_info=True)

@@ -7,6 +7,8 @@
                                an array, or a tuple with one, to a caller that counts references.
 `inline`        from kernels   A `helper` that is always inlined, for hot loops.
 `reassociating` from kernels   A `helper` whose sums may be reordered, so that they vectorise.
+`on_demand`     from kernels   A `helper` for a rare branch, compiled and cached when it first
+                               runs. It is in `symbols`.
 =============== ============== ================================================================
 
 Arithmetic is strict IEEE everywhere else: `isfinite` tells the truth and compensated sums work.
@@ -14,46 +16,88 @@ A helper cannot define a closure. Each option is stated on each function, since 
 inherit from its first caller.
 """
 
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
-from numba.extending import intrinsic
+from numba.extending import intrinsic, models, register_model
 
 from fastot._runtime.cache import KernelCache
-from fastot._runtime.deferred import DeferredCompiler, KernelCompiler
+from fastot._runtime.pipelines import HelperPipeline, KernelPipeline
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _COMMON = {"error_model": "numpy", "fastmath": False, "forceinline": False, "nogil": True}
 # Wrappers for Python callers take longer to compile than most functions do.
-_INTERNAL = _COMMON | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+class _WholeTuple(models.TupleModel):
+    """A tuple that is passed as one value. Taking ours apart at each call is slow to compile."""
+
+    def get_argument_type(self) -> Any:
+        return self.get_value_type()
+
+    def as_argument(self, builder: Any, value: Any) -> Any:
+        return value
+
+    from_argument = as_argument
+
+
+@register_model(numba.types.NamedTuple)
+def _tuple_model(manager: Any, kind: Any) -> Any:
+    is_ours = kind.instance_class.__module__.startswith("fastot.")
+    return (_WholeTuple if is_ours else models.TupleModel)(manager, kind)
+
+
+def jit(function: Function, **options: Any) -> Any:
+    """`numba.njit` with the common options."""
+    if not numba.config.DISABLE_JIT:
+        return numba.njit(**_COMMON | options)(function)
+
+    @functools.wraps(function)
+    def refuse(*args: Any, **keywords: Any) -> Any:
+        raise RuntimeError(
+            "fastot cannot run with NUMBA_DISABLE_JIT set, because its kernels use vector "
+            "instructions that exist only in compiled code; unset that variable"
+        )
+
+    return refuse
 
 
 def _cached(function: Function, **options: Any) -> Function:
-    dispatcher = numba.njit(**_COMMON, _nrt=True, **options)(function)
-    dispatcher._cache = KernelCache(function)
+    dispatcher = jit(function, **options)
+    with contextlib.suppress(AttributeError):
+        dispatcher._cache = KernelCache(function, dispatcher._cache)
     return dispatcher
 
 
 def _internal(function: Function, **options: Any) -> Function:
-    dispatcher = numba.njit(**_INTERNAL | options, pipeline_class=DeferredCompiler)(function)
-    resolve = dispatcher.get_call_template
-    # Otherwise every constant argument, such as a counter's first value, compiles a copy.
-    dispatcher.get_call_template = lambda args, keywords: resolve(
-        tuple(map(numba.types.unliteral, args)), keywords
-    )
+    dispatcher = jit(function, **_NO_WRAPPERS, **options, pipeline_class=HelperPipeline)
+    with contextlib.suppress(AttributeError):
+        resolve = dispatcher.get_call_template
+        # Otherwise every constant argument, such as a counter's first value, compiles a copy.
+        dispatcher.get_call_template = lambda args, keywords: resolve(
+            tuple(map(numba.types.unliteral, args)), keywords
+        )
     return dispatcher
 
 
 def kernel(function: Function) -> Function:
     """Compile an entry point."""
-    return _cached(function, no_cfunc_wrapper=True, pipeline_class=KernelCompiler)
+    return _cached(function, _nrt=True, no_cfunc_wrapper=True, pipeline_class=KernelPipeline)
+
+
+def separate_helper(function: Function) -> Function:
+    """Compile a `helper` into machine code of its own. See `symbols.on_demand`."""
+    return _cached(function, _nrt=False, **_NO_WRAPPERS, pipeline_class=KernelPipeline)
 
 
 def parallel_kernel(function: Function) -> Function:
     """Compile a `prange` loop with a C entry point. See `fastot._runtime.team`."""
-    return _cached(function, parallel=True)
+    return _cached(function, _nrt=True, parallel=True)
 
 
 def allocating(function: Function) -> Function:

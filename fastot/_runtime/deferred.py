@@ -5,10 +5,7 @@ caller, and again in the caller's caller. Our internal functions never run by th
 work is left to the kernel that finally links them. This halves the time of a cold start.
 """
 
-import contextlib
-import gc
 import operator
-from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -52,6 +49,10 @@ class _KernelLibrary(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
+        # Else a kernel might run another's copy of a helper, which may be for another CPU.
+        for function in self._final_module.functions:
+            if function.linkage == binding.Linkage.linkonce_odr:
+                function.linkage = "internal"
 
 
 class _LinkOnlyLibrary(_KernelLibrary):
@@ -62,8 +63,6 @@ class _LinkOnlyLibrary(_KernelLibrary):
         self._optimize_functions(self._final_module)
 
     def finalize(self) -> None:
-        for library in self._linking_libraries:
-            self._reload_init.update(library._reload_init)
         self._finalized = True
 
     def _callees_first(self, found: dict[Any, None]) -> dict[Any, None]:
@@ -135,23 +134,10 @@ class DeferredCompiler(Compiler):
         return super().compile_extra(function)
 
 
-@contextlib.contextmanager
-def without_collections() -> Iterator[None]:
-    """Pause the garbage collector. While Numba compiles, it finds little and takes a tenth."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class KernelCompiler(Compiler):
-    """Numba's own pipeline, `without_collections`."""
+    """Numba's own pipeline, writing into a library that is optimised once."""
 
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
-        with without_collections():
-            return super().compile_extra(function)
+        return super().compile_extra(function)

@@ -1,37 +1,18 @@
 """Less LLVM IR for the same functions. This saves a quarter of the time to compile them.
 
-Our solvers pass their state in named tuples of dozens of arrays. Numba takes such a tuple apart at
-every call, and copies it through memory at every use, all of which LLVM must then undo.
+Our solvers pass their state in named tuples of dozens of arrays. Numba copies such a tuple through
+memory at every use, which LLVM must then undo.
 """
 
 from collections import defaultdict
 from typing import Any
 
 from llvmlite import ir as llvm
-from numba.core import ir, types
+from numba.core import ir
 from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.compiler_machinery import register_pass
 from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering
-from numba.extending import models, register_model
-
-
-class _WholeTuple(models.TupleModel):
-    """A tuple that is passed as one value."""
-
-    def get_argument_type(self) -> Any:
-        return self.get_value_type()
-
-    def as_argument(self, builder: Any, value: Any) -> Any:
-        return value
-
-    from_argument = as_argument
-
-
-@register_model(types.NamedTuple)
-def _tuple_model(manager: Any, kind: Any) -> Any:
-    is_ours = kind.instance_class.__module__.startswith("fastot.")
-    return (_WholeTuple if is_ours else models.TupleModel)(manager, kind)
 
 
 class _LoopHint(llvm.MDValue):
@@ -55,10 +36,8 @@ class _LeanLower(Lower):
                 set_in[assignment.target.name].append(label)
             used_in[label] = {var.name for statement in block.body for var in statement.list_vars()}
         self._direct = {name for name, labels in set_in.items() if len(labels) == 1}
-        for (
-            label,
-            above,
-        ) in graph.dominators().items():  # Blocks are lowered in the order of labels.
+        # Blocks are lowered in the order of their labels.
+        for label, above in graph.dominators().items():
             earlier = {other for other in above if other <= label}
             self._direct -= {name for name in used_in[label] if not earlier & set(set_in[name])}
         self._values: dict[str, Any] = {}

@@ -13,7 +13,7 @@ Advance = Callable[[int], object] | None
 _PATIENCE_SECONDS = 2.0
 
 
-def _someone_watches() -> bool:
+def someone_watches() -> bool:
     return "ipykernel" in sys.modules or bool(getattr(sys.stderr, "isatty", bool)())
 
 
@@ -22,7 +22,7 @@ def bar(total: int, unit: str, progress: bool | None) -> Iterator[Callable[[int]
     """Yield ``advance(count)``. With ``progress=None`` the bar appears once work proves long."""
     if progress is not None and not isinstance(progress, bool | np.bool_):
         raise TypeError(f"progress must be True, False or None, not {progress!r}")
-    wanted = _someone_watches() if progress is None else progress
+    wanted = someone_watches() if progress is None else progress
     due = time.monotonic() + (0.0 if progress else _PATIENCE_SECONDS)
     shown: Any = None
     done = 0

@@ -72,7 +72,9 @@ def solver_copies():
 
 def dispatchers():
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("fastot")]
-    values = (value for module in modules for value in vars(module).values())
+    values = (
+        getattr(value, "kernel", value) for module in modules for value in vars(module).values()
+    )
     return {value for value in values if isinstance(value, numba.core.dispatcher.Dispatcher)}
 
 

@@ -1,9 +1,15 @@
 """The compile cache, across real processes."""
 
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import pytest
+
 import fastot
+from fastot._runtime import target
 
 # A kernel that is quick to compile, and has callees in other files.
 SCRIPT = """
@@ -28,11 +34,14 @@ def test_races_damage_and_unwritable_folders(start, run, tmp_path):
     assert run(SCRIPT, FASTOT_CACHE_DIR=path / "folder") == "5.0 0"
 
 
-def test_an_upgrade_of_a_callee_is_never_stale(run, tmp_path):
-    package = tmp_path / "site" / "fastot"
-    shutil.copytree(
-        Path(fastot.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
-    )
+@pytest.fixture
+def package(tmp_path):
+    """A copy of the sources."""
+    copy, ignore = tmp_path / "site" / "fastot", shutil.ignore_patterns("__pycache__", "_compiled")
+    return shutil.copytree(Path(fastot.__file__).parent, copy, ignore=ignore)
+
+
+def test_an_upgrade_of_a_callee_is_never_stale(run, package, tmp_path):
     (package / "__pycache__").touch()  # as if installed read-only
     variables = dict(
         PYTHONPATH=package.parent,
@@ -62,3 +71,115 @@ def test_nothing_compiles_after_precompile(run):
     """)
         == "[]"
     )
+
+
+# Whether the kernel would be loaded, after `change` has disguised the host. Nothing compiles.
+PROBE = """
+    import importlib.machinery, llvmlite, numba, numpy
+    from llvmlite import binding
+    from numba.core import compiler
+    {change}
+    import fastot
+    from fastot._runtime import cache, notice
+
+    notice.announce_compiling = lambda: 1 / 0
+    try:
+        print(fastot.Points([[0, 0]], [[3, 4]]).matrix().item(), cache.has_shipped_kernels())
+    except ZeroDivisionError:
+        print("refused", cache.has_shipped_kernels())
+"""
+
+
+@pytest.mark.skipif(target.portable() is None, reason="this CPU is below a wheel's level")
+def test_shipped_kernels_serve_only_where_they_are_valid(run, package, tmp_path):
+    shipped, own = package / "_compiled", tmp_path / "cache"
+    label = "from fastot._runtime import cache, target\n"
+    label += "    (cache.SHIPPED / 'target.txt').write_text(str(target.here()))"
+    build = dict(NUMBA_CPU_NAME=target.portable().cpu, NUMBA_CPU_FEATURES="")
+    run(f"{SCRIPT}    {label}", PYTHONPATH=package.parent, FASTOT_CACHE_DIR=shipped, **build)
+
+    def probe(change="", **variables):
+        variables |= dict(PYTHONPATH=package.parent, FASTOT_CACHE_DIR=own)
+        return run(PROBE.format(change=change), **variables)
+
+    assert probe() == "5.0 True" and not list(own.glob("*"))
+    for change in (
+        "numba.__version__ += '.1'",
+        "llvmlite.__version__ += '.1'",
+        "numpy.__version__ = '9.0.0'",
+        "importlib.machinery.EXTENSION_SUFFIXES = ['.cpython-399-other.so']",
+        "binding.get_process_triple = lambda: 'riscv64-unknown-linux-gnu'",
+    ):
+        assert probe(change) == "refused False", change
+    assert probe(NUMBA_BOUNDSCHECK=1) == "refused False"
+    if target.here().architecture == "x86_64":
+        assert probe(NUMBA_CPU_NAME="generic") == probe(NUMBA_ENABLE_AVX=0) == "refused False"
+    callee = package / "_kernels" / "base" / "simd.py"
+    callee.write_text(callee.read_text() + "# changed")
+    assert probe().startswith("refused")
+
+
+@pytest.mark.skipif(target.here().architecture != "x86_64", reason="only x86 has levels")
+def test_each_missing_feature_rules_the_wheel_out(monkeypatch):
+    needed = ["avx", "avx2", "bmi", "bmi2", "cx16", "f16c", "fma", "lzcnt", "movbe", "popcnt", "sahf", "sse4.2", "xsave"]
+    every = ",".join(f"+{name}" for name in [*needed, "sse3", "ssse3", "sse4.1", "avx512f"])
+    monkeypatch.setattr(target, "_cpu", lambda: ("any", every))
+    assert target.portable().cpu == "x86-64-v3"
+    for name in needed:
+        lacking = every.replace(f"+{name},", f"-{name},")
+        monkeypatch.setattr(target, "_cpu", lambda lacking=lacking: ("any", lacking))
+        assert target.portable() is None, name
+
+
+# Two small kernels.
+TWICE = """
+    import logging, sys
+    import fastot
+    logging.basicConfig(level="INFO", stream=sys.stdout)
+    fastot.Points([[0, 0]], [[3, 4]]).matrix(), fastot.perplexity_search([[1, 2, 3]], 2)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_compiling_is_announced_once_and_only_to_a_watcher(start, tmp_path):
+    out, err = start(TWICE, FASTOT_CACHE_DIR=tmp_path / "quiet").communicate()
+    assert out.count("fastot is compiling") == 1 and not err
+    (script,), variables = tmp_path.glob("*.py"), {"FASTOT_CACHE_DIR": str(tmp_path / "loud")}
+    variables["PYTHONPATH"] = str(Path(fastot.__file__).parent.parent)
+    for lines in 1, 0:
+        terminal, end = os.openpty()
+        options = dict(env=os.environ | variables, stderr=end, stdout=subprocess.DEVNULL)
+        subprocess.run([sys.executable, script], check=True, **options)
+        os.write(end, b".")
+        said = os.read(terminal, 4096)
+        os.close(terminal), os.close(end)
+        assert said.count(b"\n") == said.count(b"happens once") == lines, said
+
+
+def test_without_numbas_compiler_it_imports_and_says_why_it_cannot_run(run):
+    run(
+        """
+        import numpy as np, pytest
+        import fastot
+        from fastot import compat, estimators, nopython
+        from tests.hosts.calls import QUICK
+
+        direct = lambda _: nopython.emd_cost(np.ones(2), np.ones(2), np.eye(2))
+        for call in *QUICK.values(), direct:
+            with pytest.raises(RuntimeError, match="NUMBA_DISABLE_JIT"):
+                call(None)
+    """,
+        NUMBA_DISABLE_JIT=1,
+    )
+
+
+def test_the_command_line():
+    def command(*words, **variables):
+        line = [sys.executable, "-m", "fastot", *words]
+        return subprocess.run(line, env=os.environ | variables, capture_output=True, text=True)
+
+    facts = dict(line.split(": ", 1) for line in command("versions").stdout.splitlines())
+    assert facts["fastot"].startswith(fastot.__version__) and target.here().cpu in facts["CPU"]
+    assert {"numba", "llvmlite", "threading layer", "kernels", "cache"} <= set(facts)
+    refusal = command("precompile", FASTOT_CACHE_DIR=str(Path(__file__) / "folder"))
+    assert refusal.returncode == 1 and "cannot be written" in refusal.stderr

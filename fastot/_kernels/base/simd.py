@@ -14,18 +14,19 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
-from numba.core import cgutils, codegen
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from fastot._runtime import target
 from fastot._runtime.compile import inline
 
 WIDTH, WIDE = 8, 16
 Vector = Any  # in annotations: these values exist in compiled code only
 
 _I32 = ir.IntType(32)
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-_SPAN_BYTES = 128 if "+avx512f" in _FEATURES else 64  # Six spans and their operands fit registers.
+# Six spans and their operands fit the registers.
+_SPAN_BYTES = 128 if "+avx512f" in target.here().features else 64
 
 
 class VectorType(types.Type):

@@ -27,6 +27,7 @@ from fastot._kernels.model.ground import (
     strip_rows,
 )
 from fastot._runtime.compile import helper, inline
+from fastot._runtime.symbols import on_demand
 from fastot._runtime.team import Team, stopped
 
 LISTED = 24
@@ -286,7 +287,7 @@ def _certify(block: Block, x: Matching, tree: Tree, mass: Floats, headroom: floa
     return cost if height <= headroom * size and gap <= 2.0**-48 * (size + height) else np.nan
 
 
-@helper
+@on_demand
 def match(
     team: Team, block: Block, mass: Floats, x: Matching, tree: Tree, headroom: float
 ) -> tuple[float, int]:

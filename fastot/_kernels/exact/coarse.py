@@ -10,12 +10,13 @@ from fastot._kernels.base import simd
 from fastot._kernels.base.simd import WIDTH, Vector, load
 from fastot._kernels.base.types import Floats, Indices, signed
 from fastot._kernels.model.ground import Ground, Side, ground_cost
-from fastot._runtime.compile import helper, inline
+from fastot._runtime.compile import inline
+from fastot._runtime.symbols import on_demand
 
 _FAR = 1e150
 
 
-@helper
+@on_demand
 def describe(ground: Ground, rows: Indices, columns: Indices, signatures: Floats) -> None:
     """Give each row, and then each column, a vector of its costs to landmarks."""
     n, m = rows.size, columns.size
@@ -57,7 +58,7 @@ def _split(signatures: Floats, members: Indices) -> int:
     return lower if 0 < lower < members.size else members.size // 2
 
 
-@helper
+@on_demand
 def coarsen(
     side: Side,
     signatures: Floats,
@@ -65,10 +66,10 @@ def coarsen(
     bins: Indices,
     mass: Floats,
     work: tuple[Indices, Indices],
-) -> Side:
-    """Merge about `cell` bins into each, with the result in `bins` and `mass`.
+) -> int:
+    """Merge about `cell` bins into each, write these to `bins` and `mass`, and count them.
 
-    For `helper` callers only. Both arrays of `work` are as long as `side`.
+    Both arrays of `work` are as long as `side`.
     """
     order, stops = work
     for k in range(side.bins.size):
@@ -88,11 +89,11 @@ def coarsen(
             if distance < nearest:
                 nearest, bins[count] = distance, side.bins[k]
         start, depth, count = start + members.size, depth - 1, count + 1
-    return Side(bins[:count], mass[:count])
+    return count
 
 
-@helper
-def sample(side: Side, cell: int, bins: Indices, mass: Floats) -> Side:
+@on_demand
+def sample(side: Side, cell: int, bins: Indices, mass: Floats) -> int:
     """As `coarsen`, in one pass: each run of `cell` bins goes to one of them, drawn by its mass."""
     count = side.bins.size // cell
     for k in range(count):
@@ -104,4 +105,4 @@ def sample(side: Side, cell: int, bins: Indices, mass: Floats) -> Side:
         for member in run:
             bins[k] = side.bins[member] if left >= 0 else bins[k]
             left -= side.mass[member]
-    return Side(bins[:count], mass[:count])
+    return count

@@ -229,8 +229,10 @@ def _merge(side: Side, others: int, signatures: Floats, cell: int, space: Levels
     """A coarser side, from `at` in ``space.bins``. For `helper` callers only."""
     bins, mass = space.bins[at:], space.mass[at:]
     if side.bins.size > others and _has_stars(side.bins.size, others):
-        return sample(side, cell, bins, mass)  # A few borders are found well enough, and sooner.
-    return coarsen(side, signatures, cell, bins, mass, (space.order, space.stops))
+        count = sample(side, cell, bins, mass)  # A few borders are found well enough, and sooner.
+    else:
+        count = coarsen(side, signatures, cell, bins, mass, (space.order, space.stops))
+    return Side(bins[:count], mass[:count])
 
 
 @helper

@@ -16,6 +16,7 @@ from fastot._kernels.exact.pool import TRUSTED, Pool, reduced_cost
 from fastot._kernels.exact.tour import paths_to_apex
 from fastot._kernels.exact.tree import Trail, Tree, count_sizes, push_round, recompute_prices
 from fastot._runtime.compile import helper, inline
+from fastot._runtime.symbols import on_demand
 from fastot._runtime.team import Team, stopped
 
 _FEWEST_ARCS = 64
@@ -181,7 +182,7 @@ def _spell(
     return pivots, noise
 
 
-@helper
+@on_demand
 def pivot_on_stars(
     team: Team,
     tree: Tree,

@@ -21,6 +21,7 @@ from fastot._kernels.base.matmul import (
 from fastot._kernels.base.simd import WIDTH, Vector, fma, load, load_span
 from fastot._kernels.base.types import Floats, Indices, unsigned
 from fastot._runtime.compile import helper, inline
+from fastot._runtime.symbols import on_demand
 
 MANY_AXES = 24
 PANEL = PANEL_BYTES // 8  # columns
@@ -45,7 +46,7 @@ def _squared_norm(point: Floats) -> float:
     return total
 
 
-@helper
+@on_demand
 def lay_out(y: Floats, columns: Indices, layout: Floats) -> None:
     """The padding repeats the last column."""
     axes, width, last = y.shape[1], columns.size + -columns.size % PANEL, columns.size - 1
@@ -97,7 +98,7 @@ def _squares(row_norms: Floats, column_norms: Vector, products: Tile) -> Tile:
     )
 
 
-@helper
+@on_demand
 def measure(
     x: Floats,
     rows: Indices,
