@@ -6,7 +6,6 @@ import math
 import os
 import re
 import struct
-import uuid
 import zlib
 from pathlib import Path
 
@@ -30,7 +29,8 @@ _SHA256 = {
     "t10k-images-idx3-ubyte": "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
     "t10k-labels-idx1-ubyte": "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
 }
-_SUBFOLDERS = (".", "raw", "MNIST/raw")  # the last two are torchvision's
+_SUBFOLDERS = ("", "raw/", "*/raw/")  # the last two are torchvision's
+_FILE_NAME = re.compile(r"(.*)(train|t10k|test)(-images-idx3-ubyte|-labels-idx1-ubyte)")
 _GZIP_MAGIC = b"\x1f\x8b"
 _IMAGE_SHAPE = (28, 28)
 _TIMEOUT_SECONDS = 60
@@ -43,9 +43,10 @@ def load_mnist(path: str | os.PathLike[str] | None = None) -> tuple[_Bytes, _Byt
     ----------
     path : path-like, optional
         A folder with the files, gzipped or not, spelled ``train-images-idx3-ubyte`` or
-        ``train-images.idx3-ubyte``. They may lie in its subfolder ``raw`` or ``MNIST/raw``, as
-        torchvision leaves them. The default is ``$FASTOT_MNIST``. With neither, MNIST (11 MB) is
-        downloaded once into the user's cache folder, and checked against its SHA-256 hashes.
+        ``train-images.idx3-ubyte``, or with a common prefix and ``test`` for ``t10k`` as in EMNIST.
+        They may lie in its subfolder ``raw`` or ``<name>/raw``, as torchvision leaves them. The
+        default is ``$FASTOT_MNIST``. With neither, MNIST (11 MB) is downloaded once into the
+        user's cache folder, and checked against its SHA-256 hashes.
 
     Returns
     -------
@@ -59,7 +60,7 @@ def load_mnist(path: str | os.PathLike[str] | None = None) -> tuple[_Bytes, _Byt
     FileNotFoundError
         If the folder or one of the files is missing.
     ValueError
-        If a file is truncated, damaged or of another kind.
+        If a file is truncated, damaged or of another kind, or the folder holds two data sets.
     OSError
         If the download fails.
 
@@ -79,7 +80,7 @@ def load_mnist(path: str | os.PathLike[str] | None = None) -> tuple[_Bytes, _Byt
 
 
 def _find(path: str | os.PathLike[str], source: str) -> list[Path]:
-    """The four files, all from one folder, so that two data sets are never mixed."""
+    """The four files, from one folder and with one prefix, so that no two sets are mixed."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a folder's name or None, not {path!r}")
     root = Path(path).expanduser()
@@ -88,25 +89,47 @@ def _find(path: str | os.PathLike[str], source: str) -> list[Path]:
             f"{source} is {str(root)!r}, which is not a folder; "
             "name the folder that holds the four IDX files"
         )
-    candidates = [_idx_files(root / subfolder) for subfolder in _SUBFOLDERS]
-    found = max(candidates, key=len)
-    if missing := [name for name in _SHA256 if name not in found]:
+    sets = _data_sets(root)
+    whole = [files for files in sets if len(files) == len(_SHA256)]
+    if not whole:
+        best = max(sets, key=len, default={})
+        seen = sorted(file for files in sets for copies in files.values() for file in copies)
         raise FileNotFoundError(
-            f"{source} is {str(root)!r}, which lacks {', '.join(missing)} (gzipped or not); "
+            f"{source} is {str(root)!r}, which lacks "
+            f"{', '.join(name for name in _SHA256 if name not in best)} (gzipped or not) and holds "
+            f"{_listed(seen or sorted(root.glob('*')), root)}; "
             "name the folder that holds all four IDX files"
         )
-    return [found[name] for name in _SHA256]
+    for name in _SHA256:
+        copies = [file for files in whole for file in files[name]]
+        if len(copies) > 1 and len({_digest(file.read_bytes(), file) for file in copies}) > 1:
+            raise ValueError(
+                f"{source} is {str(root)!r}, which holds more than one data set: "
+                f"{_listed(copies, root)} are not the same; name a folder that holds only one"
+            )
+    return [whole[0][name][0] for name in _SHA256]
 
 
-def _idx_files(folder: Path) -> dict[str, Path]:
-    """The folder's IDX files by their standard names. Of several spellings, the first counts."""
-    found: dict[str, Path] = {}
-    # Some archivers unpack each file into a folder of the same name.
-    for file in sorted(folder.glob("*")) + sorted(folder.glob("*ubyte/*")):
-        name = re.sub(r"[._]", "-", file.name.lower().removesuffix(".gz"))
-        if name in _SHA256 and file.is_file():
-            found.setdefault(name, file)
-    return found
+def _listed(files: list[Path], root: Path) -> str:
+    names = [file.relative_to(root).as_posix() for file in files]
+    return ", ".join(names[:8] + ["..."] * (len(names) > 8)) or "nothing"
+
+
+def _data_sets(root: Path) -> list[dict[str, list[Path]]]:
+    """For each folder and prefix, the IDX files that go by each standard name."""
+    sets: dict[tuple[Path, str], dict[str, list[Path]]] = {}
+    for subfolder in _SUBFOLDERS:
+        # Some archivers unpack each file into a folder of the same name.
+        for level, pattern in enumerate(["*", "*ubyte/*"]):
+            for file in sorted(root.glob(subfolder + pattern)):
+                spelt = re.sub(r"[._]", "-", file.name.lower().removesuffix(".gz"))
+                match = _FILE_NAME.fullmatch(spelt)
+                # macOS keeps a file's attributes in a hidden twin, named ._<file>.
+                if match and file.is_file() and not file.name.startswith("."):
+                    prefix, split, kind = match.groups()
+                    files = sets.setdefault((file.parents[level], prefix), {})
+                    files.setdefault(split.replace("test", "t10k") + kind, []).append(file)
+    return list(sets.values())
 
 
 def _read_split(images_file: Path, labels_file: Path) -> tuple[_Bytes, _Bytes]:
@@ -152,9 +175,13 @@ def _unpacked(content: bytes, origin: Path | str) -> bytes:
     return content
 
 
-def _is_genuine(content: bytes, name: str) -> bool:
+def _digest(content: bytes, origin: Path | str) -> str:
+    return hashlib.sha256(_unpacked(content, origin)).hexdigest()
+
+
+def _is_genuine(file: Path, name: str) -> bool:
     try:
-        return hashlib.sha256(_unpacked(content, name)).hexdigest() == _SHA256[name]
+        return _digest(file.read_bytes(), name) == _SHA256[name]
     except ValueError:
         return False
 
@@ -162,33 +189,31 @@ def _is_genuine(content: bytes, name: str) -> bool:
 def _cached(name: str) -> Path:
     """The cache's copy of a file, downloaded first if it is missing or damaged."""
     file = user_cache() / "mnist" / f"{name}.gz"
-    if not (file.is_file() and _is_genuine(file.read_bytes(), name)):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        draft = file.with_name(f"{uuid.uuid4().hex}.tmp")
-        try:
-            draft.write_bytes(_download(name))
-            draft.replace(file)
-        finally:
-            draft.unlink(missing_ok=True)
+    if file.is_file():
+        if _is_genuine(file, name):
+            return file
+        file.unlink(missing_ok=True)
+    _download(file, name)
     return file
 
 
-def _download(name: str) -> bytes:
-    from http.client import HTTPException
-    from urllib.request import urlopen
+def _download(file: Path, name: str) -> None:
+    import pooch
+
+    def checked(url: str, draft: str, owner: object) -> None:
+        """Pooch could only check the packed bytes."""
+        pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)(url, draft, owner)
+        if not _is_genuine(Path(draft), name):
+            raise OSError("wrong checksum")
 
     failures = []
     for mirror in _MIRRORS:
-        url = f"{mirror}{name}.gz"
         try:
-            with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-                content = response.read()
-        except (OSError, HTTPException) as error:
-            failures.append(f"{url}: {error}")
-            continue
-        if _is_genuine(content, name):
-            return content
-        failures.append(f"{url}: wrong checksum")
+            pooch.Pooch(file.parent, mirror, {file.name: None}).fetch(file.name, downloader=checked)
+        except OSError as error:
+            failures.append(f"{mirror}{file.name}: {error}")
+        else:
+            return
     raise OSError(
         f"could not download {name}.gz ({'; '.join(failures)}); put the four MNIST files in a "
         "folder, and pass it as path or set FASTOT_MNIST to it"

@@ -59,6 +59,8 @@ def offline(monkeypatch, tmp_path):
         ("raw/{}".format, bytes),
         ("MNIST/raw/{}.gz".format, gzip.compress),
         ("{0}/{0}".format, bytes),
+        ("FashionMNIST/raw/{}".format, bytes),
+        (lambda name: f"emnist-digits-{name}.gz".replace("t10k", "test"), gzip.compress),
     ],
 )
 def test_usual_spellings(tmp_path, spell, pack):
@@ -82,6 +84,32 @@ def test_a_missing_file_is_named_and_not_taken_from_another_set(tmp_path):
     (tmp_path / "raw").mkdir()
     (tmp_path / TEST_LABELS).rename(tmp_path / "raw" / TEST_LABELS)
     with pytest.raises(FileNotFoundError, match=f"lacks {TEST_LABELS} "):
+        load_mnist(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("MNIST/raw/{}", "FashionMNIST/raw/{}"),
+        ("{}", "raw/{}"),
+        ("{}", "{}.gz"),
+        ("emnist-digits-{}", "emnist-letters-{}"),
+    ],
+)
+def test_copies_load_but_two_sets_are_named(tmp_path, first, second):
+    write(tmp_path, first.format)
+    write(tmp_path, second.format, gzip.compress)
+    write(tmp_path, "._{}".format, lambda _: b"what macOS leaves on a stick")
+    assert_is_sample(load_mnist(tmp_path))
+    (tmp_path / second.format(TEST_LABELS)).write_bytes(idx(ARRAYS[3][::-1]))
+    with pytest.raises(ValueError, match="more than one data set") as caught:
+        load_mnist(tmp_path)
+    assert all(spell.format(TEST_LABELS) in str(caught.value) for spell in (first, second))
+
+
+def test_a_wrong_folder_says_what_it_holds(tmp_path):
+    (tmp_path / "mnist_train.csv").touch()
+    with pytest.raises(FileNotFoundError, match="holds mnist_train.csv"):
         load_mnist(tmp_path)
 
 
@@ -174,6 +202,14 @@ def test_a_failed_download_leaves_nothing_and_the_next_mirror_serves(
     assert not list((tmp_path / "cache" / "mnist").iterdir())
     mirrors(behaviour, "good")
     assert_is_sample(load_mnist())
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bytes])
+def test_an_earlier_download_is_kept_however_it_is_packed(mirrors, tmp_path, pack):
+    requests = mirrors("good")
+    write(tmp_path / "cache" / "mnist", "{}.gz".format, pack)
+    assert_is_sample(load_mnist())
+    assert not requests
 
 
 def test_simultaneous_downloads(mirrors, tmp_path):
