@@ -11,7 +11,6 @@ import errno
 import math
 import os
 import shutil
-import sys
 import time
 import zlib
 from collections.abc import Iterator
@@ -57,20 +56,20 @@ def _open(path: Path) -> FileIO:
 
 def _lock(file: FileIO, files: contextlib.ExitStack) -> bool:
     """Lock until `files` closes or the process ends, in any way. False if another has the lock."""
+    import filelock
+
     try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            file.seek(2 * SIZE)  # Locked bytes cannot be read, so these lie past the record.
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            files.callback(fcntl.flock, file, fcntl.LOCK_UN)  # A forked child would keep it.
-    except (BlockingIOError, PermissionError):
-        return False
-    return True
+        locked = filelock.lock_descriptor(file.fileno(), blocking=False)
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"out cannot be used: its file system refuses to lock {file.name} ({error.strerror}), "
+            "and two writers would spoil the matrix. Choose a path on another file system, or "
+            "mount this one with locks (on Lustre, -o flock)",
+        ) from error
+    if locked:
+        files.callback(filelock.unlock_descriptor, file.fileno())  # A forked child would keep it.
+    return locked
 
 
 def _matches(path: Path, record: Record, whole: bool) -> bool:
@@ -138,15 +137,17 @@ class MatrixFile:
         for path in (self._path, self._part_path):
             if path.exists() and not self._record_path.exists():
                 self._adopt(path, b"")
-        if not self._path.exists():
+        if self._path.exists():
+            with self._record_path.open("rb") as file:
+                content = file.read(2 * SIZE)
+        else:
             self._log = files.enter_context(_open(self._record_path))
             if not _lock(self._log, files):
                 raise ValueError(
                     f"out cannot be used: another call is writing {self._path} right now; "
                     "wait for it, or choose another path"
                 )
-        with self._record_path.open("rb") as file:
-            content = file.read(2 * SIZE)
+            content = self._log.read(2 * SIZE)  # Windows and SMB deny it to other descriptors.
         if self._path.exists():  # Asked again, since a writer may have finished before the lock.
             self._adopt(self._path, content)
             return

@@ -163,6 +163,35 @@ def test_a_disk_that_fills_up_at_any_sync(out, syncs, monkeypatch):
     assert_array_equal(pairwise(X, metric=METRIC, out=out), pairwise(X, metric=METRIC))
 
 
+@posix
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_is_named(out, code, monkeypatch):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="refuses to lock.*flock"):
+        patch.setattr("fcntl.flock", flock)
+        pairwise(X, metric=METRIC, out=out)
+    assert_array_equal(pairwise(X, metric=METRIC, out=out), pairwise(X, metric=METRIC))
+
+
+def test_a_locked_record_is_read_through_its_own_descriptor(out, monkeypatch):
+    """Where locks are mandatory, as on Windows and SMB, any other is denied."""
+    path_open = Path.open
+
+    def deny(path, *arguments):
+        if path.suffix == ".progress":
+            raise PermissionError
+        return path_open(path, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", deny)
+        with interrupted(2):
+            pairwise(X, metric=METRIC, out=out)
+        result = pairwise(X, metric=METRIC, out=out)
+    assert_array_equal(result, pairwise(X, metric=METRIC))
+
+
 def test_a_matrix_that_cannot_fit_the_disk_is_refused_at_once(out):
     with pytest.raises(OSError, match="72,000,000.0 MB"), solved_pairs() as counts:
         pairwise(sparse.csr_array(np.ones((3_000_000, 1))), metric=EMD(Grid(1)), out=out)
