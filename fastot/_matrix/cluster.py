@@ -6,6 +6,7 @@ because the scheduler would crowd them onto the workers that already hold the da
 
 import collections
 import contextlib
+import math
 import pickle
 import queue
 import threading
@@ -21,7 +22,9 @@ Make = Callable[[], Callable[[range, int], Any]]
 """Picklable, and run once on each worker. It gives ``job(tile, n_jobs)``, for all their threads."""
 
 _QUEUED = 2  # tiles for each thread, so that none waits for the client
+_MOST_QUEUED = 64
 _HELD = 8  # for each thread: tiles in flight, and results that wait for an earlier one
+_BACKLOG = 1.5  # times the queued work at which an adaptive cluster stays as it is
 _MOST_LOSSES = 3  # of the data, with no tile finished in between
 _CENSUS_SECONDS = 1.0
 
@@ -39,6 +42,26 @@ def require_client(client: Any) -> None:
         raise ValueError("client is asynchronous, but this call blocks; pass a synchronous client")
     if client.status in ("closing", "closed"):
         raise ValueError("client is closed; pass a running one")
+
+
+def _version_probe() -> Callable[[], str]:
+    """A function that names the fastot where it runs. Being local, it travels without fastot."""
+
+    def probe():  # type: ignore[no-untyped-def]
+        try:
+            return "fastot " + __import__("fastot").__version__
+        except ImportError as error:
+            return f"no usable fastot ({error})"
+
+    return probe
+
+
+def _require_version(wanted: str, found: str, who: str) -> None:
+    if found != wanted:
+        raise RuntimeError(
+            f"client cannot be used: {who} has {found}, but the caller has {wanted}; "
+            "install that version on every worker, and on the scheduler too"
+        )
 
 
 class _Parcel:
@@ -61,8 +84,9 @@ class _Parcel:
         return self._job
 
 
-def fastot_tile(parcel: _Parcel, start: int, stop: int) -> tuple[float, Any]:
+def fastot_tile(parcel: _Parcel, start: int, stop: int, version: str) -> tuple[float, Any]:
     """The task, under the name that dashboards show. Dask runs one on each of its threads."""
+    _require_version(version, _version_probe()(), "a worker")  # It may have joined just now.
     job, began = parcel.open(), time.perf_counter()
     result = job(range(start, stop), 1)
     return time.perf_counter() - began, result
@@ -85,17 +109,31 @@ class _Dispatcher:
         self.losses = 0
         self.threads: dict[str, int] = {}
         self.next_census = 0.0
+        self.probe = _version_probe()
+        self.version = self.probe()
+        self.checked: set[str] = set()
+        _require_version(self.version, client.run_on_scheduler(self.probe), "the scheduler")
+
+    def _check_workers(self) -> None:
+        if new := [name for name in self.threads if name not in self.checked]:
+            # A worker that has left meanwhile gives no answer, and needs none.
+            for name, found in self.client.run(self.probe, workers=new, on_error="ignore").items():
+                _require_version(self.version, found, f"the worker {name}")
+            self.checked.update(new)
 
     def capacity(self) -> int:
         """The cluster's threads. Workers come and go, so they are counted anew now and then."""
         if time.monotonic() >= self.next_census:
             self.threads = self.client.nthreads()
+            self._check_workers()
             self.next_census = time.monotonic() + _CENSUS_SECONDS
         return max(1, sum(self.threads.values()))
 
     def _scatter(self) -> None:
         # Scattering needs a worker, and an adaptive cluster starts one only for a task.
         self.client.submit(int, pure=False).result()
+        self.next_census = 0.0
+        self.capacity()
         try:
             (self.data,) = self.client.scatter([self.parcel], hash=False)
         except OSError as error:  # The worker died while it was receiving.
@@ -118,7 +156,7 @@ class _Dispatcher:
         worker = min(self.threads, key=lambda name: load[name] / self.threads[name], default=None)
         wish = {} if worker is None else {"workers": [worker], "allow_other_workers": True}
         future = self.client.submit(
-            fastot_tile, self.data, tile.start, tile.stop, pure=False, **wish
+            fastot_tile, self.data, tile.start, tile.stop, self.version, pure=False, **wish
         )
         self.tasks[future] = _Task(tile, worker, self.data)
         future.add_done_callback(self.finished.put)
@@ -133,6 +171,7 @@ class _Dispatcher:
                 future = self.finished.get(timeout=_CENSUS_SECONDS)
             except queue.Empty:
                 require_client(self.client)
+                self.capacity()  # A newcomer without fastot may be holding a tile up.
                 continue
             task = self.tasks.pop(future)
             try:
@@ -142,6 +181,10 @@ class _Dispatcher:
                 if task.data is self.data:
                     self._lose_data(error)
                 self.submit(task.tile)
+            except Exception:
+                self.next_census = 0.0
+                self.capacity()  # If a newcomer without fastot is the cause, say that.
+                raise
             else:
                 self.losses = 0
                 return task.tile, seconds, result
@@ -154,16 +197,30 @@ class _Dispatcher:
             future.release()
 
 
+def _depth(seconds: float, pace: Pace) -> int:
+    """The tiles to queue for each thread, if one takes so many `seconds`.
+
+    An adaptive cluster grows only while its threads have more than Dask's target duration of work
+    in sight. Short tiles are those of a job's start or end, or are bound by the client.
+    """
+    if seconds < pace.seconds / 4:
+        return _QUEUED
+    dask = extras.load("dask", "dask")
+    target = dask.utils.parse_timedelta(dask.config.get("distributed.adaptive.target-duration"))
+    return max(_QUEUED, min(math.ceil(_BACKLOG * target / seconds), _MOST_QUEUED))
+
+
 def solve(
     client: Any, make: Make, left: range, pace: Pace, advance: Callable[[int], object]
 ) -> Generator[tuple[range, Any], None, None]:
     """Cut `left` into tiles, and yield (tile, ``make()(tile, 1)``) in order."""
     waiting: dict[int, tuple[range, Any]] = {}
-    position, end = left.start, left.stop
+    position, end, depth = left.start, left.stop, _QUEUED
     with contextlib.closing(_Dispatcher(client, make)) as dispatcher:
         while position < end:
             threads, flying = dispatcher.capacity(), len(dispatcher.tasks)
-            if left and flying < _QUEUED * threads and flying + len(waiting) < _HELD * threads:
+            room = max(_HELD, 2 * depth) * threads - flying - len(waiting)
+            if left and flying < depth * threads and room > 0:
                 # The last tiles shrink, so that all workers finish together.
                 size = min(pace.size, max(pace.least, len(left) // (_QUEUED * threads)))
                 dispatcher.submit(left[:size])
@@ -171,6 +228,7 @@ def solve(
                 continue
             tile, seconds, result = dispatcher.collect()
             pace.observe(len(tile), seconds)
+            depth = _depth(seconds, pace)
             advance(len(tile))
             waiting[tile.start] = tile, result
             while position in waiting:

@@ -10,6 +10,7 @@ from scipy import sparse
 import fastot
 from fastot import EMD, Grid, Points, Sinkhorn, Sliced, gram, pairwise
 from fastot._matrix import cluster
+from fastot._matrix.order import Pace
 from tests.matrix.watch import interrupted, solved_pairs
 
 distributed = pytest.importorskip("distributed")
@@ -188,3 +189,64 @@ def test_what_is_no_running_client_is_refused(client):
     closed.close()
     with pytest.raises(ValueError, match="closed"):
         pairwise(X, metric=METRIC, client=closed)
+
+
+@pytest.mark.parametrize("stranger", ["fastot 0.0.1", "no usable fastot"])
+def test_a_worker_without_this_fastot_is_named(client, stranger):
+    def disguise():
+        import sys
+        import types
+
+        sys.real_fastot = __import__("fastot")
+        older = types.SimpleNamespace(__version__="0.0.1")
+        sys.modules["fastot"] = older if "0.0.1" in stranger else None
+
+    def restore():
+        import sys
+
+        sys.modules["fastot"] = vars(sys).pop("real_fastot")
+
+    client.wait_for_workers(2, timeout=300)
+    worker = max(client.nthreads())
+    client.run(disguise, workers=[worker])
+    try:
+        with pytest.raises(RuntimeError, match=f"{worker} has {stranger}.*scheduler too"):
+            pairwise(X, metric=METRIC, client=client)
+    finally:
+        client.run(restore, workers=[worker])
+    assert_left_clean(client)
+
+
+def test_a_scheduler_without_fastot_is_named(client, monkeypatch):
+    monkeypatch.setattr(client, "run_on_scheduler", lambda _: "no usable fastot")
+    with pytest.raises(RuntimeError, match="the scheduler has no usable fastot"):
+        pairwise(X, metric=METRIC, client=client)
+
+
+class Naps:
+    """A job that takes 10 ms a pair."""
+
+    def __call__(self, tile, n_jobs):
+        time.sleep(0.01 * len(tile))
+
+
+def test_an_adaptive_cluster_grows(monkeypatch):
+    """All times are a fifth of the usual ones."""
+    import dask
+
+    monkeypatch.setattr(cluster, "_CENSUS_SECONDS", 0.2)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    options["protocol"] = "tcp"
+    with (
+        dask.config.set({"distributed.adaptive.target-duration": "1s"}),
+        distributed.LocalCluster(
+            n_workers=0, threads_per_worker=1, processes=False, **options
+        ) as c,
+        distributed.Client(c, set_as_default=False) as client,
+    ):
+        c.adapt(minimum=0, maximum=4, interval="200ms")
+        tiles = cluster.solve(client, Naps, range(1200), Pace(1, 1000, 0.1), lambda _: None)
+        grew = any(len(c.scheduler.workers) == 4 for _ in tiles)
+        tiles.close()
+    assert grew
