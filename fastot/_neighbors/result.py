@@ -56,7 +56,8 @@ class Neighbors(Stored):
         ----------
         symmetric : bool
             Also store each edge backwards, as UMAP needs. Where the two directions were both found
-            and differ, the shorter distance is kept. Only for a query without `Q`.
+            and differ, the shorter distance is kept. Only for a query without `Q`. For umap-learn
+            0.5, wrap the result in ``scipy.sparse.csr_matrix``.
 
         Returns
         -------
