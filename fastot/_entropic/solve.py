@@ -125,16 +125,15 @@ def solve_entropic(
             nodes["potential"][n:] = start
         return run(solver, team, problem, nodes, STORED_ENTRIES)
 
-    n_threads, account = threads.count(n_jobs), None
+    threads.check(n_jobs)
+    account = None
     if method.is_quick(solver, geometry, n, m):
         account = attempt(threads.SOLO)
     elif trial := method.trial_sweeps(solver, geometry, n, m):
         account = attempt(threads.SOLO, solver._replace(max_iter=trial))
         account = account if ended_early(account.steps, trial) else None
     if account is None:
-        account = threads.run(
-            attempt, n_threads if method.suits_threads(chosen, solver, n, m) else 1
-        )
+        account = threads.run(attempt, n_jobs if method.suits_threads(chosen, solver, n, m) else 1)
 
     cost, objective = account.cost * geometry.unit, account.objective * geometry.unit
     if account.status > status.STALLED or not math.isfinite(cost + objective):

@@ -72,8 +72,8 @@ def emd(
            [0. , 0. , 0.3],
            [0. , 0. , 0.2]])
     """
-    n_threads = n_jobs if n_jobs is None else threads.count(n_jobs)
-    return solve_exact(pose(a, b, cost, normalize=normalize), n_threads)
+    threads.check(n_jobs)
+    return solve_exact(pose(a, b, cost, normalize=normalize), n_jobs)
 
 
 def run_multiscale(solver: Exact, team: Team, problem: Problem, nodes: Records) -> Account:

@@ -20,14 +20,14 @@ class Order:
         self.shape, self.mirror = shape, mirror
         self.count = self.count_before(shape[0] * shape[1])
         if mirror:
-            self._row_starts = self.count_before(shape[1] * np.arange(shape[0]))
+            self._row_starts = self.count_before(shape[1] * np.arange(shape[0], dtype=np.int64))
 
     def count_before(self, entries: Any) -> Any:
         """The number of pairs among the matrix's first `entries`, in C order."""
         if not self.mirror:
             return entries
         row, column = divmod(entries, max(self.shape[1], 1))
-        return entries - row * (row - 1) // 2 - np.minimum(row, column)
+        return entries - row * (row - 1) // 2 - np.minimum(row, column, dtype=np.int64)
 
     def places(self, tile: range) -> tuple[Ints, Ints]:
         """The rows and columns of a tile's pairs."""

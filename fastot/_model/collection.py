@@ -72,7 +72,7 @@ def _compress(
 
 
 def _starts(counts: Ints) -> Ints:
-    return np.concatenate([np.zeros(1, np.int64), np.cumsum(counts)])
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(counts, dtype=np.int64)])
 
 
 def _dense(value: Any, name: str) -> Collection:
@@ -86,7 +86,8 @@ def _dense(value: Any, name: str) -> Collection:
     height, chunks = max(1, _CHUNK_ENTRIES // bins), []
     for first in range(0, max(len(array), 1), height):
         rows = inputs.floats(array[first : first + height], name)
-        chunks.append(_compress(rows.reshape(-1), bins * np.arange(len(rows) + 1), name, first))
+        starts = bins * np.arange(len(rows) + 1, dtype=np.int64)
+        chunks.append(_compress(rows.reshape(-1), starts, name, first))
     counts, places, shares, totals = map(np.concatenate, zip(*chunks, strict=True))
     tolerance = mass_tolerance(array.dtype)
     labels = tuple(value.columns) if hasattr(value, "columns") else None

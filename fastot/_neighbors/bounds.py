@@ -87,7 +87,7 @@ class Bounds:
     def raise_to(self, columns: range, least: Floats) -> None:
         """Learn that no pair left with these items has a value below `least`."""
         bounds = self._bounds[: len(self._block), columns.start : columns.stop]
-        np.maximum(bounds, self._in_spans(least, np.array(self._block)), out=bounds)
+        np.maximum(bounds, self._in_spans(least, np.array(self._block, np.int64)), out=bounds)
 
     def _in_spans(self, values: Floats, rows: Ints) -> Floats:
         return values / self._pairs.x.totals[rows, None] / self._span

@@ -118,7 +118,7 @@ def _solve_few(
     for first in run[:: frontier.height]:
         block = range(first, min(first + frontier.height, run.stop))
         frontier.start(block)
-        active, guesses = np.array(block), 0.25
+        active, guesses = np.array(block, np.int64), 0.25
         if own:
             frontier.exclude(active, active)
         if ranking.mirror:  # What a finished query left unsolved is beyond its last neighbour.

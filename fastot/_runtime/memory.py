@@ -7,22 +7,30 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from fastot._runtime import cgroups
+
 _ALWAYS_FITS = 1 << 26
 _BLOCK_ENTRIES = 1 << 21
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CGROUP_LIMITS = ("memory.max", "memory.limit_in_bytes")
 
 
 def available() -> int:
     """The bytes that this process can still get, as far as the system tells."""
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.virtual_memory().total
     limits = [sys.maxsize]
-    with contextlib.suppress(AttributeError, OSError, ValueError):
+    with contextlib.suppress(OSError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     with contextlib.suppress(OSError):
         free = _kilobytes("/proc/meminfo", "MemAvailable|SwapFree")
         limits.append(free or sys.maxsize)
-    for path in _CGROUP_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()) - _kilobytes("/proc/self/status", "RssAnon"))
+    for folder in (cgroups.ROOT, cgroups.ROOT / "memory", *cgroups.nested("memory")):
+        for name in _CGROUP_LIMITS:
+            with contextlib.suppress(OSError, ValueError):
+                limit = int((folder / name).read_text())
+                limits.append(limit - _kilobytes("/proc/self/status", "RssAnon"))
     return min(limits)
 
 

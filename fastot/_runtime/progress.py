@@ -17,6 +17,18 @@ def someone_watches() -> bool:
     return "ipykernel" in sys.modules or bool(getattr(sys.stderr, "isatty", bool)())
 
 
+def _show(total: int, done: int, unit: str) -> Any:
+    from tqdm.auto import tqdm
+    from tqdm.std import TqdmDefaultWriteLock
+
+    class Bar(tqdm):
+        monitor_interval = 0  # Its thread would outlive the call.
+
+    # The default lock also spans processes, and making it fixes multiprocessing's start method.
+    Bar.set_lock(TqdmDefaultWriteLock.th_lock)
+    return Bar(total=total, initial=done, unit=unit, miniters=1)
+
+
 @contextlib.contextmanager
 def bar(total: int, unit: str, progress: bool | None) -> Iterator[Callable[[int], None]]:
     """Yield ``advance(count)``. With ``progress=None`` the bar appears once work proves long."""
@@ -33,9 +45,7 @@ def bar(total: int, unit: str, progress: bool | None) -> Iterator[Callable[[int]
         if shown is not None:
             shown.update(count)
         elif wanted and time.monotonic() >= due:
-            from tqdm.auto import tqdm
-
-            shown = tqdm(total=total, initial=done, unit=unit)
+            shown = _show(total, done, unit)
 
     try:
         advance(0)

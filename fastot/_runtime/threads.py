@@ -1,10 +1,12 @@
 """The one gate to threads: how many a call gets, when they are safe, and how it is interrupted."""
 
 import contextlib
+import ctypes
 import functools
 import multiprocessing
 import numbers
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +15,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
+from fastot._runtime import cores
 from fastot._runtime.team import DONE, SIGNAL_WORDS, STOP, Team, drive
 
 Result = TypeVar("Result")
@@ -59,18 +62,20 @@ if hasattr(os, "register_at_fork"):
 
 
 def _available() -> int:
-    """The cores that this process may use, by affinity, container quota and Numba's limit."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _quota(), numba.config.NUMBA_NUM_THREADS)
+    """The cores that this process may use, by affinity, quota and Numba's limit."""
+    if "NUMBA_NUM_THREADS" not in os.environ and cores.allowed() != cores.affinity():
+        return cores.count()  # Numba's default counts only the cores that OpenMP left this thread.
+    return min(cores.count(), numba.config.NUMBA_NUM_THREADS)
 
 
-@functools.cache
-def _quota() -> int:
-    try:
-        allowed, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return -(-int(allowed) // int(period))
-    except (OSError, ValueError):
-        return 1 << 30
+def check(n_jobs: int | None) -> None:
+    """Raise unless `n_jobs` is valid. Small solves need no more, and so never count the cores."""
+    if n_jobs is None:
+        return
+    if isinstance(n_jobs, bool) or not isinstance(n_jobs, numbers.Integral):
+        raise TypeError(f"n_jobs must be an integer or None, not {n_jobs!r}")
+    if n_jobs == 0:
+        raise ValueError("n_jobs must not be 0: pass 1 for one thread, or None for all cores")
 
 
 def count(n_jobs: int | None) -> int:
@@ -79,30 +84,47 @@ def count(n_jobs: int | None) -> int:
         # The workers of a pool share the cores. joblib says how many each one has; others do not.
         in_pool = multiprocessing.parent_process() is not None
         return 1 if in_pool and "NUMBA_NUM_THREADS" not in os.environ else _available()
-    if isinstance(n_jobs, bool) or not isinstance(n_jobs, numbers.Integral):
-        raise TypeError(f"n_jobs must be an integer or None, not {n_jobs!r}")
-    if n_jobs == 0:
-        raise ValueError("n_jobs must not be 0: pass 1 for one thread, or None for all cores")
+    check(n_jobs)
     if n_jobs == 1:
         return 1
-    cores = _available()
-    return min(int(n_jobs), cores) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
+    most = _available()
+    return min(int(n_jobs), most) if n_jobs > 0 else max(1, most + 1 + int(n_jobs))
 
 
 @functools.cache
-def driver_address() -> int:
-    """Start Numba's threads and load the `prange` loop."""
-    with _launch_lock:
+def _launch() -> None:
+    """Start Numba's threads. TBB expects forks to come from the thread that does this."""
+    with _launch_lock, cores.released():
         # Starting the layer fixes multiprocessing's start method, which is the host's to choose.
         unset = multiprocessing.get_start_method(allow_none=True) is None
         numba.get_num_threads()
         if unset:
             multiprocessing.set_start_method(None, force=True)
+        if _layer() == "tbb":
+            from numba.np.ufunc import tbbpool
+
+            # Numba queues a first task, and waits for it at exit. On one core only this thread
+            # can run it, and this thread may be gone by then.
+            ctypes.CFUNCTYPE(None)(tbbpool.synchronize)()
+
+
+@functools.cache
+def driver_address() -> int:
+    """Start Numba's threads and load the `prange` loop."""
+    _launch()
     signature = (numba.int64,) * 3
     loop: Any = drive
     loop.compile(signature)
     compiled = loop.overloads[signature]
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
+
+
+def _set_threads(n_threads: int) -> None:
+    """Size this thread's parallel loops. OpenMP and TBB can exceed Numba's default limit."""
+    if n_threads <= numba.config.NUMBA_NUM_THREADS:
+        numba.set_num_threads(n_threads)
+    else:
+        numba.np.ufunc.parallel._set_num_threads(n_threads)
 
 
 @contextlib.contextmanager
@@ -118,9 +140,28 @@ def _gate(n_threads: int) -> Iterator[tuple[int, int]]:
                 yield 1, 0
                 return
             undo.callback(_workqueue_lock.release)
+            n_threads = min(n_threads, numba.config.NUMBA_NUM_THREADS)
         undo.callback(numba.set_num_threads, numba.get_num_threads())
-        numba.set_num_threads(n_threads)
+        _set_threads(n_threads)
         yield n_threads, driver
+
+
+@contextlib.contextmanager
+def guest(what: str, instead: str) -> Iterator[None]:
+    """Admit another library's `prange` loops, which enter the layer even for one thread."""
+    if _layer_is_inherited and _layer() == "omp" and sys.platform == "linux":
+        raise RuntimeError(
+            f"{what} cannot run in a process that was forked after Numba had started GNU OpenMP; "
+            f'start the process with "spawn", or {instead}'
+        )
+    if not _layer_is_inherited:
+        _launch()
+    chosen = numba.config.THREADING_LAYER
+    with _workqueue_lock if _layer() == "workqueue" else contextlib.nullcontext(), cores.released():
+        try:
+            yield
+        finally:
+            numba.config.THREADING_LAYER = chosen  # Importing PyNNDescent replaces "omp".
 
 
 @contextlib.contextmanager
@@ -128,7 +169,8 @@ def team(n_jobs: int | None, signals: np.ndarray | None = None) -> Iterator[Team
     """A team for kernels that are called from this thread and each return within about 0.2 s."""
     if signals is None:
         signals = np.zeros(SIGNAL_WORDS, np.int64)
-    with _gate(count(n_jobs)) as (n_threads, driver):
+    wanted = count(n_jobs)
+    with cores.released(), _gate(wanted) as (n_threads, driver):
         yield Team(n_threads, driver, signals.ctypes.data)
 
 
@@ -151,12 +193,15 @@ def run(
         if advance is not None:
             advance(int(signals[DONE]))
         return result
+    n_threads = count(n_jobs)
+    if n_threads > 1 and not _layer_is_inherited:
+        _launch()  # here, since the thread of the job ends with it
     finished = threading.Event()
     outcome: dict[str, Any] = {}
 
     def work() -> None:
         try:
-            with team(n_jobs, signals) as own:
+            with team(n_threads, signals) as own:
                 outcome["result"] = job(own)
         except BaseException as error:
             outcome["error"] = error

@@ -103,7 +103,7 @@ class Embedding(Stored):
 
 def _generator(random_state: Any) -> np.random.Generator:
     if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31)
+        random_state = random_state.randint(2**31, dtype=np.int64)
     elif random_state is not None and not isinstance(random_state, np.random.Generator):
         random_state = inputs.integer(random_state, "random_state", 0)
     return np.random.default_rng(random_state)

@@ -34,7 +34,7 @@ def csr(values: Floats, columns: np.ndarray, starts: np.ndarray, n_columns: int)
 def graph(values: Floats, columns: np.ndarray, n_columns: int) -> Csr:
     """A CSR matrix from (n, k) values and their columns."""
     n, k = values.shape
-    return csr(values.ravel(), columns.ravel(), np.arange(n + 1) * k, n_columns)
+    return csr(values.ravel(), columns.ravel(), np.arange(n + 1, dtype=np.int64) * k, n_columns)
 
 
 def own_csr(matrix: Any, name: str) -> Csr:

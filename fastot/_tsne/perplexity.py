@@ -145,7 +145,7 @@ def perplexity_search(
             )
     perplexity = checked(perplexity, k - exclude_diagonal, "the other points in a row")
     memory.require(values.nbytes, "the matrix of probabilities", "pass fewer rows at a time")
-    starts = np.arange(n + 1) * k
+    starts = np.arange(n + 1, dtype=np.int64) * k
     flat = calibrate(starts, values.ravel(), perplexity, squared, n_jobs, exclude_diagonal)
     warn_of_misses(flat.perplexity[None], (perplexity,))
     return Bandwidths(flat.probabilities.reshape(n, k), flat.sigma, flat.perplexity)

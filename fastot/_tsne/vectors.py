@@ -152,13 +152,14 @@ class Vectors(Stored):
         """Approximate neighbours by PyNNDescent, on one thread: its result depends on the count."""
         from scipy import sparse
 
-        library = extras.load("pynndescent", "pynndescent")
         if inputs.is_sparse(self.points):
             points = sparse.csr_matrix(self.points, dtype=np.float32)
         else:
             points = (self.points - self.points.mean(axis=0)).astype(np.float32)
-        index = library.NNDescent(points, n_neighbors=k + 1, random_state=self._seed, n_jobs=1)
-        labels, distances = index.neighbor_graph
+        with threads.guest("PyNNDescent", 'use neighbors="exact"'):
+            library = extras.load("pynndescent", "pynndescent")
+            index = library.NNDescent(points, n_neighbors=k + 1, random_state=self._seed, n_jobs=1)
+            labels, distances = index.neighbor_graph
         if labels.min() < 0:
             raise ValueError('PyNNDescent found too few neighbours in X; use neighbors="exact"')
         others = labels != np.arange(self.n)[:, None]

@@ -10,7 +10,10 @@ import pytest
 from tests.hosts import calls
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
-layers = pytest.mark.parametrize("layer", ["omp"] * (sys.platform == "linux") + ["workqueue"])
+USUAL = ["omp"] * (sys.platform == "linux") + ["workqueue"]
+layers = pytest.mark.parametrize(
+    "layer", ["tbb"] if os.environ.get("NUMBA_THREADING_LAYER") == "tbb" else USUAL
+)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -137,7 +137,8 @@ def _solve(
 
 def _weights(value: Any, name: str, count: int, bins: int) -> Collection:
     if value is None:
-        return Collection(name, np.array([0, bins]), *uniform(bins), np.ones(1), (bins,), 0.0)
+        starts = np.array([0, bins], np.int64)
+        return Collection(name, starts, *uniform(bins), np.ones(1), (bins,), 0.0)
     value = value if inputs.is_sparse(value) else inputs.real_array(value, name)
     if value.shape not in ((bins,), (1, bins), (count, bins)):
         raise ValueError(

@@ -1,0 +1,98 @@
+"""The cores that this process may use."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from fastot._runtime import cgroups
+
+Mask = frozenset[int]
+
+_BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
+_QUOTA_FILES = (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
+
+_unbound: dict[Mask, Mask] = {}
+
+
+def affinity() -> Mask:
+    """The cores that this thread is confined to. Empty where the system has no such setting."""
+    if sys.platform == "linux":
+        return frozenset(os.sched_getaffinity(0))
+    return frozenset()
+
+
+def allowed() -> Mask:
+    """The `affinity`, as it was before OpenMP narrowed it.
+
+    Where binding is asked for, GNU OpenMP confines the thread that loads it to the first of its
+    places, and all later threads inherit that. Importing scikit-learn is enough.
+    """
+    mask = affinity()
+    if mask and mask not in _unbound and any(map(os.environ.get, _BINDING_VARIABLES)):
+        _unbound[mask] = mask.union(*(core for p in _openmp_places() if p[0] == mask for core in p))
+    return _unbound.get(mask, mask)
+
+
+def _openmp_places() -> Iterator[list[Mask]]:
+    """The places of each copy of GNU OpenMP that is loaded and binds its threads."""
+    with contextlib.suppress(OSError, AttributeError):
+        maps = Path("/proc/self/maps").read_text(errors="surrogateescape")
+        for path in set(re.findall(r" (/.*/libgomp[^/ \n]*)$", maps, re.MULTILINE)):
+            library, places = ctypes.CDLL(path), []
+            for place in range(library.omp_get_num_places()):
+                members = (ctypes.c_int * library.omp_get_place_num_procs(place))()
+                library.omp_get_place_proc_ids(place, members)
+                places.append(frozenset(members))
+            if places:
+                yield places
+
+
+def _confine(mask: Mask) -> None:
+    if sys.platform == "linux" and mask != affinity():
+        os.sched_setaffinity(0, mask)
+
+
+@contextlib.contextmanager
+def released() -> Iterator[None]:
+    """Let this thread, and those that it starts, use all `allowed` cores. Then put it back."""
+    before = affinity()
+    _confine(allowed())
+    try:
+        yield
+    finally:
+        _confine(before)
+
+
+def count() -> int:
+    """The number of cores, by affinity and quota."""
+    return _count(allowed())
+
+
+@functools.cache
+def _count(mask: Mask) -> int:
+    """Counted once for each `mask`, since that reads files."""
+    was_set = "KMP_INIT_AT_FORK" in os.environ
+    try:
+        import joblib
+    except RuntimeError:  # It cannot be imported once Python is shutting down.
+        return min([len(mask) or os.cpu_count() or 1, *_nested_quotas()])
+    finally:
+        if not was_set:  # Importing joblib sets it, but the environment is the host's.
+            os.environ.pop("KMP_INIT_AT_FORK", None)
+    with released():
+        return min([joblib.cpu_count(), *_nested_quotas()])
+
+
+def _nested_quotas() -> Iterator[int]:
+    """The quotas that joblib misses: it reads only the root group's."""
+    for folder in cgroups.nested("cpu"):
+        for names in _QUOTA_FILES:
+            with contextlib.suppress(OSError, ValueError):  # no such group, or "max"
+                quota, period = map(int, " ".join((folder / n).read_text() for n in names).split())
+                if quota > 0:
+                    yield -(-quota // period)
