@@ -11,7 +11,8 @@ ASV := $(BIN)/asv
 ONLY = $(foreach name,$(W),--bench '\.$(subst -,_,$(name))(_synthetic)?\.')
 
 .PHONY: demo wheel examples docs lint test test-long test-bounds test-bounds-all test-package
-.PHONY: test-plain test-lowest test-newest census compare cliffs bench bench-check asv-continuous asv-publish
+.PHONY: test-plain test-tbb test-lowest test-newest census compare cliffs
+.PHONY: bench bench-check asv-continuous asv-publish
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m fastot.demo $(ARGS)
@@ -47,12 +48,21 @@ test-package: $(DEV)
 	.ci/package $(BIN)/python
 
 test-lowest: PINS = $(shell grep -oE '"($(PINNED))>=[0-9.]+"' pyproject.toml | sed 's/>=/==/')
-test-lowest: PINNED = numba|numpy|scipy|tqdm|scikit-learn|matplotlib
-test-lowest: MORE = tests/test_estimators.py tests/test_plot.py
+test-lowest: PINNED = numba|numpy|scipy|tqdm|filelock|joblib|pooch|scikit-learn|matplotlib
+test-lowest: MORE = tests/test_estimators.py tests/test_plot.py tests/test_datasets.py \
+	tests/matrix/test_out.py tests/hosts/test_machines.py
 test-lowest test-newest:
 	$(PYTHON) -m venv --clear .venv-$@
 	.venv-$@/bin/python -m pip install --quiet --editable . pytest hypothesis pandas $(PINS)
 	.venv-$@/bin/python -m pytest tests/test_smoke.py tests/runtime tests/kernels $(MORE) $(ARGS)
+
+# Numba prefers TBB wherever it is installed, so it lives apart. Its library is off the loader's path.
+test-tbb:
+	test -x .venv-$@/bin/python || $(PYTHON) -m venv .venv-$@
+	.venv-$@/bin/python -m pip install --quiet --editable '.[sklearn]' pytest hypothesis tbb
+	LD_LIBRARY_PATH="$(CURDIR)/.venv-$@/lib$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
+		NUMBA_THREADING_LAYER=tbb .venv-$@/bin/python -m pytest \
+		tests/runtime tests/hosts/test_processes.py tests/hosts/test_machines.py $(ARGS)
 
 lint: $(DEV)
 	$(BIN)/ruff check .

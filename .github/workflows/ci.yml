@@ -24,6 +24,7 @@ jobs:
           - { python: "3.11", command: .ci/run }
           - { python: "3.11", command: make test-bounds-all }
           - { python: "3.11", command: make test-package }
+          - { python: "3.11", command: make test-tbb }
           - { python: "3.11", command: make test-lowest }
           - { python: "3.15", command: make test-newest }
     steps:
@@ -35,3 +36,21 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
       - run: ${{ matrix.command }}
+
+  platforms:
+    name: tests (${{ matrix.os }})
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-15, ubuntu-24.04-arm, windows-2025] # The first two are ARM.
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+          cache: pip
+      - run: python -m pip install --editable ".[dev]"
+      - run: python -m tests.warm
+      - run: python -m pytest -n auto --dist loadfile --ignore tests/bench
