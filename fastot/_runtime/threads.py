@@ -1,5 +1,6 @@
 """The one gate to threads: how many a call gets, when they are safe, and how it is interrupted."""
 
+import collections
 import contextlib
 import ctypes
 import functools
@@ -8,6 +9,7 @@ import numbers
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -29,6 +31,7 @@ _FORKED_WITHOUT_EXEC = 0x40  # a process flag of Linux
 
 _launch_lock = threading.Lock()
 _workqueue_lock = threading.Lock()
+_ending: collections.deque[int] = collections.deque(maxlen=64)  # the threads of the latest jobs
 
 
 def _layer() -> str | None:
@@ -51,6 +54,15 @@ def _was_forked() -> bool:
 _layer_is_inherited = _layer() is not None and _was_forked()
 
 
+def _before_fork() -> None:
+    """TBB cannot shut down for a fork until the system has ended each thread that used it."""
+    if _layer() == "tbb":
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for task in _ending.copy():
+            while os.path.exists(f"/proc/self/task/{task}") and time.monotonic() < deadline:
+                time.sleep(0.001)
+
+
 def _after_fork() -> None:
     global _layer_is_inherited, _launch_lock, _workqueue_lock
     _layer_is_inherited = _layer() is not None
@@ -58,7 +70,7 @@ def _after_fork() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
 
 
 def _available() -> int:
@@ -205,6 +217,7 @@ def run(
                 outcome["result"] = job(own)
         except BaseException as error:
             outcome["error"] = error
+        _ending.append(threading.get_native_id())
         finished.set()
 
     try:

@@ -31,9 +31,10 @@ def test_a_fork_is_quiet_on_tbb(start):
     child = start(f"""{SOLVE}
 expected = solve()
 assert numba.threading_layer() == "tbb"
-if (child := os.fork()) == 0:
-    os._exit(int((solve() != expected).any()))
-assert os.waitpid(child, 0)[1] == 0 and (solve() == expected).all()
+for _ in range(20):
+    if (child := os.fork()) == 0:
+        os._exit(int((solve() != expected).any()))
+    assert os.waitpid(child, 0)[1] == 0 and (solve() == expected).all()
 """)
     assert child.communicate(timeout=600) == ("", "") and child.returncode == 0
 
