@@ -2,6 +2,7 @@ import gzip
 import hashlib
 import http.server
 import struct
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -212,6 +213,7 @@ def test_an_earlier_download_is_kept_however_it_is_packed(mirrors, tmp_path, pac
     assert not requests
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="pooch replaces a file atomically only on Unix")
 def test_simultaneous_downloads(mirrors, tmp_path):
     mirrors("good")
     with ThreadPoolExecutor(4) as pool:
