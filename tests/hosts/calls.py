@@ -50,7 +50,7 @@ QUICK = {
 
 # Each takes many seconds unless it is interrupted.
 LONG = {
-    "emd": lambda: fastot.emd(*clouds(30_000)),
+    "emd": lambda: fastot.emd(None, None, fastot.Points(POINTS, -POINTS, "sqeuclidean")),
     "sinkhorn": lambda: fastot.sinkhorn(*clouds(30_000), 1e-3),
     "sweeps": lambda: fastot.sinkhorn(*clouds(3), 1.0, sweeps=10**12),
     "pairwise": lambda: fastot.pairwise(np.tile(ITEMS, (200, 1)), metric=fastot.EMD(GRID)),
