@@ -47,8 +47,8 @@ test-plain: $(DEV)
 test-package: $(DEV)
 	.ci/package $(BIN)/python
 
-test-lowest: PINS = $(shell grep -oE '"($(PINNED))>=[0-9.]+"' pyproject.toml | sed 's/>=/==/')
-test-lowest: PINNED = numba|numpy|scipy|tqdm|filelock|joblib|pooch|scikit-learn|matplotlib
+test-lowest: PINS = $(shell grep -oE '"($(PINNED))>=[0-9.]+' pyproject.toml | sed 's/>=/==/; s/"//')
+test-lowest: PINNED = numba|numpy|scipy|tqdm|filelock|joblib|platformdirs|pooch|scikit-learn|matplotlib
 test-lowest: MORE = tests/test_estimators.py tests/test_plot.py tests/test_datasets.py \
 	tests/matrix/test_out.py tests/hosts/test_machines.py
 test-lowest test-newest:

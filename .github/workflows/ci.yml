@@ -24,6 +24,7 @@ jobs:
           - { python: "3.11", command: .ci/run }
           - { python: "3.11", command: make test-bounds-all }
           - { python: "3.11", command: make test-package }
+          - { python: "3.11", command: make test-plain }
           - { python: "3.11", command: make test-tbb }
           - { python: "3.11", command: make test-lowest }
           - { python: "3.15", command: make test-newest }
@@ -52,5 +53,5 @@ jobs:
           python-version: "3.12"
           cache: pip
       - run: python -m pip install --editable ".[dev]"
-      - run: python -m tests.warm
+      - run: python -m fastot precompile
       - run: python -m pytest -n auto --dist loadfile --ignore tests/bench

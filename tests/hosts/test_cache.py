@@ -121,7 +121,21 @@ def test_shipped_kernels_serve_only_where_they_are_valid(run, package, tmp_path)
 
 @pytest.mark.skipif(target.here().architecture != "x86_64", reason="only x86 has levels")
 def test_each_missing_feature_rules_the_wheel_out(monkeypatch):
-    needed = ["avx", "avx2", "bmi", "bmi2", "cx16", "f16c", "fma", "lzcnt", "movbe", "popcnt", "sahf", "sse4.2", "xsave"]
+    needed = [
+        "avx",
+        "avx2",
+        "bmi",
+        "bmi2",
+        "cx16",
+        "f16c",
+        "fma",
+        "lzcnt",
+        "movbe",
+        "popcnt",
+        "sahf",
+        "sse4.2",
+        "xsave",
+    ]
     every = ",".join(f"+{name}" for name in [*needed, "sse3", "ssse3", "sse4.1", "avx512f"])
     monkeypatch.setattr(target, "_cpu", lambda: ("any", every))
     assert target.portable().cpu == "x86-64-v3"
