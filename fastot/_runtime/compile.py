@@ -64,6 +64,7 @@ def jit(function: Function, **options: Any) -> Any:
             "instructions that exist only in compiled code; unset that variable"
         )
 
+    vars(refuse)["compile"] = refuse
     return refuse
 
 

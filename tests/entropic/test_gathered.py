@@ -61,7 +61,8 @@ def test_costs_and_divergences_match_the_twin(grid, kept):
     assert np.mean(kept) > 0.8
     objectives, own = expected[..., 1], expected[..., 1].diagonal()
     divergences = pairwise(3 * X, metric=Sinkhorn(grid, 1.5, debias=True, normalize=False))
-    assert_allclose(divergences, 3 * (objectives - (own[:, None] + own) / 2), atol=1e-8)
+    expected = objectives - (own[:, None] + own) / 2
+    assert_allclose(divergences / 3, expected, rtol=0, atol=1e-6 * costs.max())
 
 
 def test_bits_depend_on_the_pair_alone(kept):

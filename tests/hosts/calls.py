@@ -72,6 +72,7 @@ def solver_copies():
 
 def dispatchers():
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("fastot")]
+    modules = filter(None, modules)
     values = (
         getattr(value, "kernel", value) for module in modules for value in vars(module).values()
     )

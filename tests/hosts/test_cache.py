@@ -108,7 +108,7 @@ def test_shipped_kernels_serve_only_where_they_are_valid(run, package, tmp_path)
         "llvmlite.__version__ += '.1'",
         "numpy.__version__ = '9.0.0'",
         "importlib.machinery.EXTENSION_SUFFIXES = ['.cpython-399-other.so']",
-        "binding.get_process_triple = lambda: 'riscv64-unknown-linux-gnu'",
+        "import fastot; binding.get_process_triple = lambda: 'riscv64-unknown-linux-gnu'",
     ):
         assert probe(change) == "refused False", change
     assert probe(NUMBA_BOUNDSCHECK=1) == "refused False"

@@ -12,6 +12,7 @@ from fastot._kernels.model.ground import (
     read_row,
 )
 from fastot._runtime.compile import allocating, helper, kernel
+from fastot._runtime.symbols import read_only
 from fastot._runtime.team import Team, alone, share, spread, stopped
 
 _CHUNK = 1 << 19  # coordinates of columns, which are laid out at a time
@@ -23,7 +24,7 @@ def _write_costs(
 ) -> None:
     """Write a block to `out`, from column `at`."""
     if has_many_axes(ground):  # These go straight to their place, whatever the block's size.
-        many_axes.lay_out(ground.y, columns, space)
+        many_axes.lay_out(ground.y, read_only(columns), space)
         flat = out.reshape(out.size)
         measure_rows(team, ground, rows, columns.size, space, flat[at:], out.shape[1])
         return

@@ -14,6 +14,7 @@ from fastot._kernels.base.types import Floats, Indices, signed, unsigned
 from fastot._kernels.model import many_axes
 from fastot._kernels.model.many_axes import BAND, MANY_AXES
 from fastot._runtime.compile import allocating, helper, inline
+from fastot._runtime.symbols import read_only
 from fastot._runtime.team import Team, share, spread, stopped
 
 MATRIX, EUCLIDEAN, SQEUCLIDEAN, CITYBLOCK = range(4)
@@ -201,7 +202,7 @@ def measure_rows(
     form = ground.kind == CITYBLOCK, ground.kind == EUCLIDEAN, ground.scale
     for first in range(0, rows.size, BAND):
         if not stopped(team):
-            band = rows[first : first + BAND]
+            band = read_only(rows[first : first + BAND])
             many_axes.measure(ground.x, band, m, layout, form, out[first * stride :], stride)
 
 
@@ -284,7 +285,7 @@ def lay_out_block(ground: Ground, rows: Indices, columns: Indices, space: Floats
     if ground.kind == MATRIX:
         runs = _find_runs(columns, ground.x.shape[1], layout) if stride else 0
     elif has_many_axes(ground):
-        many_axes.lay_out(ground.y, columns, layout)
+        many_axes.lay_out(ground.y, read_only(columns), layout)
     elif ground.kind != TRANSPOSED:
         _lay_out_points(ground.y, columns, layout)
     return Block(ground, rows, columns, stride, False, runs, values, layout)
