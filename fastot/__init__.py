@@ -5,6 +5,9 @@ from fastot._entropic.barycenter import barycenter
 from fastot._entropic.constrained import sinkhorn_constrained
 from fastot._entropic.solve import sinkhorn
 from fastot._exact.solve import emd
+from fastot._linear.barycenter import cloud_barycenter
+from fastot._linear.linearize import linearize
+from fastot._linear.pixels import pixel_clouds
 from fastot._matrix.pairwise import gram, paired, pairwise
 from fastot._metrics.batch.solve import solve_batch
 from fastot._metrics.metrics import EMD, Sinkhorn
@@ -37,12 +40,15 @@ __all__ = [
     "Transport",
     "affinities",
     "barycenter",
+    "cloud_barycenter",
     "emd",
     "gram",
     "kl_divergence",
+    "linearize",
     "paired",
     "pairwise",
     "perplexity_search",
+    "pixel_clouds",
     "precompile",
     "reference",
     "show_versions",

@@ -36,6 +36,7 @@ def _exact_collections() -> None:
         fastot.NeighborIndex(_ITEMS, metric=fastot.EMD(cost)).query(k=1)
         fastot.pairwise(_ITEMS, metric=fastot.EMD(cost))
     fastot.pairwise(_ITEMS, metric=fastot.Sliced(fastot.Grid(8)))
+    fastot.linearize([_COSTS], _COSTS)
 
 
 def _entropic(sweeps: int | None) -> None:

@@ -17,7 +17,7 @@ from fastot._model.collection import histograms
 from fastot._model.costs import Cost, geometry_of
 from fastot._model.errors import InfeasibleError, warn_not_converged
 from fastot._model.geometry import Geometry
-from fastot._model.weights import require_weights
+from fastot._model.weights import item_shares
 from fastot._runtime import memory, threads
 from fastot._runtime import progress as bars
 from fastot._runtime.team import Team
@@ -83,7 +83,7 @@ def barycenter(
     reg, tol = inputs.positive(reg, "reg"), inputs.positive(tol, "tol")
     debias, max_iter = inputs.flag(debias, "debias"), inputs.integer(max_iter, "max_iter")
     n_threads, items = threads.count(n_jobs), histograms(X, "X")
-    shares = _shares(weights, len(items))
+    shares = item_shares(weights, len(items))
     of_items = labelling.of(X, "X")[: -len(items.shape)]
     labelling.require_order(of_items, "the rows of X", labelling.of(weights, "weights"), "weights")
     geometry = geometry_of(cost, items.layout, None, n_jobs)
@@ -133,17 +133,6 @@ def both_ways(geometry: Geometry) -> tuple[Axes, Axes]:
     if geometry.profiles is not None:
         return (axes.of_profiles(geometry.profiles),) * 2
     return axes.of_matrix(geometry.shape[0], geometry.is_symmetric, geometry.chunks)
-
-
-def _shares(weights: ArrayLike | None, count: int) -> Floats:
-    if count == 0:
-        raise ValueError("X holds no items, so it has no barycenter")
-    given = np.ones(count) if weights is None else inputs.floats(weights, "weights")
-    if given.shape != (count,):
-        raise ValueError(f"weights has shape {given.shape}, but X has {count} items")
-    require_weights(given, "weights")
-    scaled = given / given.max()
-    return scaled / scaled.sum()
 
 
 def _in_stages(

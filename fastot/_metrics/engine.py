@@ -42,7 +42,7 @@ class Engine:
     geometry: Geometry
     x: Items
     y: Items
-    nodes: Records | None = None  # For a stack of costs: room for each problem's solution.
+    nodes: Records | None = None  # room for the solutions, if they are wanted; see `Job`
 
     @property
     def symmetric(self) -> bool:
@@ -57,11 +57,15 @@ class Engine:
                 return exact
         posed, largest = (self.solver, self.geometry), (self.x.widest, self.y.widest)
         widest = method.choose(*posed, *largest)
-        if widest == method.SORTING:
+        if widest == method.SORTING and self.nodes is None:
             return self._sort(pairs, n_jobs, advance)
+        if widest == method.SORTING:  # It leaves no tree.
+            return self._run(method.COMPILED, pairs, n_jobs, advance)
         if widest == method.COMPILED and (self.nodes is not None or isinstance(self.solver, Exact)):
             return self._run(widest, pairs, n_jobs, advance)
-        n, m = (s.starts[k + 1] - s.starts[k] for s, k in zip((self.x, self.y), pairs, strict=True))
+        n, m = (
+            s.starts[k + 1] - s.starts[k] for s, k in zip((self.x, self.y), pairs, strict=False)
+        )
         accounts = np.zeros(n.size, ACCOUNT)
         accounts["status"] = status.DECLINED
         for chosen, suited in method.attempts(*posed, n, m):
@@ -102,7 +106,8 @@ class Engine:
         else:
             run = _LARGE_SOLVES[chosen, isinstance(solver, Exact)]
             share = n_threads, method.side_by_side(chosen, count, n_threads)
-            solve_each(run, solver, geometry, (self.x, self.y), pairs, accounts, *share, advance)
+            out = accounts, self.nodes
+            solve_each(run, solver, geometry, (self.x, self.y), pairs, out, *share, advance)
         if geometry.unit != 1:
             with np.errstate(over="ignore", under="ignore"):
                 accounts["cost"] *= geometry.unit

@@ -38,18 +38,20 @@ def solve_each(
     geometry: Geometry,
     items: tuple[Items, Items],
     pairs: Ints,
-    accounts: Records,
+    out: tuple[Records, Records | None],
     n_threads: int,
     side_by_side: bool,
     advance: Advance,
 ) -> None:
-    """Fill `accounts`, with a thread for each pair if `side_by_side`, or else all on each."""
+    """Fill the accounts and nodes, with a thread a pair if `side_by_side`, or else all on each."""
+    accounts, kept = out
     waiting, finished = iter(range(pairs.shape[1])), []
 
     def serve(team: Team) -> None:
         for k in waiting:
-            problem = _pose(geometry, *items, *pairs[:, k])
-            nodes = np.empty(problem.a.bins.size + problem.b.bins.size, solver.node)
+            problem = _pose(geometry, *items, *pairs[:2, k])
+            size = problem.a.bins.size + problem.b.bins.size
+            nodes = np.empty(size, solver.node) if kept is None else kept[pairs[2, k], :size]
             accounts[k] = account = run(solver, team, problem, nodes)
             if account.status == status.STOPPED:
                 return

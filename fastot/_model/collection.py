@@ -5,6 +5,8 @@ same compressed rows, so that one kernel serves them all and gives the same bits
 """
 
 import math
+import operator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +22,7 @@ from fastot._model.weights import REMEDY, mass_tolerance, refuse_weights
 from fastot._stored import Stored
 
 _CHUNK_ENTRIES = 1 << 21
+_CHUNK_POINTS, _FEWEST_CLOUDS, _MOST_CLOUDS = 1 << 19, 32, 1024
 
 
 @dataclass(frozen=True)
@@ -138,37 +141,91 @@ def coordinate_labels(item: Any, name: str) -> Labels:
     return point_labels(item[0] if isinstance(item, tuple) else item, name)[1]
 
 
-def clouds(value: Any, name: str, metric: str) -> Collection:
-    """Items that each bring their own points."""
+def require_cloud_list(value: Any, name: str, metric: str) -> None:
     if not isinstance(value, list):
         raise TypeError(
             f"under a cost that is only a name ({metric!r}), {name} must be a list of point "
             f"clouds, not {type(value).__name__}; pass list({name}) if each item is an (n, d) "
             "array of points, or give the metric a Grid if they are images"
         )
-    parts = [cloud(item, f"{name}[{i}]") for i, item in enumerate(value)]
+
+
+def _is_plain(item: Any) -> bool:
+    """Whether a cloud is two fitting arrays of float64, whose values alone are left to check."""
+    if type(item) is not tuple or len(item) != 2:
+        return False
+    points, weights = item
+    if not (type(points) is type(weights) is np.ndarray and points.ndim == 2 and points.size):
+        return False
+    return points.dtype == weights.dtype == np.float64 and weights.shape == points.shape[:1]
+
+
+def clouds(value: Any, name: str, metric: str, first: int = 0) -> Collection:
+    """Items that each bring their own points. Errors count them from `first`."""
+    require_cloud_list(value, name, metric)
+    parts, axes = list(value), [()] * len(value)
+    for i, item in enumerate(value):
+        if not _is_plain(item):
+            own = f"{name}[{first + i}]"
+            parts[i], axes[i] = cloud(item, own), coordinate_labels(item, own)
     for i, (points, _) in enumerate(parts):
         if points.shape[1] != parts[0][0].shape[1]:
             raise ValueError(
-                f"{name}[{i}] has {points.shape[1]} coordinates a point, "
-                f"but {name}[0] has {parts[0][0].shape[1]}"
+                f"{name}[{first + i}] has {points.shape[1]} coordinates a point, "
+                f"but {name}[{first}] has {parts[0][0].shape[1]}"
             )
         if metric == "cosine" and not points.any(axis=1).all():
             raise ValueError(
-                f"{name}[{i}] has a point of all zeros, which has no direction; drop it"
+                f"{name}[{first + i}] has a point of all zeros, which has no direction; drop it"
             )
     given = _starts(np.array([len(points) for points, _ in parts], np.int64))
-    weights = inputs.floats(np.concatenate([np.empty(0)] + [w for _, w in parts]), name)
-    counts, places, shares, totals = _compress(weights, given, name)
     stacked = np.concatenate([points for points, _ in parts]) if parts else np.empty((0, 1))
-    kept = frozen(stacked[np.repeat(given[:-1], counts) + places])
-    tolerance = max((mass_tolerance(w.dtype) for _, w in parts), default=0.0)
-    bins = np.arange(len(kept), dtype=np.uint32)
-    axes = [coordinate_labels(item, f"{name}[{i}]") for i, item in enumerate(value)]
+    if not np.isfinite(stacked).all():
+        for i, (points, _) in enumerate(parts):
+            inputs.require_finite(points, f"{name}[{first + i}][0]")
+    weights = inputs.floats(np.concatenate([np.empty(0)] + [w for _, w in parts]), name)
+    counts, places, shares, totals = _compress(weights, given, name, first)
+    if shares.size < weights.size:
+        stacked = stacked[np.repeat(given[:-1], counts) + places]
+    tolerance = max(map(mass_tolerance, {w.dtype for _, w in parts}), default=0.0)
+    bins, kept = np.arange(len(stacked), dtype=np.uint32), inputs.for_kernels(stacked, False)
     labels = labelling.kept(labelling.shared(axes, name))
     return Collection(
         name, _starts(counts), bins, shares, totals, (), tolerance, kept, None, labels
     )
+
+
+def cloud_chunks(value: Any, name: str, metric: str, more: int) -> Iterator[tuple[int, Collection]]:
+    """`clouds` a part at a time, each with the index of its first. No copy of them all is needed.
+
+    A part stays small even if each cloud takes the room of the largest, and of `more` points.
+    """
+    require_cloud_list(value, name, metric)
+    first, earlier = 0, None
+    while first < len(value):
+        count = _FEWEST_CLOUDS
+        while first + count < len(value) and count < _MOST_CLOUDS:
+            widest = max(map(_length, value[first : first + 2 * count]))
+            if 2 * count * (widest + more) > _CHUNK_POINTS:
+                break
+            count *= 2
+        chunk = clouds(value[first : first + count], name, metric, first)
+        assert chunk.points is not None
+        axes, labels = earlier = earlier or (chunk.points.shape[1], chunk.item_labels)
+        if chunk.points.shape[1] != axes:
+            raise ValueError(
+                f"{name}[{first}] has {chunk.points.shape[1]} coordinates a point, "
+                f"but {name}[0] has {axes}"
+            )
+        labelling.require_order(labels, f"{name}[0]", chunk.item_labels, f"{name}[{first}]")
+        earlier = axes, labels or chunk.item_labels
+        yield first, chunk
+        first += count
+
+
+def _length(item: Any) -> int:
+    """The points of a cloud that is not checked yet."""
+    return operator.length_hint(item[0] if isinstance(item, tuple) and item else item)
 
 
 def require_same_labels(x: Collection, y: Collection) -> None:

@@ -194,3 +194,12 @@ def choice(value: Any, name: str, allowed: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in allowed:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
     return value
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """From a seed, None, or either of NumPy's generators."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31, dtype=np.int64)
+    elif random_state is not None and not isinstance(random_state, np.random.Generator):
+        random_state = integer(random_state, "random_state", 0)
+    return np.random.default_rng(random_state)

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from fastot._kernels.base.types import Floats
 from fastot._kernels.model.survey import MASS_TOLERANCE
 from fastot._model import inputs
 
@@ -50,3 +52,15 @@ def require_masses(
             f"{first} has a mass of {a:.9g} and {second} of {b:.9g}, but they must be equal and "
             f"finite; {remedy}"
         )
+
+
+def item_shares(weights: ArrayLike | None, count: int) -> Floats:
+    """The items' weights in a barycenter, with a sum of 1."""
+    if count == 0:
+        raise ValueError("X holds no items, so it has no barycenter")
+    given = np.ones(count) if weights is None else inputs.floats(weights, "weights")
+    if given.shape != (count,):
+        raise ValueError(f"weights has shape {given.shape}, but X has {count} items")
+    require_weights(given, "weights")
+    scaled = given / given.max()
+    return scaled / scaled.sum()

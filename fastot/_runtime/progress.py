@@ -17,7 +17,7 @@ def someone_watches() -> bool:
     return "ipykernel" in sys.modules or bool(getattr(sys.stderr, "isatty", bool)())
 
 
-def _show(total: int, done: int, unit: str) -> Any:
+def _show(total: int | None, done: int, unit: str) -> Any:
     from tqdm.auto import tqdm
     from tqdm.std import TqdmDefaultWriteLock
 
@@ -30,7 +30,7 @@ def _show(total: int, done: int, unit: str) -> Any:
 
 
 @contextlib.contextmanager
-def bar(total: int, unit: str, progress: bool | None) -> Iterator[Callable[[int], None]]:
+def bar(total: int | None, unit: str, progress: bool | None) -> Iterator[Callable[[int], None]]:
     """Yield ``advance(count)``. With ``progress=None`` the bar appears once work proves long."""
     if progress is not None and not isinstance(progress, bool | np.bool_):
         raise TypeError(f"progress must be True, False or None, not {progress!r}")

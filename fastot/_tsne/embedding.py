@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from fastot._kernels.base.types import Floats
 from fastot._model import inputs, labelling
 from fastot._runtime import memory, threads
@@ -101,14 +99,6 @@ class Embedding(Stored):
         return threads.run(lambda team: self._placement(team, coords, P), n_jobs)
 
 
-def _generator(random_state: Any) -> np.random.Generator:
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31, dtype=np.int64)
-    elif random_state is not None and not isinstance(random_state, np.random.Generator):
-        random_state = inputs.integer(random_state, "random_state", 0)
-    return np.random.default_rng(random_state)
-
-
 def tsne(
     X: Any,
     *,
@@ -187,7 +177,7 @@ def tsne(
         raise ValueError(
             f'method="fast" maps to 1, 2 or 3 dimensions; use method="exact" for {n_components}'
         )
-    dof, rng = checked_dof(dof), _generator(random_state)
+    dof, rng = checked_dof(dof), inputs.generator(random_state)
     schedule = Schedule(
         inputs.positive(early_exaggeration, "early_exaggeration"),
         inputs.integer(early_iter, "early_iter", 0),

@@ -4,8 +4,16 @@ from fastot._runtime import extras as _extras
 
 _extras.load("sklearn", "sklearn")
 
+from fastot.estimators._linear import LinearTransport, PixelClouds  # noqa: E402
 from fastot.estimators._neighbors import NeighborsClassifier, NeighborsTransformer  # noqa: E402
 from fastot.estimators._svc import KernelSVC  # noqa: E402
 from fastot.estimators._tsne import TSNE  # noqa: E402
 
-__all__ = ["TSNE", "KernelSVC", "NeighborsClassifier", "NeighborsTransformer"]
+__all__ = [
+    "TSNE",
+    "KernelSVC",
+    "LinearTransport",
+    "NeighborsClassifier",
+    "NeighborsTransformer",
+    "PixelClouds",
+]

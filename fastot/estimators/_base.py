@@ -43,19 +43,21 @@ def _replaced(value: Any, changes: dict[str, Any], prefix: str) -> Any:
     return value.replace(**new) if new else value
 
 
-class MetricEstimator(Stored, BaseEstimator):
+class StoredEstimator(Stored, BaseEstimator):
+    def _state(self) -> State:
+        return dict(vars(self))  # its parameters and what it has learnt, as in scikit-learn
+
+    def _restore(self, state: State) -> None:
+        self.__dict__.update(state)
+
+
+class MetricEstimator(StoredEstimator):
     """An estimator with a `metric`: a transport metric, or one of `_metric_names`."""
 
     metric: Any
     _metric: Metric | str  # the one that was fitted
     _metric_names: tuple[str, ...] = ()
     _fitted_labels: labelling.Labels = ()  # scikit-learn compares only columns named by strings.
-
-    def _state(self) -> State:
-        return dict(vars(self))  # its parameters and what it has learnt, as in scikit-learn
-
-    def _restore(self, state: State) -> None:
-        self.__dict__.update(state)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters; with `deep`, also the metric's, such as ``metric__reg``."""

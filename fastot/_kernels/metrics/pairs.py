@@ -38,8 +38,8 @@ Fields = tuple[Any, ...]
 class Job(NamedTuple):
     """Pair k moves item ``pairs[0, k]`` of x onto item ``pairs[1, k]`` of y.
 
-    With a `height`, the ground is a stack of matrices of so many rows each. Pair k then has matrix
-    number ``pairs[2, k]``, and writes its solution to that row of `nodes`.
+    If `pairs` has a third row, pair k writes its solution to row ``pairs[2, k]`` of `nodes`. With a
+    `height`, the ground is a stack of matrices of so many rows each, and that number is its matrix.
     """
 
     ground: Ground
@@ -122,7 +122,7 @@ def _take_pairs(
             return
         finished = 0
         for k in claimed:
-            nodes = job.nodes[job.pairs[2, k] if job.height else 0]
+            nodes = job.nodes[job.pairs[2, k] if len(job.pairs) > 2 else 0]
             write_account(job, k, _solve(solver, crew, read_pair(job, k, rooms), space, nodes))
             finished += job.accounts[k].status != status.DECLINED
         report(team, finished)

@@ -1,0 +1,107 @@
+"""The free-support barycenter, by the fixed-point iteration of Cuturi and Doucet 2014."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastot._kernels.base.types import Floats, frozen
+from fastot._linear.linearize import read_chunks, require_axes, solve_moves
+from fastot._model import inputs
+from fastot._model.collection import Collection
+from fastot._model.costs import as_points
+from fastot._model.errors import warn_not_converged
+from fastot._model.weights import item_shares
+from fastot._runtime import progress as bars
+from fastot._runtime import threads
+
+Chunks = list[tuple[int, Collection]]
+
+
+def _draw(chunks: Chunks, shares: Floats, size: int, rng: np.random.Generator) -> Floats:
+    """Points from the mixture of the clouds, by systematic sampling."""
+    masses = [c.shares * shares[k : k + len(c)].repeat(np.diff(c.starts)) for k, c in chunks]
+    below = np.concatenate(masses).cumsum()
+    drawn = below.searchsorted((np.arange(size) + rng.random(size)) / size * below[-1], "right")
+    drawn, start, points = drawn.clip(max=below.size - 1), 0, []
+    for (_, chunk), mass in zip(chunks, masses, strict=True):
+        assert chunk.points is not None
+        points.append(chunk.points[drawn[(start <= drawn) & (drawn < start + mass.size)] - start])
+        start += mass.size
+    return frozen(np.concatenate(points))
+
+
+def cloud_barycenter(
+    X: Any,
+    size: int,
+    *,
+    weights: ArrayLike | None = None,
+    init: ArrayLike | None = None,
+    random_state: Any = 0,
+    tol: float = 1e-6,
+    max_iter: int = 1000,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> Floats:
+    """`size` points of equal weight with a locally least Σ weights[k]·W2²(points, X[k]).
+
+    Each step solves exact transport to every cloud, and moves each point to the weighted mean of
+    its images. That never raises the objective. The problem is not convex, so the result depends
+    on the start.
+
+    Parameters
+    ----------
+    X : list of clouds
+        Each is an (m, d) array of points, or a tuple ``(points, weights)``, scaled to mass 1.
+    size : int
+    weights : array_like of shape (len(X),), optional
+        They are scaled to a sum of 1, and are equal by default.
+    init : array_like of shape (size, d), optional
+        The start. By default it is drawn from the clouds' points.
+    random_state : int, numpy.random.Generator or None
+        For that draw.
+    tol : float
+        Stop after a step whose mean squared length is at most this share of the objective.
+    max_iter : int
+        The most steps. Reaching it short of `tol` issues a `ConvergenceWarning`.
+    n_jobs, progress
+        As in `linearize`. The bar counts solves.
+
+    Returns
+    -------
+    ndarray of shape (size, d)
+
+    Examples
+    --------
+    >>> import fastot, numpy as np
+    >>> clouds = [np.array([[0, 0], [0, 4]]), np.array([[2, 0], [6, 4]])]
+    >>> sorted(fastot.cloud_barycenter(clouds, 2).tolist())
+    [[1.0, 0.0], [3.0, 4.0]]
+    """
+    threads.check(n_jobs)
+    size, max_iter = inputs.integer(size, "size"), inputs.integer(max_iter, "max_iter")
+    tol, rng = inputs.positive(tol, "tol"), inputs.generator(random_state)
+    chunks = list(read_chunks(X, init, "init", size))
+    shares = item_shares(weights, len(X))
+    points = _draw(chunks, shares, size, rng) if init is None else as_points(init, "init")
+    require_axes(points, "init", chunks[0][1])
+    if len(points) != size:
+        raise ValueError(f"init has {len(points)} points, but size is {size}")
+    with bars.bar(None, "solve", progress) as advance:
+        for _ in range(max_iter):
+            step, objective = np.zeros(points.shape), 0.0
+            for first, chunk in chunks:
+                moves, costs = solve_moves(points, first, chunk, n_jobs, advance)
+                own = shares[first : first + len(chunk)]
+                step += np.einsum("k,kij->ij", own, moves)
+                objective += float((own * costs).sum())
+            former, points = points, frozen(points + step)
+            # A step within the points' rounding may repeat for ever, however small the objective.
+            step[np.abs(step) <= 4 * np.spacing(np.abs(former))] = 0
+            if (length := float(np.square(step).sum()) / size) <= tol * objective:
+                return points.copy()
+    warn_not_converged(
+        f"the barycenter's last step was {length / objective:.2g} of its objective, above "
+        f"tol={tol:g}; raise max_iter, or pass this result as init"
+    )
+    return points.copy()

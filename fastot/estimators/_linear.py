@@ -1,0 +1,166 @@
+"""Images to clouds, and clouds to vectors."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
+
+from fastot._kernels.base.types import Floats
+from fastot._linear.barycenter import cloud_barycenter
+from fastot._linear.linearize import COST, linearize
+from fastot._linear.pixels import STRENGTH, THRESHOLD, Cloud, pixel_clouds
+from fastot._model import inputs, labelling
+from fastot._model.collection import cloud_chunks, clouds, require_cloud_list
+from fastot.estimators._base import StoredEstimator
+
+_TOL = 1e-4  # A reference need only be like the clouds.
+
+
+class PixelClouds(TransformerMixin, StoredEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """`fastot.pixel_clouds` as a step of a pipeline. It learns nothing.
+
+    Parameters
+    ----------
+    patch, strength, threshold, center
+        As in `fastot.pixel_clouds`.
+    shape : tuple of int, optional
+        The (height, width) of images that come as flat rows. One of the two may be -1.
+
+    Examples
+    --------
+    >>> from fastot.estimators import PixelClouds
+    >>> ((points, weights),) = PixelClouds(shape=(2, 2)).transform([[0, 1, 1, 0]])
+    >>> points.shape, weights.tolist()
+    ((2, 20), [0.5, 0.5])
+    """
+
+    _stored_as = "estimators.PixelClouds"
+
+    def __init__(
+        self,
+        *,
+        patch: int = 3,
+        strength: float = STRENGTH,
+        threshold: float = THRESHOLD,
+        center: bool = True,
+        shape: tuple[int, int] | None = None,
+    ) -> None:
+        self.patch, self.strength, self.threshold = patch, strength, threshold
+        self.center, self.shape = center, shape
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit, taken = False, tags.input_tags
+        taken.two_d_array, taken.three_d_array = self.shape is not None, self.shape is None
+        taken.positive_only = True
+        return tags
+
+    def _images(self, X: Any, fitting: bool) -> Any:
+        if self.shape is None:
+            return X
+        inputs.require_array_like(X, "X")
+        if isinstance(X, np.ma.MaskedArray):  # scikit-learn would drop the mask.
+            inputs.real_array(X, "X")
+        rows = validate_data(self, X, reset=fitting)
+        check_non_negative(rows, "PixelClouds")
+        return rows.reshape(len(rows), *rows[0].reshape(self.shape).shape)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Check the parameters, and with `shape` record the rows' length."""
+        self._images(X, fitting=True)
+        self._convert([])
+        return self
+
+    def transform(self, X: Any) -> list[Cloud]:
+        """A cloud ``(points, weights)`` for each image."""
+        return self._convert(self._images(X, fitting=False))
+
+    def _convert(self, images: Any) -> list[Cloud]:
+        options = {name: value for name, value in self.get_params().items() if name != "shape"}
+        return pixel_clouds(images, **options)
+
+
+class LinearTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
+    """`fastot.linearize` around the barycenter of the training clouds.
+
+    Parameters
+    ----------
+    size : int
+        The points of the reference. A cloud of d coordinates becomes ``size * d`` features.
+    subsample : int or None
+        The most training clouds that the barycenter is taken of; None takes all.
+    random_state : int, RandomState or None
+        For drawing those, and the barycenter's start.
+    n_jobs : int, optional
+        The number of threads; by default all cores.
+
+    Attributes
+    ----------
+    reference_ : ndarray of shape (size, d)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastot.estimators import LinearTransport
+    >>> clouds = [np.array([[0.0], [2.0]]), np.array([[4.0], [8.0]])]
+    >>> model = LinearTransport(2).fit(clouds)
+    >>> middle = model.transform(clouds).mean(axis=0, keepdims=True)
+    >>> sorted(model.inverse_transform(middle)[0].round(9).tolist())
+    [[2.0], [5.0]]
+    """
+
+    _stored_as = "estimators.LinearTransport"
+
+    def __init__(
+        self,
+        size: int = 128,
+        *,
+        subsample: int | None = 500,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.size, self.subsample = size, subsample
+        self.random_state, self.n_jobs = random_state, n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.reference_.size
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the reference for a list of clouds."""
+        require_cloud_list(X, "X", COST)
+        rng = inputs.generator(self.random_state)
+        if self.subsample is not None and len(X) > inputs.integer(self.subsample, "subsample"):
+            for _ in cloud_chunks(X, "X", COST, 0):  # An error must name its item's place in X.
+                pass
+            X = [X[k] for k in np.sort(rng.choice(len(X), self.subsample, replace=False))]
+        options: dict[str, Any] = {"random_state": rng, "tol": _TOL, "n_jobs": self.n_jobs}
+        self.reference_ = cloud_barycenter(X, self.size, **options)
+        self._axes = clouds(X[:1], "X", COST).item_labels
+        return self
+
+    def transform(self, X: Any) -> Floats:
+        """The (len(X), size * d) vectors of a list of clouds."""
+        check_is_fitted(self)
+        require_cloud_list(X, "X", COST)
+        axes = clouds(X[:1], "X", COST).item_labels
+        labelling.require_order(self._axes, "the training clouds", axes, "X")
+        return linearize(X, self.reference_, n_jobs=self.n_jobs)
+
+    def inverse_transform(self, X: Any) -> list[Floats]:
+        """For each vector, the reference's points after its moves: a cloud of equal weights."""
+        check_is_fitted(self)
+        rows, reference = inputs.floats(X, "X", ndim=2), self.reference_
+        if rows.shape[1] != reference.size:
+            raise ValueError(
+                f"X has {rows.shape[1]} features, but the vectors have {reference.size}"
+            )
+        inputs.require_finite(rows, "X")
+        return list(reference + math.sqrt(len(reference)) * rows.reshape(-1, *reference.shape))
