@@ -1,4 +1,4 @@
-"""Support vector machines on five kernels, each tuned on the training digits alone."""
+"""Support vector machines on linearised transport, beside other features and kernels."""
 
 import argparse
 import functools
@@ -6,69 +6,80 @@ import time
 
 import matplotlib.pyplot as plt
 import numpy as np
+from skimage.feature import hog
 from sklearn.datasets import load_digits
-from sklearn.metrics import euclidean_distances
+from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.svm import SVC
 
 import fastot
 from fastot.datasets import load_mnist
-from fastot.estimators import KernelSVC
+from fastot.estimators import KernelSVC, LinearTransport, PixelClouds
+
+MOST_PAIRS = 1000**2  # Kernels that solve all pairs run only on the smallest training set.
 
 
-def load(size, mnist, pool):
-    """Training images and labels, then test images and labels: at most `size` of each."""
-    if mnist is None:
-        digits = load_digits()
-        parts = digits.images, digits.target, digits.images[size:], digits.target[size:]
-    else:
-        parts = load_mnist(mnist)
-    train, known, test, hidden = (part[:size] for part in parts)
-    side = train.shape[1] // pool
-    train, test = (x.reshape(-1, side, pool, side, pool).sum(axis=(2, 4)) for x in (train, test))
-    ink = train.sum() / len(train)  # The unbalanced kernel sees masses, so make them about 1.
-    return train / ink, known, test / ink, hidden
+def gradient_histograms(images):
+    cell = (max(2, images.shape[1] // 7),) * 2
+    return np.array([hog(image, pixels_per_cell=cell, cells_per_block=(2, 2)) for image in images])
 
 
-def squared_pixel_distances(X, Y):
-    return euclidean_distances(X.reshape(len(X), -1), Y.reshape(len(Y), -1), squared=True)
+def on_features(steps, train, known, test, components=200):
+    reduction = [PCA(min(components, len(train)), random_state=0)] if components else []
+    return make_pipeline(*steps, *reduction, SVC(C=10)).fit(train, known).predict(test)
 
 
-def evaluate(distances, train, known, test, hidden):
-    """The test accuracy, and the CPU seconds that the distances took."""
-    distances(train[:2], train[:2])  # A first call may compile.
-    start = time.process_time()
-    D = distances(train, train)
-    seconds = time.process_time() - start
-
+def on_all_pairs(metric, train, known, test):
+    """The distances take all the time, so C and gamma are tuned by cross-validation."""
+    D = fastot.pairwise(train, metric=metric)
     grid = {"C": [1, 10, 100], "gamma": 2.0 ** np.arange(-2, 4) / np.median(D)}
     model = GridSearchCV(KernelSVC("precomputed"), grid).fit(D, known).best_estimator_
-
-    start = time.process_time()
     D = np.zeros((len(test), len(train)))  # Only the support vectors' columns are read.
-    D[:, model.support_] = distances(test, train[model.support_])
-    seconds += time.process_time() - start
-    return model.score(D, hidden), seconds
+    D[:, model.support_] = fastot.pairwise(test, train[model.support_], metric=metric)
+    return model.predict(D)
 
 
-def main(size=1000, mnist=None, pool=1):
-    data = load(size, mnist, pool)
-    pixels = fastot.Grid(data[0].shape[1:])
-    metrics = {
-        "Exact": fastot.EMD(pixels),
-        "Sinkhorn": fastot.Sinkhorn(pixels, reg=1.0, debias=True),
-        "Unbalanced": fastot.Sinkhorn(pixels, reg=1.0, debias=True, unbalanced=4.0),
-        "Sliced": fastot.Sliced(pixels),
+def methods(shape, size):
+    pixels, flat = fastot.Grid(shape), FunctionTransformer(lambda X: X.reshape(len(X), -1))
+    features = {
+        "Linearised transport": [PixelClouds(), LinearTransport()],
+        "The same on positions alone": [PixelClouds(patch=0), LinearTransport()],
+        "Gaussian kernel on HOG": [FunctionTransformer(gradient_histograms)],
     }
-    kernels = {name: functools.partial(fastot.pairwise, metric=m) for name, m in metrics.items()}
+    for name, steps in features.items():
+        yield name, functools.partial(on_features, steps)
+    yield "Gaussian kernel on pixels", functools.partial(on_features, [flat], components=None)
+    if size**2 <= MOST_PAIRS:
+        yield "Exact kernel", functools.partial(on_all_pairs, fastot.EMD(pixels))
+        divergence = fastot.Sinkhorn(pixels, reg=1.0, debias=True)
+        yield "Sinkhorn kernel", functools.partial(on_all_pairs, divergence)
 
-    figure, ax = plt.subplots(figsize=(6, 3.2), layout="constrained")
-    print("| Kernel | Test accuracy | CPU seconds |\n|---|---|---|")
-    for name, distances in (kernels | {"Gaussian": squared_pixel_distances}).items():
-        accuracy, seconds = evaluate(distances, *data)
-        error = np.sqrt(accuracy * (1 - accuracy) / len(data[3]))
-        print(f"| {name} | {accuracy:.3f} ± {error:.3f} | {seconds:.2f} |", flush=True)
-        ax.errorbar(seconds, accuracy, error, fmt="o", capsize=3, label=name)
-    ax.set(xscale="log", xlabel="CPU seconds for the distances", ylabel="Test accuracy")
+
+def main(sizes=(300, 1000), mnist=None):
+    if mnist is None:
+        digits, last = load_digits(), max(sizes)
+        data = digits.images, digits.target, digits.images[last:][:300], digits.target[last:][:300]
+    else:
+        data = load_mnist(mnist)
+    images, labels, test, hidden = data
+    errors = {}
+    for size in sizes:
+        for name, classify in methods(images.shape[1:], size):
+            start = time.perf_counter()
+            error = 100 * np.mean(classify(images[:size], labels[:size], test) != hidden)
+            seconds = time.perf_counter() - start
+            print(f"{name}, {size:,} digits: {error:.2f}% error in {seconds:.0f} s", flush=True)
+            errors.setdefault(name, {})[size] = error
+
+    figure, ax = plt.subplots(figsize=(7.5, 3.6), layout="constrained")
+    for name, by_size in errors.items():
+        ax.loglog(by_size.keys(), by_size.values(), "o-", label=name)
+    ax.set(xlabel="Training digits", ylabel="Test error")
+    ax.minorticks_off()
+    ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    ax.set_yticks(ticks := [0.5, 1, 2, 5, 10], [f"{tick}%" for tick in ticks])
     figure.legend(loc="outside right center", frameon=False)
     return figure
 
@@ -76,5 +87,5 @@ def main(size=1000, mnist=None, pool=1):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mnist", metavar="DIR", help="default: scikit-learn's 8x8 digits")
-    parser.add_argument("--pool", type=int, default=1, choices=(1, 2, 4), help="pixels to merge")
+    parser.add_argument("--sizes", type=int, nargs="+", default=(300, 1000), help="to train on")
     main(**vars(parser.parse_args())).savefig("digit_classifier.png")

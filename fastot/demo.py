@@ -1,4 +1,4 @@
-"""Classify and map handwritten digits by their transport distance: ``python -m fastot.demo``."""
+"""Classify and map handwritten digits by optimal transport: ``python -m fastot.demo``."""
 
 import argparse
 import contextlib
@@ -20,7 +20,8 @@ from fastot.datasets import load_mnist
 __all__ = ["main"]
 
 _TRAINING, _TEST_MNIST, _TEST_BUNDLED = 1000, 100, 300
-# Both kernels search the same grid. Gamma is in units of 1 / the median training distance.
+_COMPONENTS, _MOST_SHOWN = 200, 96
+# All kernels search the same grid. Gamma is in units of 1 / the median training distance.
 _GAMMAS = (0.125, 0.25, 0.5, 1, 2, 4, 8)
 _PENALTIES = (1, 10, 100)
 _FOLDS = 5
@@ -45,6 +46,16 @@ def _load(mnist: str | None) -> tuple[np.ndarray, np.ndarray]:
     if len(images) < count:
         raise ValueError(f"{mnist} holds {len(images)} training images; the demo needs {count}")
     return images[:count], labels[:count]
+
+
+def _features() -> Any:
+    """From images to the vectors of linearised transport, as a scikit-learn pipeline."""
+    from sklearn.decomposition import PCA
+    from sklearn.pipeline import make_pipeline
+
+    from fastot.estimators import LinearTransport, PixelClouds
+
+    return make_pipeline(PixelClouds(), LinearTransport(), PCA(_COMPONENTS, random_state=0))
 
 
 def _classify(train: Floats, test: Floats, labels: np.ndarray) -> _Classified:
@@ -100,17 +111,24 @@ def _run(images: np.ndarray, labels: np.ndarray, file: Path) -> None:
     known, hidden = labels[:_TRAINING], labels[_TRAINING:]
     metric = fastot.EMD(fastot.Grid(images.shape[1:]))
 
+    with _step("Solving each digit once against a reference (a first run may compile, too)"):
+        features = _features()
+        vectors = np.concatenate([features.fit_transform(train), features.transform(test)])
+
     # `fastot.gram` serves one gamma. The distances serve every gamma, and the map as well.
-    with _step("Solving every pair exactly for the Gram matrix (a first run compiles, too)"):
+    with _step("Solving every pair exactly for the Gram matrix"):
         transport = fastot.pairwise(train, metric=metric)
         transport_test = fastot.pairwise(test, train, metric=metric)
 
-    with _step(f"Tuning two SVMs by {_FOLDS}-fold cross-validation on the training digits"):
-        pixels = images.reshape(len(images), -1)
-        squared = cdist(pixels, pixels[:_TRAINING], "sqeuclidean")
+    def gaussian(rows: np.ndarray) -> _Classified:
+        squared = cdist(rows, rows[:_TRAINING], "sqeuclidean")
+        return _classify(squared[:_TRAINING], squared[_TRAINING:], known)
+
+    with _step(f"Tuning three SVMs by {_FOLDS}-fold cross-validation on the training digits"):
         for name, result in (
-            ("transport kernel", _classify(transport, transport_test, known)),
-            ("Gaussian kernel ", _classify(squared[:_TRAINING], squared[_TRAINING:], known)),
+            ("linearised transport", gaussian(vectors)),
+            ("transport kernel    ", _classify(transport, transport_test, known)),
+            ("Gaussian kernel     ", gaussian(images.reshape(len(images), -1))),
         ):
             print(
                 f"  {name}  test accuracy {np.mean(result.predictions == hidden):.3f}  "
@@ -124,11 +142,56 @@ def _run(images: np.ndarray, labels: np.ndarray, file: Path) -> None:
     print(f"Saved {file}")
 
 
+def _save_map(file: Path, coords: Floats, labels: np.ndarray) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 8), layout="constrained")
+    axes = figure.subplots()
+    plot.embedding(coords, labels, ax=axes)
+    axes.set_title(f"t-SNE of {len(coords):,} digits after linearised transport")
+    figure.savefig(file, dpi=110)
+
+
+def _save_mistakes(file: Path, images: np.ndarray, labels: np.ndarray, read: np.ndarray) -> None:
+    from matplotlib.figure import Figure
+
+    wrong = np.flatnonzero(read != labels)
+    shown, columns = wrong[:_MOST_SHOWN], 12
+    rows = max(1, -(-shown.size // columns))
+    figure = Figure(figsize=(9, 0.5 + 0.95 * rows), layout="constrained")
+    part = "" if shown.size == wrong.size else f"{shown.size} of "
+    figure.suptitle(f"{part}{wrong.size:,} mistakes in {len(labels):,} test digits: label → answer")
+    for place, k in enumerate(shown, 1):
+        axes = figure.add_subplot(rows, columns, place)
+        axes.imshow(images[k], cmap="gray_r")
+        axes.set_title(f"{labels[k]} → {read[k]}", fontsize=9)
+        axes.set_axis_off()
+    figure.savefig(file, dpi=100)
+
+
+def _run_all(data: tuple[np.ndarray, ...], folder: Path) -> None:
+    from sklearn.svm import SVC
+
+    train, known, test, hidden = data
+    print(f"{len(train):,} digits to train, and {len(test):,} to test")
+    with _step("Solving each digit once against a reference (a first run may compile, too)"):
+        features = _features()
+        vectors = features.fit_transform(train), features.transform(test)
+    with _step("Training and testing the SVM"):
+        read = SVC(C=10).fit(vectors[0], known).predict(vectors[1])
+        print(f"  linearised transport  test error {np.mean(read != hidden):.2%}")
+    with _step("Mapping all digits with t-SNE"):
+        coords = fastot.tsne(np.concatenate(vectors)).coords
+    _save_map(folder / "mnist_map.png", coords, np.concatenate([known, hidden]))
+    _save_mistakes(folder / "mnist_mistakes.png", test, hidden, read)
+    print(f"Saved mnist_map.png and mnist_mistakes.png in {folder}")
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     """Run the demo with the command line's arguments, or with `argv`."""
     parser = argparse.ArgumentParser(
         "python -m fastot.demo",
-        description="Classify and map handwritten digits by their transport distance.",
+        description="Classify and map handwritten digits by optimal transport.",
     )
     parser.add_argument(
         "--mnist",
@@ -136,21 +199,31 @@ def main(argv: Sequence[str] | None = None) -> None:
         help="a folder with the four MNIST files (default: scikit-learn's 8x8 digits)",
     )
     parser.add_argument(
+        "--all",
+        action="store_true",
+        help="with --mnist: classify and map all its digits, in a few minutes and 4 GB",
+    )
+    parser.add_argument(
         "--out",
         metavar="DIR",
         type=Path,
         default="demo-output",
-        help="the folder for the figure (default: %(default)s)",
+        help="the folder for the figures (default: %(default)s)",
     )
     args = parser.parse_args(argv)
+    if args.all and args.mnist is None:
+        parser.error("--all needs --mnist DIR")
     try:  # Whatever the user must mend fails now, not after minutes of work.
         for module in ("sklearn", "matplotlib"):
             extras.load(module, "demo")
         images, labels = _load(args.mnist)
+        whole = load_mnist(args.mnist) if args.all else None
         file = args.out.expanduser() / "digits.png"
         file.parent.mkdir(parents=True, exist_ok=True)
     except (ImportError, OSError, ValueError) as error:
         parser.error(str(error))
+    if whole is not None:
+        return _run_all(whole, file.parent)
     source = "scikit-learn's 8x8 digits" if args.mnist is None else f"The images in {args.mnist}"
     print(f"{source}: {_TRAINING:,} to train, the next {len(images) - _TRAINING} to test")
     _run(images, labels, file)

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parent.parent
 SMALL = {
     "barycenters": 16,
     "colour_transfer": 100,
-    "digit_classifier": 80,
+    "digit_classifier": (300,),
     "digit_maps": 150,
     "point_clouds": 400,
     "sand_piles": 5,
@@ -25,8 +25,8 @@ def test_runs_and_has_its_picture_in_the_docs(script, capsys):
     figure.canvas.draw()
     assert np.asarray(figure.canvas.buffer_rgba())[..., :3].std() > 10
     plt.close(figure)
-    for accuracy in re.findall(r"([\d.]+) ±", capsys.readouterr().out):
-        assert float(accuracy) > 0.8
-    page = (ROOT / "docs/examples.md").read_text(encoding="utf-8")
+    for error in re.findall(r"([\d.]+)% error", capsys.readouterr().out):
+        assert float(error) < 20
+    page = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("docs/*.md"))
     (picture,) = ROOT.glob(f"docs/images/{script.stem}.*")
     assert f"images/{picture.name}" in page

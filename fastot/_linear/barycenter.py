@@ -75,7 +75,7 @@ def cloud_barycenter(
     --------
     >>> import fastot, numpy as np
     >>> clouds = [np.array([[0, 0], [0, 4]]), np.array([[2, 0], [6, 4]])]
-    >>> sorted(fastot.cloud_barycenter(clouds, 2).tolist())
+    >>> sorted(fastot.cloud_barycenter(clouds, 2).round(9).tolist())
     [[1.0, 0.0], [3.0, 4.0]]
     """
     threads.check(n_jobs)
@@ -91,9 +91,10 @@ def cloud_barycenter(
         for _ in range(max_iter):
             step, objective = np.zeros(points.shape), 0.0
             for first, chunk in chunks:
-                moves, costs = solve_moves(points, first, chunk, n_jobs, advance)
+                moves = np.zeros((len(chunk), *points.shape))
+                costs = solve_moves(points, first, chunk, moves, n_jobs, advance)
                 own = shares[first : first + len(chunk)]
-                step += np.einsum("k,kij->ij", own, moves)
+                step += np.einsum("k,kij->ij", own, moves) * np.sqrt(size)
                 objective += float((own * costs).sum())
             former, points = points, frozen(points + step)
             # A step within the points' rounding may repeat for ever, however small the objective.

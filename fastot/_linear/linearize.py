@@ -37,9 +37,14 @@ def require_axes(points: Floats, name: str, chunk: Collection) -> None:
 
 
 def solve_moves(
-    reference: Floats, first: int, chunk: Collection, n_jobs: int | None, advance: Advance
-) -> tuple[Floats, Floats]:
-    """For each cloud of a chunk: its map less the reference, of shape (size, d), and its W2²."""
+    reference: Floats,
+    first: int,
+    chunk: Collection,
+    out: Floats,
+    n_jobs: int | None,
+    advance: Advance,
+) -> Floats:
+    """Add each cloud's (map - reference) / √size to its layer of `out`, and return their W2²."""
     assert chunk.points is not None
     size, count, items = len(reference), len(chunk), chunk.normalized().items()
     geometry = point_geometry(reference, chunk.points, COST)
@@ -48,10 +53,8 @@ def solve_moves(
     engine = Engine(Exact(False), geometry, source, items, nodes)
     accounts = engine.solve(np.array([0 * each, each, each], np.int64), n_jobs, advance)
     require_results(accounts, ("cost",), lambda k: f"the reference onto {chunk.name}[{first + k}]")
-    moves = np.zeros((count, *reference.shape))
-    add_moves(frozen(reference), chunk.points, nodes, accounts, moves)
-    moves *= size
-    return moves, accounts["cost"]
+    add_moves(frozen(reference), chunk.points, nodes, accounts, math.sqrt(size), out)
+    return accounts["cost"]
 
 
 def read_chunks(X: Any, points: Any, name: str, size: int) -> Iterator[tuple[int, Collection]]:
@@ -102,10 +105,9 @@ def linearize(
     count = len(X) if isinstance(X, list) else 0  # Reading refuses anything else.
     instead = "use a smaller reference, or linearize a part of X at a time"
     memory.require(8 * count * points.size, f"{count:,} vectors of {points.size:,}", instead)
-    out = np.empty((count, *points.shape))
+    out = np.zeros((count, *points.shape))
     with bars.bar(count, "cloud", progress) as advance:
         for first, chunk in chunks:
             require_axes(points, "reference", chunk)
-            moves, _ = solve_moves(points, first, chunk, n_jobs, advance)
-            np.divide(moves, math.sqrt(len(points)), out=out[first : first + len(chunk)])
+            solve_moves(points, first, chunk, out[first:], n_jobs, advance)
     return out.reshape(count, points.size)

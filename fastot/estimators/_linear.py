@@ -18,7 +18,7 @@ from fastot.estimators._base import StoredEstimator
 _TOL = 1e-4  # A reference need only be like the clouds.
 
 
-class PixelClouds(TransformerMixin, StoredEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class PixelClouds(TransformerMixin, StoredEstimator):
     """`fastot.pixel_clouds` as a step of a pipeline. It learns nothing.
 
     Parameters
@@ -76,6 +76,10 @@ class PixelClouds(TransformerMixin, StoredEstimator, auto_wrap_output_keys=None)
     def transform(self, X: Any) -> list[Cloud]:
         """A cloud ``(points, weights)`` for each image."""
         return self._convert(self._images(X, fitting=False))
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Clouds are no table, so this changes nothing. It lets a pipeline set its other steps."""
+        return self
 
     def _convert(self, images: Any) -> list[Cloud]:
         options = {name: value for name, value in self.get_params().items() if name != "shape"}

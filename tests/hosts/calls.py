@@ -11,7 +11,7 @@ from fastot._runtime.cache import KernelCache
 
 rng = np.random.default_rng(0)
 ITEMS, POINTS = rng.random((24, 36)), rng.normal(size=(30_000, 3))
-GRID = fastot.Grid((6, 6))
+GRID, CLOUDS = fastot.Grid((6, 6)), list(POINTS.reshape(-1, 50, 3))
 
 
 def clouds(n):
@@ -45,6 +45,7 @@ QUICK = {
     "batch": lambda n_jobs: (
         fastot.solve_batch(None, None, ITEMS.reshape(24, 6, 6), n_jobs=n_jobs).plan
     ),
+    "linearize": lambda n_jobs: fastot.linearize(CLOUDS[:24], POINTS[:9], n_jobs=n_jobs),
     "barycenter": lambda n_jobs: fastot.barycenter(ITEMS[:4], GRID, 0.5, n_jobs=n_jobs),
 }
 
@@ -55,6 +56,7 @@ LONG = {
     "sweeps": lambda: fastot.sinkhorn(*clouds(3), 1.0, sweeps=10**12),
     "pairwise": lambda: fastot.pairwise(np.tile(ITEMS, (200, 1)), metric=fastot.EMD(GRID)),
     "matrix form": lambda: fastot.pairwise(ITEMS, metric=fastot.Sinkhorn(GRID, 1.0, sweeps=10**9)),
+    "linearize": lambda: fastot.linearize(CLOUDS * 50, POINTS[:500]),
     "large pairs": lambda: fastot.pairwise([POINTS, -POINTS], metric=fastot.EMD("euclidean")),
     "tsne": lambda: fastot.tsne(POINTS[:4000], method="exact"),
     "fast tsne": lambda: fastot.tsne(POINTS, n_iter=10**6),
