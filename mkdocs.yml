@@ -19,6 +19,7 @@ nav:
       - batches.md
       - neighbors.md
       - barycenters.md
+      - digits.md
       - tsne.md
   - Use with other libraries:
       - estimators.md

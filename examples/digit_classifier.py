@@ -18,7 +18,7 @@ import fastot
 from fastot.datasets import load_mnist
 from fastot.estimators import KernelSVC, LinearTransport, PixelClouds
 
-MOST_PAIRS = 1000**2  # Kernels that solve all pairs run only on the smallest training set.
+MOST_TRAINING, MOST_TESTS = 1000, 2000  # for the kernels that solve all pairs
 
 
 def gradient_histograms(images):
@@ -33,7 +33,7 @@ def on_features(steps, train, known, test, components=200):
 
 def on_all_pairs(metric, train, known, test):
     """The distances take all the time, so C and gamma are tuned by cross-validation."""
-    D = fastot.pairwise(train, metric=metric)
+    D, test = fastot.pairwise(train, metric=metric), test[:MOST_TESTS]
     grid = {"C": [1, 10, 100], "gamma": 2.0 ** np.arange(-2, 4) / np.median(D)}
     model = GridSearchCV(KernelSVC("precomputed"), grid).fit(D, known).best_estimator_
     D = np.zeros((len(test), len(train)))  # Only the support vectors' columns are read.
@@ -51,7 +51,7 @@ def methods(shape, size):
     for name, steps in features.items():
         yield name, functools.partial(on_features, steps)
     yield "Gaussian kernel on pixels", functools.partial(on_features, [flat], components=None)
-    if size**2 <= MOST_PAIRS:
+    if size <= MOST_TRAINING:
         yield "Exact kernel", functools.partial(on_all_pairs, fastot.EMD(pixels))
         divergence = fastot.Sinkhorn(pixels, reg=1.0, debias=True)
         yield "Sinkhorn kernel", functools.partial(on_all_pairs, divergence)
@@ -68,10 +68,13 @@ def main(sizes=(300, 1000), mnist=None):
     for size in sizes:
         for name, classify in methods(images.shape[1:], size):
             start = time.perf_counter()
-            error = 100 * np.mean(classify(images[:size], labels[:size], test) != hidden)
-            seconds = time.perf_counter() - start
-            print(f"{name}, {size:,} digits: {error:.2f}% error in {seconds:.0f} s", flush=True)
-            errors.setdefault(name, {})[size] = error
+            answers = classify(images[:size], labels[:size], test)
+            seconds, wrong = time.perf_counter() - start, answers != hidden[: len(answers)]
+            error, early = 100 * wrong.mean(), 100 * wrong[:MOST_TESTS].mean()
+            print(f"{name}, {size:,} digits, {seconds:.0f} s: {error:.2f}% error", end=" ")
+            print(f"({early:.2f}% on the first {MOST_TESTS:,})", flush=True)
+            if len(answers) == len(test):
+                errors.setdefault(name, {})[size] = error
 
     figure, ax = plt.subplots(figsize=(7.5, 3.6), layout="constrained")
     for name, by_size in errors.items():
