@@ -66,12 +66,11 @@ def _gradients(ink: Floats, margin: int) -> Floats:
 
 
 def _clouds(
-    ink: Floats, kept: np.ndarray, patch: int, strength: float, center: bool
+    ink: Floats, kept: np.ndarray, patch: int, strength: float, center: bool, points: Floats
 ) -> Iterator[Cloud]:
     count, height, width = ink.shape
     image, row, column = np.nonzero(kept)
     weights = ink[kept] / np.bincount(image, ink[kept], count)[image]
-    points = np.empty((image.size, 2 + 2 * patch**2))
     for axis, place in enumerate((row, column)):
         points[:, axis] = place - center * np.bincount(image, weights * place, count)[image]
     if patch:
@@ -119,6 +118,7 @@ def pixel_clouds(
     -------
     list of (points, weights)
         For each image, points of shape (k, 2 + 2·patch²), and the k pixels' shares of their sum.
+        They are views of larger arrays, so copy a cloud that is to outlive the others.
 
     Examples
     --------
@@ -136,11 +136,14 @@ def pixel_clouds(
     center, stacks = inputs.flag(center, "center"), _stacks(images)
     least = min(threshold * (1 + _TIE), (1 + threshold) / 2)
     kept = [_ink(*stack) > least for stack in stacks]
-    count = sum(int(np.count_nonzero(mask)) for mask in kept)
+    starts = [0, *itertools.accumulate(int(np.count_nonzero(mask)) for mask in kept)]
+    count = starts[-1]
     instead = "raise threshold, lower patch, or convert fewer images at a time"
     memory.require(8 * count * (3 + 2 * patch**2), f"making {count:,} points", instead)
+    # The system takes one large array back when it is freed, but not the memory of many small ones.
+    points = np.split(np.empty((count, 2 + 2 * patch**2)), starts[1:])
     return [
         cloud
-        for stack, mask in zip(stacks, kept, strict=True)
-        for cloud in _clouds(_ink(*stack), mask, patch, strength, center)
+        for stack, mask, room in zip(stacks, kept, points, strict=False)
+        for cloud in _clouds(_ink(*stack), mask, patch, strength, center, room)
     ]
