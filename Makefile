@@ -18,7 +18,7 @@ demo: $(VENV)/.has-demo
 	$(BIN)/python -m fastot.demo $(ARGS)
 
 # The examples on digits take minutes and MNIST, so docs/examples.md has commands for those.
-examples: $(VENV)/.has-demo
+examples: $(DEV)
 	cd docs/images && for script in $(filter-out examples/digit_%,$(wildcard examples/*.py)); \
 		do $(abspath $(BIN))/python ../../$$script || exit; done
 

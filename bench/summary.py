@@ -18,6 +18,7 @@ _TASKS = {
     "Few points to many": ("few-to-many*", "general-unequal"),
     "One problem of up to 4,000 points a side": ("cloud-*", "general-*"),
     "Sinkhorn on hard problems": ("equal-samples", "census-families"),
+    "PyTorch losses, and unequal masses": ("torch-*", "two-penalties", "partial"),
     "Assignments": ("assignment",),
     "Embeddings and documents": ("embeddings", "dist", "wmd"),
     "Photographs and barycenters": ("photo-*", "barycenter"),

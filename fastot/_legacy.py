@@ -66,7 +66,8 @@ class _Batch:
         if len(solver) == 1:  # exact
             solutions = Trees(*shared, _records(TREE_NODE, bins, parents, first, second))
         else:
-            solutions = GibbsPlans(*shared, _records(GIBBS_NODE, bins, first, second), *solver[:3])
+            nodes, (reg, rho, tol) = _records(GIBBS_NODE, bins, first, second), solver[:3]
+            solutions = GibbsPlans(*shared, nodes, reg, (rho, rho), tol)
         return TransportBatch(cost, objective, status == 0, steps, error, solutions)
 
 
@@ -94,6 +95,18 @@ _UNVERSIONED = {
     "vectors": _renamed(features=()),
     "precomputed": _renamed(columns=()),
     "transported": _renamed(),
+}
+
+
+def _with_two_penalties(old: State) -> State:
+    return old | {"rho": (old["rho"], old["rho"])}
+
+
+_VERSION_1 = {
+    "gibbs plan": _with_two_penalties,
+    "separable plan": _with_two_penalties,
+    "gibbs plans": _with_two_penalties,
+    "TransportBatch": lambda old: old | {"is_reversed": False},
 }
 
 # By module, the names that have left it. A module that is gone is made anew.
@@ -133,6 +146,7 @@ _MOVED: dict[str, dict[str, Any]] = {
     },
 }
 
-UPGRADES.update({(label, 0): upgrade for label, upgrade in _UNVERSIONED.items()})
+for _version, _upgrades in enumerate([_UNVERSIONED, _VERSION_1]):
+    UPGRADES.update({(label, _version): upgrade for label, upgrade in _upgrades.items()})
 for _path, _names in _MOVED.items():
     vars(sys.modules.setdefault(_path, ModuleType(_path))).update(_names)

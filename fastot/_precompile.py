@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 import fastot
+from fastot._gradients.lines import Lines
 from fastot._runtime import cache, notice, threads
 from fastot._runtime import progress as bars
 from fastot._runtime.pipelines import without_collections
@@ -37,6 +38,7 @@ def _exact_collections() -> None:
         fastot.pairwise(_ITEMS, metric=fastot.EMD(cost))
     fastot.pairwise(_ITEMS, metric=fastot.Sliced(fastot.Grid(8)))
     fastot.linearize([_COSTS], _COSTS)
+    Lines(_COSTS, _ITEMS[0], _COSTS, _ITEMS[1], 1.0)
 
 
 def _entropic(sweeps: int | None) -> None:

@@ -23,8 +23,8 @@ def blank(kind: str | type) -> Any:
     """An object without a state: one of ours by its label, or one of a user's subclass."""
     if isinstance(kind, str):
         module, _, _ = kind.rpartition(".")
-        if module == "estimators":  # They need scikit-learn, and are imported on use.
-            importlib.import_module("fastot.estimators")
+        if module in ("compat", "estimators"):  # These are imported on use.
+            importlib.import_module(f"fastot.{module}")
         if kind not in _CLASSES:
             raise pickle.UnpicklingError(f"this pickle holds a {kind}, which needs a later fastot")
         kind = _CLASSES[kind]

@@ -12,6 +12,8 @@ SMALL = {
     "colour_transfer": 100,
     "digit_classifier": (300,),
     "digit_maps": 150,
+    "flow_matching": 20,
+    "gradient_flow": 30,
     "point_clouds": 400,
     "sand_piles": 5,
     "transport_plan": (5, 3, 2),
@@ -21,6 +23,8 @@ SMALL = {
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_runs_and_has_its_picture_in_the_docs(script, capsys):
+    if "import torch" in script.read_text(encoding="utf-8"):
+        pytest.importorskip("torch", reason="install fastot[torch] to run this example")
     figure = runpy.run_path(str(script))["main"](SMALL[script.stem])
     figure.canvas.draw()
     assert np.asarray(figure.canvas.buffer_rgba())[..., :3].std() > 10

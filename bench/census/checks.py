@@ -11,8 +11,8 @@ import fastot
 from bench.census.problems import Problem, draw
 from fastot import compat, nopython
 
-ROUTES = ("Points", "pairwise", "solve_batch", "nopython", "compat", "sinkhorn_constrained")
-_ANY_FORM = ROUTES[:3]
+_ANY_FORM = "Points", "pairwise", "solve_batch", "T", "mass"
+ROUTES = (*_ANY_FORM, "nopython", "compat", "sinkhorn_constrained")
 
 
 class Verdict(NamedTuple):
@@ -60,7 +60,7 @@ def _slack(p: Problem, result: fastot.Transport) -> float:
     return (
         8
         * max(p.tol, 1e-6)
-        * (spread + p.reg + (p.rho or 0))
+        * (spread + p.reg + max((rho for rho in p.rho or () if rho < np.inf), default=0))
         * max(result.plan.sum(), p.a.sum(), p.b.sum())
     )
 
@@ -70,8 +70,8 @@ def certify(p: Problem, result: fastot.Transport, what: str) -> fastot.Transport
     if not result.converged:
         _excuse(p, result.marginal_error, p.tol, what)
     plan, (f, g), mass = result.plan, result.potentials, result.plan.sum()
-    rho = p.rho or np.inf
-    wanted = p.a * np.exp(-f / rho), p.b * np.exp(-g / rho)
+    rho = p.rho or (np.inf, np.inf)
+    wanted = p.a * np.exp(-f / rho[0]), p.b * np.exp(-g / rho[1])
     _require(marginal_error(plan, *wanted), p.tol + 1e-12, f"{what}'s marginal error")
     with np.errstate(divide="ignore", over="ignore"):
         gibbs = np.exp((f[:, None] + g - p.costs) / p.reg + np.log(p.a)[:, None] + np.log(p.b))
@@ -82,8 +82,8 @@ def certify(p: Problem, result: fastot.Transport, what: str) -> fastot.Transport
     cost = plan[used] @ p.costs[used]
     _require(abs(result.cost - cost), 1e-10 * cost + 1e-4 * _slack(p, result), f"{what}'s cost")
     objective = cost + p.reg * kl_div(plan, np.outer(p.a, p.b)).sum()
-    if p.rho:
-        objective += rho * (kl_div(plan.sum(1), p.a).sum() + kl_div(plan.sum(0), p.b).sum())
+    for penalty, sums, weights in zip(rho, (plan.sum(1), plan.sum(0)), (p.a, p.b), strict=True):
+        objective += penalty * kl_div(sums, weights).sum() if penalty < np.inf else 0.0
     _require(abs(result.objective - objective), _slack(p, result), f"{what}'s objective")
     return result
 
@@ -128,6 +128,36 @@ def _check_constrained(p: Problem, known: fastot.Transport) -> None:
     _require(result.cost - known.cost, _slack(p, known), "the constrained cost's excess")
 
 
+def certify_partial(result: fastot.Transport, p: Problem, mass: float, what: str) -> None:
+    """A feasible plan, feasible potentials, and no gap between their values."""
+    plan, (f, g) = result.plan, result.potentials
+    excess = np.maximum(plan.sum(1) - p.a, 0).sum() + np.maximum(plan.sum(0) - p.b, 0).sum()
+    _require(excess + abs(plan.sum() - mass) - plan.min(), 1e-11 * mass, f"{what}'s marginal error")
+    used = plan > 0
+    size = np.abs(f).max() + np.abs(g).max() + np.abs(p.costs[used]).max()
+    _require((f[:, None] + g - p.costs).max(), 1e-12 * size, f"{what}'s potentials' excess")
+    dual = p.a @ (f - f.max()) + p.b @ (g - g.max()) + mass * (f.max() + g.max())
+    for value in (dual, result.cost):
+        _require(abs(plan[used] @ p.costs[used] - value), 1e-11 * size * mass, f"{what}'s gap")
+
+
+def _check_partial(p: Problem) -> None:
+    """Exact transport of a part of the mass: alone, on `Points`, in a batch and in a collection."""
+    share = np.random.default_rng([p.seed, 2]).choice([1e-3, 0.1, 0.5, 0.9, 0.999, 1.0])
+    mass = share * min(p.a.sum(), p.b.sum())
+    if p.rho and not np.isfinite(p.costs).all():  # Only equal masses are sure to have a plan.
+        p, mass = p._replace(b=p.b / p.b.sum()), share
+    result = fastot.emd(p.a, p.b, p.costs, mass=mass)
+    certify_partial(result, p, mass, "emd")
+    certify_partial(fastot.solve_batch(p.a, p.b, p.costs[None], mass=mass)[0], p, mass, "a batch")
+    if p.points:
+        points = fastot.Points(*p.points)
+        on_points = fastot.emd(p.a, p.b, points, mass=mass)
+        certify_partial(on_points, p._replace(costs=points.matrix()), mass, "Points")
+    value = fastot.EMD(p.costs, mass=mass, normalize=False)(p.a, p.b)
+    _require(abs(value - result.cost), 1e-11 * result.cost, "the metric's error")
+
+
 def _check_route(p: Problem, route: str, known: fastot.Transport) -> None:
     if route == "Points":
         points = fastot.Points(*p.points)
@@ -138,6 +168,11 @@ def _check_route(p: Problem, route: str, known: fastot.Transport) -> None:
     elif route == "solve_batch":
         batch = fastot.solve_batch(p.a, p.b, p.costs[None], p.reg, tol=p.tol, unbalanced=p.rho)
         certify(p, batch[0], route)
+    elif route == "T":
+        rho = p.rho and p.rho[::-1]
+        certify(p._replace(a=p.b, b=p.a, costs=p.costs.T, rho=rho), known.T, route)
+    elif route == "mass":
+        _check_partial(p)
     elif route == "nopython":
         cost = nopython.sinkhorn_cost(p.a, p.b, p.costs, p.reg)
         if np.isnan(cost):

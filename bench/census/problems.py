@@ -144,11 +144,11 @@ class Problem(NamedTuple):
     costs: np.ndarray
     points: tuple[np.ndarray, np.ndarray, str] | None
     reg: float
-    rho: float | None
+    rho: tuple[float, float] | None
     tol: float
 
     def __str__(self) -> str:
-        rho = f", rho {self.rho:.2g}" if self.rho else ""
+        rho = f", rho {self.rho[0]:.2g} and {self.rho[1]:.2g}" if self.rho else ""
         return (
             f"seed {self.seed}: {self.family}, {self.form}, {len(self.a)} by {len(self.b)}, "
             f"reg {self.reg:.2g}{rho}, tol {self.tol:g}"
@@ -173,7 +173,9 @@ def draw(seed: int, largest: int = LARGEST) -> Problem:
     if "unbalanced" in form:
         rho, mass = median * 10 ** rng.uniform(-2, 2), rng.choice([1, 10 ** rng.uniform(-1, 1)])
     reg, tol = median * 10 ** rng.uniform(-4, 1), float(rng.choice([1e-6, 1e-9]))
-    points = None if sample.edit else (x, y, metric)
-    return Problem(
-        seed, family, form, a / a.sum(), mass * b / b.sum(), costs, points, reg, rho, tol
-    )
+    points, penalties = None if sample.edit else (x, y, metric), None
+    if rho:  # The sides have one penalty, or two, or one of them must hold.
+        other = (rho, median * 10 ** rng.uniform(-2, 2), math.inf)[rng.integers(3)]
+        penalties = (rho, other) if rng.random() < 0.5 else (other, rho)
+    a, b = a / a.sum(), mass * b / b.sum()
+    return Problem(seed, family, form, a, b, costs, points, reg, penalties, tol)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -80,6 +80,34 @@ def barycenter(
     >>> fastot.barycenter(ends, fastot.Grid(5, "sqeuclidean"), reg=0.1).round(3)
     array([0., 0., 1., 0., 0.])
     """
+    found = find_barycenter(X, cost, reg, weights, debias, tol, max_iter, n_jobs, progress)
+    if not found.converged:
+        warn_not_converged(
+            f"barycenter stopped after {found.sweeps} sweeps with a marginal error of "
+            f"{found.error:.2g}, above tol={tol:g}; raise max_iter, tol or reg"
+        )
+    return found.histogram
+
+
+class Found(NamedTuple):
+    histogram: Floats
+    converged: bool
+    error: float
+    sweeps: int
+
+
+def find_barycenter(
+    X: Any,
+    cost: Cost,
+    reg: float,
+    weights: ArrayLike | None,
+    debias: bool,
+    tol: float,
+    max_iter: int,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> Found:
+    """`barycenter`, without the warning."""
     reg, tol = inputs.positive(reg, "reg"), inputs.positive(tol, "tol")
     debias, max_iter = inputs.flag(debias, "debias"), inputs.integer(max_iter, "max_iter")
     n_threads, items = threads.count(n_jobs), histograms(X, "X")
@@ -120,12 +148,8 @@ def barycenter(
             f"the barycenter has no mass within float64 after {sweeps} sweeps; "
             "raise reg or max_iter"
         )
-    if outcome != status.SOLVED:
-        warn_not_converged(
-            f"barycenter stopped after {sweeps} sweeps with a marginal error of {error:.2g}, "
-            f"above tol={tol:g}; raise max_iter, tol or reg"
-        )
-    return (mean[:n] / mean.sum()).reshape(items.shape)
+    histogram = (mean[:n] / mean.sum()).reshape(items.shape)
+    return Found(histogram, outcome == status.SOLVED, error, sweeps)
 
 
 def both_ways(geometry: Geometry) -> tuple[Axes, Axes]:

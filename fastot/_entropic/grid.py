@@ -46,14 +46,24 @@ class SeparablePlan(GibbsPlan):
     def information(self, cost: float) -> float:
         _, a, b, _ = self.problem
         reg, rows = self.reg, np.maximum(self.row_mass, 1e-300)
-        f = self._soft_rows(a.bins, self.h)
-        columns = np.exp((self.h - self._soft_columns(b.bins, f + reg * np.log(rows))) / reg)
+        f, columns = self._soft_rows(a.bins, self.h), self.column_mass()
         g = self.h - reg * np.log(b.mass)
         return float(rows @ np.log(rows / a.mass) + (rows @ f + columns @ g - cost) / reg)
 
-    def mean(self, values: Floats) -> Floats:
-        bins, means = self.problem.b.bins, np.empty(values.shape)
-        whole = self._product(bins, self.h[None])
+    def mean_costs(self, backwards: bool = False) -> Floats:
+        (bins, h), costs = self._partners(backwards), self._profiles
+        image, means = self._image(bins, h[None]), np.zeros(self.shape[0])
+        whole = self._product(bins, h[None])
+        for k, cost in enumerate(costs):  # Each axis in turn weighs the kernel by its own cost.
+            with np.errstate(divide="ignore", under="ignore"):
+                weighted = [*costs[:k], cost - self.reg * np.log(cost), *costs[k + 1 :]]
+                sums = axes.product(axes.of_profiles(weighted), self.reg, image)
+                means += np.exp((sums - whole)[0] / self.reg)
+        return means
+
+    def mean(self, values: Floats, backwards: bool = False) -> Floats:
+        (bins, h), means = self._partners(backwards), np.empty(values.shape)
+        whole = self._product(bins, h[None])
         for first in range(0, values.shape[1], _COLUMNS):
             part = slice(first, first + _COLUMNS)
             # Logarithms need positive values. Two parts keep each mean's relative accuracy.
@@ -62,7 +72,7 @@ class SeparablePlan(GibbsPlan):
                 sizes = np.maximum(sign * values[bins, part].T, 0.0)
                 if sizes.any():
                     with np.errstate(divide="ignore", over="ignore", under="ignore"):
-                        sums = self._product(bins, self.h + self.reg * np.log(sizes))
+                        sums = self._product(bins, h + self.reg * np.log(sizes))
                         means[:, part] += sign * np.exp((sums - whole) / self.reg).T
         return means
 

@@ -7,15 +7,32 @@ from fastot._kernels.entropic.stages import SPARE_SWEEPS
 from fastot._kernels.model.solvers import Entropic, Textbook
 from fastot._model import inputs
 
+Penalty = float | tuple[float, float] | None
+
+
+def read_penalty(unbalanced: Any, name: str = "unbalanced") -> Penalty:
+    """Check one ρ, or a pair of them."""
+    if unbalanced is None:
+        return None
+    if not isinstance(unbalanced, tuple | list) and getattr(unbalanced, "ndim", 0) != 1:
+        return inputs.positive(unbalanced, name)
+    if len(unbalanced) != 2:
+        raise ValueError(f"{name} must be one penalty, or a pair for a and b, not {unbalanced!r}")
+    rho_a, rho_b = (inputs.real(rho, f"{name}[{k}]") for k, rho in enumerate(unbalanced))
+    if min(rho_a, rho_b) <= 0:
+        raise ValueError(f"{name} must hold positive penalties, or inf, not {unbalanced!r}")
+    return rho_a, rho_b
+
 
 def read_solver(reg: Any, tol: Any, max_iter: Any, sweeps: Any, unbalanced: Any) -> Entropic:
     """Check the options of `sinkhorn`."""
     reg, tol = inputs.positive(reg, "reg"), inputs.positive(tol, "tol")
-    rho = math.inf if unbalanced is None else inputs.positive(unbalanced, "unbalanced")
+    penalty = read_penalty(unbalanced) or math.inf
+    rho = penalty if isinstance(penalty, tuple) else (penalty, penalty)
     max_iter = inputs.integer(max_iter, "max_iter")
     if sweeps is None:
-        return Entropic(reg, rho, tol, max_iter)
-    return Textbook(reg, rho, tol, inputs.integer(sweeps, "sweeps"))
+        return Entropic(reg, *rho, tol, max_iter)
+    return Textbook(reg, *rho, tol, inputs.integer(sweeps, "sweeps"))
 
 
 def ended_early(sweeps: int, max_iter: int) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from fastot._kernels.base.types import Floats, Records
+from fastot._kernels.base.types import Floats, Indices, Records
 from fastot._kernels.model.solvers import Entropic
 from fastot._model.problem import Problem
 from fastot._model.transport import Solution, other_bins
@@ -15,6 +15,8 @@ from fastot._runtime import memory
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+_FAR = 1e300
 
 
 def softmin(costs: Floats, reg: float, axis: int) -> Floats:
@@ -36,8 +38,9 @@ class GibbsPlan(Solution):
     """
 
     _stored_as = "gibbs plan"
+    _version = 2
     reg: float
-    rho: float
+    rho: tuple[float, float]
     tol: float
     f: Floats
     row_mass: Floats
@@ -55,17 +58,23 @@ class GibbsPlan(Solution):
         sides = potential[:n], weight[:n], potential[n:], weight[n:]
         return cls(problem, solver.reg, solver.rho, solver.tol, *sides)
 
-    def _shares(self, rows: np.ndarray) -> Iterator[tuple[slice, Floats]]:
+    def _partners(self, backwards: bool) -> tuple[Indices, Floats]:
+        """The non-empty targets and their h, or the same for the way from b to a."""
+        _, a, b, _ = self.problem
+        return (a.bins, self.f + self.reg * np.log(a.mass)) if backwards else (b.bins, self.h)
+
+    def shares(self, rows: np.ndarray, backwards: bool = False) -> Iterator[tuple[slice, Floats]]:
         """Yield (part of `rows`, how each divides its mass among the non-empty columns)."""
-        for part, costs in self.problem.geometry.chunks(rows, self.problem.b.bins):
-            costs -= self.h
+        columns, h = self._partners(backwards)
+        for part, costs in self.problem.geometry.chunks(rows, columns, backwards):
+            costs -= h
             softmin(costs, self.reg, 1)
             yield part, costs
 
     def dense(self) -> Floats:
         rows, columns = self.problem.a.bins, self.problem.b.bins
         plan = np.zeros(self.shape)
-        for part, shares in self._shares(rows):
+        for part, shares in self.shares(rows):
             plan[rows[part, None], columns] = shares * self.row_mass[part, None]
         return plan
 
@@ -74,7 +83,7 @@ class GibbsPlan(Solution):
 
         rows, columns = self.problem.a.bins, self.problem.b.bins
         counts, places, masses = np.zeros(self.shape[0] + 1, np.int64), [], []
-        for part, shares in self._shares(rows):
+        for part, shares in self.shares(rows):
             kept = shares > self.tol / columns.size  # So no row loses more than `tol` of its mass.
             i, j = np.nonzero(kept)
             counts[rows[part] + 1] = kept.sum(axis=1)
@@ -104,14 +113,14 @@ class GibbsPlan(Solution):
         f, g = np.empty(n), np.empty(m)
         f[a.bins], g[b.bins] = self.f, self.g
         # An empty bin gets the potential that Sinkhorn's update would give it.
-        logs = (0.0, 0.0) if self.rho == math.inf else (math.log(totals[0]), math.log(totals[1]))
+        logs = (0.0, 0.0) if min(self.rho) == math.inf else tuple(map(math.log, totals))
         rows, columns = other_bins(a.bins, n), other_bins(b.bins, m)
         if rows.size:
             f[rows] = self._soft_rows(rows, self.g + reg * (np.log(b.mass) + logs[1]))
         if columns.size:
             g[columns] = self._soft_columns(columns, self.f + reg * (np.log(a.mass) + logs[0]))
-        for potential, empty in ((f, rows), (g, columns)):
-            potential[empty] = np.nan_to_num(potential[empty], posinf=0.0) / (1 + reg / self.rho)
+        for potential, empty, rho in zip((f, g), (rows, columns), self.rho, strict=True):
+            potential[empty] = np.nan_to_num(potential[empty], posinf=0.0) / (1 + reg / rho)
         return f * geometry.unit, g * geometry.unit
 
     def information(self, cost: float) -> float:
@@ -120,13 +129,30 @@ class GibbsPlan(Solution):
 
         _, a, b, _ = self.problem
         total = kl_div(self.row_mass, a.mass).sum()
-        for part, shares in self._shares(a.bins):
+        for part, shares in self.shares(a.bins):
             total += self.row_mass[part] @ kl_div(shares, b.mass).sum(axis=1)
         return float(total)
 
-    def mean(self, values: Floats) -> Floats:
-        targets = values[self.problem.b.bins]
-        means = np.empty((self.shape[0], values.shape[1]))
-        for part, shares in self._shares(np.arange(self.shape[0])):
+    def mean_costs(self, backwards: bool = False) -> Floats:
+        """For each source bin, the mean cost of its moves over `unit`; or for each target bin."""
+        (columns, h), means = self._partners(backwards), np.empty(self.shape[backwards])
+        for part, costs in self.problem.geometry.chunks(np.arange(means.size), columns, backwards):
+            shares = costs - h
+            softmin(shares, self.reg, 1)
+            means[part] = np.einsum("ij,ij->i", shares, np.where(shares > 0, costs, 0.0))
+        return means
+
+    def column_mass(self) -> Floats:
+        """What the plan brings to each non-empty column."""
+        _, a, b, _ = self.problem
+        with np.errstate(divide="ignore", invalid="ignore", under="ignore"):
+            pull = self._soft_rows(a.bins, self.h) + self.reg * np.log(self.row_mass)
+            pull[self.row_mass == 0] = -_FAR
+            return np.exp((self.h - self._soft_columns(b.bins, pull)) / self.reg)
+
+    def mean(self, values: Floats, backwards: bool = False) -> Floats:
+        targets = values[self._partners(backwards)[0]]
+        means = np.empty((self.shape[backwards], values.shape[1]))
+        for part, shares in self.shares(np.arange(len(means)), backwards):
             means[part] = np.where(shares.any(axis=1, keepdims=True), shares @ targets, np.nan)
         return means

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from fastot._entropic.grid import SeparablePlan
 from fastot._entropic.iterate import run_by_axes, run_stored
-from fastot._entropic.options import advice, ended_early, read_solver
+from fastot._entropic.options import Penalty, advice, ended_early, read_solver
 from fastot._entropic.solution import GibbsPlan
 from fastot._exact.solve import solve_exact
 from fastot._kernels.base import status
-from fastot._kernels.base.types import Floats
+from fastot._kernels.base.types import Floats, Records
 from fastot._kernels.entropic.gibbs import STORED_ENTRIES
 from fastot._kernels.model.solvers import GIBBS_NODE, MAX_ITER, Account, Entropic
 from fastot._model import inputs, method
@@ -33,7 +33,7 @@ def sinkhorn(
     tol: float = 1e-6,
     max_iter: int = MAX_ITER,
     sweeps: int | None = None,
-    unbalanced: float | None = None,
+    unbalanced: Penalty = None,
     init: tuple[ArrayLike, ArrayLike] | None = None,
     normalize: bool = False,
     n_jobs: int | None = None,
@@ -57,9 +57,10 @@ def sinkhorn(
     sweeps : int, optional
         Run exactly this many textbook sweeps (v = 1 on every bin; then u = a/Kv, v = b/Kᵀu), with
         no acceleration and no warning. `converged` and `marginal_error` tell how far they got.
-    unbalanced : float, optional
-        ρ: minimise ⟨P, C⟩ + reg·KL(P | a⊗b) + ρ·KL(P1 | a) + ρ·KL(Pᵀ1 | b) instead. The masses may
-        then differ, and `tol` bounds the residual of the optimality conditions.
+    unbalanced : float or (float, float), optional
+        (ρa, ρb), or one ρ for both: minimise ⟨P, C⟩ + reg·KL(P | a⊗b) + ρa·KL(P1 | a) +
+        ρb·KL(Pᵀ1 | b) instead. The masses may then differ, and `tol` bounds the residual of the
+        optimality conditions. In a pair, ``inf`` keeps that marginal, and two are the same as None.
     init : (f, g), optional
         The `Transport.potentials` of a similar problem, to start from.
     n_jobs : int, optional
@@ -72,7 +73,7 @@ def sinkhorn(
     Raises
     ------
     InfeasibleError
-        If the problem is balanced and the forbidden moves leave no plan.
+        If the forbidden moves leave no plan with the marginals that must hold.
 
     Examples
     --------
@@ -82,7 +83,7 @@ def sinkhorn(
     (0.8557, 0.9406)
     """
     solver = read_solver(reg, tol, max_iter, sweeps, unbalanced)
-    problem = pose(a, b, cost, normalize=normalize, balanced=unbalanced is None, n_jobs=n_jobs)
+    problem = pose(a, b, cost, normalize=normalize, balanced=solver.balanced, n_jobs=n_jobs)
     start = None if init is None else _start(init, problem)
     result = solve_entropic(problem, solver, start, n_jobs)
     if not result.converged and solver.converges:
@@ -106,6 +107,11 @@ def _start(init: Any, problem: Problem) -> Floats:
     return potential.reshape(-1)[problem.b.bins] / problem.geometry.unit
 
 
+def plan_of(problem: Problem, solver: Entropic, chosen: method.Method, nodes: Records) -> GibbsPlan:
+    """The solution in the `nodes` that the `chosen` method wrote."""
+    return (SeparablePlan if chosen == method.BY_AXES else GibbsPlan).of(problem, solver, nodes)
+
+
 def solve_entropic(
     problem: Problem, solver: Entropic, start: Floats | None, n_jobs: int | None
 ) -> Transport:
@@ -116,9 +122,7 @@ def solve_entropic(
     solver = solver.in_units(geometry.unit)
     solver = solver if start is None else solver._replace(warm=True)
     chosen, nodes = method.choose(solver, geometry, n, m), np.empty(n + m, GIBBS_NODE)
-    run, kind = (
-        (run_by_axes, SeparablePlan) if chosen == method.BY_AXES else (run_stored, GibbsPlan)
-    )
+    run = run_by_axes if chosen == method.BY_AXES else run_stored
 
     def attempt(team: Team, solver: Entropic = solver) -> Account:
         if start is not None:
@@ -138,5 +142,5 @@ def solve_entropic(
     cost, objective = account.cost * geometry.unit, account.objective * geometry.unit
     if account.status > status.STALLED or not math.isfinite(cost + objective):
         refuse_outcome(account.status, "a onto b")
-    converged, plan = account.status == status.SOLVED, kind.of(problem, solver, nodes)
+    converged, plan = account.status == status.SOLVED, plan_of(problem, solver, chosen, nodes)
     return Transport(cost, objective, converged, account.steps, account.error, plan)

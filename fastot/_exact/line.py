@@ -1,5 +1,6 @@
 """Exact transport on a line, by sorting."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -86,11 +87,19 @@ class Staircase(Vertex):
         def cost(gap: Floats) -> Floats:
             return ground.scale * (gap * gap if ground.kind == SQEUCLIDEAN else np.abs(gap))
 
-        # From one arc to the next, f must change by so much that neither crossed arc is negative.
-        # That leaves a choice only where both ends advance, and the least change is the most exact.
-        used = cost(x - y)
-        low, high = used[1:] - cost(x[:-1] - y[1:]), cost(x[1:] - y[:-1]) - used[:-1]
-        change = np.minimum(np.maximum(low, 0.0), high)
+        change = potential_steps(x, y, cost)
         middle = int(np.searchsorted(flow.cumsum(), 0.5))  # f is 0 here, not at a far outlier.
         f = np.concatenate([-change[:middle][::-1].cumsum()[::-1], [0.0], change[middle:].cumsum()])
-        return rows, f, columns, used - f
+        return rows, f, columns, cost(x - y) - f
+
+
+def potential_steps(x: Floats, y: Floats, cost: Callable[[Floats], Floats]) -> Floats:
+    """How f changes from each arc of a staircase to the next. The last axis has the arcs' ends.
+
+    It must change by so much that neither crossed arc is negative. That leaves a choice only where
+    both ends advance, and the least change is the most exact.
+    """
+    used = cost(x - y)
+    low = used[..., 1:] - cost(x[..., :-1] - y[..., 1:])
+    high = cost(x[..., 1:] - y[..., :-1]) - used[..., :-1]
+    return np.minimum(np.maximum(low, 0.0), high)

@@ -1,6 +1,7 @@
 """What every exact solution offers, from its few arcs and the potentials at their ends."""
 
 import abc
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,8 @@ import numpy as np
 from fastot._exact.c_transform import cheapest
 from fastot._kernels.base.types import Floats, Indices, Records
 from fastot._kernels.exact.plan import write_flows
+from fastot._kernels.model.solvers import Exact
+from fastot._model.problem import Problem
 from fastot._model.transport import Solution, other_bins
 
 if TYPE_CHECKING:
@@ -29,6 +32,11 @@ class Vertex(Solution):
     def _prices(self) -> tuple[Indices, Floats, Indices, Floats]:
         """The solver's source bins and their f, then its target bins and their g, over `unit`."""
 
+    @property
+    def moved(self) -> float:
+        """The plan's mass."""
+        return self.problem.totals[0]
+
     def _arcs(self) -> tuple[Indices, Indices, Floats]:
         rows, columns, flow = self._moves()
         if self.cancelled:
@@ -42,7 +50,7 @@ class Vertex(Solution):
     def dense(self) -> Floats:
         rows, columns, flow = self._arcs()
         plan = np.zeros(self.shape)
-        plan[rows, columns] = flow * self.problem.totals[0]
+        plan[rows, columns] = flow * self.moved
         return plan
 
     def sparse(self) -> "csr_array":
@@ -50,7 +58,7 @@ class Vertex(Solution):
 
         rows, columns, flow = self._arcs()
         places = rows.astype(np.int32), columns.astype(np.int32)
-        return csr_array((flow * self.problem.totals[0], places), self.shape)
+        return csr_array((flow * self.moved, places), self.shape)
 
     def potentials(self) -> tuple[Floats, Floats]:
         geometry, (n, m) = self.problem.geometry, self.shape
@@ -68,17 +76,18 @@ class Vertex(Solution):
         g[others] = np.nan_to_num(least, posinf=0.0)
         return f * geometry.unit, g * geometry.unit
 
-    def mean(self, values: Floats) -> Floats:
+    def mean(self, values: Floats, backwards: bool = False) -> Floats:
         from scipy.sparse import csr_array
 
         rows, columns, flow = self._arcs()
-        mass = np.bincount(rows, flow, self.shape[0])
-        means = csr_array((flow / mass[rows], (rows, columns)), self.shape) @ values
-        empty, targets = np.flatnonzero(mass == 0), self.problem.b.bins
+        (geometry, a, b, _), (n, m) = self.problem, self.shape
+        rows, columns, n, m = (columns, rows, m, n) if backwards else (rows, columns, n, m)
+        mass = np.bincount(rows, flow, n)
+        means = csr_array((flow / mass[rows], (rows, columns)), (n, m)) @ values
+        empty, targets = np.flatnonzero(mass == 0), (a if backwards else b).bins
         if empty.size:
-            geometry = self.problem.geometry
-            g = self.potentials()[1][targets] / geometry.unit
-            least, where = cheapest(geometry, empty, targets, g)
+            g = self.potentials()[not backwards][targets] / geometry.unit
+            least, where = cheapest(geometry, empty, targets, g, backwards=backwards)
             means[empty] = np.where(np.isfinite(least)[:, None], values[where], np.nan)
         return means
 
@@ -100,9 +109,33 @@ class Tree(Vertex):
         if self.cancelled:
             return super().dense()
         plan = np.zeros(self.shape)
-        write_flows(self.nodes, self.n_rows, self.problem.totals[0], plan)
+        write_flows(self.nodes, self.n_rows, self.moved, plan)
         return plan
 
     def _prices(self) -> tuple[Indices, Floats, Indices, Floats]:
         bins, potentials, n = self.nodes["bin"].copy(), self.nodes["potential"].copy(), self.n_rows
         return bins[:n], potentials[:n], bins[n:], potentials[n:]
+
+
+@dataclass
+class PartialTree(Tree):
+    """The same for a plan of a given `mass`, without the arcs of what stays behind."""
+
+    _stored_as = "partial tree"
+    mass: float
+
+    @property
+    def moved(self) -> float:
+        return min(self.mass, *self.problem.totals)
+
+    def potentials(self) -> tuple[Floats, Floats]:
+        (f, g), (_, a, b, _) = super().potentials(), self.problem
+        # An empty bin's potential may not pass that of a bin with weight to spare.
+        return np.minimum(f, f[a.bins].max()), np.minimum(g, g[b.bins].max())
+
+
+def tree_of(problem: Problem, solver: Exact, n_rows: int, nodes: Records) -> Tree:
+    """From the TREE_NODE records that a kernel wrote."""
+    if solver.mass == math.inf:
+        return Tree(problem, solver.cancel, n_rows, nodes)
+    return PartialTree(problem, False, n_rows, nodes, solver.mass)

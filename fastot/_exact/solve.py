@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastot._exact.line import solve_on_line
-from fastot._exact.solution import Tree, Vertex
+from fastot._exact.solution import Vertex, tree_of
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Records
 from fastot._kernels.exact.multiscale import solve_multiscale, uncommon
@@ -17,9 +17,10 @@ from fastot._kernels.model.solvers import TREE_NODE, Account, Exact
 from fastot._model import method
 from fastot._model.costs import Cost
 from fastot._model.method import Method
-from fastot._model.problem import Problem, pose, refuse_outcome
+from fastot._model.problem import Problem, pose, pose_partial, refuse_outcome
 from fastot._model.stored_costs import on_stored_costs
 from fastot._model.transport import Transport
+from fastot._model.weights import read_mass
 from fastot._runtime import threads
 from fastot._runtime.team import Team
 
@@ -31,6 +32,7 @@ def emd(
     b: ArrayLike | None,
     cost: Cost,
     *,
+    mass: float | None = None,
     normalize: bool = False,
     n_jobs: int | None = None,
 ) -> Transport:
@@ -46,6 +48,9 @@ def emd(
         is then rescaled to the mass of `a`.
     cost : Grid, Points or array_like of shape (n, m)
         In an array any finite value is allowed, and ``+inf`` forbids a move.
+    mass : float, optional
+        Partial transport: move exactly this much, with P1 ≤ a and Pᵀ1 ≤ b. The two masses may then
+        differ, and it must not exceed either. After `normalize` it is a share.
     normalize : bool
         Scale both histograms to mass 1.
     n_jobs : int, optional
@@ -71,9 +76,14 @@ def emd(
     array([[0.1, 0.3, 0.1],
            [0. , 0. , 0.3],
            [0. , 0. , 0.2]])
+    >>> round(fastot.emd([0.5, 0.3, 0.2], [0.1, 0.3, 0.6], fastot.Grid(3), mass=0.8).cost, 12)
+    0.4
     """
     threads.check(n_jobs)
-    return solve_exact(pose(a, b, cost, normalize=normalize), n_jobs)
+    if mass is None:
+        return solve_exact(pose(a, b, cost, normalize=normalize), n_jobs)
+    mass = read_mass(mass)
+    return solve_exact(pose_partial(a, b, cost, mass, normalize=normalize), n_jobs, mass)
 
 
 def run_multiscale(solver: Exact, team: Team, problem: Problem, nodes: Records) -> Account:
@@ -91,26 +101,28 @@ def run_stored_costs(solver: Exact, team: Team, problem: Problem, nodes: Records
 
     def run(posed: Problem) -> Account:
         fields = (1, 0, team.signals), posed.geometry.ground[:], posed.a[:], posed.b[:], totals
-        return Account(*solve_exact_pair(False, fields, nodes))
+        return Account(*solve_exact_pair(False, solver.mass, fields, nodes))
 
     return on_stored_costs(run, team, Problem(geometry, a, b, totals), nodes)
 
 
 def _run(chosen: Method, solver: Exact, problem: Problem, nodes: Records, team: Team) -> Any:
-    """The fields of the `Account` at unit mass, where nothing can overflow yet."""
-    geometry, a, b, _ = problem
+    """The fields of the `Account`; if balanced, at unit mass, where nothing can overflow yet."""
+    geometry, a, b, totals = problem
+    totals = (1.0, 1.0) if solver.mass == math.inf else totals
     if chosen == method.MULTISCALE:
         return solve_multiscale(solver, team, geometry.ground, a, b, 1.0, nodes)
     if chosen == method.STORED_COSTS:
-        return run_stored_costs(solver, team, problem._replace(totals=(1.0, 1.0)), nodes)
-    fields = team[:], geometry.ground[:], a[:], b[:], (1.0, 1.0)
-    return solve_exact_pair(solver.cancel, fields, nodes)
+        return run_stored_costs(solver, team, problem._replace(totals=totals), nodes)
+    fields = team[:], geometry.ground[:], a[:], b[:], totals
+    return solve_exact_pair(solver.cancel, solver.mass, fields, nodes)
 
 
-def solve_exact(problem: Problem, n_jobs: int | None = 1) -> Transport:
+def solve_exact(problem: Problem, n_jobs: int | None = 1, mass: float = math.inf) -> Transport:
     """`emd` for checked input."""
     geometry, a, b, totals = problem
     solver, n, m = _SOLVERS[geometry.is_distance], a.bins.size, b.bins.size
+    solver, scale = (solver, totals[0]) if mass == math.inf else (Exact(False, mass), 1.0)
     chosen = method.choose(solver, geometry, n, m)
     solution: Vertex
     if chosen == method.SORTING:
@@ -123,8 +135,8 @@ def solve_exact(problem: Problem, n_jobs: int | None = 1) -> Transport:
             job = functools.partial(_run, chosen, solver, problem, nodes)
             account = threads.run(job, n_jobs if method.suits_threads(chosen, solver, n, m) else 1)
         outcome, cost, _, error, pivots, n, m = account
-        solution = Tree(problem, solver.cancel, n, nodes if n + m == nodes.size else nodes[: n + m])
-    cost = cost * geometry.unit * totals[0]
+        solution = tree_of(problem, solver, n, nodes if n + m == nodes.size else nodes[: n + m])
+    cost = cost * geometry.unit * scale
     if outcome != status.SOLVED or not math.isfinite(cost):
         refuse_outcome(outcome, "a onto b")
     return Transport(cost, cost, True, pivots, error, solution)

@@ -76,7 +76,7 @@ def _solve_exact(posed: Posed, nodes: Records) -> float:
     if not posed.mass > 0:
         return np.nan
     fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (1.0, 1.0)
-    return _cost(call(solve_exact_pair, (False, fields, nodes)), posed, posed.mass)
+    return _cost(call(solve_exact_pair, (False, np.inf, fields, nodes)), posed, posed.mass)
 
 
 @kernel
@@ -123,7 +123,7 @@ def entropic_cost(a: Any, b: Any, C: Any, reg: float, tol: float, max_iter: int)
     if posed.forbids and not _solve_exact(posed, np.empty(0, TREE_NODE)) < np.inf:
         return np.nan
     reg = reg if posed.ground.scale == 1 else min(reg * posed.ground.scale, WIDEST_REG)
-    solver = Entropic(reg, np.inf, tol, max_iter, False, True)
+    solver = Entropic(reg, np.inf, np.inf, tol, max_iter, False, True)
     fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (posed.mass, posed.mass)
     job = solver, fields, np.empty(0, GIBBS_NODE), np.empty(0)
     return _cost(call(solve_entropic_pair, job), posed, 1.0)

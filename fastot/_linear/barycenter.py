@@ -31,6 +31,25 @@ def _draw(chunks: Chunks, shares: Floats, size: int, rng: np.random.Generator) -
     return frozen(np.concatenate(points))
 
 
+def mean_move(
+    points: Floats,
+    masses: Floats | None,
+    chunks: Chunks,
+    shares: Floats,
+    n_jobs: int | None,
+    advance: bars.Advance,
+) -> tuple[Floats, float]:
+    """The step that takes each point to the mean of its images, and the objective before it."""
+    step, objective, size = np.zeros(points.shape), 0.0, len(points)
+    for first, chunk in chunks:
+        moves = np.zeros((len(chunk), *points.shape))
+        costs = solve_moves(points, first, chunk, moves, n_jobs, advance, masses)
+        own = shares[first : first + len(chunk)]
+        step += np.einsum("k,kij->ij", own, moves) * np.sqrt(size)
+        objective += float((own * costs).sum())
+    return step if masses is None else step * (masses.mean() / masses)[:, None], objective
+
+
 def cloud_barycenter(
     X: Any,
     size: int,
@@ -89,13 +108,7 @@ def cloud_barycenter(
         raise ValueError(f"init has {len(points)} points, but size is {size}")
     with bars.bar(None, "solve", progress) as advance:
         for _ in range(max_iter):
-            step, objective = np.zeros(points.shape), 0.0
-            for first, chunk in chunks:
-                moves = np.zeros((len(chunk), *points.shape))
-                costs = solve_moves(points, first, chunk, moves, n_jobs, advance)
-                own = shares[first : first + len(chunk)]
-                step += np.einsum("k,kij->ij", own, moves) * np.sqrt(size)
-                objective += float((own * costs).sum())
+            step, objective = mean_move(points, None, chunks, shares, n_jobs, advance)
             former, points = points, frozen(points + step)
             # A step within the points' rounding may repeat for ever, however small the objective.
             step[np.abs(step) <= 4 * np.spacing(np.abs(former))] = 0

@@ -43,13 +43,17 @@ def solve_moves(
     out: Floats,
     n_jobs: int | None,
     advance: Advance,
+    masses: Floats | None = None,
 ) -> Floats:
-    """Add each cloud's (map - reference) / √size to its layer of `out`, and return their W2²."""
+    """Add each cloud's (map - reference) / √size to its layer of `out`, and return their W2².
+
+    If the reference's points have positive `masses`, each move is also times size · its share.
+    """
     assert chunk.points is not None
     size, count, items = len(reference), len(chunk), chunk.normalized().items()
     geometry = point_geometry(reference, chunk.points, COST)
     nodes, each = np.empty((count, size + items.widest), TREE_NODE), np.arange(count)
-    source = clouds([reference], "[reference]", COST).normalized().items()
+    source = clouds([(reference, masses)], "[reference]", COST).normalized().items()
     engine = Engine(Exact(False), geometry, source, items, nodes)
     accounts = engine.solve(np.array([0 * each, each, each], np.int64), n_jobs, advance)
     require_results(accounts, ("cost",), lambda k: f"the reference onto {chunk.name}[{first + k}]")

@@ -5,8 +5,6 @@ import functools
 import os
 from typing import Any
 
-import numpy as np
-
 from fastot._kernels.base.types import Floats
 from fastot._matrix import cluster, fingerprint
 from fastot._matrix.array import MatrixArray
@@ -15,6 +13,7 @@ from fastot._matrix.order import Pace
 from fastot._matrix.record import Record
 from fastot._matrix.work import LARGEST_TILE, Job, solve_here
 from fastot._metrics.metrics import Metric, require_metric
+from fastot._metrics.pairs import solve_paired
 from fastot._model import inputs
 from fastot._runtime import memory, threads
 from fastot._runtime.progress import bar
@@ -85,16 +84,7 @@ def paired(
     array([2., 1.])
     """
     x, y = require_metric(metric)._collect(X, "X"), metric._collect(Y, "Y")
-    if len(x) != len(y):
-        raise ValueError(
-            f"X has {len(x)} items and Y has {len(y)}, but paired needs as many of each; "
-            "pairwise compares all with all"
-        )
-    pairs, places = metric._pairs(x, y), np.arange(len(x))
-    with bar(len(x), "pair", progress) as advance:
-        values = pairs.solve(places, places, n_jobs, advance)
-    pairs.shortfall.warn()
-    return values
+    return solve_paired(metric._pairs(x, y), n_jobs, progress)
 
 
 def gram(

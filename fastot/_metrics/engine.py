@@ -15,7 +15,7 @@ from fastot._kernels.metrics.groups import solve_groups
 from fastot._kernels.metrics.pairs import Job, solve_pairs
 from fastot._kernels.model.items import Items
 from fastot._kernels.model.solvers import ACCOUNT, Account, Exact, Solver
-from fastot._metrics.large import solve_each
+from fastot._metrics.large import posing, solve_each
 from fastot._metrics.sorting import mean_costs
 from fastot._model import method
 from fastot._model.geometry import Geometry
@@ -43,11 +43,12 @@ class Engine:
     x: Items
     y: Items
     nodes: Records | None = None  # room for the solutions, if they are wanted; see `Job`
+    turns: bool = True  # whether a pair may be solved as its reverse, where that has the same value
 
     @property
     def symmetric(self) -> bool:
         """Whether a pair and its reverse have the same value."""
-        return self.solver.converges and self.geometry.is_symmetric
+        return self.turns and not self.solver.directed and self.geometry.is_symmetric
 
     def solve(self, pairs: Ints, n_jobs: int | None, advance: Advance) -> Records:
         """An ACCOUNT for each column of `pairs`, which is as in `Job`. See `require_results`."""
@@ -68,7 +69,7 @@ class Engine:
         )
         accounts = np.zeros(n.size, ACCOUNT)
         accounts["status"] = status.DECLINED
-        for chosen, suited in method.attempts(*posed, n, m):
+        for chosen, suited in method.attempts(*posed, n, m, self.nodes is None):
             some = suited & (accounts["status"] == status.DECLINED)
             if some.any():
                 accounts[some] = self._run(chosen, pairs.compress(some, axis=1), n_jobs, advance)
@@ -106,8 +107,8 @@ class Engine:
         else:
             run = _LARGE_SOLVES[chosen, isinstance(solver, Exact)]
             share = n_threads, method.side_by_side(chosen, count, n_threads)
-            out = accounts, self.nodes
-            solve_each(run, solver, geometry, (self.x, self.y), pairs, out, *share, advance)
+            out, pose = (accounts, self.nodes), posing(geometry, self.x, self.y, self.symmetric)
+            solve_each(run, solver, pose, pairs, out, *share, advance)
         if geometry.unit != 1:
             with np.errstate(over="ignore", under="ignore"):
                 accounts["cost"] *= geometry.unit

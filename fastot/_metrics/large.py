@@ -16,9 +16,11 @@ from fastot._runtime import threads
 from fastot._runtime.progress import Advance
 from fastot._runtime.team import Team
 
+Pose = Callable[[int, int], Problem]
 
-def _pose(geometry: Geometry, x: Items, y: Items, i: int, j: int) -> Problem:
-    """The pair as a problem; under a symmetric cost, turned by its content alone."""
+
+def posing(geometry: Geometry, x: Items, y: Items, symmetric: bool) -> Pose:
+    """From two indices to their problem, which is turned by its content alone if `symmetric`."""
 
     def item(items: Items, k: int) -> tuple[Side, float]:
         bins, shares = items.side(k)
@@ -27,16 +29,18 @@ def _pose(geometry: Geometry, x: Items, y: Items, i: int, j: int) -> Problem:
     def content(item: tuple[Side, float]) -> tuple[bytes, bytes, float]:
         return item[0].mass.tobytes(), geometry.ground.x[item[0].bins].tobytes(), item[1]
 
-    both = [item(x, i), item(y, j)]
-    (a, a_total), (b, b_total) = sorted(both, key=content) if geometry.is_symmetric else both
-    return Problem(geometry, a, b, (a_total, b_total))
+    def pose(i: int, j: int) -> Problem:
+        both = [item(x, i), item(y, j)]
+        (a, a_total), (b, b_total) = sorted(both, key=content) if symmetric else both
+        return Problem(geometry, a, b, (a_total, b_total))
+
+    return pose
 
 
 def solve_each(
     run: Callable[..., Account],
     solver: Solver,
-    geometry: Geometry,
-    items: tuple[Items, Items],
+    pose: Pose,
     pairs: Ints,
     out: tuple[Records, Records | None],
     n_threads: int,
@@ -49,7 +53,7 @@ def solve_each(
 
     def serve(team: Team) -> None:
         for k in waiting:
-            problem = _pose(geometry, *items, *pairs[:2, k])
+            problem = pose(*pairs[:2, k])
             size = problem.a.bins.size + problem.b.bins.size
             nodes = np.empty(size, solver.node) if kept is None else kept[pairs[2, k], :size]
             accounts[k] = account = run(solver, team, problem, nodes)

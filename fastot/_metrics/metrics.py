@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot._entropic.options import read_solver
+from fastot._entropic.options import Penalty, read_penalty, read_solver
 from fastot._entropic.solve import sinkhorn, solve_entropic
 from fastot._exact.solve import emd
 from fastot._kernels.base.types import Floats, frozen
@@ -29,6 +29,7 @@ from fastot._model.geometry import KINDS, Geometry, point_geometry
 from fastot._model.problem import pose
 from fastot._model.transport import Transport
 from fastot._model.value import Value
+from fastot._model.weights import read_mass, require_enough
 
 
 class Metric(Value):
@@ -148,8 +149,10 @@ class EMD(Metric):
     cost : Grid, Points, array_like or str
         The cost between bins. With only a metric's name, such as "euclidean", each item brings its
         own points: an (n, d) array, or a tuple ``(points, weights)``.
+    mass : float, optional
+        Move only this much, as in `emd`. With `normalize`, it is a share of each item.
     normalize : bool
-        Scale every item to mass 1. Otherwise their masses must agree.
+        Scale every item to mass 1. Otherwise their masses must agree, unless `mass` is set.
 
     Examples
     --------
@@ -161,11 +164,17 @@ class EMD(Metric):
     """
 
     _stored_as = "EMD"
+    mass: float | None
     normalize: bool
 
-    def __init__(self, cost: Cost | str, *, normalize: bool = True) -> None:
+    def __init__(
+        self, cost: Cost | str, *, normalize: bool = True, mass: float | None = None
+    ) -> None:
         self._set_cost(cost)
-        self._set(normalize=inputs.flag(normalize, "normalize"))
+        normalize, moved = inputs.flag(normalize, "normalize"), read_mass(mass)
+        self._set(normalize=normalize, mass=None if mass is None else moved)
+        if normalize:
+            require_enough(moved, 1.0, 0.0, lambda _: "a normalised item")
 
     @property
     def _normalizes(self) -> bool:
@@ -173,12 +182,12 @@ class EMD(Metric):
 
     def _pairs(self, x: Collection, y: Collection) -> Pairs:
         geometry, first_bin = self._place(x, y)
-        cancel = x.points is None and geometry.is_metric
-        return Pairs(Exact(cancel), geometry, x, y, first_bin)
+        cancel = self.mass is None and x.points is None and geometry.is_metric
+        return Pairs(Exact(cancel, read_mass(self.mass)), geometry, x, y, first_bin)
 
     def transport(self, a: Any, b: Any) -> Transport:
         """The `Transport` behind ``self(a, b)``."""
-        return emd(*self._unpack(a, b), normalize=self.normalize)
+        return emd(*self._unpack(a, b), mass=self.mass, normalize=self.normalize)
 
 
 class Sinkhorn(Metric):
@@ -196,9 +205,9 @@ class Sinkhorn(Metric):
     debias : bool
         Give the Sinkhorn divergence O(a, b) - ½O(a, a) - ½O(b, b) of the objectives O, plus
         (reg/2)·(Σa - Σb)² when unbalanced. A negative value within the tolerance is 0.
-    unbalanced : float, optional
+    unbalanced : float or (float, float), optional
         As in `sinkhorn`. The value is then `Transport.objective`, because the cost falls to 0 for
-        items that are too far apart to move.
+        items that are too far apart to move. Under unequal penalties it depends on the direction.
     normalize : bool, optional
         Scale every item to mass 1. By default, yes unless `unbalanced` is set.
 
@@ -214,7 +223,7 @@ class Sinkhorn(Metric):
     _stored_as = "Sinkhorn"
     reg: float
     debias: bool
-    unbalanced: float | None
+    unbalanced: Penalty
     tol: float
     max_iter: int
     sweeps: int | None
@@ -227,7 +236,7 @@ class Sinkhorn(Metric):
         reg: float,
         *,
         debias: bool = False,
-        unbalanced: float | None = None,
+        unbalanced: Penalty = None,
         tol: float = 1e-6,
         max_iter: int = MAX_ITER,
         sweeps: int | None = None,
@@ -244,7 +253,7 @@ class Sinkhorn(Metric):
         self._set(
             reg=solver.reg,
             debias=debias,
-            unbalanced=None if unbalanced is None else solver.rho,
+            unbalanced=read_penalty(unbalanced),
             tol=solver.tol,
             max_iter=int(max_iter),
             sweeps=None if sweeps is None else int(sweeps),
@@ -254,7 +263,7 @@ class Sinkhorn(Metric):
 
     @property
     def _normalizes(self) -> bool:
-        return self.unbalanced is None if self.normalize is None else self.normalize
+        return self._solver.balanced if self.normalize is None else self.normalize
 
     def _pairs(self, x: Collection, y: Collection) -> Pairs:
         geometry, first_bin = self._place(x, y)
@@ -274,7 +283,7 @@ class Sinkhorn(Metric):
     def transport(self, a: Any, b: Any) -> Transport:
         """The `Transport` behind ``self(a, b)``; with `debias`, that of its first term."""
         if self.sweeps is not None:  # The solver knows which bins the sweeps start on.
-            balanced = self.unbalanced is None
+            balanced = self._solver.balanced
             problem = pose(
                 *self._unpack(a, b), normalize=self._normalizes, balanced=balanced, n_jobs=None
             )

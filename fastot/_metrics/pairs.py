@@ -1,21 +1,23 @@
 """Two collections under one metric, ready to have any list of their pairs solved."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fastot._entropic.options import advice
 from fastot._kernels.base import status
-from fastot._kernels.base.types import Floats, Ints
-from fastot._kernels.model.solvers import Solver
+from fastot._kernels.base.types import Floats, Ints, Records
+from fastot._kernels.model.solvers import Exact, Solver
 from fastot._metrics.engine import Engine, require_results
 from fastot._model import method
 from fastot._model.collection import Collection
 from fastot._model.errors import warn_not_converged
 from fastot._model.geometry import Geometry
-from fastot._model.weights import require_masses
-from fastot._runtime.progress import Advance
+from fastot._model.weights import require_enough, require_masses
+from fastot._runtime import memory
+from fastot._runtime.progress import Advance, bar
 
 Measured = tuple[Floats, ...]
 
@@ -43,8 +45,28 @@ class Shortfall:
             )
 
 
+class Solved(NamedTuple):
+    """One run of an engine. Row k of `nodes` has the solution of its pair k."""
+
+    engine: Engine
+    accounts: Records
+    nodes: Records
+
+
+def require_fit(
+    solver: Solver, a: Floats, b: Floats, allowed: float, names: Callable[[int], tuple[str, str]]
+) -> None:
+    """Raise unless the masses `a` and `b` suit the solver. The rest is as in `require_masses`."""
+    require_masses(a, b, allowed if solver.balanced else 1.0, names)
+    if isinstance(solver, Exact) and not solver.balanced:
+        require_enough(solver.mass, a, allowed, lambda k: names(k)[0])
+        require_enough(solver.mass, b, allowed, lambda k: names(k)[1])
+
+
 class Pairs:
     """Values of a transport metric. A pair's value depends on nothing but its two items."""
+
+    solved: list[Solved] | None = None
 
     def __init__(
         self, solver: Solver, geometry: Geometry, x: Collection, y: Collection, y_first_bin: int = 0
@@ -53,7 +75,7 @@ class Pairs:
         items = x.items()
         others = items if y is x and not y_first_bin else y.items(y_first_bin)
         self.engine, self.shortfall = Engine(solver, geometry, items, others), Shortfall()
-        self.balanced = solver.rho == math.inf
+        self.balanced = solver.balanced
         # An unbalanced cost falls to 0 for items that are too far apart to move.
         self.field = "cost" if self.balanced else "objective"
 
@@ -61,6 +83,23 @@ class Pairs:
     def allows_pruning(self) -> bool:
         """Whether lower bounds on the exact cost can rule pairs out."""
         return method.allows_pruning(self.solver, self.geometry)
+
+    def keep_solutions(self) -> list[Solved]:
+        """The list to which each later run of an engine is added."""
+        self.solved = []
+        return self.solved
+
+    def _run(self, engine: Engine, pairs: Ints, n_jobs: int | None, advance: Advance) -> Records:
+        if self.solved is None:
+            return engine.solve(pairs, n_jobs, advance)
+        count, width, kind = pairs.shape[1], engine.x.widest + engine.y.widest, self.solver.node
+        memory.require(count * width * kind.itemsize, "the solutions", "use a smaller batch")
+        nodes = np.zeros((count, width), kind)
+        # The bins of a solution tell if it was turned, but only where each item has its own.
+        engine = replace(engine, nodes=nodes, turns=self.x.points is not None)
+        accounts = engine.solve(np.vstack([pairs, np.arange(count)]), n_jobs, advance)
+        self.solved.append(Solved(engine, accounts, nodes))
+        return accounts
 
     def solve(
         self, rows: Ints, columns: Ints, n_jobs: int | None, advance: Advance = None
@@ -97,9 +136,23 @@ class Pairs:
         if pairs.size and pairs.min() < 0:
             raise IndexError("an item's index is negative")
         a, b = x.totals[pairs[0]], y.totals[pairs[1]]  # Raises for an index that is too large.
-        require_masses(a, b, max(x.mass_tolerance, y.mass_tolerance) if self.balanced else 1, names)
-        accounts = engine.solve(pairs, n_jobs, advance)
+        require_fit(self.solver, a, b, max(x.mass_tolerance, y.mass_tolerance), names)
+        accounts = self._run(engine, pairs, n_jobs, advance)
         require_results(accounts, (self.field,), lambda k: " onto ".join(names(k)))
         short = (accounts["status"] != status.SOLVED) & self.solver.converges
         stalled = accounts["status"] == status.STALLED
         return accounts[self.field].copy(), np.where(short, accounts["error"], 0.0), 1.0 * stalled
+
+
+def solve_paired(pairs: Pairs, n_jobs: int | None, progress: bool | None) -> Floats:
+    """The value of ``x[k]`` against ``y[k]`` for each k."""
+    if len(pairs.x) != len(pairs.y):
+        raise ValueError(
+            f"X has {len(pairs.x)} items and Y has {len(pairs.y)}, but paired needs as many of "
+            "each; pairwise compares all with all"
+        )
+    places = np.arange(len(pairs.x))
+    with bar(places.size, "pair", progress) as advance:
+        values = pairs.solve(places, places, n_jobs, advance)
+    pairs.shortfall.warn()
+    return values

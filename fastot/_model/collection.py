@@ -160,8 +160,13 @@ def _is_plain(item: Any) -> bool:
     return points.dtype == weights.dtype == np.float64 and weights.shape == points.shape[:1]
 
 
-def clouds(value: Any, name: str, metric: str, first: int = 0) -> Collection:
-    """Items that each bring their own points. Errors count them from `first`."""
+def clouds(
+    value: Any, name: str, metric: str, first: int = 0, *, keep_empty: bool = False
+) -> Collection:
+    """Items that each bring their own points. Errors count them from `first`.
+
+    Points of weight 0 are dropped, unless `keep_empty`; no bin refers to them in either case.
+    """
     require_cloud_list(value, name, metric)
     parts, axes = list(value), [()] * len(value)
     for i, item in enumerate(value):
@@ -185,10 +190,12 @@ def clouds(value: Any, name: str, metric: str, first: int = 0) -> Collection:
             inputs.require_finite(points, f"{name}[{first + i}][0]")
     weights = inputs.floats(np.concatenate([np.empty(0)] + [w for _, w in parts]), name)
     counts, places, shares, totals = _compress(weights, given, name, first)
+    bins = np.arange(shares.size, dtype=np.uint32)
     if shares.size < weights.size:
-        stacked = stacked[np.repeat(given[:-1], counts) + places]
+        filled = (np.repeat(given[:-1], counts) + places).astype(np.uint32)
+        stacked, bins = (stacked, filled) if keep_empty else (stacked[filled], bins)
     tolerance = max(map(mass_tolerance, {w.dtype for _, w in parts}), default=0.0)
-    bins, kept = np.arange(len(stacked), dtype=np.uint32), inputs.for_kernels(stacked, False)
+    kept = inputs.for_kernels(stacked, False)
     labels = labelling.kept(labelling.shared(axes, name))
     return Collection(
         name, _starts(counts), bins, shares, totals, (), tolerance, kept, None, labels

@@ -138,14 +138,22 @@ class Geometry(Stored):
         costs, place, _ = self.offsets
         return self._latest("_gathered", solver, lambda: with_tables(solver, place, costs))
 
-    def chunks(self, rows: Indices, columns: Indices) -> Iterator[tuple[slice, Floats]]:
-        """Yield (part of `rows`, its costs to `columns` over `unit`), a few megabytes at a time."""
+    def chunks(
+        self, rows: Indices, columns: Indices, backwards: bool = False
+    ) -> Iterator[tuple[slice, Floats]]:
+        """Yield (part of `rows`, its costs to `columns` over `unit`), a few megabytes at a time.
+
+        If `backwards`, the rows are target bins and the columns source bins.
+        """
         self.verify()
         axes = 1 if self.ground.kind == kinds.MATRIX else self.ground.x.shape[1]
         height = max(16, _CHUNK_ENTRIES // max(1, columns.size * (1 + axes // 512)))
         for start in range(0, rows.size if columns.size else 0, height):
             part = slice(start, start + height)
-            yield part, self.costs(threads.SOLO, rows[part], columns)
+            if backwards:
+                yield part, self.costs(threads.SOLO, columns, rows[part]).T
+            else:
+                yield part, self.costs(threads.SOLO, rows[part], columns)
 
     def _state(self) -> State:
         self.verify()

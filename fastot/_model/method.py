@@ -59,10 +59,10 @@ def choose(solver: Solver, geometry: Geometry, n: Any, m: Any) -> Any:
     if geometry.ground.kind == MATRIX:
         return COMPILED
     if isinstance(solver, Exact):
-        if is_line(geometry.ground):
-            return SORTING
+        if is_line(geometry.ground):  # Neither sorting nor boxes have room for a reservoir.
+            return SORTING if solver.balanced else COMPILED
         if not _has_many_axes(geometry):
-            return _where(suits_boxes(geometry.ground, n, m), MULTISCALE)
+            return _where(solver.balanced and suits_boxes(geometry.ground, n, m), MULTISCALE)
     if isinstance(solver, Projected):
         return SORTING
     if _has_many_axes(geometry):
@@ -98,7 +98,7 @@ def suits_matrix_form(solver: Solver, geometry: Geometry, n: Any, m: Any) -> Any
 
 def _suits_gathering(solver: Solver, geometry: Geometry, n: Any, m: Any) -> Any:
     """Whether a pair is small and smooth enough, on a grid, elementwise."""
-    if not isinstance(solver, Entropic) or not solver.converges or solver.rho < math.inf:
+    if not isinstance(solver, Entropic) or not solver.converges or not solver.balanced:
         return False
     axes = len(geometry.grid or ())
     if solver.tol < SINGLE_TOL or geometry.shape[0] << axes > _OFFSETS or not geometry.offsets:
@@ -107,21 +107,22 @@ def _suits_gathering(solver: Solver, geometry: Geometry, n: Any, m: Any) -> Any:
     return is_wide and n * m < MOST_ENTRIES
 
 
-def attempts(solver: Solver, geometry: Geometry, n: Ints, m: Ints) -> Iterator[tuple[Method, Any]]:
+def attempts(
+    solver: Solver, geometry: Geometry, n: Ints, m: Ints, values_only: bool
+) -> Iterator[tuple[Method, Any]]:
     """The methods for a collection's pairs, in the order to try, each with the pairs it suits."""
     chosen, together = choose(solver, geometry, n, m), suits_matrix_form(solver, geometry, n, m)
-    yield MATRIX_FORM, together
-    yield (
-        GATHERED,
-        _suits_gathering(solver, geometry, n, m) & (chosen == COMPILED) & (together == 0),
-    )
+    if values_only:  # These two leave no solution.
+        yield MATRIX_FORM, together
+        is_small = _suits_gathering(solver, geometry, n, m) & (chosen == COMPILED)
+        yield GATHERED, is_small & (together == 0)
     for method in (COMPILED, MULTISCALE, BY_AXES, STORED_COSTS):
         yield method, chosen == method
 
 
 def needs_simplex_first(solver: Solver, geometry: Geometry) -> bool:
     """Sweeps alone cannot tell an impossible problem from a hard one, but the simplex can."""
-    return geometry.forbids and isinstance(solver, Entropic) and solver.rho == math.inf
+    return geometry.forbids and isinstance(solver, Entropic) and solver.balanced
 
 
 def is_line(ground: Ground) -> bool:
@@ -199,5 +200,5 @@ def allows_pruning(solver: Solver, geometry: Geometry) -> bool:
 
     An infeasible pair or an overflow is an error, which must not depend on what is pruned.
     """
-    is_optimum = solver.converges and solver.rho == math.inf and not isinstance(solver, Projected)
+    is_optimum = solver.converges and solver.balanced and not isinstance(solver, Projected)
     return is_optimum and not geometry.forbids and geometry.unit == 1

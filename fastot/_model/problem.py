@@ -13,7 +13,7 @@ from fastot._model import inputs, labelling
 from fastot._model.costs import Layout, geometry_of
 from fastot._model.errors import InfeasibleError
 from fastot._model.geometry import Geometry
-from fastot._model.weights import mass_tolerance, refuse_weights, require_masses
+from fastot._model.weights import mass_tolerance, refuse_weights, require_enough, require_masses
 
 
 class Problem(NamedTuple):
@@ -51,6 +51,18 @@ def _side(weights: np.ndarray, name: str) -> tuple[Side, float]:
     if count < bins:
         places, shares = places[:count].copy(), shares[:count].copy()
     return named(Side, (places, shares)), total
+
+
+def pose_partial(
+    a: Any, b: Any, cost: Any, mass: float, *, normalize: bool, n_jobs: int | None = 1
+) -> Problem:
+    """`pose`, for a plan of this `mass`."""
+    problem = pose(a, b, cost, normalize=normalize, balanced=False, n_jobs=n_jobs)
+    kinds = [inputs.real_array(given, "a").dtype for given in (a, b) if given is not None]
+    require_enough(
+        mass, problem.totals, max(map(mass_tolerance, kinds), default=0), "ab".__getitem__
+    )
+    return problem
 
 
 def pose(

@@ -39,8 +39,11 @@ class Solution(Stored, abc.ABC):
     def potentials(self) -> tuple[Floats, Floats]: ...
 
     @abc.abstractmethod
-    def mean(self, values: Floats) -> Floats:
-        """(m, k) values at the targets, averaged to (n, k) at the sources."""
+    def mean(self, values: Floats, backwards: bool = False) -> Floats:
+        """(m, k) values at the targets, averaged to (n, k) at the sources; or the reverse."""
+
+    def reversed(self) -> "Solution":
+        return Reversed(self.problem, self)
 
     def _state(self) -> State:
         geometry, a, b, totals = self.problem
@@ -49,6 +52,33 @@ class Solution(Stored, abc.ABC):
     def _restore(self, state: State) -> None:
         geometry, a, b, totals = state["problem"]
         super()._restore(state | {"problem": Problem(geometry, Side(*a), Side(*b), totals)})
+
+
+@dataclasses.dataclass
+class Reversed(Solution):
+    """A solution that is read from b to a. Its `problem` is still that of the way `forward`."""
+
+    _stored_as = "reversed"
+    forward: Solution
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.forward.shape[::-1]
+
+    def dense(self) -> Floats:
+        return self.forward.dense().T
+
+    def sparse(self) -> "csr_array":
+        return self.forward.sparse().T.tocsr()
+
+    def potentials(self) -> tuple[Floats, Floats]:
+        return self.forward.potentials()[::-1]
+
+    def mean(self, values: Floats, backwards: bool = False) -> Floats:
+        return self.forward.mean(values, not backwards)
+
+    def reversed(self) -> Solution:
+        return self.forward
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -112,16 +142,29 @@ class Transport(Stored):
         """The flat dual potentials (f, g), in the cost's units, and finite on empty bins too.
 
         Exact: f ⊕ g ≤ C, with equality on the plan. Entropic: P = R·exp((f ⊕ g - C) / reg), where
-        R is a⊗b over the mass if balanced, and a⊗b if not.
+        R is a⊗b over the mass if balanced, and a⊗b if not. With ``mass=``, a bin that has weight
+        left has the largest potential of its side.
         """
         f, g = self._solution.potentials()
         return frozen(f), frozen(g)
 
+    @property
+    def T(self) -> "Transport":
+        """The same solution, from b to a. So ``.T.map`` carries values from sources to targets.
+
+        Examples
+        --------
+        >>> import fastot
+        >>> fastot.emd([0.5, 0.5], [0.25, 0.75], fastot.Grid(2)).T.map([0, 3])
+        array([0., 2.])
+        """
+        return dataclasses.replace(self, _solution=self._solution.reversed())
+
     def map(self, values: ArrayLike) -> Floats:
         """For each source bin, the mean of `values` over its targets, weighted by the plan.
 
-        No dense plan is built. An empty source bin gets the mean that a vanishing mass there would
-        have, and NaN only if all its moves to non-empty bins are forbidden.
+        No dense plan is built. A source bin that sends nothing gets the mean that a vanishing mass
+        from there would have, and NaN only if all its moves to non-empty bins are forbidden.
 
         Parameters
         ----------

@@ -11,7 +11,7 @@ from fastot._kernels.model.survey import MASS_TOLERANCE
 from fastot._model import inputs
 
 REMEDY = "weights must be finite and not negative"
-_NORMALIZE = "pass normalize=True to scale both to 1, or use Sinkhorn's unbalanced="
+_NORMALIZE = "pass normalize=True to scale both to 1, or use mass= or Sinkhorn's unbalanced="
 
 
 def mass_tolerance(dtype: np.dtype[Any]) -> float:
@@ -51,6 +51,24 @@ def require_masses(
         raise ValueError(
             f"{first} has a mass of {a:.9g} and {second} of {b:.9g}, but they must be equal and "
             f"finite; {remedy}"
+        )
+
+
+def read_mass(mass: Any, name: str = "mass") -> float:
+    """The mass that partial transport moves; inf for None, where all of it moves."""
+    if mass is not None and not 0 <= inputs.real(mass, name) < np.inf:
+        raise ValueError(f"{name} must be finite, and 0 or more, not {mass!r}")
+    return np.inf if mass is None else float(mass)
+
+
+def require_enough(mass: float, totals: Any, allowed: float, name: Callable[[int], str]) -> None:
+    """Raise unless each of the `totals` has that `mass` to move, to within a share `allowed`."""
+    short = np.ravel(totals) < mass * (1 - max(allowed, MASS_TOLERANCE))
+    if mass < np.inf and short.any():
+        k = int(short.argmax())
+        raise ValueError(
+            f"mass={mass:.9g} is more than {name(k)} holds, which is {np.ravel(totals)[k]:.9g}; "
+            "move at most the smaller of the two masses, or 1 if they are normalised"
         )
 
 

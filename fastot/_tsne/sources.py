@@ -1,6 +1,6 @@
 """Where neighbours come from: vectors, precomputed distances or a transport metric."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from fastot._tsne.vectors import Vectors
 _SHARE_BEYOND_PRUNING = 0.25  # With this many neighbours, bounds rule out too few pairs to pay.
 
 
+@runtime_checkable
 class Source(Protocol):
     """The n items of a map. A source pickles, and owns whatever it needs for later queries."""
 
@@ -117,7 +118,7 @@ class Transported(Stored):
 
 
 def choose(X: Any, metric: Any, neighbors: str, seed: int) -> Source:
-    """The source for `X` under `metric`."""
+    """The source for `X` under `metric`. An adapter may pass its own source as the metric."""
     approximate = inputs.choice(neighbors, "neighbors", ("exact", "pynndescent")) != "exact"
     if isinstance(metric, str) and metric in ("euclidean", "cosine"):
         return Vectors(X, metric == "cosine", approximate, seed)
@@ -127,6 +128,8 @@ def choose(X: Any, metric: Any, neighbors: str, seed: int) -> Source:
         return Precomputed(X)
     if isinstance(metric, Metric):
         return Transported(X, metric)
+    if isinstance(metric, Source):
+        return metric
     raise (ValueError if isinstance(metric, str) else TypeError)(
         'metric must be "euclidean", "cosine", "precomputed", "affinity" or a transport metric '
         f"such as fastot.EMD(cost), not {metric!r}"

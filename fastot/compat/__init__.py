@@ -1,15 +1,42 @@
 """POT's most used calls, on fastot's solvers: ``from fastot import compat as ot``.
 
-The arguments, defaults and return shapes are POT's for NumPy input. Results are always float64.
+The paths, arguments, defaults and return shapes are POT's. Results are float64 NumPy arrays, unless
+an input is a PyTorch tensor that needs gradients: then they are tensors that carry them.
 """
 
 from typing import Any
 
-from fastot.compat._entropic import sinkhorn, sinkhorn2
-from fastot.compat._exact import emd, emd2
-from fastot.compat._utils import dist, unif
+from fastot.compat import bregman, lp, partial, sliced, unbalanced, utils
+from fastot.compat._solve import solve, solve_sample
+from fastot.compat.bregman import barycenter, sinkhorn, sinkhorn2
+from fastot.compat.lp import emd, emd2, emd2_1d, emd_1d, wasserstein_1d
+from fastot.compat.sliced import sliced_wasserstein_distance
+from fastot.compat.unbalanced import sinkhorn_unbalanced, sinkhorn_unbalanced2
+from fastot.compat.utils import dist, unif
 
-__all__ = ["dist", "emd", "emd2", "sinkhorn", "sinkhorn2", "unif"]
+__all__ = [
+    "barycenter",
+    "bregman",
+    "dist",
+    "emd",
+    "emd2",
+    "emd2_1d",
+    "emd_1d",
+    "lp",
+    "partial",
+    "sinkhorn",
+    "sinkhorn2",
+    "sinkhorn_unbalanced",
+    "sinkhorn_unbalanced2",
+    "sliced",
+    "sliced_wasserstein_distance",
+    "solve",
+    "solve_sample",
+    "unbalanced",
+    "unif",
+    "utils",
+    "wasserstein_1d",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,104 +4,163 @@ from typing import Any
 
 import numpy as np
 
+from fastot._gradients.backend import Backend, backend_of
 from fastot._kernels.base.types import Floats
+from fastot._kernels.model.solvers import Solver
 from fastot._kernels.model.survey import MASS_TOLERANCE
 from fastot._metrics.metrics import Metric
 from fastot._model import inputs, labelling
+from fastot._model.costs import Points
 from fastot._model.geometry import stays_are_free
 from fastot._model.problem import Problem, pose
 from fastot._model.transport import Transport
 from fastot._model.weights import mass_tolerance, require_masses
 
 MANY_COLUMNS = 16  # From here on, it pays to study the cost's structure and to start threads.
-_SMALL_PLAN = 1 << 16  # entries, too few to ask whether they fit in memory
 _UNLABELLED = np.ndarray, list, type(None)
+_DIVIDE = "normalize each by dividing it by its sum"
 
 
-def read(a: Any, b: Any, M: Any, *, rescale: bool = False) -> tuple[Any, Any, np.ndarray]:
-    """POT's first three arguments as arrays that fit each other, with `b` rescaled if asked.
+class Arguments:
+    """POT's first three arguments as arrays that fit each other. `M` may also be `Points`.
 
-    The masses of a 2-D `b` are checked here, and that of a single histogram by `pose_pair`.
+    `given` has them as the `backend` computes with them. If `rescale`, b takes the mass of a.
     """
+
+    __slots__ = "M", "a", "b", "backend", "balanced", "given"
+
+    def __init__(
+        self,
+        a: Any,
+        b: Any,
+        M: Any,
+        balanced: bool = True,
+        rescale: bool = False,
+        backend: Backend | None = None,
+    ) -> None:
+        self.backend, self.balanced, given = backend or backend_of(a, b, M), balanced, (a, b, M)
+        if self.backend.tracks:
+            a, b, M = map(self.backend.numpy, given)
+        costs, (n, m) = _costs(M)
+        if type(a) not in _UNLABELLED or type(b) not in _UNLABELLED:
+            _require_labels(a, b, M, costs)
+        a, b = read_weights(a, "a", n, 1), read_weights(b, "b", m, 2)
+        if rescale:
+            b = b * _mass_ratios(a, b)
+        elif balanced and (b.ndim == 2 or a.itemsize < 8 or b.itemsize < 8):
+            b = with_mass_of(a, b)
+        self.a, self.b, self.M = self.given = a, b, costs
+        if self.backend.tracks:
+            self.given = tuple(map(self.backend.array, given, self.given))
+
+    def columns(self) -> list["Arguments"]:
+        """The problem of each column of a 2-D `b`."""
+        a, b, M = self.given
+        return [
+            Arguments(a, column, M, self.balanced, self.balanced, self.backend) for column in b.T
+        ]
+
+    def pose(self) -> Problem:
+        """`pose`, with a remedy for unequal masses that POT's arguments allow."""
+        try:
+            return pose(self.a, self.b, self.M, normalize=False, balanced=self.balanced)
+        except ValueError as error:
+            refusal = error
+        if self.balanced:
+            with_mass_of(self.a, self.b)
+        raise refusal
+
+    def field(self, result: Transport, name: str, solver: Solver) -> Any:
+        """The "cost", "objective" or writable "plan" of this problem's `result`."""
+        return self.backend.field(result, name, solver, *self.given)
+
+    def to_columns(self, metric: Metric, warn: bool = True) -> Floats:
+        """The values from `a` to each column of `b`, in parallel."""
+        items = metric._collect(self.a[None], "[a]"), metric._collect(self.b.T, "b.T")
+        pairs, columns = metric._pairs(*items), np.arange(self.b.shape[1])
+        values = pairs.solve(0 * columns, columns, None)
+        if warn:
+            pairs.shortfall.warn()
+        return values
+
+
+def _costs(M: Any) -> tuple[Any, tuple[int, int]]:
+    if type(M) is Points:
+        return M, M._size
     costs = inputs.real_array(M, "M", inputs.ABSENT_MOVES)
     if costs.ndim != 2 or costs.size == 0:
         raise ValueError(f"M must be a 2-D array of costs, but has shape {costs.shape}")
-    if type(a) not in _UNLABELLED or type(b) not in _UNLABELLED:
-        _require_labels(a, b, M, costs)
-    a, b = _weights(a, "a", costs.shape[0], 1), _weights(b, "b", costs.shape[1], 2)
-    if rescale:
-        b = b * _mass_ratios(a, b)
-    elif b.ndim == 2:
-        _require_masses(a, b)
-    return a, b, costs
+    return costs, costs.shape
 
 
-def pose_pair(a: np.ndarray, b: np.ndarray, M: np.ndarray) -> Problem:
-    """`pose`, with a remedy for unequal masses that POT's arguments allow."""
-    try:
-        return pose(a, b, M, normalize=False)
-    except ValueError as error:
-        refusal = error
-    _require_masses(a, b)
-    raise refusal
-
-
-def _require_labels(a: Any, b: Any, M: Any, costs: np.ndarray) -> None:
+def _require_labels(a: Any, b: Any, M: Any, costs: Any) -> None:
     of_a, of_b, of_M = labelling.own(a)[:1], labelling.own(b)[:1], labelling.own(M)
     labelling.require_order(of_a, "a", of_M[:1], "M")
     labelling.require_order(of_b, "b", of_M[1:], "M")
-    if of_a and of_b and stays_are_free(costs):
+    if of_a and of_b and type(costs) is not Points and stays_are_free(costs):
         labelling.require_order(of_a, "a", of_b, "b")
 
 
 def _mass_ratios(a: np.ndarray, b: np.ndarray) -> Floats:
     """The mass of `a` over that of each column of `b`, or 1 where the solvers refuse a weight."""
     with np.errstate(all="ignore"):
-        ratio = a.sum(dtype=float) / b.sum(axis=0, dtype=float)
+        ratio = a.sum(axis=0, dtype=float) / b.sum(axis=0, dtype=float)
     return np.where((ratio > 0) & (ratio < np.inf), ratio, 1.0)
 
 
-def _require_masses(a: np.ndarray, b: np.ndarray) -> None:
-    unequal = abs(_mass_ratios(a, b) - 1) > MASS_TOLERANCE
-    if unequal.any():
-        with np.errstate(all="ignore"):
-            mass, masses = a.sum(dtype=float), b.sum(axis=0, dtype=float)
-        require_masses(
-            mass,
-            np.where(unequal, masses, mass),
-            max(mass_tolerance(a.dtype), mass_tolerance(b.dtype)),
-            lambda k: ("a", "b" if b.ndim == 1 else f"b[:, {k}]"),
-            "normalize each by dividing it by its sum",
-        )
+def with_mass_of(a: np.ndarray, b: np.ndarray, names: tuple[str, str] = ("a", "b")) -> Floats:
+    """`b`, if each of its columns has the mass of `a`, or misses it as a float32 sum may."""
+    ratios = _mass_ratios(a, b)
+    unequal = abs(ratios - 1) > MASS_TOLERANCE
+    if not unequal.any():
+        return b
+    allowed = max(mass_tolerance(a.dtype), mass_tolerance(b.dtype))
+    if np.float32 in (a.dtype, b.dtype):  # Summed one by one, each weight adds a rounding error.
+        allowed = max(allowed, min(max(128, len(a), len(b)) * 2.0**-23, 1e-3))
+    with np.errstate(all="ignore"):
+        mass, masses = a.sum(axis=0, dtype=float), b.sum(axis=0, dtype=float)
+
+    def name(k: int) -> tuple[str, str]:
+        return names[0], names[1] if b.ndim == 1 else f"{names[1]}[:, {k}]"
+
+    require_masses(mass, np.where(unequal, masses, mass), allowed, name, _DIVIDE)
+    return b * ratios
 
 
-def _weights(value: Any, name: str, bins: int, most_axes: int) -> np.ndarray:
+def read_weights(value: Any, name: str, bins: int, most_axes: int) -> np.ndarray:
+    """One histogram, or with two axes one in each column. None and [] are uniform."""
     if type(value) is np.ndarray and value.shape == (bins,) and value.dtype.kind == "f":
         return value
     is_absent = value is None or (type(value) is list and not value)
     if is_absent or (weights := inputs.real_array(value, name)).shape == (0,):
         return np.full(bins, 1 / bins)
+    if most_axes == 1 and weights.shape == (bins, 1):
+        return weights[:, 0]
     if weights.shape[:1] != (bins,) or weights.ndim > most_axes or weights.size == 0:
         wanted = f"({bins},)" + (f" or ({bins}, k)" if most_axes == 2 else "")
-        raise ValueError(f"{name} has shape {weights.shape}, but M calls for {wanted}, or []")
+        raise ValueError(f"{name} has shape {weights.shape}, but must have {wanted}, or be []")
     return weights
 
 
-def own_plan(result: Transport) -> Floats:
-    """The plan, writable, since nobody else will see this result."""
-    solution = result._solution
-    if solution.problem.geometry.ground.x.size <= _SMALL_PLAN:
-        return solution.dense()
-    plan = result.plan
-    plan.setflags(write=True)
-    return plan
+def refuse_gradients(**arguments: Any) -> None:
+    """Raise for an argument that needs a gradient, where the result would lack it."""
+    for name, value in arguments.items():
+        if backend_of(*(value if isinstance(value, list | tuple) else [value])).tracks:
+            raise NotImplementedError(
+                f"this call has no gradient with respect to {name}; detach it"
+            )
 
 
-def to_columns(metric: Metric, a: np.ndarray, b: np.ndarray, warn: bool = True) -> Floats:
-    """The values from `a` to each column of `b`, in parallel."""
-    pairs = metric._pairs(metric._collect(a[None], "[a]"), metric._collect(b.T, "b.T"))
-    columns = np.arange(b.shape[1])
-    values = pairs.solve(0 * columns, columns, None)
-    if warn:
-        pairs.shortfall.warn()
-    return values
+def number(value: Any, name: str) -> Any:
+    """A scalar option, which may come as a tensor."""
+    if type(value) is float or not hasattr(value, "requires_grad"):
+        return value
+    refuse_gradients(**{name: value})
+    return value.tolist()
+
+
+def refuse_options(**options: Any) -> None:
+    """Raise for one of POT's options that is set."""
+    for name, value in options.items():
+        if value is not None and value is not False:
+            raise NotImplementedError(f"fastot cannot honour {name}; leave it out, or call POT")

@@ -5,15 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot._entropic.options import advice, ended_early, read_solver
-from fastot._entropic.solve import solve_entropic
-from fastot._kernels.base.types import Floats
-from fastot._kernels.model.solvers import MAX_ITER
 from fastot._metrics.metrics import Sinkhorn
 from fastot._model import inputs
-from fastot._model.errors import warn_not_converged
-from fastot._model.transport import Transport
-from fastot.compat._arguments import MANY_COLUMNS, own_plan, pose_pair, read, to_columns
+from fastot.compat._arguments import MANY_COLUMNS, Arguments
+from fastot.compat._sweeps import Sweeps, warm_starts
+from fastot.compat._utils import between_samples
 
 _METHODS = (
     "sinkhorn",
@@ -23,85 +19,49 @@ _METHODS = (
     "greenkhorn",
 )
 _WARM_IN_COST_UNITS = ("sinkhorn_stabilized", "sinkhorn_epsilon_scaling")
-_TIGHTEST_TOL = 1e-12
-_POT_LIMIT = 1000  # POT's default, which stands for our own
 
 
-class _Entropic:
-    """One call of `sinkhorn` or `sinkhorn2`."""
-
-    def __init__(
-        self, a: Any, b: Any, M: Any, reg: float, method: str, limit: Any, stop: float, warn: bool
-    ) -> None:
-        self.a, self.b, self.M = read(a, b, M)
-        self.method = inputs.choice(str(method).lower(), "method", _METHODS)
-        self.reg, self.warn = inputs.positive(reg, "reg"), warn
-        limit = inputs.integer(limit, "numItermax")
-        self.max_iter = limit if limit < _POT_LIMIT else max(limit, MAX_ITER)
-        # POT bounds an absolute L2 error, and `tol` a relative L1 error. This meets both.
-        mass = max(1.0, float(self.a.sum(dtype=float)))
-        self.tol = max(inputs.real(stop, "stopThr") / mass, _TIGHTEST_TOL)
-
-    def answer(self, want_plan: bool, verbose: bool, log: bool, warmstart: Any) -> Any:
-        single, columns = self.b.ndim == 1, self.b.reshape(len(self.b), -1).T
-        if len(columns) >= MANY_COLUMNS and not (verbose or log) and warmstart is None:
-            options: Any = {"tol": self.tol, "max_iter": self.max_iter, "normalize": False}
-            return to_columns(Sinkhorn(self.M, self.reg, **options), self.a, self.b, self.warn)
-        results = list(map(self._solve, columns, self._starts(warmstart, columns)))
-        sweeps = max(result.n_iter for result in results)
-        error = max(result.marginal_error for result in results)
-        if verbose:
-            print(f"{sweeps} sweeps, marginal error {error:.3e}")
-        if self.warn and not all(result.converged for result in results):
-            stalled = ended_early(sweeps, self.max_iter)
-            warn_not_converged(
-                f"Sinkhorn did not converge in {sweeps} sweeps: the marginal error is {error:.2g}; "
-                + advice(stalled, "numItermax", "stopThr")
-            )
-        costs = np.array([result.cost for result in results])
-        value = costs if not single else own_plan(results[0]) if want_plan else costs[0]
-        if not log:
-            return value
-        scalings = zip(*map(self._log_scalings, results, columns), strict=True)
-        log_u, log_v = (side[0] if single else np.stack(side, axis=1) for side in scalings)
-        return value, self._log(log_u, log_v, sweeps, error)
-
-    def _solve(self, b: np.ndarray, g: Floats | None) -> Transport:
-        problem = pose_pair(self.a, b, self.M)
-        solver = read_solver(self.reg, self.tol, self.max_iter, None, None)
-        start = None if g is None else g[problem.b.bins] / problem.geometry.unit
-        return solve_entropic(problem, solver, start, None)
-
-    def _starts(self, warmstart: Any, columns: np.ndarray) -> list[Floats | None]:
-        """The potential g for each column. The first sweep derives f from it."""
-        if warmstart is None:
-            return [None] * len(columns)
-        given = inputs.floats(warmstart[1], "warmstart[1]")
-        if given.shape not in (self.b.shape, self.b.shape[:1]):
-            raise ValueError(f"warmstart[1] has shape {given.shape}, but b has {self.b.shape}")
-        g = given.T * (1.0 if self.method in _WARM_IN_COST_UNITS else self.reg)
-        g = np.where(columns > 0, g - self.reg * np.log(np.where(columns > 0, columns, 1.0)), 0.0)
-        inputs.require_finite(g.T.reshape(self.b.shape), "warmstart[1]")
-        return list(g)
-
-    def _log_scalings(self, result: Transport, b: np.ndarray) -> tuple[Floats, Floats]:
-        """log u and log v of P = diag(u)·exp(-M/reg)·diag(v), with equal maxima."""
-        f, g = result.potentials
-        a, b = np.asarray(self.a, float), np.asarray(b, float)
-        with np.errstate(divide="ignore"):
-            log_u, log_v = f / self.reg + np.log(a), g / self.reg + np.log(b / b.sum())
-        shift = (log_v.max() - log_u.max()) / 2
-        return log_u + shift, log_v - shift
-
-    def _log(self, log_u: Floats, log_v: Floats, sweeps: int, error: float) -> dict[str, Any]:
-        with np.errstate(over="ignore", under="ignore"):
-            u, v = np.exp(log_u), np.exp(log_v)
-        log = {"err": [error], "niter": sweeps, "u": u, "v": v, "log_u": log_u, "log_v": log_v}
-        if self.method not in _METHODS[:2]:  # These name the same things otherwise.
-            alpha, beta = self.reg * log_u, self.reg * log_v
-            log |= {"n_iter": sweeps, "logu": log_u, "logv": log_v, "alpha": alpha, "beta": beta}
-            log["warmstart"] = alpha, beta
-        return log
+def _answer(
+    field: str,
+    problem: Arguments,
+    reg: float,
+    method: str,
+    limit: Any,
+    stop: float,
+    verbose: bool,
+    log: bool,
+    warn: bool,
+    warmstart: Any,
+) -> Any:
+    """What `sinkhorn` or `sinkhorn2` returns. For several columns, both give the costs."""
+    method = inputs.choice(str(method).lower(), "method", _METHODS)
+    sweeps, on = Sweeps(float(problem.a.sum(dtype=float)), reg, limit, stop), problem.backend
+    solver, single = sweeps.solver, problem.b.ndim == 1
+    is_plain = not (verbose or log or on.tracks) and warmstart is None
+    if is_plain and not single and problem.b.shape[1] >= MANY_COLUMNS:
+        options: Any = {"tol": solver.tol, "max_iter": solver.max_iter, "normalize": False}
+        return problem.to_columns(Sinkhorn(problem.M, solver.reg, **options), warn)
+    each = [problem] if single else problem.columns()
+    starts = warm_starts(warmstart, problem, solver.reg if method in _WARM_IN_COST_UNITS else 1.0)
+    results = list(map(sweeps.solve, each, starts))
+    count, error = sweeps.report(verbose, warn)
+    values = [
+        one.field(result, field if single else "cost", solver)
+        for one, result in zip(each, results, strict=True)
+    ]
+    value = values[0] if single and field == "plan" else on.xp.stack(values)[0 if single else ...]
+    if not log:
+        return value
+    scalings = zip(*map(sweeps.log_scalings, each, results), strict=True)
+    log_u, log_v = (on.array(side[0] if single else np.stack(side, axis=1)) for side in scalings)
+    with np.errstate(over="ignore", under="ignore"):
+        u, v = on.xp.exp(log_u), on.xp.exp(log_v)
+    found = {"err": [error], "niter": count, "u": u, "v": v, "log_u": log_u, "log_v": log_v}
+    if method not in _METHODS[:2]:  # These name the same things otherwise.
+        alpha, beta = solver.reg * log_u, solver.reg * log_v
+        found |= {"n_iter": count, "logu": log_u, "logv": log_v, "alpha": alpha, "beta": beta}
+        found["warmstart"] = alpha, beta
+    return value, found
 
 
 def sinkhorn(
@@ -155,8 +115,8 @@ def sinkhorn(
     array([[0.3655, 0.1345],
            [0.1345, 0.3655]])
     """
-    call = _Entropic(a, b, M, reg, method, numItermax, stopThr, warn)
-    return call.answer(True, verbose, log, warmstart)
+    options = numItermax, stopThr, verbose, log, warn, warmstart
+    return _answer("plan", Arguments(a, b, M), reg, method, *options)
 
 
 def sinkhorn2(
@@ -184,5 +144,46 @@ def sinkhorn2(
     >>> print(round(ot.sinkhorn2([], [], [[0, 1], [1, 0]], 1.0), 4))
     0.2689
     """
-    call = _Entropic(a, b, M, reg, method, numItermax, stopThr, warn)
-    return call.answer(False, verbose, log, warmstart)
+    options = numItermax, stopThr, verbose, log, warn, warmstart
+    return _answer("cost", Arguments(a, b, M), reg, method, *options)
+
+
+def empirical_sinkhorn_divergence(
+    X_s: ArrayLike,
+    X_t: ArrayLike,
+    reg: float,
+    a: ArrayLike | None = None,
+    b: ArrayLike | None = None,
+    metric: Any = "sqeuclidean",
+    numIterMax: int = 10000,
+    stopThr: float = 1e-9,
+    verbose: bool = False,
+    log: bool = False,
+    warn: bool = True,
+    warmstart: tuple[ArrayLike, ArrayLike] | None = None,
+) -> Any:
+    """W(s, t) - ½W(s, s) - ½W(t, t), or 0 if that is negative, where W is `sinkhorn2`.
+
+    As in POT it subtracts costs, where ``fastot.Sinkhorn(debias=True)`` subtracts objectives.
+
+    Examples
+    --------
+    >>> from fastot import compat as ot
+    >>> print(round(ot.bregman.empirical_sinkhorn_divergence([[0], [1]], [[2], [3]], 1.0), 6))
+    4.0
+    """
+    points, weights, terms, logs = (X_s, X_t), (a, b), {}, {}
+    for name, (i, j) in {"ab": (0, 1), "a": (0, 0), "b": (1, 1)}.items():
+        problem = between_samples(
+            points[i], points[j], weights[i], weights[j], metric, (*points, *weights)
+        )
+        start = None if warmstart is None else (warmstart[i], warmstart[j])
+        found = _answer(
+            "cost", problem, reg, "sinkhorn", numIterMax, stopThr, verbose, log, warn, start
+        )
+        terms[f"sinkhorn_loss_{name}"], logs[f"log_sinkhorn_{name}"] = (
+            found if log else (found, None)
+        )
+    across, within_s, within_t = terms.values()
+    value = (across - (within_s + within_t) / 2).clip(min=0)
+    return (value, terms | logs) if log else value

@@ -2,38 +2,37 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fastot._exact.solve import solve_exact
+from fastot._kernels.model.solvers import Exact
 from fastot._metrics.metrics import EMD
 from fastot._model.transport import Transport
-from fastot.compat._arguments import MANY_COLUMNS, own_plan, pose_pair, read, to_columns
+from fastot.compat._arguments import MANY_COLUMNS, Arguments
+
+EXACT = Exact(False)
 
 
-def _exact_log(result: Transport, a: np.ndarray, b: np.ndarray, center: bool) -> dict[str, Any]:
-    u, v = result.potentials
+def exact_log(
+    problem: Arguments, result: Transport, center: bool, solver: Exact = EXACT
+) -> dict[str, Any]:
+    (u, v), a, b = result.potentials, problem.a, problem.b
     shift = (b @ v - a @ u) / (2 * a.sum(dtype=float)) if center else 0.0
-    return {"cost": result.cost, "u": u + shift, "v": v - shift, "warning": None, "result_code": 1}
+    u, v = map(problem.backend.array, (u + shift, v - shift))
+    cost = problem.field(result, "cost", solver)
+    return {"cost": cost, "u": u, "v": v, "warning": None, "result_code": 1}
 
 
-def _value(
-    a: np.ndarray, b: np.ndarray, M: np.ndarray, log: bool, with_plan: bool, center: bool
-) -> Any:
+def _value(problem: Arguments, log: bool, with_plan: bool, center: bool) -> Any:
     """What `emd2` returns for one histogram."""
-    result = solve_exact(pose_pair(a, b, M))
+    result = solve_exact(problem.pose())
     if not (log or with_plan):
-        return result.cost
-    plan = {"G": own_plan(result)} if with_plan else {}
-    return [result.cost, _exact_log(result, a, b, center) | plan]
-
-
-def _refuse_potentials(potentials_init: Any) -> None:
-    if potentials_init is not None:
-        raise NotImplementedError(
-            "potentials_init cannot be honoured, because the solver finds its own start; "
-            "leave it out, which does not change the optimal cost"
-        )
+        return problem.field(result, "cost", EXACT) if problem.backend.tracks else result.cost
+    found = exact_log(problem, result, center)
+    return [
+        found["cost"],
+        found | {"G": problem.field(result, "plan", EXACT)} if with_plan else found,
+    ]
 
 
 def emd(
@@ -45,7 +44,7 @@ def emd(
     center_dual: bool = True,
     numThreads: int | str = 1,
     check_marginals: bool = True,
-    potentials_init: None = None,
+    potentials_init: Any = None,
 ) -> Any:
     """The exact plan: the P ≥ 0 with P1 = a and Pᵀ1 = b that has the least ⟨P, M⟩.
 
@@ -64,8 +63,8 @@ def emd(
         Shift the potentials so that ⟨a, u⟩ = ⟨b, v⟩.
     check_marginals : bool
         If false, rescale `b` to the mass of `a` however much they differ.
-    potentials_init : None
-        Anything else raises `NotImplementedError`.
+    potentials_init : (u, v), optional
+        A hint, which the solver does not need: it finds a start of its own.
 
     Returns
     -------
@@ -78,14 +77,10 @@ def emd(
     array([[0. , 0.5],
            [0.5, 0. ]])
     """
-    _refuse_potentials(potentials_init)
-    rows, columns, M = read(a, b, M, rescale=not check_marginals)
-    result = solve_exact(pose_pair(rows, columns, M))
-    return (
-        (own_plan(result), _exact_log(result, rows, columns, center_dual))
-        if log
-        else own_plan(result)
-    )
+    problem = Arguments(a, b, M, True, not check_marginals)
+    result = solve_exact(problem.pose())
+    plan = problem.field(result, "plan", EXACT)
+    return (plan, exact_log(problem, result, center_dual)) if log else plan
 
 
 def emd2(
@@ -99,7 +94,7 @@ def emd2(
     center_dual: bool = True,
     numThreads: int | str = 1,
     check_marginals: bool = True,
-    potentials_init: None = None,
+    potentials_init: Any = None,
 ) -> Any:
     """The exact cost ⟨P, M⟩. The other arguments are as in `emd`.
 
@@ -122,10 +117,9 @@ def emd2(
     >>> ot.emd2([1, 0], [[0.5, 0], [0.5, 1]], [[0, 2], [2, 0]])
     [1.0, 2.0]
     """
-    _refuse_potentials(potentials_init)
-    rows, columns, costs = read(a, b, M, rescale=not check_marginals)
-    if columns.ndim == 1:
-        return _value(rows, columns, costs, log, return_matrix, center_dual)
-    if log or return_matrix or columns.shape[1] < MANY_COLUMNS:
-        return [_value(rows, one, costs, log, return_matrix, center_dual) for one in columns.T]
-    return to_columns(EMD(costs, normalize=False), rows, columns).tolist()
+    problem = Arguments(a, b, M, True, not check_marginals)
+    if problem.b.ndim == 1:
+        return _value(problem, log, return_matrix, center_dual)
+    if log or return_matrix or problem.backend.tracks or problem.b.shape[1] < MANY_COLUMNS:
+        return [_value(one, log, return_matrix, center_dual) for one in problem.columns()]
+    return problem.to_columns(EMD(problem.M, normalize=False)).tolist()

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot._kernels.base.types import Floats
+from fastot._gradients.backend import backend_of
 from fastot._model import inputs, labelling
 from fastot._model.costs import Points, as_points, point_labels
 from fastot._model.geometry import KINDS
+from fastot.compat._arguments import Arguments, refuse_gradients, refuse_options
 
 
 def dist(
@@ -20,11 +21,12 @@ def dist(
     backend: str = "auto",
     nx: None = None,
     use_tensor: bool = False,
-) -> Floats:
+) -> Any:
     """The (n, m) distances between the rows of `x1` and of `x2`, which is `x1` by default.
 
     `metric`, `p` and `w` are as in `scipy.spatial.distance.cdist`. `backend` and `use_tensor` do
-    not change the result, and `nx` must be None.
+    not change the result, and `nx` must be None. Gradients reach the points under the metrics of
+    `fastot.Points`, without `w`.
 
     Examples
     --------
@@ -33,21 +35,40 @@ def dist(
     array([[ 0., 25.],
            [25.,  0.]])
     """
+    inputs.choice(backend, "backend", ("auto", "scipy", "numpy", "torch"))
+    refuse_options(nx=nx)
+    x2, on = x1 if x2 is None else x2, backend_of(x1, x2)
+    x, y = _samples(on.numpy(x1), on.numpy(x2))
+    if _is_known(metric) and w is None:
+        return on.distances(Points(x, y, metric), on.array(x1, x), on.array(x2, y))
     from scipy.spatial.distance import cdist
 
-    inputs.choice(backend, "backend", ("auto", "scipy"))
-    if nx is not None:
-        raise NotImplementedError("nx cannot be honoured: fastot computes with NumPy arrays only")
-    x = as_points(x1, "x1")
-    y = x if x2 is None else as_points(x2, "x2")
-    labelling.require_order(point_labels(x1, "x1")[1], "x1", point_labels(x2, "x2")[1], "x2")
-    if isinstance(metric, str) and metric in KINDS and w is None:
-        return Points(x, y, metric).matrix()
+    refuse_gradients(x1=x1, x2=x2, w=w)
     options = ({"p": p} if metric == "minkowski" else {}) | ({} if w is None else {"w": w})
     return cdist(x, y, metric, **options)
 
 
-def unif(n: int, type_as: np.ndarray | None = None) -> np.ndarray:
+def _is_known(metric: Any) -> bool:
+    return isinstance(metric, str) and metric in KINDS
+
+
+def _samples(x1: Any, x2: Any) -> tuple[np.ndarray, np.ndarray]:
+    x = as_points(x1, "x1")
+    labelling.require_order(point_labels(x1, "x1")[1], "x1", point_labels(x2, "x2")[1], "x2")
+    return x, x if x2 is x1 else as_points(x2, "x2")
+
+
+def between_samples(
+    x1: Any, x2: Any, a: Any, b: Any, metric: Any, call: tuple[Any, ...], balanced: bool = True
+) -> Arguments:
+    """The problem between two clouds. It has no cost matrix, unless the `call` needs gradients."""
+    on = backend_of(*call)
+    if _is_known(metric) and not on.tracks:
+        return Arguments(a, b, Points(x1, x2, metric), balanced)
+    return Arguments(a, b, on.array(dist(x1, x2, metric)), balanced, backend=on)
+
+
+def unif(n: int, type_as: Any = None) -> Any:
     """`n` equal weights of mass 1, in the floating dtype of `type_as` if it has one.
 
     Examples
@@ -56,7 +77,11 @@ def unif(n: int, type_as: np.ndarray | None = None) -> np.ndarray:
     >>> ot.unif(4)
     array([0.25, 0.25, 0.25, 0.25])
     """
+    if hasattr(type_as, "new_full") and type_as.is_floating_point():  # a tensor
+        return type_as.new_full((inputs.integer(n, "n"),), 1 / n)
     if type_as is not None and not isinstance(type_as, np.ndarray):
-        raise NotImplementedError(f"type_as must be a NumPy array, not {type(type_as).__name__}")
+        raise NotImplementedError(
+            f"type_as must be a NumPy array or a floating tensor, not {type(type_as).__name__}"
+        )
     dtype = type_as.dtype if type_as is not None and type_as.dtype.kind == "f" else float
     return np.full(inputs.integer(n, "n"), 1 / n, dtype)

@@ -1,5 +1,6 @@
 """What the estimators share: the parameters of a frozen metric, and reading items."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -7,6 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     assert_all_finite,
+    check_array,
     check_consistent_length,
     check_is_fitted,
     column_or_1d,
@@ -15,7 +17,7 @@ from sklearn.utils.validation import (
 
 from fastot._metrics.metrics import Metric, require_metric
 from fastot._model import inputs, labelling
-from fastot._model.costs import geometry_of
+from fastot._model.costs import Grid, geometry_of
 from fastot._model.value import Value
 from fastot._stored import State, Stored
 
@@ -79,40 +81,51 @@ class MetricEstimator(StoredEstimator):
         taken.three_d_array, taken.sparse = is_transport, True
         return tags
 
+    def _checked_metric(self) -> Any:
+        if isinstance(self.metric, str) and self._metric_names:
+            return inputs.choice(self.metric, "metric", self._metric_names)
+        return require_metric(self.metric)
+
     def _read(self, X: Any, *, fitting: bool, least: int = 1) -> Any:
         """Check the items, and record or compare their features as scikit-learn does."""
-        if not fitting:
-            check_is_fitted(self)
-        elif isinstance(self.metric, str) and self._metric_names:
-            self._metric = inputs.choice(self.metric, "metric", self._metric_names)
+        if fitting:
+            self._metric = self._checked_metric()
         else:
-            self._metric = require_metric(self.metric)
+            check_is_fitted(self)
         is_transport = isinstance(self._metric, Metric)
         if isinstance(getattr(self._metric, "cost", None), str):
             return X  # Point clouds have no columns.
         if isinstance(X, np.ma.MaskedArray):  # scikit-learn would drop the mask.
             inputs.real_array(X, "X")
         inputs.require_array_like(X, "X")
-        takes_sparse = self.__sklearn_tags__().input_tags.sparse
-        if inputs.is_sparse(X) and not takes_sparse:  # scikit-learn would advise toarray().
+        taken = self.__sklearn_tags__().input_tags
+        if inputs.is_sparse(X) and not taken.sparse:  # scikit-learn would advise toarray().
             inputs.real_array(X, "X", inputs.ABSENT_DISTANCES)
-        given = X
-        X = validate_data(
-            self,
-            X,
-            reset=fitting,
-            accept_sparse="csr",
-            allow_nd=is_transport,
-            ensure_all_finite=not is_transport,
-            ensure_min_samples=least,
-        )
+        given, grid = X, getattr(getattr(self._metric, "cost", None), "shape", ())
+        checks = {
+            "accept_sparse": "csr",
+            "allow_nd": is_transport,
+            "ensure_all_finite": "allow-nan" if taken.allow_nan else not is_transport,
+            "ensure_min_samples": least,
+        }
+        if not fitting and self._is_other_layout(X, grid):
+            X = check_array(X, **checks)
+        else:
+            X = validate_data(self, X, reset=fitting, **checks)
         self._compare_labels(labelling.of(given, "X"), X.shape[1:], fitting)
-        if fitting and self.__sklearn_tags__().input_tags.pairwise:
+        if fitting and taken.pairwise:
             labelling.require_square_order(given, "X")
         if is_transport and not inputs.is_sparse(X):
             remedy = "Negative values in data, NaN and inf cannot be weights"
             inputs.refuse_first(X, ~(np.isfinite(X) & (X >= 0)), "X", remedy)
         return X
+
+    def _is_other_layout(self, X: Any, grid: tuple[int, ...]) -> bool:
+        """Whether items are flat where those for training had the grid's shape, or the reverse."""
+        if len(grid) < 2 or not isinstance(getattr(self._metric, "cost", None), Grid):
+            return False
+        shape = np.shape(X)[1:]
+        return shape in (grid, (math.prod(grid),)) and shape[0] != self.n_features_in_
 
     def _compare_labels(
         self, labels: labelling.Labels, shape: tuple[int, ...], fitting: bool

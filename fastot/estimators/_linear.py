@@ -19,14 +19,15 @@ _TOL = 1e-4  # A reference need only be like the clouds.
 
 
 class PixelClouds(TransformerMixin, StoredEstimator):
-    """`fastot.pixel_clouds` as a step of a pipeline. It learns nothing.
+    """`fastot.pixel_clouds` as a step of a pipeline. It needs no fitting.
 
     Parameters
     ----------
     patch, strength, threshold, center
         As in `fastot.pixel_clouds`.
     shape : tuple of int, optional
-        The (height, width) of images that come as flat rows. One of the two may be -1.
+        The (height, width) of images that come as flat rows. One of the two may be -1. By default,
+        flat rows take the shape of an array of images that the step was fitted on.
 
     Examples
     --------
@@ -37,6 +38,7 @@ class PixelClouds(TransformerMixin, StoredEstimator):
     """
 
     _stored_as = "estimators.PixelClouds"
+    _fitted_shape: tuple[int, ...] = ()
 
     def __init__(
         self,
@@ -59,6 +61,11 @@ class PixelClouds(TransformerMixin, StoredEstimator):
 
     def _images(self, X: Any, fitting: bool) -> Any:
         if self.shape is None:
+            seen = tuple(getattr(X, "shape", ()))[1:]
+            if fitting:
+                self._fitted_shape = seen if len(seen) == 2 else ()
+            elif self._fitted_shape and seen == (math.prod(self._fitted_shape),):
+                return inputs.real_array(X, "X").reshape(-1, *self._fitted_shape)
             return X
         inputs.require_array_like(X, "X")
         if isinstance(X, np.ma.MaskedArray):  # scikit-learn would drop the mask.
@@ -68,7 +75,7 @@ class PixelClouds(TransformerMixin, StoredEstimator):
         return rows.reshape(len(rows), *rows[0].reshape(self.shape).shape)
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Check the parameters, and with `shape` record the rows' length."""
+        """Check the parameters, and record the images' shape."""
         self._images(X, fitting=True)
         self._convert([])
         return self

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fastot._kernels.base.types import Floats, Ints
+from fastot._kernels.base.types import Floats
 from fastot._metrics.metrics import Metric
 from fastot._model import inputs
 from fastot._neighbors.index import NeighborIndex
@@ -34,13 +34,16 @@ class _Indexed(MetricEstimator):
         X = None if X is None else self._read(X, fitting=False)
         return self.index_.query(X, k, n_jobs=self.n_jobs, progress=self.progress)
 
-    def kneighbors(self, X: Any = None, n_neighbors: int | None = None) -> tuple[Floats, Ints]:
-        """The (n, k) distances and indices of the nearest training items.
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """The (n, k) distances and indices of the nearest training items, or the indices alone.
 
         Without `X`, each training item is a query, and leaves itself out.
         """
+        with_distances = inputs.flag(return_distance, "return_distance")
         near = self._query(X, self.n_neighbors if n_neighbors is None else n_neighbors)
-        return near.distances, near.indices
+        return (near.distances, near.indices) if with_distances else near.indices
 
 
 class NeighborsClassifier(ClassifierMixin, _Indexed):

@@ -32,8 +32,8 @@ class KernelSVC(ClassifierMixin, MetricEstimator):
         those for training can be.
     C : float
         The penalty on margin violations.
-    gamma : float, optional
-        By default, one over the median distance between training items.
+    gamma : float, "scale" or None
+        The last two are the same: one over the median distance between training items.
     indefinite : {"keep", "shift"}
         Transport kernels can have negative eigenvalues. "keep" trains on the kernel as it is: the
         solver then ends at a stationary point, which need not be the global optimum. "shift" adds
@@ -70,7 +70,7 @@ class KernelSVC(ClassifierMixin, MetricEstimator):
         metric: Metric | str,
         *,
         C: float = 1.0,
-        gamma: float | None = None,
+        gamma: float | str | None = None,
         indefinite: str = "keep",
         class_weight: Any = None,
         n_jobs: int | None = None,
@@ -94,7 +94,8 @@ class KernelSVC(ClassifierMixin, MetricEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on the items `X`, which are as in `pairwise`, and their labels `y`."""
-        gamma = None if self.gamma is None else inputs.positive(self.gamma, "gamma")
+        is_named = isinstance(self.gamma, str) and inputs.choice(self.gamma, "gamma", ("scale",))
+        gamma = None if is_named or self.gamma is None else inputs.positive(self.gamma, "gamma")
         penalty = inputs.positive(self.C, "C")
         svc = SVC(C=penalty, kernel="precomputed", class_weight=self.class_weight)
         inputs.choice(self.indefinite, "indefinite", ("keep", "shift"))

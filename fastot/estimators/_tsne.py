@@ -1,5 +1,6 @@
 """t-SNE as a transformer."""
 
+import inspect
 from typing import Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -7,12 +8,35 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastot._kernels.base.types import Floats
 from fastot._metrics.metrics import Metric
+from fastot._model import inputs
 from fastot._tsne.embedding import tsne
 from fastot.estimators._base import MetricEstimator
+from fastot.estimators._measured import Measured
+
+_OWN_PARAMETERS = inspect.signature(tsne).parameters.keys() - {"X", "callback", "callback_every"}
 
 
 class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
     """`fastot.tsne` as a transformer, with the same parameters, that can also place new items.
+
+    It also takes those of scikit-learn's `TSNE`, so that changing the import is enough.
+
+    Parameters
+    ----------
+    metric : str, callable or a transport metric
+        As in `fastot.tsne`, or any metric of `sklearn.metrics.pairwise_distances`.
+    metric_params : dict, optional
+        The keywords of such a metric.
+    method : {"auto", "exact", "fast", "barnes_hut"}
+        The last is another name for "fast".
+    learning_rate : float, "auto" or None
+        The last two are the same. A number is as in `fastot.tsne`: 4 times scikit-learn's.
+    max_iter : int, optional
+        The iterations of both phases together. It takes the place of `n_iter`.
+    verbose : int
+        Above 0, show progress unless `progress` is false, and print the final divergence.
+    angle, min_grad_norm, n_iter_without_progress
+        Without effect: the tree has one accuracy, and the descent runs to its end.
 
     Attributes
     ----------
@@ -31,13 +55,17 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
 
     _stored_as = "estimators.TSNE"
     _metric_names = ("euclidean", "cosine", "precomputed", "affinity")
+    # For pickles from before these parameters:
+    max_iter: int | None = None
+    metric_params: dict[str, Any] | None = None
+    verbose, angle, min_grad_norm, n_iter_without_progress = 0, 0.5, 1e-7, 300
 
     def __init__(
         self,
         n_components: int = 2,
         *,
         perplexity: Any = 30.0,
-        metric: Metric | str = "euclidean",
+        metric: Any = "euclidean",
         squared: bool | None = None,
         k: int | None = None,
         method: str = "auto",
@@ -48,10 +76,16 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
         early_iter: int = 150,
         exaggeration: float = 1.0,
         n_iter: int = 400,
-        learning_rate: float | None = None,
+        learning_rate: float | str | None = None,
         neighbors: str = "exact",
         n_jobs: int | None = None,
         progress: bool | None = None,
+        max_iter: int | None = None,
+        metric_params: dict[str, Any] | None = None,
+        verbose: int = 0,
+        angle: float = 0.5,
+        min_grad_norm: float = 1e-7,
+        n_iter_without_progress: int = 300,
     ) -> None:
         self.n_components = n_components
         self.perplexity = perplexity
@@ -70,15 +104,55 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
         self.neighbors = neighbors
         self.n_jobs = n_jobs
         self.progress = progress
+        self.max_iter = max_iter
+        self.metric_params = metric_params
+        self.verbose = verbose
+        self.angle = angle
+        self.min_grad_norm = min_grad_norm
+        self.n_iter_without_progress = n_iter_without_progress
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = isinstance(self.metric, str) and self.metric == "nan_euclidean"
+        return tags
+
+    def _checked_metric(self) -> Any:
+        is_own = isinstance(self.metric, Metric) or self.metric in self._metric_names
+        if is_own and self.metric_params:
+            raise ValueError(f"metric={self.metric!r} takes no metric_params")
+        if not (is_own or isinstance(self.metric, str) or callable(self.metric)):
+            return super()._checked_metric()
+        return self.metric  # scikit-learn checks its own names.
+
+    def _options(self, X: Any) -> dict[str, Any]:
+        """The arguments of `fastot.tsne`."""
+        options = {name: getattr(self, name) for name in _OWN_PARAMETERS}
+        if not isinstance(self.metric, Metric) and self.metric not in self._metric_names:
+            options["metric"] = Measured(X, self.metric, self.metric_params)
+        if self.method == "barnes_hut":
+            options["method"] = "fast"
+        if isinstance(self.learning_rate, str):
+            inputs.choice(self.learning_rate, "learning_rate", ("auto",))
+            options["learning_rate"] = None
+        if self.max_iter is not None:
+            total = inputs.integer(self.max_iter, "max_iter")
+            early = min(inputs.integer(self.early_iter, "early_iter", 0), total)
+            options |= {"early_iter": early, "n_iter": total - early}
+        if self.verbose and self.progress is None:
+            options["progress"] = True
+        return options
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "embedding_")
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Map the items `X`."""
-        self._map = tsne(self._read(X, fitting=True, least=2), **self.get_params(deep=False))
+        X = self._read(X, fitting=True, least=2)
+        self._map = tsne(X, **self._options(X))
         self.embedding_, self.kl_divergence_ = self._map.coords.copy(), self._map.kl
         self.n_iter_, self._n_features_out = self._map.n_iter, self.embedding_.shape[1]
+        if self.verbose:
+            print(f"KL divergence after {self.n_iter_} iterations: {self.kl_divergence_:.6f}")
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Floats:

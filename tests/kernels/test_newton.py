@@ -20,7 +20,15 @@ def _invert(team, ground, bins, mass, space, room, damping, out):
     n, g = bins.size, space.g[: simd.padded(bins.size)]
     block = open_block(team, ground, bins, bins, space.block)
     point = dual.new_dual(
-        block, space.gibbs, mass, mass, 1.0, np.inf, space.rows, space.columns, space.scalars
+        block,
+        space.gibbs,
+        mass,
+        mass,
+        1.0,
+        (np.inf, np.inf),
+        space.rows,
+        space.columns,
+        space.scalars,
     )
     vectors.fill(g, 0.0)
     dual.place(point, g, 1.0)

@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import numpy as np
+from scipy.optimize import linprog
 from scipy.special import logsumexp, rel_entr
 
 A, B = np.array([0.5, 0.3, 0.2]), np.array([0.1, 0.3, 0.6])
@@ -67,12 +68,12 @@ def sinkhorn_plan(a, b, costs, reg, rho=np.inf, sweeps=20_000, stop=1e-14):
     """Textbook sweeps in the log domain, from v = 1."""
     with np.errstate(divide="ignore"):
         log_a, log_b = np.log(a), np.log(b)
-    shift = -np.log(a.sum()) if rho == np.inf else 0.0
-    damping = 1 / (1 + reg / rho)
-    log_v = np.zeros(len(b)) if rho == np.inf else log_b + shift
+    balanced, damping = np.min(rho) == np.inf, 1 / (1 + reg / np.broadcast_to(rho, 2))
+    shift = -np.log(a.sum()) if balanced else 0.0
+    log_v = np.zeros(len(b)) if balanced else log_b + shift
     for _ in range(sweeps):
-        f = -damping * logsumexp(log_v - costs / reg, axis=1)
-        g = -damping * logsumexp((log_a + f + shift)[:, None] - costs / reg, axis=0)
+        f = -damping[0] * logsumexp(log_v - costs / reg, axis=1)
+        g = -damping[1] * logsumexp((log_a + f + shift)[:, None] - costs / reg, axis=0)
         earlier, log_v = log_v, log_b + g + shift
         if np.abs(earlier[b > 0] - log_v[b > 0]).max() < stop:
             break
@@ -85,10 +86,22 @@ def divergence(p, q):
 
 def sinkhorn_objective(plan, a, b, costs, reg, rho=np.inf):
     value = plan[plan > 0] @ costs[plan > 0]
-    if rho == np.inf:
+    if np.min(rho) == np.inf:
         return value + reg * divergence(plan, np.outer(a, b) / a.sum())
-    penalty = divergence(plan.sum(1), a) + divergence(plan.sum(0), b)
-    return value + reg * divergence(plan, np.outer(a, b)) + rho * penalty
+    misses = divergence(plan.sum(1), a), divergence(plan.sum(0), b)
+    penalty = np.nan_to_num(np.broadcast_to(rho, 2), posinf=0.0) @ misses
+    return value + reg * divergence(plan, np.outer(a, b)) + penalty
+
+
+def partial_by_linprog(a, b, costs, mass):
+    """The least cost of moving `mass`, or None if no plan does."""
+    n, m = costs.shape
+    sums = np.vstack([np.kron(np.eye(n), np.ones(m)), np.tile(np.eye(m), n)])
+    is_open = np.isfinite(costs).ravel()
+    bounds = [(0, None if one else 0) for one in is_open]
+    prices = np.where(is_open, costs.ravel(), 0)
+    found = linprog(prices, sums, np.r_[a, b], np.ones((1, n * m)), [mass], bounds)
+    return found.fun if found.success else None
 
 
 def marginal_error(plan, a, b):

@@ -2,7 +2,8 @@
 
 Its gradient is the column masses wanted, less those of the plan. Everything is at unit mass. In an
 unbalanced problem the best common shift of the potentials has a closed form, which leaves a
-balanced problem whose marginals are a·exp(-f/ρ) and b·exp(-g/ρ), normalised.
+balanced problem whose marginals are a·exp(-f/ρ) and b·exp(-g/ρ), normalised. Each side has its
+own ρ, which is inf if its marginal must hold.
 """
 
 import math
@@ -22,8 +23,8 @@ from fastot._runtime.team import Team
 
 ROW_ARRAYS, COLUMN_ARRAYS = 5, 8
 # The entries of `Dual.scalars`.
-REG, RHO, FINAL_REG, LEAST_ERROR, DEPTH, LEEWAY, SINGLE = range(7)
-OFFSET, MAGNITUDE, LOG_ROW_MASS, LOG_COLUMN_MASS, SCALARS = range(7, 12)
+REG, ROW_RHO, COLUMN_RHO, FINAL_REG, LEAST_ERROR, DEPTH, LEEWAY, SINGLE = range(8)
+ROW_OFFSET, COLUMN_OFFSET, MAGNITUDE, LOG_ROW_MASS, LOG_COLUMN_MASS, SCALARS = range(8, 14)
 
 
 class Dual(NamedTuple):
@@ -50,7 +51,7 @@ def new_dual(
     a: Floats,
     b: Floats,
     reg: float,
-    rho: float,
+    rho: tuple[float, float],
     rows: Floats,
     columns: Floats,
     scalars: Floats,
@@ -72,9 +73,21 @@ def new_dual(
         mass = load(dual.b, j)
         store(dual.log_b, j, simd.where_less(0.0, mass, log(simd.maximum(mass, 1e-305)), 0.0))
         store(dual.y, j, 0.0)
-    scalars[RHO], scalars[LOG_ROW_MASS], scalars[LOG_COLUMN_MASS] = rho, 0.0, 0.0
+    scalars[ROW_RHO], scalars[COLUMN_RHO] = rho
+    scalars[LOG_ROW_MASS] = scalars[LOG_COLUMN_MASS] = 0.0
     scalars[FINAL_REG], scalars[LEAST_ERROR] = reg, np.inf
     return dual
+
+
+@inline
+def is_balanced(dual: Dual) -> bool:
+    return min(dual.scalars[ROW_RHO], dual.scalars[COLUMN_RHO]) == np.inf
+
+
+@inline
+def hardness(reg: float, rho: float) -> float:
+    """The share of a soft minimum that Sinkhorn's update keeps: 1 where a marginal must hold."""
+    return 1 / (1 + reg / rho)
 
 
 @inline
@@ -153,13 +166,14 @@ def rebase(team: Team, dual: Dual) -> None:
 @inline
 def update_offsets(dual: Dual) -> None:
     """Follow up the building of a kernel."""
-    scalars, reg, rho = dual.scalars, dual.scalars[REG], dual.scalars[RHO]
+    scalars, reg, rho = dual.scalars, dual.scalars[REG], dual.scalars[ROW_RHO]
     base, floor = dual.gibbs.base[: dual.y.size], dual.gibbs.floor[: dual.a.size]
+    scalars[COLUMN_OFFSET] = vectors.dot(dual.b, base) / reg
     if rho == np.inf:
-        scalars[OFFSET] = (vectors.dot(dual.a, floor) + vectors.dot(dual.b, base)) / reg
+        scalars[ROW_OFFSET] = vectors.dot(dual.a, floor) / reg
     else:
         vectors.set_scaled(dual.spare, -1 / (rho + reg), floor)
-        scalars[OFFSET] = _tilt(dual.a, dual.spare, dual.x.weights)
+        scalars[ROW_OFFSET] = _tilt(dual.a, dual.spare, dual.x.weights)
     rows = vectors.dot_magnitudes(dual.x.weights, floor)
     scalars[MAGNITUDE] = (rows + vectors.dot_magnitudes(dual.wanted, base)) / reg
 
@@ -186,13 +200,14 @@ def _set_scaling(dual: Dual) -> None:
 def _set_gradient(dual: Dual) -> float:
     """Follow up a sweep, and return the L1 error."""
     x, scalars = dual.x, dual.scalars
-    if scalars[RHO] < np.inf:
+    if scalars[ROW_RHO] < np.inf:
         mass = vectors.total(x.sums)
         vectors.set_scaled(x.sums, 1 / mass, x.sums)
         vectors.set_scaled(x.u, 1 / mass, x.u)
+        scalars[LOG_ROW_MASS] = scalars[ROW_OFFSET] + math.log(mass)
+    if scalars[COLUMN_RHO] < np.inf:
         read_potential(dual, dual.gradient)
-        vectors.set_scaled(dual.gradient, -1 / scalars[RHO], dual.gradient)
-        scalars[LOG_ROW_MASS] = scalars[OFFSET] + math.log(mass)
+        vectors.set_scaled(dual.gradient, -1 / scalars[COLUMN_RHO], dual.gradient)
         scalars[LOG_COLUMN_MASS] = _tilt(dual.b, dual.gradient, dual.wanted)
     error = simd.double(0.0)
     for j in range(0, x.v.size, WIDTH):
@@ -205,7 +220,7 @@ def _set_gradient(dual: Dual) -> float:
 @helper
 def evaluate(team: Team, dual: Dual) -> float:
     """One sweep. Set the gradient, and return the L1 error."""
-    reg, rho = dual.scalars[REG], dual.scalars[RHO]
+    reg, rho = dual.scalars[REG], dual.scalars[ROW_RHO]
     _set_scaling(dual)
     sweep(dual.gibbs, team, dual.block, dual.x, reg / (rho + reg))
     error = _set_gradient(dual)
@@ -216,7 +231,7 @@ def evaluate(team: Team, dual: Dual) -> float:
 @helper
 def certify(team: Team, dual: Dual, tol: float) -> tuple[float, float]:
     """`evaluate` in float64 on the true costs. Return the error and ⟨P, C⟩. Then `rebase`."""
-    reg, rho = dual.scalars[REG], dual.scalars[RHO]
+    reg, rho = dual.scalars[REG], dual.scalars[ROW_RHO]
     if rounding(dual) > 1e-3 * tol:  # Measure the very numbers that will be stored.
         rebase(team, dual)
     _set_scaling(dual)
@@ -232,19 +247,24 @@ def certify(team: Team, dual: Dual, tol: float) -> tuple[float, float]:
 @helper
 def value(dual: Dual) -> float:
     """The dual value over reg, up to a constant, as of the latest sweep."""
-    scalars, reg, rho = dual.scalars, dual.scalars[REG], dual.scalars[RHO]
-    if rho < np.inf:
-        return -((rho + reg) * scalars[LOG_ROW_MASS] + rho * scalars[LOG_COLUMN_MASS]) / reg
+    scalars, reg = dual.scalars, dual.scalars[REG]
+    if scalars[COLUMN_RHO] < np.inf:
+        columns = -scalars[COLUMN_RHO] * scalars[LOG_COLUMN_MASS] / reg
+    else:
+        columns = scalars[COLUMN_OFFSET] + vectors.dot(dual.b, dual.y)
+    if scalars[ROW_RHO] < np.inf:
+        return columns - (scalars[ROW_RHO] + reg) * scalars[LOG_ROW_MASS] / reg
     logs = simd.double(0.0)
     for i in range(0, dual.a.size, WIDTH):
         logs = fma(log(load(dual.x.z, i)), load(dual.a, i), logs)
-    return scalars[OFFSET] + (vectors.dot(dual.b, dual.y) - simd.total(logs))
+    return columns + (scalars[ROW_OFFSET] - simd.total(logs))
 
 
 @inline
 def value_noise(dual: Dual) -> float:
     """How far two results of `value` can differ by rounding alone."""
-    leverage = dual.scalars[RHO] / dual.scalars[REG]
-    leverage = leverage if leverage < np.inf else 0.0
+    leverage = 0.0
+    for rho in dual.scalars[ROW_RHO], dual.scalars[COLUMN_RHO]:
+        leverage = max(leverage, rho / dual.scalars[REG] if rho < np.inf else 0.0)
     noise = 2.0**-48 * (dual.scalars[MAGNITUDE] + 40 + leverage)
     return noise + 2.0**-22 * (1 + leverage) * dual.scalars[SINGLE]

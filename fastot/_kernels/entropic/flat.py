@@ -12,7 +12,15 @@ from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.elementary import expm1
 from fastot._kernels.base.simd import WIDTH, fma, load, store
 from fastot._kernels.base.types import Floats, Indices
-from fastot._kernels.entropic.dual import REG, RHO, Dual, read_potential, read_rows
+from fastot._kernels.entropic.dual import (
+    COLUMN_RHO,
+    REG,
+    ROW_RHO,
+    Dual,
+    hardness,
+    read_potential,
+    read_rows,
+)
 from fastot._kernels.entropic.gibbs import Gibbs
 from fastot._kernels.entropic.separable import Separable, Source, soft_minima
 from fastot._kernels.model.ground import read_row
@@ -54,7 +62,8 @@ def _refine_by_entries(
 ) -> None:
     """Sinkhorn's updates in expm1 and log1p, until the potentials finalise."""
     block, reg, excess, shares = dual.block, dual.scalars[REG], dual.gradient, dual.best
-    hardness, size = 1 / (1 + reg / dual.scalars[RHO]), np.inf
+    of_f, of_g = hardness(reg, dual.scalars[ROW_RHO]), hardness(reg, dual.scalars[COLUMN_RHO])
+    size = np.inf
     for j in range(shares.size):
         shares[j] = b[j] if j < b.size else 0.0
     for left in range(_REFINEMENTS, -1, -1):
@@ -70,13 +79,13 @@ def _refine_by_entries(
             f[i] = _corrected(f[i], simd.total(total), reg)
             for j in range(0, g.size, WIDTH):
                 slack = load(g, j) - load(block.values, at + j)
-                change = expm1((slack + hardness * f[i]) / reg)
+                change = expm1((slack + of_f * f[i]) / reg)
                 store(excess, j, fma(change, dual.a[i], load(excess, j)))
         former, size = size, _centre(dual, f, g)
         if abs(former - size) <= 1e-12 * size or not left:  # Only here is f the soft minimum of g.
             return
         for j in range(b.size):
-            g[j] = hardness * _corrected(g[j], excess[j], reg)
+            g[j] = of_g * _corrected(g[j], excess[j], reg)
         _centre(dual, f, g)
 
 
@@ -109,13 +118,13 @@ def _refine_by_axes(
         largest = max(largest, high)
     if reg <= _FLAT * largest:
         return
-    regs, hardness = (0.1 * _FLAT * largest, reg), 1 / (1 + reg / dual.scalars[RHO])
+    regs = 0.1 * _FLAT * largest, reg
     vectors.fill(g, 0.0)
     for _ in range(2):  # Each gains five digits.
         _extrapolate(kernel, team, regs, (block.columns, dual.b, g), block.rows, f)
-        vectors.set_scaled(f, hardness, f)
+        vectors.set_scaled(f, hardness(reg, dual.scalars[ROW_RHO]), f)
         _extrapolate(kernel, team, regs, (block.rows, dual.a, f), block.columns, g)
-        vectors.set_scaled(g, hardness, g)
+        vectors.set_scaled(g, hardness(reg, dual.scalars[COLUMN_RHO]), g)
     _extrapolate(kernel, team, regs, (block.columns, dual.b, g), block.rows, f)
 
 

@@ -164,7 +164,7 @@ def _certify(
 @helper
 def solve(solver: Gathered, team: Team, pair: Pair, space: Workspace, nodes: Records) -> Account:
     """Solve a balanced problem of under `smooth.MOST_ENTRIES` entries, or decline it."""
-    (_, a, b, totals), (reg, _, tol, max_iter) = pair, solver.entropic[:4]
+    (_, a, b, totals), (reg, _, _, tol, max_iter) = pair, solver.entropic[:5]
     n, m, columns = a.bins.size, b.bins.size, space.columns
     kernel = dense.lay_out(space.kernel, space.smooth.singles, n, m)
     width = kernel.b.size

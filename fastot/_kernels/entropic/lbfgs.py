@@ -12,7 +12,7 @@ import numpy as np
 from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats
-from fastot._kernels.entropic.dual import REG, RHO, Dual, evaluate, rounding
+from fastot._kernels.entropic.dual import COLUMN_RHO, REG, Dual, evaluate, hardness, rounding
 from fastot._kernels.entropic.line_search import search
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.team import Team, stopped
@@ -91,10 +91,10 @@ def _sinkhorn_gains(dual: Dual, gains: Floats, negligible: float) -> None:
     A blend of two simpler means is as good, and bounds the update. Columns too light to matter
     stay where they are.
     """
-    softness = 1 / (1 + dual.scalars[REG] / dual.scalars[RHO])
+    kept = hardness(dual.scalars[REG], dual.scalars[COLUMN_RHO])
     for j in range(0, gains.size, WIDTH):
         wanted, sums = load(dual.wanted, j), load(dual.x.sums, j)
-        gain = 6 * softness / simd.fma(simd.sqrt(wanted * sums), 4.0, wanted + sums)
+        gain = 6 * kept / simd.fma(simd.sqrt(wanted * sums), 4.0, wanted + sums)
         store(gains, j, simd.where_less(negligible, simd.maximum(wanted, sums), gain, 0.0))
 
 

@@ -4,8 +4,9 @@ See Cuturi 2013, "Sinkhorn distances". Each pair of a group has a *slot*: a row 
 the `Group`. No row reads another, so a pair's bits do not depend on its company.
 
 The columns' scaling is v = b·exp(y), and a sweep is u = a·(K v)^-τ and then y = -τ·log(Kᵀu), where
-τ = ρ / (ρ + reg) is 1 for a balanced problem. Any factor common to all of u or v is left out. A
-pair that is too slow or too sharp for plain scalings is DECLINED, and left to the general solver.
+each side has its τ = ρ / (ρ + reg), which is 1 if its marginal must hold. Any factor common to all
+of u or v is left out. A pair that is too slow or too sharp for plain scalings is DECLINED, and left
+to the general solver.
 """
 
 import math
@@ -19,6 +20,7 @@ from fastot._kernels.base.matmul import Reals, multiply
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Indices, Records, Singles
 from fastot._kernels.entropic import anderson
+from fastot._kernels.entropic.dual import hardness
 from fastot._kernels.entropic.objective import checked, side_terms, soft_mean, unbalanced_optimum
 from fastot._kernels.entropic.tables import Tables
 from fastot._kernels.model.ground import Pair, Side, aligned
@@ -152,15 +154,20 @@ def _sweep(
     multiply(x.u, slots, kernel[1], x.sums)
 
 
+@inline
+def _is_balanced(solver: Entropic) -> bool:
+    return min(solver.rho_a, solver.rho_b) == np.inf
+
+
 @helper
 def _residual(solver: Entropic, b: Floats, y: Floats, sums: Reals, out: Floats) -> float:
     """Set `out` to Sinkhorn's update of y, and return the L1 error of the columns at unit mass."""
-    softness, tau = solver.reg / solver.rho, 1 / (1 + solver.reg / solver.rho)
-    wanted = got = simd.double(0.0)
-    for j in range(0, b.size if softness else 0, WIDTH):
+    softness, tau = solver.reg / solver.rho_b, hardness(solver.reg, solver.rho_b)
+    wanted, got, balanced = simd.double(0.0), simd.double(0.0), _is_balanced(solver)
+    for j in range(0, 0 if balanced else b.size, WIDTH):
         wanted += load(b, j) * exp(load(y, j) * -softness)
         got += load(b, j) * exp(load(y, j)) * _product(sums, j)
-    shift = math.log(simd.total(got) / simd.total(wanted)) if softness else 0.0
+    shift = 0.0 if balanced else math.log(simd.total(got) / simd.total(wanted))
     error, scale = simd.double(0.0), 1 / simd.total(wanted) if softness else 1.0
     for j in range(0, b.size, WIDTH):
         # The log of what a column gets, over what it wants.
@@ -192,7 +199,7 @@ def _iterate(
     update = group.scratch[0, : group.b.shape[1]]
     while slots.size and not stopped(team):
         _scale_columns(group, x, slots)
-        _sweep(group, x, kernel, 1 / (1 + solver.reg / solver.rho), slots)
+        _sweep(group, x, kernel, hardness(solver.reg, solver.rho_a), slots)
         kept = 0
         for slot in slots:
             state, b, y = group.states[slot], group.b[slot], group.y[slot]
@@ -225,16 +232,16 @@ def converge(solver: Entropic, team: Team, tables: Tables, group: Group, count: 
 @helper
 def optimum(solver: Entropic, tables: Tables, group: Group, slot: int) -> Account:
     """The account of a slot after `converge`."""
-    state, x, (reg, rho) = group.states[slot], group.doubles, solver[:2]
+    state, x, reg, rho = group.states[slot], group.doubles, solver.reg, (solver.rho_a, solver.rho_b)
     a, b, y, u, z = group.a[slot], group.b[slot], group.y[slot], x.u[slot], x.z[slot]
     f, g = group.scratch[0, : a.size], group.scratch[1, : b.size]
     for i in range(0, a.size, WIDTH):
         store(f, i, tables.floor - log(_product(z, i)) * reg)
     vectors.set_scaled(g, reg, y)
-    if rho == np.inf:
+    if _is_balanced(solver):
         mass, objective = state.a_total, state.a_total * (vectors.dot(a, f) + vectors.dot(b, g))
     else:
-        least = soft_mean(a, f, rho + reg) + soft_mean(b, g, rho)
+        least = soft_mean(a, f, rho[0] + reg) + soft_mean(b, g, rho[1])
         mass, objective = unbalanced_optimum(least, (state.a_total, state.b_total), reg, rho)
     cost = mass * (reg * vectors.dot(u, group.weighted[slot]) / vectors.dot(u, z))
     account = Account(status.SOLVED, cost, objective, state.error, state.sweeps, 0, 0)
@@ -244,20 +251,20 @@ def optimum(solver: Entropic, tables: Tables, group: Group, slot: int) -> Accoun
 @helper
 def run_sweeps(solver: Entropic, team: Team, tables: Tables, group: Group, count: int) -> None:
     """Give the first `count` slots `max_iter` plain sweeps, as in `scaling`."""
-    x, tau = group.doubles, 1 / (1 + solver.reg / solver.rho)
-    slots = group.active[: _remaining(group, count)]
+    tau_a, tau_b = hardness(solver.reg, solver.rho_a), hardness(solver.reg, solver.rho_b)
+    x, slots = group.doubles, group.active[: _remaining(group, count)]
     _scale_columns(group, x, slots)
-    for slot in range(count if solver.rho == np.inf else 0):
+    for slot in range(count if _is_balanced(solver) else 0):
         vectors.fill(x.v[slot], 1.0)
     for _ in range(solver.max_iter):
         if stopped(team) or not slots.size:
             return
-        _sweep(group, x, tables.doubles, tau, slots)
+        _sweep(group, x, tables.doubles, tau_a, slots)
         for slot in slots:
             a, b, y, sums = group.a[slot], group.b[slot], group.y[slot], x.sums[slot]
             group.states[slot].declined = _is_faint(a, x.z[slot]) or _is_faint(b, sums)
             for j in range(0, b.size, WIDTH):
-                store(y, j, simd.where_less(0.0, load(b, j), log(_product(sums, j)) * -tau, 0.0))
+                store(y, j, simd.where_less(0.0, load(b, j), log(_product(sums, j)) * -tau_b, 0.0))
         slots = group.active[: _remaining(group, count)]
         _scale_columns(group, x, slots)
     multiply(x.v, slots, tables.doubles[0], group.last_z)
@@ -267,30 +274,31 @@ def run_sweeps(solver: Entropic, team: Team, tables: Tables, group: Group, count
 @helper
 def last_plan(solver: Entropic, tables: Tables, group: Group, slot: int) -> Account:
     """The account of a slot after `run_sweeps`."""
-    state, x, (reg, rho) = group.states[slot], group.doubles, solver[:2]
-    a, b, tau, floor = group.a[slot], group.b[slot], 1 / (1 + reg / rho), tables.floor / reg
-    a_total, b_total = state.a_total, state.a_total if rho == np.inf else state.b_total
+    state, x, reg, rho = group.states[slot], group.doubles, solver.reg, (solver.rho_a, solver.rho_b)
+    a, b, floor = group.a[slot], group.b[slot], tables.floor / reg
+    tau_a, tau_b = hardness(reg, rho[0]), hardness(reg, rho[1])
+    a_total, b_total = state.a_total, state.a_total if _is_balanced(solver) else state.b_total
     reference, row_factor, column_factor = a_total, floor, 0.0
-    if rho < np.inf:  # The logs of the common factors follow the sweeps by themselves.
+    if not _is_balanced(solver):  # The logs of the common factors follow the sweeps by themselves.
         reference = a_total * b_total
         for _ in range(solver.max_iter):
-            row_factor = tau * (floor - column_factor - math.log(b_total))
-            column_factor = tau * (floor - row_factor - math.log(a_total))
+            row_factor = tau_a * (floor - column_factor - math.log(b_total))
+            column_factor = tau_b * (floor - row_factor - math.log(a_total))
     scale = reference * math.exp(row_factor + column_factor - floor)
     cost = scale * reg * vectors.dot(x.u[slot], group.weighted[slot])
 
     f, g = group.scratch[0, : a.size], group.scratch[1, : b.size]
     rows, columns = group.last_z[slot], x.sums[slot]
     for i in range(0, a.size, WIDTH):
-        logs = row_factor - log(_product(x.z[slot], i)) * tau
+        logs = row_factor - log(_product(x.z[slot], i)) * tau_a
         store(f, i, simd.where_less(0.0, load(a, i), logs * reg, 0.0))
         store(rows, i, load(rows, i) * load(x.u[slot], i))
     for j in range(0, b.size, WIDTH):
         logs = column_factor + load(group.y[slot], j)
         store(g, j, simd.where_less(0.0, load(b, j), logs * reg, 0.0))
         store(columns, j, load(columns, j) * load(x.v[slot], j))
-    by_rows, row_error = side_terms(rows, scale, a, a_total, f, rho)
-    by_columns, column_error = side_terms(columns, scale, b, b_total, g, rho)
+    by_rows, row_error = side_terms(rows, scale, a, a_total, f, rho[0])
+    by_columns, column_error = side_terms(columns, scale, b, b_total, g, rho[1])
     mass = scale * vectors.total(columns)
     objective = by_rows + by_columns - reg * (mass - reference)
     error = max(row_error, column_error) / mass

@@ -11,7 +11,16 @@ from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.elementary import log
 from fastot._kernels.base.simd import WIDTH, Vector, fma, load, store
 from fastot._kernels.base.types import Floats
-from fastot._kernels.entropic.dual import REG, RHO, Dual, evaluate, has_drifted, rebase, rounding
+from fastot._kernels.entropic.dual import (
+    COLUMN_RHO,
+    REG,
+    Dual,
+    evaluate,
+    hardness,
+    has_drifted,
+    rebase,
+    rounding,
+)
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.team import Team, stopped
 
@@ -35,7 +44,7 @@ def momentum(run: float, slope: float) -> tuple[float, float]:
 @helper
 def maximise(team: Team, dual: Dual, travel: Floats, tol: float, budget: int) -> tuple[bool, int]:
     """As `lbfgs.maximise`. `travel` is scratch, for the way between two plain steps' ends."""
-    softness = 1 / (1 + dual.scalars[REG] / dual.scalars[RHO])
+    kept = hardness(dual.scalars[REG], dual.scalars[COLUMN_RHO])
     vectors.fill(travel, 0.0)
     sweeps, run, carried = 1, 0.0, 0.0
     while evaluate(team, dual) > max(tol, 0.5 * rounding(dual)):
@@ -44,7 +53,7 @@ def maximise(team: Team, dual: Dual, travel: Floats, tol: float, budget: int) ->
         for j in range(0, travel.size, WIDTH):
             wanted, sums = load(dual.wanted, j), load(dual.x.sums, j)
             ratio = simd.maximum(wanted, 1e-300) / simd.maximum(sums, 1e-300)
-            step = lengthened(log(simd.maximum(ratio, 1e-300)) * softness, 1.0)
+            step = lengthened(log(simd.maximum(ratio, 1e-300)) * kept, 1.0)
             step = simd.where_less(0.0, load(dual.b, j), step, 0.0)
             store(dual.y, j, load(dual.y, j) + step)
             store(travel, j, fma(load(travel, j), carried, step))

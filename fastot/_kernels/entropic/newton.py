@@ -14,7 +14,15 @@ from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.simd import WIDTH, fma, load, store
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic import laplacian
-from fastot._kernels.entropic.dual import REG, RHO, Dual, evaluate, rounding
+from fastot._kernels.entropic.dual import (
+    COLUMN_RHO,
+    REG,
+    ROW_RHO,
+    Dual,
+    evaluate,
+    hardness,
+    rounding,
+)
 from fastot._kernels.entropic.laplacian import Laplacian
 from fastot._kernels.entropic.line_search import search
 from fastot._kernels.entropic.sparsify import Clusters, new_clusters, sparsify
@@ -59,7 +67,7 @@ def _damp(dual: Dual, system: _System, radius: float, error: float, negligible: 
 
     The damping includes the curvature of an unbalanced problem's penalty on the columns.
     """
-    softness = dual.scalars[REG] / dual.scalars[RHO]
+    softness = dual.scalars[REG] / dual.scalars[COLUMN_RHO]
     for j in range(0, system.step.size, WIDTH):
         wanted, sums = load(dual.wanted, j), load(dual.x.sums, j)
         # Columns too light to matter only follow their neighbours.
@@ -76,7 +84,7 @@ def _damp(dual: Dual, system: _System, radius: float, error: float, negligible: 
 @helper
 def _precondition(team: Team, dual: Dual, room: Room, damping: Floats, seed: int) -> None:
     n, m, graph = dual.block.rows.size, dual.block.columns.size, room.graph
-    softness = dual.scalars[REG] / dual.scalars[RHO]
+    softness = dual.scalars[REG] / dual.scalars[ROW_RHO]
     laplacian.clear(graph, n, m)
     for i in range(n):
         graph.leak[i] = dual.x.u[i] * dual.x.z[i] * softness + 1e-200
@@ -106,9 +114,9 @@ def _conjugate_gradients(
     """Solve for the step until the residual's L1 norm is `aim`. Return the sweeps."""
     n, m = dual.block.rows.size, dual.block.columns.size
     residual, direction = system.residual, system.direction
-    hardness = 1 / (1 + dual.scalars[REG] / dual.scalars[RHO])
+    kept = hardness(dual.scalars[REG], dual.scalars[ROW_RHO])
     for i in range(0, dual.a.size, WIDTH):
-        store(dual.spare, i, load(dual.x.u, i) / load(dual.x.z, i) * hardness)
+        store(dual.spare, i, load(dual.x.u, i) / load(dual.x.z, i) * kept)
     vectors.fill(system.step, 0.0)
     vectors.fill(direction, 0.0)
     former = np.inf

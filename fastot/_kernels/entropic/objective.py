@@ -1,8 +1,9 @@
 """The objective and the potentials of a solution, in forms where no large terms cancel.
 
 Scaling a or b only scales the optimal plan. So all follows from V, the least objective over plans
-of mass 1 between histograms of mass 1. For masses A and B, and with κ = 2ρ + reg, an unbalanced
-plan has the mass M·exp(-V/κ), where M = (A·B)^((ρ + reg)/κ) is its mass at no cost.
+of mass 1 between histograms of mass 1. For masses A and B, and with κ = ρa + ρb + reg, an
+unbalanced plan has the mass M·exp(-V/κ). Here M, its mass at no cost, is the geometric mean of A, B
+and A·B with the weights ρa, ρb and reg. Where one ρ is inf, the formulas take their limits.
 """
 
 import math
@@ -12,7 +13,7 @@ import numpy as np
 from fastot._kernels.base import status, vectors
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic import flat
-from fastot._kernels.entropic.dual import REG, RHO, Dual
+from fastot._kernels.entropic.dual import COLUMN_RHO, REG, ROW_RHO, Dual, hardness, is_balanced
 from fastot._kernels.entropic.result import unreachable
 from fastot._kernels.model.solvers import Account
 from fastot._runtime.compile import helper, inline
@@ -33,9 +34,12 @@ def checked(account: Account, mass: float, reg: float) -> Account:
 @helper
 def soft_mean(mass: Floats, values: Floats, scale: float) -> float:
     """-scale·log Σ mass·exp(-values/scale), for masses that sum to 1."""
-    least = np.inf
+    least, mean = np.inf, 0.0
     for k in range(mass.size):
-        least = min(least, values[k]) if mass[k] else least
+        if mass[k]:
+            least, mean = min(least, values[k]), mean + mass[k] * values[k]
+    if scale == np.inf:
+        return mean
     change = total = 0.0
     for k in range(mass.size):
         if mass[k]:
@@ -72,18 +76,31 @@ def _divergence(mass: float, given: float, log_ratio: float) -> float:
 
 
 @inline
+def _shares(reg: float, rho: tuple[float, float]) -> tuple[float, float, float]:
+    """ρa, ρb and reg over κ."""
+    kappa = rho[0] + rho[1] + reg
+    if kappa == np.inf:
+        by_a = 1 / (1 + rho[1] / rho[0]) if rho[1] < np.inf else 0.0
+        return by_a, 1 - by_a, 0.0
+    return rho[0] / kappa, rho[1] / kappa, reg / kappa
+
+
+@inline
 def unbalanced_optimum(
-    least: float, totals: tuple[float, float], reg: float, rho: float
+    least: float, totals: tuple[float, float], reg: float, rho: tuple[float, float]
 ) -> tuple[float, float]:
     """The mass and the objective at these `totals`, where V is `least`."""
-    log_a, log_b, kappa = math.log(totals[0]), math.log(totals[1]), 2 * rho + reg
-    by_rho, by_reg = rho / kappa, reg / kappa
-    row_ratio = by_rho * (log_a - log_b) - by_reg * log_b  # log(A / M)
-    free = totals[0] * math.exp(-row_ratio)  # M
-    objective = rho * _divergence(free, totals[0], row_ratio)
-    objective += rho * _divergence(free, totals[1], by_rho * (log_b - log_a) - by_reg * log_a)
-    objective += reg * _divergence(free, totals[0] * totals[1], by_rho * (log_a + log_b))
-    objective -= free * (kappa * math.expm1(-least / kappa))
+    log_a, log_b, kappa = math.log(totals[0]), math.log(totals[1]), rho[0] + rho[1] + reg
+    by_a, by_b, by_reg = _shares(reg, rho)
+    # log(A / M) and log(B / M)
+    ratios = by_b * (log_a - log_b) - by_reg * log_b, by_a * (log_b - log_a) - by_reg * log_a
+    firmer = int(rho[1] > rho[0])
+    free = totals[firmer] * math.exp(-ratios[firmer])  # M
+    objective = reg * _divergence(free, totals[0] * totals[1], by_b * log_a + by_a * log_b)
+    for side in range(2):
+        if rho[side] < np.inf:
+            objective += rho[side] * _divergence(free, totals[side], ratios[side])
+    objective += free * (least if kappa == np.inf else -kappa * math.expm1(-least / kappa))
     return free * math.exp(-least / kappa), objective
 
 
@@ -92,22 +109,22 @@ def finalise(
     team: Team, dual: Dual, b: Floats, totals: tuple[float, float], f: Floats, g: Floats
 ) -> tuple[float, float]:
     """Write the latest sweep's potentials at the true masses. Return the mass and objective."""
-    reg, rho, a = dual.scalars[REG], dual.scalars[RHO], dual.a[: dual.block.rows.size]
+    reg, a = dual.scalars[REG], dual.a[: dual.block.rows.size]
+    rho = dual.scalars[ROW_RHO], dual.scalars[COLUMN_RHO]
     if flat.read_potentials(dual, f, g):
         flat.refine(dual.gibbs, team, dual, b, f, g)
-    if rho == np.inf:
+    if is_balanced(dual):
         return totals[0], totals[0] * (vectors.dot(dual.a, f) + vectors.dot(dual.b, g))
     for j in range(b.size):
         g[j] = g[j] if dual.b[j] else np.inf
-    rows, columns = soft_mean(a, f, rho + reg), soft_mean(b, g, rho)
+    rows, columns = soft_mean(a, f, rho[0] + reg), soft_mean(b, g, rho[1])
 
     # Shift g by the amount at which the rows and the columns ask for the same mass.
-    log_a, log_b, kappa = math.log(totals[0]), math.log(totals[1]), 2 * rho + reg
-    by_rho, by_reg, hardness = rho / kappa, reg / kappa, rho / (rho + reg)
-    column_ratio = by_rho * (log_b - log_a) - by_reg * log_a
-    shift = by_rho * (rows + columns) - columns + rho * column_ratio
+    log_a, log_b, (by_a, by_b, _) = math.log(totals[0]), math.log(totals[1]), _shares(reg, rho)
+    shift = by_b * (rows + columns - reg * log_a) - columns
+    shift += min(rho[0], rho[1]) * max(by_a, by_b) * (log_b - log_a)  # The factor is ρa·ρb/κ.
     for i in range(a.size):
-        f[i] = (unreachable(f[i], rho + reg) - shift - reg * log_b) * hardness
+        f[i] = (unreachable(f[i], rho[0] + reg) - shift - reg * log_b) * hardness(reg, rho[0])
     for j in range(b.size):
-        g[j] = unreachable(g[j] + shift, rho)
+        g[j] = unreachable(g[j] + shift, rho[1])
     return unbalanced_optimum(rows + columns, totals, reg, rho)

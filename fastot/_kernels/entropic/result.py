@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from fastot._kernels.base import simd
 from fastot._kernels.base.types import Floats, Records
 from fastot._kernels.entropic import dual
 from fastot._kernels.entropic.gibbs import new_gibbs
 from fastot._kernels.entropic.kinds import Kernel
-from fastot._kernels.model.ground import Ground, Side, aligned, block_space
+from fastot._kernels.model.ground import Block, Ground, Side, aligned, block_space, cost_at
 from fastot._runtime.compile import allocating, helper, inline
 
 _OUT_OF_REACH = 745.0  # exp(-745) is the least positive float64
@@ -52,6 +54,21 @@ def space_around(gibbs: Kernel, ground: Ground, n: int, m: int, n_threads: int) 
 def unreachable(potential: float, rho: float) -> float:
     """`potential`, or a finite stand-in if no allowed move serves its bin."""
     return potential if potential < 1e295 / 2 else _OUT_OF_REACH * rho
+
+
+@helper
+def is_stranded(block: Block, rho: tuple[float, float]) -> bool:
+    """Whether the one marginal that must hold has a bin with no allowed move."""
+    if (rho[0] == np.inf) == (rho[1] == np.inf):
+        return False
+    n, m, by_rows = block.rows.size, block.columns.size, rho[0] == np.inf
+    for own in range(n if by_rows else m):
+        for other in range(m if by_rows else n):
+            if cost_at(block, own if by_rows else other, other if by_rows else own) < np.inf:
+                break
+        else:
+            return True
+    return False
 
 
 @helper

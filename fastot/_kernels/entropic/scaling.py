@@ -25,7 +25,9 @@ from fastot._kernels.entropic.dual import (
     Dual,
     choose_kernel,
     evaluate,
+    hardness,
     has_drifted,
+    is_balanced,
     new_dual,
     place,
     read_potential,
@@ -34,7 +36,14 @@ from fastot._kernels.entropic.dual import (
 )
 from fastot._kernels.entropic.gibbs import FULL_DEPTH, FULL_LEEWAY, thread_tiles
 from fastot._kernels.entropic.objective import finalise, side_terms
-from fastot._kernels.entropic.result import Space, export, new_space, read_start, unreachable
+from fastot._kernels.entropic.result import (
+    Space,
+    export,
+    is_stranded,
+    new_space,
+    read_start,
+    unreachable,
+)
 from fastot._kernels.entropic.softmin import FAR, soft_columns, soft_rows
 from fastot._kernels.entropic.sweep import measure
 from fastot._kernels.model.ground import MATRIX, Ground, Pair, block_space, open_block
@@ -67,11 +76,9 @@ def new_workspace(
 
 @inline
 def _damp(potential: Floats, count: int, reg: float, rho: float, log_mass: float) -> None:
-    """Turn soft minima against unit mass into the unbalanced update against exp(log_mass)."""
-    if rho == np.inf:
-        return
+    """Turn soft minima against unit mass into the update against exp(log_mass)."""
     for k in range(count):
-        potential[k] = (potential[k] - reg * log_mass) * (rho / (rho + reg))
+        potential[k] = (potential[k] - reg * log_mass) * hardness(reg, rho)
 
 
 @inline
@@ -97,8 +104,8 @@ def _iterate(
     solver: Textbook, team: Team, dual: Dual, logs: tuple[float, float], f: Floats, g: Floats
 ) -> None:
     """Finish the first sweep from f, and run the others."""
-    reg, rho, x = solver.reg, solver.rho, dual.x
-    n, m, softness = dual.block.rows.size, dual.block.columns.size, 1 / (1 + reg / rho)
+    reg, x, n, m = solver.reg, dual.x, dual.block.rows.size, dual.block.columns.size
+    of_f, of_g = hardness(reg, solver.rho_a), hardness(reg, solver.rho_b)
     for done in range(solver.max_iter):
         if stopped(team):
             return
@@ -107,20 +114,19 @@ def _iterate(
         faint = done == 0 or _is_faint(dual)
         if done and (faint or done == solver.max_iter - 1):
             read_rows(dual, reg, f)
-            _damp(f, n, reg, rho, logs[1])
+            _damp(f, n, reg, solver.rho_a, logs[1])
         if faint:
             soft_columns(dual.gibbs, team, dual, f, reg, g)
-            _damp(g, m, reg, rho, logs[0])
+            _damp(g, m, reg, solver.rho_b, logs[0])
             _enter(team, dual, g, reg)
             continue
-        excess = 0.0  # the log of the mass that the columns want over that of the rows
-        if rho < np.inf:
-            excess = dual.scalars[LOG_COLUMN_MASS] - dual.scalars[LOG_ROW_MASS]
-            excess += softness * logs[1] - logs[0]
+        # The log of the mass that the columns want over that of the rows.
+        excess = dual.scalars[LOG_COLUMN_MASS] - dual.scalars[LOG_ROW_MASS]
+        excess += of_f * logs[1] - logs[0]
         for j in range(0, g.size, WIDTH):
             wanted, sums = load(dual.wanted, j), load(x.sums, j)
             ratio = simd.maximum(wanted, 1e-300) / simd.maximum(sums, _FAINT)
-            update = simd.where_less(0.0, load(dual.b, j), (log(ratio) + excess) * softness, 0.0)
+            update = simd.where_less(0.0, load(dual.b, j), (log(ratio) + excess) * of_g, 0.0)
             store(dual.y, j, load(dual.y, j) + update)
         if has_drifted(dual):
             rebase(team, dual)
@@ -149,14 +155,16 @@ def _sharpen(
 def solve(solver: Textbook, team: Team, pair: Pair, space: Workspace, nodes: Records) -> Account:
     """Sweep, account for that very plan, and `export` it to `nodes`."""
     ground, a, b, totals = pair
-    out, reg, rho, n, m = space.shared, solver.reg, solver.rho, a.bins.size, b.bins.size
-    block = open_block(team, ground, a.bins, b.bins, out.block)
+    out, reg, n, m = space.shared, solver.reg, a.bins.size, b.bins.size
+    block, rho = open_block(team, ground, a.bins, b.bins, out.block), (solver.rho_a, solver.rho_b)
+    if is_stranded(block, rho):
+        return Account(status.INFEASIBLE, 0.0, 0.0, 0.0, 0, n, m)
     dual = new_dual(block, out.gibbs, a.mass, b.mass, reg, rho, out.rows, out.columns, out.scalars)
     choose_kernel(dual, FULL_DEPTH, FULL_LEEWAY, False)
     f, g, x = out.f, out.g[: block.stride], dual.x
-    balanced = rho == np.inf
+    balanced = is_balanced(dual)
     totals = (totals[0], totals[0]) if balanced else totals
-    logs = math.log(totals[0]), math.log(totals[1])
+    logs = (0.0, 0.0) if balanced else (math.log(totals[0]), math.log(totals[1]))
 
     if balanced and not solver.warm:  # v = 1 on every bin, empty ones too
         bins = space.all_bins if solver.shared_bins else b.bins
@@ -169,7 +177,7 @@ def solve(solver: Textbook, team: Team, pair: Pair, space: Workspace, nodes: Rec
             vectors.fill(g, 0.0)
         place(dual, g, reg)
         soft_rows(team, block, dual.gibbs.base, reg, f)
-        _damp(f, n, reg, rho, logs[1])
+        _damp(f, n, reg, solver.rho_a, logs[1])
     _iterate(solver, team, dual, logs, f, g)
 
     # The rows' masses follow from the last f and g. One more pass, with those, measures the plan.
@@ -180,16 +188,16 @@ def solve(solver: Textbook, team: Team, pair: Pair, space: Workspace, nodes: Rec
     for i in range(n):
         reached = dual.spare[i] < 1e-5 * FAR
         out.row_mass[i] = reference * a.mass[i] * math.exp((f[i] - dual.spare[i]) / reg) * reached
-        f[i] = f[i] if reached else unreachable(np.inf, rho)
+        f[i] = f[i] if reached else unreachable(np.inf, rho[0])
         mass += out.row_mass[i]
     for i in range(n):
         x.weights[i] = out.row_mass[i] / mass if mass > 0 else 0.0
     for j in range(m):
         out.h[j] = dual.gibbs.base[j] + reg * dual.y[j]
-        g[j] = g[j] if dual.b[j] else unreachable(np.inf, rho)
+        g[j] = g[j] if dual.b[j] else unreachable(np.inf, rho[1])
     cost = mass * measure(dual.gibbs, team, block, x, 0.0, FULL_DEPTH, dual.spare)
-    by_rows, row_error = side_terms(x.weights, mass, a.mass, totals[0], f, rho)
-    by_columns, column_error = side_terms(x.sums, mass, b.mass, totals[1], g, rho)
+    by_rows, row_error = side_terms(x.weights, mass, a.mass, totals[0], f, rho[0])
+    by_columns, column_error = side_terms(x.sums, mass, b.mass, totals[1], g, rho[1])
     objective = by_rows + by_columns - reg * (mass - reference)
     error = max(row_error, column_error) / mass if mass > 0 else 0.0
     if mass > 0 and flat.read_potentials(dual, dual.spare, dual.wanted):

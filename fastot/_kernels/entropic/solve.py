@@ -9,12 +9,15 @@ from fastot._kernels.base import simd, status, vectors
 from fastot._kernels.base.types import Floats, Records
 from fastot._kernels.entropic import anderson, lbfgs, newton, smooth, stages
 from fastot._kernels.entropic.dual import (
+    COLUMN_RHO,
     FINAL_REG,
-    RHO,
+    ROW_RHO,
     Dual,
     certify,
     choose_kernel,
     evaluate,
+    hardness,
+    is_balanced,
     new_dual,
     place,
     read_potential,
@@ -26,7 +29,14 @@ from fastot._kernels.entropic.dual import (
 from fastot._kernels.entropic.gibbs import FULL_DEPTH, FULL_LEEWAY, SINGLE_DEPTH, thread_tiles
 from fastot._kernels.entropic.kinds import column_minima, soft_columns
 from fastot._kernels.entropic.objective import finalise
-from fastot._kernels.entropic.result import Space, export, new_space, read_start, unreachable
+from fastot._kernels.entropic.result import (
+    Space,
+    export,
+    is_stranded,
+    new_space,
+    read_start,
+    unreachable,
+)
 from fastot._kernels.entropic.softmin import FAR, measure_by_columns
 from fastot._kernels.entropic.stages import SINGLE_NOISE, SINGLE_TOL, SPARE_SWEEPS, Goal, Outcome
 from fastot._kernels.model.ground import (
@@ -155,7 +165,7 @@ def _carry_start(team: Team, dual: Dual, f: Floats, g: Floats) -> None:
     reg = dual.scalars[FINAL_REG]
     soft_columns(dual.gibbs, team, dual, f, reg, g)
     for j in range(g.size):
-        g[j] = g[j] / (1 + reg / dual.scalars[RHO]) if g[j] < 1e-5 * FAR else 0.0
+        g[j] = g[j] * hardness(reg, dual.scalars[COLUMN_RHO]) if g[j] < 1e-5 * FAR else 0.0
 
 
 @helper
@@ -170,7 +180,7 @@ def _converge(
     reg, spread = dual.scalars[FINAL_REG], _spread(dual.block, space.scalars)
     is_smooth = dual.block.rows.size * m < smooth.MOST_ENTRIES and spread <= _SMOOTH_RATIO * reg
     outcome = Outcome(np.inf, 0.0, 0)
-    if is_smooth and not warm and dual.scalars[RHO] == np.inf:
+    if is_smooth and not warm and is_balanced(dual):
         outcome = _start_smooth(team, dual, goal, space.smooth, columns, g)
         if outcome.error <= goal.tol:
             return outcome
@@ -192,7 +202,7 @@ def _converge(
 @inline
 def _write_plan(dual: Dual, mass: float, turned: bool, out: Space) -> None:
     """Describe the latest sweep's plan by the caller's rows: the dual's columns, if `turned`."""
-    reg, rho, x = dual.scalars[FINAL_REG], dual.scalars[RHO], dual.x
+    reg, rho, x = dual.scalars[FINAL_REG], dual.scalars[ROW_RHO], dual.x
     if not turned:
         for i in range(dual.block.rows.size):
             out.row_mass[i] = mass * (x.u[i] * x.z[i])
@@ -204,7 +214,7 @@ def _write_plan(dual: Dual, mass: float, turned: bool, out: Space) -> None:
     read_rows(dual, reg, out.h)
     for i in range(dual.block.rows.size):
         reached = out.h[i] < 1e-5 * FAR
-        out.h[i] = out.h[i] / (1 + reg / rho) + reg * math.log(dual.a[i]) if reached else 0.0
+        out.h[i] = out.h[i] * hardness(reg, rho) + reg * math.log(dual.a[i]) if reached else 0.0
 
 
 @inline
@@ -223,10 +233,10 @@ def _move_nothing(
 ) -> float:
     """Solve an unbalanced problem that forbids every move, and return its objective."""
     for i in range(n):
-        out.f[i], out.row_mass[i] = unreachable(np.inf, solver.rho), 0.0
+        out.f[i], out.row_mass[i] = unreachable(np.inf, solver.rho_a), 0.0
     for j in range(m):
-        out.g[j], out.h[j] = unreachable(np.inf, solver.rho), 0.0
-    return solver.rho * (totals[0] + totals[1]) + solver.reg * totals[0] * totals[1]
+        out.g[j], out.h[j] = unreachable(np.inf, solver.rho_b), 0.0
+    return solver.rho_a * totals[0] + solver.rho_b * totals[1] + solver.reg * totals[0] * totals[1]
 
 
 @helper
@@ -240,8 +250,11 @@ def solve(solver: Entropic, team: Team, pair: Pair, space: Workspace, nodes: Rec
     rows, columns, f, g = (b, a, out.g, out.f) if turned else (a, b, out.f, out.g)
     costs = transposed(ground) if turned else ground
     block = open_block(team, costs, rows.bins, columns.bins, out.block)
+    rho = (solver.rho_b, solver.rho_a) if turned else (solver.rho_a, solver.rho_b)
+    if is_stranded(block, rho):
+        return Account(status.INFEASIBLE, 0.0, 0.0, 0.0, 0, n, m)
     dual = new_dual(
-        block, out.gibbs, rows.mass, columns.mass, solver.reg, solver.rho, out.rows, out.columns,
+        block, out.gibbs, rows.mass, columns.mass, solver.reg, rho, out.rows, out.columns,
         out.scalars,
     )  # fmt: skip
     f, g = f[: dual.a.size], g[: block.stride]
@@ -255,7 +268,7 @@ def solve(solver: Entropic, team: Team, pair: Pair, space: Workspace, nodes: Rec
         export(out, a, b, nodes)
         return Account(status.SOLVED, 0.0, objective, 0.0, 0, n, m)
 
-    masses = (totals[1], totals[0]) if turned and solver.rho < np.inf else totals
+    masses = (totals[1], totals[0]) if turned and not is_balanced(dual) else totals
     mass, objective = finalise(team, dual, columns.mass, masses, f, g)
     _write_plan(dual, mass, turned, out)
     if turned and rounding(dual) > 1e-3 * solver.tol:

@@ -16,16 +16,18 @@ from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic import lbfgs, nesterov, newton
 from fastot._kernels.entropic.dual import (
+    COLUMN_RHO,
     FINAL_REG,
     LEAST_ERROR,
     LOG_COLUMN_MASS,
     LOG_ROW_MASS,
     REG,
-    RHO,
+    ROW_RHO,
     Dual,
     certify,
     choose_kernel,
     evaluate,
+    hardness,
     place,
     read_potential,
     read_rows,
@@ -126,15 +128,16 @@ def _serve_columns(team: Team, dual: Dual, path: Path, negligible: float, gap: f
         found |= _is_neglected(dual, j, negligible, gap)
     if not found:
         return
-    hardness, f, g = 1 / (1 + reg / dual.scalars[RHO]), path.f, path.g
+    of_f, of_g = hardness(reg, dual.scalars[ROW_RHO]), hardness(reg, dual.scalars[COLUMN_RHO])
+    f, g = path.f, path.g
     excess = dual.scalars[LOG_ROW_MASS] - dual.scalars[LOG_COLUMN_MASS]
     read_rows(dual, reg, f)
     for i in range(dual.block.rows.size):
-        f[i] = hardness * f[i] - reg * excess if f[i] < 1e-5 * FAR else 0.0
+        f[i] = of_f * f[i] - reg * excess if f[i] < 1e-5 * FAR else 0.0
     soft_columns(dual.gibbs, team, dual, f, reg, g)
     for j in range(m):
         if _is_neglected(dual, j, negligible, gap) and g[j] < 1e-5 * FAR:
-            dual.gibbs.base[j], dual.y[j] = hardness * g[j] + reg * dual.log_b[j], 0.0
+            dual.gibbs.base[j], dual.y[j] = of_g * g[j] + reg * dual.log_b[j], 0.0
     rebase(team, dual)
 
 

@@ -126,6 +126,20 @@ def solve_line(squared: bool, x: Line, y: Line, steps: Steps) -> tuple[float, fl
     return cost, max(row_error, column_error), count
 
 
+@kernel
+def match_in_order(a: Floats, b: Floats, steps: Steps) -> None:
+    """Record the plan from each row of masses in `a` to that in `b`, in a row of `steps`.
+
+    The rest of that row repeats its last arc, without flow. No positions are needed.
+    """
+    for k in range(len(a)):
+        own = Steps(steps.row[k], steps.column[k], steps.flow[k])
+        count = _merge(False, Line(a[k], a[k]), Line(b[k], b[k]), own)[1]
+        for step in range(count, own.flow.size):
+            own.row[step], own.column[step] = own.row[count - 1], own.column[count - 1]
+            own.flow[step] = 0.0
+
+
 @inline
 def _slice(slices: Slices, i: int, k: int) -> Line:
     """For `helper` callers only."""

@@ -19,7 +19,7 @@ from fastot._kernels.exact.simplex import LARGEST
 from fastot._kernels.exact.start import Forest, Quotas, Room
 from fastot._kernels.exact.tour import pivot_by_tour
 from fastot._kernels.exact.tree import Trail, Tree
-from fastot._kernels.model.ground import Block, Ground, Side
+from fastot._kernels.model.ground import NO_RESERVOIRS, Block, Ground, Side
 from fastot._kernels.model.solvers import Account, Exact
 from fastot._runtime import memory
 from fastot._runtime.team import Team
@@ -107,7 +107,7 @@ class _Level:
         source = np.concatenate([origin[exists], np.full(best.size, quota.size)]).astype(np.uint32)
         self.tree.price[:] = np.concatenate([f, -g])
         places, none = np.arange(max(self.n, self.m), dtype=np.uint32), np.empty(0)
-        block = Block(self.ground, places, places, 0, False, 0, none, none)
+        block = Block(self.ground, places, places, 0, False, 0, none, none, NO_RESERVOIRS)
         nodes = self.n + self.m
         (row, column, leader), (flow, left) = np.empty((3, nodes), np.uint32), np.empty((2, nodes))
         ranking = np.empty(max(2 * keys.size, 3 * nodes), np.uint32)

@@ -6,18 +6,37 @@ from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records, signed
 from fastot._kernels.exact.assignment import is_assignment, match
 from fastot._kernels.exact.simplex import HEADROOM, network_simplex
-from fastot._kernels.exact.workspace import Workspace, lay_out, lay_out_matching, workspace
-from fastot._kernels.model.ground import MATRIX, Ground, Pair, Side, lay_out_block, open_block
+from fastot._kernels.exact.workspace import (
+    Workspace,
+    lay_out,
+    lay_out_matching,
+    lay_out_sides,
+    workspace,
+)
+from fastot._kernels.model.ground import (
+    MATRIX,
+    NO_RESERVOIRS,
+    Ground,
+    Pair,
+    Side,
+    lay_out_block,
+    open_block,
+)
 from fastot._kernels.model.solvers import Account, Exact
 from fastot._runtime.compile import allocating, helper
 from fastot._runtime.team import Team
+
+# No bin can send more than all that moves. So a cap above that changes neither the plan nor the
+# potentials, and it keeps a small mass from drowning in the rounding of a large one.
+_PLENTY = 2.0
 
 
 @allocating
 def new_space(
     solver: Exact, ground: Ground, n: int, m: int, n_threads: int, tiles: Floats
 ) -> Workspace:
-    return workspace(ground, n, m)
+    reservoir = int(solver.mass < np.inf)
+    return workspace(ground, n + reservoir, m + reservoir)
 
 
 @helper
@@ -39,19 +58,48 @@ def cancel_shared(a: Side, b: Side) -> tuple[int, int]:
 
 
 @helper
-def _export(space: Workspace, a: Side, b: Side, nodes: Records) -> float:
-    """Write the tree out, use up the sides' masses, and return the larger L1 error that is left."""
+def _with_reservoir(side: Side, scale: float, other_side: float, room: Side, at: int) -> Side:
+    """A side of a partial problem, at `scale` and with a reservoir of `other_side`, if that is > 0.
+
+    The mass to move is 1. For `helper` callers only.
+    """
+    bins, mass, size = room.bins[at:], room.mass[at:], side.bins.size
+    for k in range(size):
+        bins[k], mass[k] = side.bins[k], min(side.mass[k] * scale, _PLENTY)
+    bins[size], mass[size] = side.bins[size - 1], other_side
+    return Side(bins[: size + (other_side > 0)], mass[: size + (other_side > 0)])
+
+
+@helper
+def _surplus(side: Side, scale: float) -> float:
+    """What a side holds, as `_with_reservoir` copies it, beyond the mass to move."""
+    total = lost = 0.0
+    for share in side.mass:  # Kahan's sum, so that the two sides' masses agree at any size.
+        term = min(share * scale, _PLENTY) - lost
+        total, lost = total + term, ((total + term) - total) - term
+    return total - 1 if scale > 1 else 0.0
+
+
+@helper
+def _export(space: Workspace, a: Side, b: Side, real: tuple[int, int], nodes: Records) -> float:
+    """Write the tree out, use up the sides' masses, and return the larger L1 error that is left.
+
+    Each side has so many `real` bins. Its reservoir is left out, and so are the arcs to it.
+    """
     n, m = a.bins.size, b.bins.size
-    tree = lay_out(space, n, m).tree
+    tree, written = lay_out(space, n, m).tree, 0
     for node in range(n + m):
-        out, parent = nodes[node], signed(tree.parent[node])
-        out.bin = a.bins[node] if node < n else b.bins[node - n]
-        out.parent = a.bins[parent] if parent < n else b.bins[parent - n]
-        out.flow = tree.flow[node]
-        out.potential = tree.price[node] if node < n else -tree.price[node]
+        parent = signed(tree.parent[node])
+        row, column = min(node, parent), max(node, parent) - n
         if node != parent:
-            a.mass[min(node, parent)] -= tree.flow[node]
-            b.mass[max(node, parent) - n] -= tree.flow[node]
+            a.mass[row] -= tree.flow[node]
+            b.mass[column] -= tree.flow[node]
+        if node < real[0] or n <= node < n + real[1]:
+            out, written = nodes[written], written + 1
+            out.bin = a.bins[node] if node < n else b.bins[node - n]
+            out.parent = a.bins[parent] if parent < n else b.bins[parent - n]
+            out.flow = tree.flow[node] if row < real[0] and column < real[1] else 0.0
+            out.potential = tree.price[node] if node < n else -tree.price[node]
     row_error = column_error = 0.0
     for i in range(n):
         row_error += abs(a.mass[i])
@@ -62,14 +110,25 @@ def _export(space: Workspace, a: Side, b: Side, nodes: Records) -> float:
 
 @helper
 def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Records) -> Account:
-    """Move `a` onto `b`, overwriting both. Write the optimal tree to `nodes`, if there are any."""
+    """Move `a` onto `b`, overwriting both. Write the optimal tree to `nodes`, if there are any.
+
+    Its flows are shares of the mass that moves. What is not to move goes to a reservoir on the
+    other side (Caffarelli and McCann 2010, "Free boundaries in optimal transport").
+    """
     ground, a, b, totals = pair
     n, m = cancel_shared(a, b) if solver.cancel else (a.bins.size, b.bins.size)
     if n == 0 or m == 0:
         return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0)
-    a, b = Side(a.bins[:n], a.mass[:n]), Side(b.bins[:m], b.mass[:m])
+    a, b, moved = Side(a.bins[:n], a.mass[:n]), Side(b.bins[:m], b.mass[:m]), totals[0]
+    if solver.mass < np.inf:
+        moved, room = min(solver.mass, totals[0], totals[1]), lay_out_sides(space)
+        a_scale, b_scale = totals[0] / moved, totals[1] / moved
+        a_surplus, b_surplus = _surplus(a, a_scale), _surplus(b, b_scale)
+        a = _with_reservoir(a, a_scale, b_surplus, room, 0)
+        b = _with_reservoir(b, b_scale, a_surplus, room, n + 1)
+    reservoirs = a.bins.size > n, b.bins.size > m
     outcome, cost, pivots = status.SOLVED, np.nan, 0
-    if is_assignment(a.mass, b.mass):
+    if reservoirs == NO_RESERVOIRS and is_assignment(a.mass, b.mass):
         if ground.kind == MATRIX and n > 256:  # Its rows are read too seldom to repay a copy.
             block = lay_out_block(ground, a.bins, b.bins, space.block)
         else:
@@ -77,6 +136,6 @@ def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Record
         tree = lay_out(space, n, m).tree
         cost, pivots = match(team, block, a.mass, lay_out_matching(space, n), tree, HEADROOM)
     if np.isnan(cost):
-        outcome, cost, pivots = network_simplex(team, ground, a, b, space)
-    error = _export(space, a, b, nodes) if nodes.size and outcome == status.SOLVED else 0.0
-    return Account(outcome, cost * totals[0], cost * totals[0], error, pivots, n, m)
+        outcome, cost, pivots = network_simplex(team, ground, a, b, reservoirs, space)
+    error = _export(space, a, b, (n, m), nodes) if nodes.size and outcome == status.SOLVED else 0.0
+    return Account(outcome, cost * moved, cost * moved, error, pivots, n, m)

@@ -30,7 +30,8 @@ from fastot._kernels.model.ground import (
     Block,
     Ground,
     Side,
-    open_block,
+    fill_block,
+    lay_out_block,
     read_strip,
     strip_count,
 )
@@ -225,19 +226,24 @@ def _count_levels(n: int, m: int) -> int:
 
 
 @helper
-def _merge(side: Side, others: int, signatures: Floats, cell: int, space: Levels, at: int) -> Side:
+def _merge(
+    whole: Side, reservoir: bool, others: int, signatures: Floats, cell: int, space: Levels, at: int
+) -> Side:
     """A coarser side, from `at` in ``space.bins``. For `helper` callers only."""
-    bins, mass = space.bins[at:], space.mass[at:]
+    bins, mass, size = space.bins[at:], space.mass[at:], whole.bins.size - reservoir
+    side = Side(whole.bins[:size], whole.mass[:size])
     if side.bins.size > others and _has_stars(side.bins.size, others):
         count = sample(side, cell, bins, mass)  # A few borders are found well enough, and sooner.
     else:
         count = coarsen(side, signatures, cell, bins, mass, (space.order, space.stops))
+    if reservoir:
+        bins[count], mass[count], count = whole.bins[size], whole.mass[size], count + 1
     return Side(bins[:count], mass[:count])
 
 
 @helper
 def network_simplex(
-    team: Team, ground: Ground, a: Side, b: Side, space: Workspace
+    team: Team, ground: Ground, a: Side, b: Side, reservoirs: tuple[bool, bool], space: Workspace
 ) -> tuple[int, float, int]:
     """Move `a` onto `b`, of equal mass. Return the status, the cost and the pivots.
 
@@ -257,13 +263,16 @@ def network_simplex(
         if level:
             bins, former_bins, cells = former_bins, bins, _cell_sizes(n, m, level)
             room = Levels(f, g, bins, former_bins, mass, order, stops)
-            rows = _merge(a, m, space.signatures, cells[0], room, 0)
-            columns = _merge(b, n, space.signatures[WIDTH * n :], cells[1], room, n)
+            rows = _merge(a, reservoirs[0], m, space.signatures, cells[0], room, 0)
+            columns = _merge(b, reservoirs[1], n, space.signatures[WIDTH * n :], cells[1], room, n)
         height, width = rows.bins.size, columns.bins.size
         if level < levels:
-            block = open_block(team, ground, rows.bins, earlier, space.block)
+            block = fill_block(
+                team, lay_out_block(ground, rows.bins, earlier, space.block), reservoirs
+            )
             _price_rows(team, block, g, lay_out(space, height, earlier.size), f)
-        block = open_block(team, ground, rows.bins, columns.bins, space.block)
+        block = lay_out_block(ground, rows.bins, columns.bins, space.block)
+        block = fill_block(team, block, reservoirs)
         parts = lay_out(space, height, width)
         guessed, likely = True, np.inf
         if level < levels:

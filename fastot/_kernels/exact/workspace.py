@@ -12,7 +12,7 @@ from fastot._kernels.exact.pool import BANKS, Picks, Pool
 from fastot._kernels.exact.rough import rough_space
 from fastot._kernels.exact.start import Forest
 from fastot._kernels.exact.tree import Trail, Tree
-from fastot._kernels.model.ground import Ground, aligned, block_space
+from fastot._kernels.model.ground import Ground, Side, aligned, block_space
 from fastot._runtime.compile import allocating, inline
 
 ROUGH_ENTRIES = 1 << 21  # the largest problem that gets rough potentials
@@ -69,8 +69,8 @@ def workspace(ground: Ground, n: int, m: int) -> Workspace:
         block_space(ground, n, m, 1),
         np.empty(min(rough_space(n, m), 3 * ROUGH_ENTRIES), np.float32),
         np.empty(WIDTH * nodes),
-        np.empty((12, nodes), np.uint32),
-        np.empty((9, nodes + WIDTH)),
+        np.empty((13, nodes), np.uint32),
+        np.empty((10, nodes + WIDTH)),
         np.empty((3, 3 * picks), np.uint32),
         np.empty(3 * picks),
         aligned(picks),
@@ -104,6 +104,12 @@ def lay_out_matching(space: Workspace, n: int) -> Matching:
         space.picks[:size], space.picks[size : 2 * size], space.picks[2 * size : 3 * size],
         i[2], i[3], x[2],
     )  # fmt: skip
+
+
+@inline
+def lay_out_sides(space: Workspace) -> Side:
+    """Room for a copy of both sides, which the solver leaves alone. For `helper` callers only."""
+    return Side(space.indices[12], space.floats[9])
 
 
 @inline

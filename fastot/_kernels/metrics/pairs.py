@@ -172,10 +172,10 @@ def _room() -> tuple[Ints, Floats, Records]:
 
 
 @kernel
-def solve_exact_pair(cancel: bool, fields: Fields, nodes: Records) -> tuple[Any, ...]:
+def solve_exact_pair(cancel: bool, mass: float, fields: Fields, nodes: Records) -> tuple[Any, ...]:
     """One pair on the whole team. Fill `nodes`, and return the fields of its `Account`."""
     zeros, totals, accounts = _room()
-    return _solve_alone(Exact(cancel), fields, nodes, totals[:0], (zeros, totals, accounts))
+    return _solve_alone(Exact(cancel, mass), fields, nodes, totals[:0], (zeros, totals, accounts))
 
 
 @kernel

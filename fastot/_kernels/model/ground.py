@@ -22,6 +22,8 @@ TRANSPOSED = 4  # a matrix that is read as ``x[j, i]``; only `transposed` makes 
 STRIP = 4
 WHOLE_BLOCK = 1 << 20  # entries
 
+NO_RESERVOIRS = False, False
+
 _Rows = tuple[int, int, int, int]
 
 
@@ -64,6 +66,9 @@ class Block(NamedTuple):
     # With MANY_AXES, see `many_axes.layout_size`.
     # For a matrix, where each run starts, and then where the last one ends.
     layout: Floats
+    # Whether the last row, and the last column, is a *reservoir* for the mass that partial
+    # transport does not move. It stands for no bin. It costs nothing, but two may not trade.
+    reservoirs: tuple[bool, bool]
 
 
 @inline
@@ -212,9 +217,29 @@ def _measure_strips(team: Team, block: Block, strips: range, at: int) -> None:
     measure_rows(team, block.ground, rows, block.columns.size, block.layout, out, block.stride)
 
 
+@inline
+def _are_reservoirs(block: Block, i: int, j: int) -> tuple[bool, bool]:
+    is_last_row, is_last_column = i == block.rows.size - 1, j == block.columns.size - 1
+    return block.reservoirs[0] and is_last_row, block.reservoirs[1] and is_last_column
+
+
+@helper
+def _price_reservoirs(block: Block, strip: int, at: int) -> None:
+    last = block.columns.size - 1
+    for i in strip_rows(block, strip):
+        out, (row, column) = block.values[at:], _are_reservoirs(block, i, last)
+        for j in range(last + 1 if row else 0):
+            out[j] = 0.0
+        if column:
+            out[last] = np.inf if row else 0.0
+        at += block.stride
+
+
 @helper
 def _pad_strip(block: Block, strip: int, at: int) -> None:
     """Fill the strip's last columns, and repeat the last row where it overhangs."""
+    if block.reservoirs[0] or block.reservoirs[1]:
+        _price_reservoirs(block, strip, at)
     stride, rows = block.stride, len(strip_rows(block, strip))
     for k in range(STRIP):
         out = block.values[at + k * stride :]
@@ -288,18 +313,24 @@ def lay_out_block(ground: Ground, rows: Indices, columns: Indices, space: Floats
         many_axes.lay_out(ground.y, read_only(columns), layout)
     elif ground.kind != TRANSPOSED:
         _lay_out_points(ground.y, columns, layout)
-    return Block(ground, rows, columns, stride, False, runs, values, layout)
+    return Block(ground, rows, columns, stride, False, runs, values, layout, NO_RESERVOIRS)
 
 
 @helper
-def open_block(team: Team, ground: Ground, rows: Indices, columns: Indices, space: Floats) -> Block:
-    """`lay_out_block`, and fill it if it is small. For `helper` callers only."""
-    _, _, _, stride, _, runs, values, layout = lay_out_block(ground, rows, columns, space)
+def fill_block(team: Team, laid_out: Block, reservoirs: tuple[bool, bool]) -> Block:
+    """Give a block its `reservoirs`, and fill it if it is small. For `helper` callers only."""
+    ground, rows, columns, stride, _, runs, values, layout, _ = laid_out
     whole = STRIP * strip_count(rows.size) * stride <= WHOLE_BLOCK
-    block = Block(ground, rows, columns, stride, whole, runs, values, layout)
+    block = Block(ground, rows, columns, stride, whole, runs, values, layout, reservoirs)
     if whole:
         spread(team, _fill_worker, (block,))
     return block
+
+
+@inline
+def open_block(team: Team, ground: Ground, rows: Indices, columns: Indices, space: Floats) -> Block:
+    """`lay_out_block` and `fill_block`. For `helper` callers only."""
+    return fill_block(team, lay_out_block(ground, rows, columns, space), NO_RESERVOIRS)
 
 
 @inline
@@ -324,11 +355,12 @@ def read_row(block: Block, i: int) -> int:
 
 @helper
 def read_one_row(block: Block, i: int) -> int:
-    """As `read_row`, in any order."""
+    """As `read_row`, in any order, for a block without reservoirs."""
     if block.whole:
         return i * block.stride
-    ground, rows, columns, stride, whole, runs, values, layout = block
-    _fill_strip(Block(ground, rows[i : i + 1], columns, stride, whole, runs, values, layout), 0, 0)
+    ground, rows, columns, stride, whole, runs, values, layout, none = block
+    one = Block(ground, rows[i : i + 1], columns, stride, whole, runs, values, layout, none)
+    _fill_strip(one, 0, 0)
     return 0
 
 
@@ -355,6 +387,9 @@ def cost_at(block: Block, i: int, j: int) -> float:
     """The cost in row i and column j of the block."""
     if block.whole:
         return block.values[unsigned(i * block.stride + j)]
+    row, column = _are_reservoirs(block, i, j)
+    if row or column:
+        return np.inf if row and column else 0.0
     return ground_cost(block.ground, signed(block.rows[i]), signed(block.columns[j]))
 
 

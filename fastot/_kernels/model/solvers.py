@@ -40,10 +40,19 @@ ACCOUNT = np.dtype(list(Account.__annotations__.items()), align=True)  # for arr
 class Defaults:
     """What the API asks of every solver."""
 
-    rho = math.inf  # the penalty on the marginals; inf when they must hold
     tol = 0.0
-    converges = True  # whether it runs until `tol` is met, so that its result has no direction
+    converges = True  # whether it runs until `tol` is met
     node = TREE_NODE
+
+    @property
+    def balanced(self) -> bool:
+        """Whether both marginals must hold."""
+        return True
+
+    @property
+    def directed(self) -> bool:
+        """Whether a pair and its reverse can differ even under a symmetric cost."""
+        return False
 
     def in_units(self, unit: float) -> Self:
         """The solver for costs that are divided by `unit`."""
@@ -52,10 +61,15 @@ class Defaults:
 
 class _Exact(NamedTuple):
     cancel: bool  # Under a true metric, mass that both sides have in one bin stays there.
+    mass: float = math.inf  # how much to move, if not all
 
 
 class Exact(_Exact, Defaults):
     """The exact optimum."""
+
+    @property
+    def balanced(self) -> bool:
+        return self.mass == math.inf
 
 
 class _Projected(NamedTuple):
@@ -68,7 +82,8 @@ class Projected(_Projected, Defaults):
 
 class _Entropic(NamedTuple):
     reg: float
-    rho: float
+    rho_a: float  # the penalties on the two marginals; inf where one must hold
+    rho_b: float
     tol: float
     max_iter: int
     warm: bool = False  # whether to start from the potentials in the target nodes
@@ -80,10 +95,23 @@ class Entropic(_Entropic, Defaults):
 
     node = GIBBS_NODE
 
+    @property
+    def rho(self) -> tuple[float, float]:
+        return self.rho_a, self.rho_b
+
+    @property
+    def balanced(self) -> bool:
+        return self.rho_a == self.rho_b == math.inf
+
+    @property
+    def directed(self) -> bool:
+        return self.rho_a != self.rho_b or not self.converges
+
     def in_units(self, unit: float) -> Self:
         if unit == 1:
             return self
-        return self._replace(reg=min(self.reg / unit, WIDEST_REG), rho=self.rho / unit)
+        reg = min(self.reg / unit, WIDEST_REG)
+        return self._replace(reg=reg, rho_a=self.rho_a / unit, rho_b=self.rho_b / unit)
 
 
 class Textbook(Entropic):

@@ -13,6 +13,7 @@ from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed
 from fastot._kernels.model.ground import (
     MATRIX,
+    NO_RESERVOIRS,
     Block,
     Ground,
     block_space,
@@ -66,7 +67,9 @@ def open_table(team: Team, table: Table, ground: Ground, query: Indices) -> Bloc
 @inline
 def _fill(team: Team, table: Table, query: Block, first: int) -> None:
     ground, bins, stride = query.ground, table.owners[first : table.filled[0]], query.stride
-    block = Block(ground, bins, query.columns, stride, False, 0, query.values, query.layout)
+    block = Block(
+        ground, bins, query.columns, stride, False, 0, query.values, query.layout, NO_RESERVOIRS
+    )
     for strip in range(strip_count(bins.size)):
         if stopped(team):
             return

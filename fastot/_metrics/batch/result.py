@@ -33,12 +33,14 @@ class TransportBatch(Stored):
     """
 
     _stored_as = "TransportBatch"
+    _version = 2
     cost: Floats
     objective: Floats
     converged: Bools
     n_iter: Ints
     marginal_error: Floats
     _solutions: Solutions
+    _is_reversed: bool = False
 
     def __post_init__(self) -> None:
         for name in ("cost", "objective", "converged", "n_iter", "marginal_error"):
@@ -50,7 +52,17 @@ class TransportBatch(Stored):
 
     @property
     def _shape(self) -> tuple[int, ...]:
-        return self._solutions.stack.costs.shape
+        count, n, m = self._solutions.stack.costs.shape
+        return (count, m, n) if self._is_reversed else (count, n, m)
+
+    def _plans(self) -> Iterator[tuple[slice, Floats]]:
+        for part, plans in self._solutions.plans():
+            yield part, plans.swapaxes(1, 2) if self._is_reversed else plans
+
+    @property
+    def T(self) -> "TransportBatch":
+        """The same solutions, from b to a, as in `Transport.T`."""
+        return dataclasses.replace(self, _is_reversed=not self._is_reversed)
 
     def __len__(self) -> int:
         return self.cost.size
@@ -65,7 +77,8 @@ class TransportBatch(Stored):
         k %= len(self)
         fields = self.cost, self.objective, self.converged, self.n_iter, self.marginal_error
         cost, objective, converged, n_iter, error = (field[k].item() for field in fields)
-        return Transport(cost, objective, converged, n_iter, error, self._solutions[k])
+        result = Transport(cost, objective, converged, n_iter, error, self._solutions[k])
+        return result.T if self._is_reversed else result
 
     @functools.cached_property
     def plan(self) -> Floats:
@@ -74,7 +87,7 @@ class TransportBatch(Stored):
         what = f"{shape[0]:,} dense plans of {shape[1]:,} by {shape[2]:,}"
         memory.require(8 * math.prod(shape), what, "use batch[k].plan, one at a time")
         plan = np.zeros(shape)
-        for part, plans in self._solutions.plans():
+        for part, plans in self._plans():
             plan[part] = plans
         return frozen(plan)
 
@@ -88,6 +101,7 @@ class TransportBatch(Stored):
         """(f, g) of shapes (B, n) and (B, m), as in `Transport.potentials`."""
         solutions, units = self._solutions, self._solutions.stack.surveys["unit"][:, None]
         f, g = (side * units for side in solutions.by_bin(slice(None), "potential", 0.0, 0.0))
+        f, g = (g, f) if self._is_reversed else (f, g)
         with_empty_bins = solutions.n_rows + solutions.n_columns < f.shape[1] + g.shape[1]
         for k in np.flatnonzero(with_empty_bins).tolist():
             f[k], g[k] = self[k].potentials
@@ -104,7 +118,7 @@ class TransportBatch(Stored):
             )
         columns = array.reshape(count, m, math.prod(array.shape[2:]))
         means = np.empty((count, n, columns.shape[2]))
-        for part, plans in self._solutions.plans():
+        for part, plans in self._plans():
             mass = plans.sum(axis=2, keepdims=True)
             faint = ~(mass > _FAINT)  # The plan does not tell where such a bin's mass would go.
             means[part] = (plans / np.where(faint, 1.0, mass)) @ columns[part]

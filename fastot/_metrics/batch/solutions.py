@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastot._entropic.solution import GibbsPlan, softmin
-from fastot._exact.solution import Tree
+from fastot._exact.solution import PartialTree, Tree
 from fastot._kernels.base.types import Bools, Floats, Ints, Records
 from fastot._kernels.model.ground import Side
 from fastot._kernels.model.solvers import Entropic
@@ -86,27 +86,46 @@ class Trees(Solutions):
         problem, nodes = self._one(k, True)
         return Tree(problem, False, int(self.n_rows[k]), nodes)
 
+    @property
+    def _moved(self) -> Floats:
+        return self.a.totals
+
     def _dense(self, part: slice) -> Floats:
         nodes, (is_row, is_column) = self.nodes[part], self._roles(part)
         used = (is_row | is_column) & (nodes["flow"] > 0)
         k, is_row = used.nonzero()[0], is_row[used]
         own, parent, flow = (nodes[field][used] for field in ("bin", "parent", "flow"))
-        mass = np.broadcast_to(self.a.totals, len(self.nodes))[part]
+        mass = np.broadcast_to(self._moved, len(self.nodes))[part]
         plans = np.zeros(self.stack.costs[part].shape)
         plans[k, np.where(is_row, own, parent), np.where(is_row, parent, own)] = flow * mass[k]
         return plans
 
 
 @dataclass
+class PartialTrees(Trees):
+    _stored_as = "partial trees"
+    mass: float
+
+    def __getitem__(self, k: int) -> Solution:
+        problem, nodes = self._one(k, False)
+        return PartialTree(problem, False, int(self.n_rows[k]), nodes, self.mass)
+
+    @property
+    def _moved(self) -> Floats:
+        return np.minimum(self.mass, np.minimum(self.a.totals, self.b.totals))
+
+
+@dataclass
 class GibbsPlans(Solutions):
     _stored_as = "gibbs plans"
+    _version = 2
     reg: float
-    rho: float
+    rho: tuple[float, float]
     tol: float
 
     def __getitem__(self, k: int) -> Solution:
-        problem, nodes = self._one(k, self.rho == math.inf)
-        solver = Entropic(self.reg, self.rho, self.tol, 0).in_units(problem.geometry.unit)
+        problem, nodes = self._one(k, min(self.rho) == math.inf)
+        solver = Entropic(self.reg, *self.rho, self.tol, 0).in_units(problem.geometry.unit)
         return GibbsPlan.of(problem, solver, nodes)
 
     def plans(self) -> Iterator[tuple[slice, Floats]]:

@@ -1,19 +1,19 @@
 """The solver for a stack of problems."""
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot._entropic.options import advice, read_solver
+from fastot._entropic.options import Penalty, advice, read_solver
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Records
 from fastot._kernels.model.items import Items
-from fastot._kernels.model.solvers import ACCOUNT, MAX_ITER, Exact, Solver
+from fastot._kernels.model.solvers import ACCOUNT, MAX_ITER, Entropic, Exact, Solver
 from fastot._metrics.batch.result import TransportBatch
-from fastot._metrics.batch.solutions import GibbsPlans, Solutions, Trees
+from fastot._metrics.batch.solutions import GibbsPlans, PartialTrees, Solutions, Trees
 from fastot._metrics.engine import Engine, require_results
+from fastot._metrics.pairs import require_fit
 from fastot._model import inputs, labelling
 from fastot._model.collection import Collection, histograms
 from fastot._model.cost_arrays import Stack
@@ -21,7 +21,7 @@ from fastot._model.errors import warn_not_converged
 from fastot._model.geometry import stays_are_free
 from fastot._model.problem import uniform
 from fastot._model.value import Value
-from fastot._model.weights import require_masses, require_weights
+from fastot._model.weights import read_mass, require_weights
 from fastot._runtime import memory, threads
 from fastot._runtime.progress import Advance, bar
 
@@ -35,7 +35,8 @@ def solve_batch(
     tol: float = 1e-6,
     max_iter: int = MAX_ITER,
     sweeps: int | None = None,
-    unbalanced: float | None = None,
+    unbalanced: Penalty = None,
+    mass: float | None = None,
     normalize: bool = False,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -55,6 +56,8 @@ def solve_batch(
         As in `sinkhorn`. By default the problems are solved exactly.
     tol, max_iter, sweeps, unbalanced, normalize
         As in `sinkhorn`. An exact solve needs no `tol` or `max_iter`, and ignores them.
+    mass : float, optional
+        As in `emd`, for exact solves.
     n_jobs, progress
         As in `pairwise`.
 
@@ -67,7 +70,7 @@ def solve_batch(
     Raises
     ------
     InfeasibleError
-        If the forbidden moves leave a balanced problem no plan. The message names the first.
+        If the forbidden moves leave a problem no plan. The message names the first.
 
     Examples
     --------
@@ -79,12 +82,9 @@ def solve_batch(
     array([[0. , 0.5],
            [0.5, 0. ]])
     """
-    if reg is None and (sweeps is not None or unbalanced is not None):
-        name = "sweeps" if unbalanced is None else "unbalanced"
-        raise ValueError(f"{name} is an option of entropic transport; pass reg too")
-    entropic = None if reg is None else read_solver(reg, tol, max_iter, sweeps, unbalanced)
-    solver, n_threads = entropic or Exact(False), threads.count(n_jobs)
-    stack, sources, targets = _pose(a, b, costs, normalize, solver.rho == math.inf, n_threads)
+    solver = read_any_solver(reg, tol, max_iter, sweeps, unbalanced, mass)
+    n_threads = threads.count(n_jobs)
+    stack, sources, targets = _pose(a, b, costs, normalize, solver, n_threads)
     count, x, y = len(stack.costs), sources.items(), targets.items()
     memory.require(
         count * (solver.node.itemsize * (x.widest + y.widest) + 2 * ACCOUNT.itemsize),
@@ -96,7 +96,11 @@ def solve_batch(
         accounts = _solve(solver, stack, (x, y), nodes, n_threads, advance)
     sizes = accounts["n_rows"].copy(), accounts["n_columns"].copy()
     shared = stack, sources, targets, *sizes, nodes
-    solutions: Solutions = GibbsPlans(*shared, *entropic[:3]) if entropic else Trees(*shared)
+    solutions: Solutions
+    if isinstance(solver, Entropic):
+        solutions = GibbsPlans(*shared, solver.reg, solver.rho, solver.tol)
+    else:
+        solutions = Trees(*shared) if solver.balanced else PartialTrees(*shared, solver.mass)
     cost, objective, steps, error = (
         accounts[field].copy() for field in ("cost", "objective", "steps", "error")
     )
@@ -109,6 +113,20 @@ def solve_batch(
             + advice(accounts["status"][worst] == status.STALLED)
         )
     return TransportBatch(cost, objective, converged, steps, error, solutions)
+
+
+def read_any_solver(
+    reg: Any, tol: Any, max_iter: Any, sweeps: Any, unbalanced: Any, mass: Any
+) -> Exact | Entropic:
+    """Check the options of a call that is exact unless it has a `reg`."""
+    if reg is None and (sweeps is not None or unbalanced is not None):
+        name = "sweeps" if unbalanced is None else "unbalanced"
+        raise ValueError(f"{name} is an option of entropic transport; pass reg too")
+    if reg is None:
+        return Exact(False, read_mass(mass))
+    if mass is not None:
+        raise ValueError("mass is an option of exact transport; leave reg out, or use unbalanced")
+    return read_solver(reg, tol, max_iter, sweeps, unbalanced)
 
 
 def _solve(
@@ -151,7 +169,7 @@ def _weights(value: Any, name: str, count: int, bins: int) -> Collection:
 
 
 def _pose(
-    a: Any, b: Any, costs: Any, normalize: bool, balanced: bool, n_jobs: int
+    a: Any, b: Any, costs: Any, normalize: bool, solver: Solver, n_jobs: int
 ) -> tuple[Stack, Collection, Collection]:
     """The arguments, checked and converted."""
     if isinstance(costs, Value):
@@ -176,6 +194,5 @@ def _pose(
     def names(k: int) -> tuple[str, str]:
         return f"a[{k}]" if len(x) > 1 else "a", f"b[{k}]" if len(y) > 1 else "b"
 
-    allowed = max(x.mass_tolerance, y.mass_tolerance) if balanced else 1.0
-    require_masses(x.totals, y.totals, allowed, names)
+    require_fit(solver, x.totals, y.totals, max(x.mass_tolerance, y.mass_tolerance), names)
     return Stack.of(array, own=False, n_jobs=n_jobs), x, y

@@ -1,5 +1,6 @@
 import inspect
 import warnings
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -36,14 +37,24 @@ def assert_same(ours, theirs):
         assert_allclose(ours, theirs, rtol=0, atol=1e-8)
 
 
-@pytest.mark.parametrize("name", compat.__all__)
-def test_signatures_are_pots(name):
-    def defaults(module):
-        parameters = inspect.signature(getattr(module, name)).parameters.values()
-        return [(p.name, p.default) for p in parameters if p.kind != p.VAR_KEYWORD]
+PATHS = [
+    path
+    for name in compat.__all__
+    for path in [f"{name}.{own}" for own in getattr(getattr(compat, name), "__all__", ())] or [name]
+]
 
-    theirs = [(n, True if (name, n) == ("sinkhorn2", "warn") else d) for n, d in defaults(ot)]
-    assert defaults(compat) == theirs
+
+@pytest.mark.parametrize("path", PATHS)
+def test_signatures_are_pots(path):
+    parameters = inspect.signature(attrgetter(path)(ot)).parameters.values()
+    theirs = [(p.name, p.default) for p in parameters if p.kind != p.VAR_KEYWORD]
+    if path.split(".")[-1] == "sinkhorn2":
+        theirs = [(name, True if name == "warn" else default) for name, default in theirs]
+    ours = [
+        (p.name, p.default) for p in inspect.signature(attrgetter(path)(compat)).parameters.values()
+    ]
+    assert ours[: len(theirs)] == theirs
+    assert len(ours) == len(theirs) or len(parameters) > len(theirs)  # POT's **kwargs
 
 
 @given(st.integers(1, 12), st.integers(1, 12), st.integers(0, 2**32))
@@ -160,11 +171,10 @@ def test_a_short_run_warns_once(k):
         (lambda: compat.emd2(A, 0 * B, L, check_marginals=False), ValueError, "all zeros"),
         (lambda: compat.emd(A[:2], B, L), ValueError, "a has shape"),
         (lambda: compat.emd(A, B, L + np.inf), fastot.InfeasibleError, "forbidden"),
-        (lambda: compat.emd(A, B, L, potentials_init=(A, B)), NotImplementedError, "leave it out"),
         (lambda: compat.sinkhorn(A, B, L, 1, method="screenkhorn"), ValueError, "method"),
         (lambda: compat.sinkhorn(A, B, L, 1, tau=1e3), TypeError, "tau"),
         (lambda: compat.sinkhorn(A, B, L, 1, warmstart=(A, B[:2])), ValueError, "warmstart"),
-        (lambda: compat.gromov_wasserstein, AttributeError, "covers"),
+        (lambda: compat.factored_optimal_transport, AttributeError, "covers"),
     ],
 )
 def test_refusals(call, error, words):

@@ -1,0 +1,1 @@
+"""Gradients of transport values, from their solutions alone. Only `tensors` needs PyTorch."""

@@ -1,0 +1,67 @@
+"""How an adapter takes arrays and gives results: as they are, or as tensors with gradients."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from fastot._gradients import lines
+from fastot._model.costs import Points
+from fastot._model.transport import Transport
+
+_SMALL_PLAN = 1 << 16  # entries, too few to ask whether they fit in memory
+
+
+class Backend:
+    """NumPy's. `tensors.Tensors` has the same methods, and their results carry gradients."""
+
+    xp: ModuleType = np  # for the few functions that both libraries name alike
+    tracks = False
+
+    def numpy(self, value: Any) -> Any:
+        """An argument as the solvers take it."""
+        return value
+
+    def array(self, value: Any, checked: Any = None) -> Any:
+        """An argument or a constant, to compute with. `checked` is what the solvers made of it."""
+        return value if checked is None else checked
+
+    def precise(self, value: Any) -> Any:
+        """What `array` gave, in float64."""
+        return np.asarray(value, float)
+
+    def field(self, result: Transport, name: str, solver: Any, *problem: Any) -> Any:
+        """The "cost", "objective" or "plan" of the `result` for the `problem` (a, b, costs)."""
+        if name != "plan":
+            return getattr(result, name)
+        n, m = result._solution.shape
+        if n * m <= _SMALL_PLAN:
+            return result._solution.dense()
+        plan = result.plan
+        plan.setflags(write=True)  # Nobody else will see this result.
+        return plan
+
+    def distances(self, cost: Points, x: Any, y: Any) -> Any:
+        """The matrix of a `cost` between the points `x` and `y`."""
+        return cost.matrix()
+
+    def line_costs(self, x: Any, a: Any, y: Any, b: Any, power: float) -> Any:
+        """`Lines.costs`, for any number of lines."""
+        step, costs = max(1, lines.ENTRIES // (x.shape[1] + y.shape[1])), []
+        for first in range(0, len(x), step):
+            part = (v[first : first + step] if v.ndim == 2 else v for v in (x, a, y, b))
+            costs.append(lines.Lines(*part, power).costs())  # type: ignore[call-arg, arg-type]
+        return np.concatenate(costs)
+
+
+NUMPY = Backend()
+
+
+def backend_of(*arguments: Any) -> Backend:
+    """Tensors if any of the arguments needs a gradient."""
+    for argument in arguments:
+        if getattr(argument, "requires_grad", False):
+            from fastot._gradients.tensors import Tensors
+
+            return Tensors(*arguments)
+    return NUMPY

@@ -1,0 +1,173 @@
+"""Results as PyTorch tensors whose gradients come from the solutions. Needs ``fastot[torch]``."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastot._entropic.solution import GibbsPlan
+from fastot._gradients import points, weights
+from fastot._gradients.adjoint import Adjoint
+from fastot._gradients.backend import Backend
+from fastot._gradients.lines import Lines
+from fastot._kernels.base.types import Floats
+from fastot._model.costs import Points
+from fastot._model.transport import Transport
+
+# From the gradient with respect to a result, and which inputs need theirs, to those gradients.
+Backward = Callable[[Floats, tuple[bool, ...]], Sequence[Floats | None]]
+
+
+def numpy(value: Any) -> Any:
+    """A tensor's numbers as an array. Anything else stays as it is."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    if value.layout != torch.strided:
+        raise TypeError("a sparse tensor's absent entries are ambiguous; pass a dense one")
+    return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+
+
+class _Solved(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, make: Callable[[], Any], backward: Backward, *inputs: Any) -> Any:
+        ctx.backward_by_solution, ctx.inputs = backward, inputs
+        return make()
+
+    @staticmethod
+    def backward(ctx: Any, by_result: Any) -> tuple[Any, ...]:
+        needed = ctx.needs_input_grad[2:]
+        found = ctx.backward_by_solution(numpy(by_result.double()), needed)
+        gradients = []
+        for given, is_needed, slopes in zip(ctx.inputs, needed, found, strict=True):
+            gradient = torch.tensor(slopes).reshape(given.shape).to(given) if is_needed else None
+            if is_needed and torch.is_grad_enabled():
+                gradient = _Final.apply(gradient, by_result, *ctx.inputs)
+            gradients.append(gradient)
+        return None, None, *gradients
+
+
+class _Final(torch.autograd.Function):
+    """A gradient that refuses to be differentiated, where a plain tensor would give 0."""
+
+    @staticmethod
+    def forward(ctx: Any, gradient: Any, *sources: Any) -> Any:
+        return gradient.clone()
+
+    @staticmethod
+    def backward(ctx: Any, by_gradient: Any) -> None:
+        raise RuntimeError(
+            "fastot has no second derivatives: its gradients come from the solution, and cannot "
+            "be differentiated again; detach them, or do without create_graph=True"
+        )
+
+
+class Tensors(Backend):
+    """Results take the dtype that the floating `arguments` promote to, and their device."""
+
+    xp, tracks = torch, True
+
+    def __init__(self, *arguments: Any) -> None:
+        tensors = [value for value in arguments if isinstance(value, torch.Tensor)]
+        kinds = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
+        self.dtype = functools.reduce(torch.promote_types, kinds) if kinds else torch.float64
+        self.device = tensors[0].device if tensors else torch.device("cpu")
+
+    def numpy(self, value: Any) -> Any:
+        return numpy(value)
+
+    def array(self, value: Any, checked: Any = None) -> Any:
+        if isinstance(value, torch.Tensor) and value.numel():
+            return (value if checked is None else value.reshape(checked.shape)).to(self.dtype)
+        numbers = np.array(value if checked is None else checked, np.float64)
+        return torch.from_numpy(numbers).to(self.device, self.dtype)
+
+    def precise(self, value: Any) -> Any:
+        return value  # The solvers convert it, and not every device has float64.
+
+    def attach(self, result: Any, backward: Backward, *inputs: Any) -> Any:
+        """`result` as a tensor that depends on the `inputs` as `backward` says."""
+        return _Solved.apply(lambda: self.array(result), backward, *inputs)
+
+    def objective(
+        self, result: Any, solver: Any, problem: Sequence[Any], normalized: bool = False
+    ) -> Any:
+        """That of a `Transport` or a `TransportBatch`, for the `problem` (a, b, costs)."""
+        given = self._weights(problem)
+
+        def backward(by_value: Floats, needed: tuple[bool, ...]) -> list[Floats | None]:
+            found: list[Floats | None] = [None, None, None]
+            if needed[0] or needed[1]:
+                totals = weights.masses(given, normalized)
+                slopes = weights.of_objective(solver, result.potentials, totals)
+                slopes = weights.as_given(slopes, given, solver.balanced, normalized)
+                for side, own in enumerate(slopes):
+                    own = own * by_value[..., None]
+                    found[side] = own if own.size == given[side].size else own.sum(axis=0)
+            if needed[2]:
+                found[2] = result.plan * by_value[..., None, None]
+            return found
+
+        return self.attach(result.objective, backward, *problem)
+
+    def _weights(self, problem: Sequence[Any]) -> weights.Both:
+        """Copies of a and b. None is uniform."""
+        a, b = (
+            np.full(size, 1 / size) if side is None else np.array(numpy(side), np.float64)
+            for side, size in zip(problem, np.shape(problem[2])[-2:], strict=False)
+        )
+        return a, b
+
+    def field(self, result: Transport, name: str, solver: Any, *problem: Any) -> Any:
+        plan, given = result._solution, self._weights(problem)
+        if name == "objective" or (name == "cost" and not isinstance(plan, GibbsPlan)):
+            return self.objective(result, solver, problem)
+
+        def backward(by_result: Floats, needed: tuple[bool, ...]) -> list[Floats | None]:
+            by_weights, by_costs = needed[0] or needed[1], np.zeros(plan.shape)
+            if not isinstance(plan, GibbsPlan):  # A small change of the costs keeps an exact plan.
+                if by_weights:
+                    raise NotImplementedError(
+                        "an exact plan has no gradient with respect to the weights here; "
+                        "differentiate its cost, as emd2 gives it, or detach the plan"
+                    )
+                return [None, None, by_costs]
+            adjoint = Adjoint(plan, by_result if name == "plan" else None)
+            factor = 1.0 if name == "plan" else by_result
+            for rows, columns, block in adjoint.by_costs() if needed[2] else ():
+                by_costs[np.ix_(rows, columns)] = factor * block
+            if not by_weights:
+                return [None, None, by_costs]
+            u, v = weights.as_given(adjoint.by_weights(), given, solver.balanced, False)
+            return [factor * u, factor * v, by_costs]
+
+        return self.attach(getattr(result, name), backward, *problem)
+
+    def distances(self, cost: Points, x: Any, y: Any) -> Any:
+        geometry = cost._geometry
+
+        def backward(by_costs: Floats, needed: tuple[bool, ...]) -> list[Floats]:
+            rows, columns = map(np.arange, geometry.shape)
+            slopes = points.of_block(geometry, rows, columns, by_costs)
+            both = zip(slopes, (cost.x, cost.y), strict=True)
+            return [points.as_given(own, geometry, given, cost.metric) for own, given in both]  # type: ignore[arg-type]
+
+        return self.attach(cost.matrix(), backward, x, y)
+
+    def line_costs(self, x: Any, a: Any, y: Any, b: Any, power: float) -> Any:
+        x_at, a_has, y_at, b_has = (np.array(numpy(v), np.float64) for v in (x, a, y, b))
+        a_has, b_has = (side / side.sum(axis=-1, keepdims=True) for side in (a_has, b_has))
+        solved = Lines(x_at, a_has, y_at, b_has, power)
+
+        def backward(by_costs: Floats, needed: tuple[bool, ...]) -> list[Floats | None]:
+            of_x, of_y = (slopes * by_costs[:, None] for slopes in solved.by_positions())
+            if not (needed[1] or needed[3]):
+                return [of_x, None, of_y, None]
+            of_a, of_b = (
+                slopes * by_costs[:, None] if shares.ndim == 2 else by_costs @ slopes
+                for slopes, shares in zip(solved.potentials(), (a_has, b_has), strict=True)
+            )
+            return [of_x, of_a, of_y, of_b]
+
+        return self.attach(solved.costs(), backward, x, a, y, b)

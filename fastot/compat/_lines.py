@@ -1,0 +1,179 @@
+"""POT's exact solvers on a line."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastot._gradients.backend import Backend, backend_of
+from fastot._gradients.lines import Lines
+from fastot._kernels.base.types import Floats
+from fastot._model import inputs
+from fastot._model.weights import require_weights
+from fastot._runtime import memory
+from fastot.compat._arguments import read_weights, refuse_gradients, refuse_options, with_mass_of
+
+_POWERS = {"sqeuclidean": 2, "euclidean": 1, "cityblock": 1, "minkowski": None}
+
+
+class OnLines:
+    """Two sides, each with positions of shape (n, ...) and weights of that shape or of (n,).
+
+    `names` are those of x, y, a and b. Inside, each line is a row.
+    """
+
+    def __init__(
+        self, on: Backend, given: tuple[Any, ...], names: str, p: Any, rescale: bool = False
+    ) -> None:
+        self.on, self.power, labels = on, inputs.real(p, "p"), names.split()
+        if not 1 <= self.power < math.inf:
+            raise ValueError(f"p must be finite and at least 1, not {p!r}; for less, use emd")
+        x, y = (self._positions(*both) for both in zip(given[:2], labels, strict=False))
+        self.shape = x.shape[1:]
+        if y.shape[1:] != self.shape:
+            raise ValueError(
+                f"{labels[0]} has shape {x.shape} and {labels[1]} has {y.shape}, but they must "
+                "agree in all axes but the first"
+            )
+        a, b = map(self._weights, given[2:], labels[2:], (x, y))
+        if not rescale:
+            with_mass_of(a, b, (labels[2], labels[3]))
+        self.checked = [side.reshape(len(side), -1) for side in (x, y)] + [a, b]
+        self.x, self.y, self.a, self.b = (
+            _turned(on.array(*both)) for both in zip(given, self.checked, strict=True)
+        )
+
+    def _positions(self, value: Any, name: str) -> Floats:
+        positions = inputs.floats(self.on.numpy(value), name)
+        if positions.ndim == 0 or positions.size == 0:
+            raise ValueError(f"{name} must hold positions, but has shape {positions.shape}")
+        inputs.require_finite(positions, name)
+        return positions
+
+    def _weights(self, value: Any, name: str, positions: Floats) -> np.ndarray:
+        value, n = self.on.numpy(value), len(positions)
+        is_own = positions.ndim > 1 and value is not None and np.shape(value) == positions.shape
+        weights = (
+            inputs.real_array(value, name).reshape(n, -1)
+            if is_own
+            else read_weights(value, name, n, 1)
+        )
+        require_weights(weights, name)
+        for line in np.flatnonzero(~weights.any(axis=0)):
+            require_weights(weights[:, line], f"{name}[:, {line}]")
+        return weights
+
+    def costs(self) -> Any:
+        """The least cost on each line, in the shape of the positions' other axes."""
+        a, b = (self.on.precise(side) for side in (self.a, self.b))
+        mass = a.sum(-1)
+        shares = a / mass[..., None], b / b.sum(-1)[..., None]
+        with np.errstate(over="ignore"):
+            costs = self.on.line_costs(self.x, shares[0], self.y, shares[1], self.power) * mass
+        if not self.on.xp.isfinite(costs).all():
+            raise ValueError("the costs overflow; rescale the positions, or lower p")
+        return self.on.array(costs).reshape(self.shape)[()]
+
+    def plan(self, dense: bool) -> tuple[Any, np.ndarray, np.ndarray]:
+        """That of the only line, and the rows and columns of its staircase."""
+        from scipy.sparse import coo_matrix
+
+        refuse_gradients(a=self.a, b=self.b)
+        x, y, a, b = (np.asarray(side, float).reshape(-1) for side in self.checked)
+        solved = Lines(x[None], a / a.sum(), y[None], b / b.sum(), self.power)
+        rows, columns = solved.rows[0], solved.columns[0]
+        plan = coo_matrix((solved.flow[0] * a.sum(), (rows, columns)), (a.size, b.size))
+        if dense:
+            memory.require(8 * a.size * b.size, "the dense plan", "pass dense=False")
+        return self.on.array(plan.toarray()) if dense else plan, rows, columns
+
+
+def _turned(side: Any) -> Any:
+    return side.T if side.ndim == 2 else side
+
+
+def _one_line(x_a: Any, x_b: Any, a: Any, b: Any, metric: str, p: float, rescale: bool) -> OnLines:
+    power = _POWERS[inputs.choice(metric, "metric", tuple(_POWERS))] or p
+    on = backend_of(x_a, x_b, a, b)
+    for name, given in ("x_a", x_a), ("x_b", x_b):
+        if (shape := np.shape(on.numpy(given)))[1:] not in ((), (1,)):
+            raise ValueError(f"{name} must have shape (n,) or (n, 1), not {shape}")
+    x_a, x_b = (on.array(x, np.ravel(on.numpy(x))) for x in (x_a, x_b))
+    return OnLines(on, (x_a, x_b, a, b), "x_a x_b a b", power, rescale)
+
+
+def emd_1d(
+    x_a: ArrayLike,
+    x_b: ArrayLike,
+    a: ArrayLike | None = None,
+    b: ArrayLike | None = None,
+    metric: str = "sqeuclidean",
+    p: float = 1.0,
+    dense: bool = True,
+    log: bool = False,
+    check_marginals: bool = True,
+) -> Any:
+    """The exact plan between the weights `a` at the positions `x_a`, and `b` at `x_b`.
+
+    Parameters
+    ----------
+    metric : {"sqeuclidean", "euclidean", "cityblock", "minkowski"}
+        Under "minkowski", a gap t costs ``abs(t) ** p``, for any p ≥ 1.
+    dense : bool
+        If false, return a SciPy ``coo_matrix``.
+    log : bool
+        Also return a dict with ``cost``, and the arcs' ends as ``perms_x_a`` and ``perms_x_b``.
+    check_marginals : bool
+        As in `emd`.
+
+    Examples
+    --------
+    >>> from fastot import compat as ot
+    >>> ot.emd_1d([2, 0], [0, 3])
+    array([[0. , 0.5],
+           [0.5, 0. ]])
+    """
+    line = _one_line(x_a, x_b, a, b, metric, p, not check_marginals)
+    plan, rows, columns = line.plan(dense)
+    return (plan, {"cost": line.costs(), "perms_x_a": rows, "perms_x_b": columns}) if log else plan
+
+
+def emd2_1d(
+    x_a: ArrayLike,
+    x_b: ArrayLike,
+    a: ArrayLike | None = None,
+    b: ArrayLike | None = None,
+    metric: str = "sqeuclidean",
+    p: float = 1.0,
+    dense: bool = True,
+    log: bool = False,
+) -> Any:
+    """The cost of the plan of `emd_1d`. The log has that plan as ``G``."""
+    line = _one_line(x_a, x_b, a, b, metric, p, False)
+    return (line.costs(), {"G": line.plan(dense)[0]}) if log else line.costs()
+
+
+def wasserstein_1d(
+    u_values: ArrayLike,
+    v_values: ArrayLike,
+    u_weights: ArrayLike | None = None,
+    v_weights: ArrayLike | None = None,
+    p: float = 1,
+    require_sort: bool = True,
+    return_plans: bool = False,
+) -> Any:
+    """The p-th power of the Wasserstein distance, along the first axis of the values.
+
+    The weights have the shape of their values, or that of the first axis. The values are always
+    sorted, and `return_plans` raises `NotImplementedError`; `emd_1d` gives a plan.
+
+    Examples
+    --------
+    >>> from fastot import compat as ot
+    >>> ot.wasserstein_1d([[0, 0], [1, 1]], [[2, 3]], p=3)
+    array([ 4.5, 17.5])
+    """
+    refuse_options(return_plans=return_plans)
+    given = u_values, v_values, u_weights, v_weights
+    return OnLines(backend_of(*given), given, "u_values v_values u_weights v_weights", p).costs()

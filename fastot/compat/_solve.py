@@ -1,0 +1,227 @@
+"""POT's `solve` and `solve_sample`, and their result."""
+
+import dataclasses
+import functools
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from fastot._exact.solve import solve_exact
+from fastot._gradients.backend import NUMPY
+from fastot._model import inputs
+from fastot._model.transport import Transport
+from fastot._stored import Stored
+from fastot.compat._arguments import Arguments, number, refuse_options
+from fastot.compat._exact import EXACT, exact_log
+from fastot.compat._regularised import Regularised, is_weighted, penalties
+from fastot.compat._sweeps import POT_LIMIT, Sweeps, warm_starts
+from fastot.compat._utils import between_samples
+
+_GRADIENTS = "autodiff", "envelope", "last_step", "detach"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class OTResult(Stored):
+    """What `solve` and `solve_sample` return.
+
+    Attributes
+    ----------
+    value : float
+        The minimum.
+    value_linear : float
+        ⟨P, M⟩.
+    potentials : (ndarray, ndarray)
+        The dual potentials if exact, and otherwise the logarithms of the scalings.
+    status : str
+        "Converged" or "Not converged".
+    log : dict
+        With `debias`, the three results ``res_ab``, ``res_aa`` and ``res_bb``.
+    """
+
+    _stored_as = "compat.OTResult"
+    value: Any
+    value_linear: Any
+    potentials: tuple[Any, Any]
+    status: str
+    log: dict[str, Any]
+    _transport: Transport
+    _tracked_plan: Any
+
+    @functools.cached_property
+    def plan(self) -> Any:
+        """The (n, m) plan, built on first use."""
+        if self._tracked_plan is None:
+            return NUMPY.field(self._transport, "plan", None)
+        return self._tracked_plan
+
+    @property
+    def sparse_plan(self) -> Any:
+        """As in `fastot.Transport`, and without gradients."""
+        return self._transport.sparse_plan
+
+    potential_a = property(lambda self: self.potentials[0], doc="The first of `potentials`.")
+    potential_b = property(lambda self: self.potentials[1], doc="The second of `potentials`.")
+    marginal_a = property(lambda self: self.plan.sum(1), doc="P1.")
+    marginal_b = property(lambda self: self.plan.sum(0), doc="Pᵀ1.")
+    marginals = property(lambda self: (self.marginal_a, self.marginal_b), doc="Both of these.")
+
+    def __repr__(self) -> str:
+        return f"OTResult(value={self.value}, value_linear={self.value_linear}, {self.status})"
+
+
+class _Method:
+    """The options that both calls share."""
+
+    def __init__(
+        self,
+        reg: Any,
+        reg_type: Any,
+        unbalanced: Any,
+        unbalanced_type: str,
+        limit: int | None,
+        tol: float | None,
+        verbose: bool,
+        grad: str,
+    ) -> None:
+        self.reg, self.verbose = number(reg, "reg"), verbose
+        self.limit, self.tol = POT_LIMIT if limit is None else limit, 1e-9 if tol is None else tol
+        self.detaches = inputs.choice(grad, "grad", _GRADIENTS) == "detach"
+        self.penalty = None if unbalanced is None else penalties(unbalanced, "unbalanced")
+        self.balanced = self.penalty is None or self.penalty == (float("inf"),) * 2
+        self.weighted = not self.reg or is_weighted(reg_type)
+        if not self.balanced and (not self.reg or str(unbalanced_type).lower() != "kl"):
+            raise NotImplementedError(
+                'fastot has unbalanced transport only with unbalanced_type="KL" and reg > 0; '
+                "for an exact plan of a given mass, use partial.partial_wasserstein"
+            )
+
+    def solve(self, problem: Arguments, hint: Any) -> OTResult:
+        tracks = problem.backend.tracks
+        if not self.reg:
+            result = solve_exact(problem.pose(), None)
+            log = exact_log(problem, result, True)
+            plan = problem.field(result, "plan", EXACT) if tracks else None
+            return OTResult(
+                log["cost"], log["cost"], (log["u"], log["v"]), "Converged", {}, result, plan
+            )
+        mass = float(problem.a.sum(dtype=float)) if self.balanced else 1.0
+        sweeps = Sweeps(mass, self.reg, self.limit, self.tol, self.penalty)
+        start = None if self.balanced else warm_starts(hint, problem)[0]
+        solved = Regularised(sweeps, problem, start, self.weighted)
+        sweeps.report(self.verbose, True)
+        scalings = (
+            sweeps.log_scalings(problem, solved.result) if self.balanced else solved.log_scalings()
+        )
+        found = [solved.total(), solved.cost(), solved.plan() if tracks else None]
+        value, cost, plan = (x.detach() for x in found) if tracks and self.detaches else found
+        status = "Converged" if solved.result.converged else "Not converged"
+        u, v = map(problem.backend.array, scalings)
+        return OTResult(value, cost, (u, v), status, {}, solved.result, plan)
+
+
+def solve(
+    M: ArrayLike,
+    a: ArrayLike | None = None,
+    b: ArrayLike | None = None,
+    reg: float | None = None,
+    c: None = None,
+    reg_type: str = "KL",
+    unbalanced: Any = None,
+    unbalanced_type: str = "KL",
+    method: str | None = None,
+    n_threads: int = 1,
+    max_iter: int | None = None,
+    plan_init: Any = None,
+    potentials_init: Any = None,
+    tol: float | None = None,
+    verbose: bool = False,
+    grad: str = "autodiff",
+) -> OTResult:
+    """Exact transport; or with `reg` entropic transport, which may be `unbalanced`.
+
+    Parameters
+    ----------
+    M, a, b
+        As in `emd`.
+    reg, reg_type, unbalanced
+        As `reg`, `reg_type` and `reg_m` in `sinkhorn_unbalanced`.
+    max_iter, tol
+        As `numItermax` and `stopThr` in `sinkhorn`.
+    method, n_threads, plan_init, potentials_init
+        Hints, which do not change the result.
+    grad : str
+        Under "detach", entropic results carry no gradients. Otherwise they carry the exact ones.
+    c, unbalanced_type
+        Anything but the default raises `NotImplementedError`.
+
+    Examples
+    --------
+    >>> from fastot import compat as ot
+    >>> ot.solve([[1, 3], [3, 2]]).value
+    1.5
+    """
+    refuse_options(c=c)
+    how = _Method(reg, reg_type, unbalanced, unbalanced_type, max_iter, tol, verbose, grad)
+    return how.solve(Arguments(a, b, M, how.balanced), potentials_init)
+
+
+def solve_sample(
+    X_a: ArrayLike,
+    X_b: ArrayLike,
+    a: ArrayLike | None = None,
+    b: ArrayLike | None = None,
+    metric: Any = "sqeuclidean",
+    reg: float | None = None,
+    c: None = None,
+    reg_type: str = "KL",
+    unbalanced: Any = None,
+    unbalanced_type: str = "KL",
+    lazy: bool = False,
+    batch_size: int | None = None,
+    method: None = None,
+    n_threads: int = 1,
+    max_iter: int | None = None,
+    plan_init: Any = None,
+    rank: int = 100,
+    scaling: float = 0.95,
+    potentials_init: Any = None,
+    X_init: Any = None,
+    tol: float | None = None,
+    verbose: bool = False,
+    grad: str = "autodiff",
+    random_state: Any = None,
+    debias: bool = False,
+    n_projections: int = 50,
+    projections: Any = None,
+    scaler: None = None,
+) -> OTResult:
+    """`solve` on ``dist(X_a, X_b, metric)``. Without gradients, it builds no cost matrix.
+
+    With `debias`, half the values of each cloud against itself are subtracted. POT's
+    approximations, which `method` selects, raise `NotImplementedError`, and their options have no
+    effect. Neither has `lazy`, since the plan is always built on first use.
+
+    Examples
+    --------
+    >>> from fastot import compat as ot
+    >>> ot.solve_sample([[0, 0]], [[3, 4]]).value
+    25.0
+    """
+    refuse_options(c=c, method=method, scaler=scaler, debias=debias == "split")
+    how = _Method(reg, reg_type, unbalanced, unbalanced_type, max_iter, tol, verbose, grad)
+
+    def between(x: Any, y: Any, of_x: Any, of_y: Any, hint: Any = None) -> OTResult:
+        problem = between_samples(x, y, of_x, of_y, metric, (X_a, X_b, a, b), how.balanced)
+        return how.solve(problem, hint)
+
+    ab = between(X_a, X_b, a, b, potentials_init)
+    if not debias:
+        return ab
+    aa, bb = between(X_a, X_a, a, a), between(X_b, X_b, b, b)
+    return dataclasses.replace(
+        ab,
+        value=ab.value - (aa.value + bb.value) / 2,
+        value_linear=ab.value_linear - (aa.value_linear + bb.value_linear) / 2,
+        status=max(ab.status, aa.status, bb.status, key=len),
+        log={"res_ab": ab, "res_aa": aa, "res_bb": bb},
+    )

@@ -1,0 +1,94 @@
+"""Code that was written for scikit-learn's estimators."""
+
+import inspect
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import manifold
+from sklearn.datasets import load_digits
+from sklearn.metrics import pairwise_distances
+from sklearn.pipeline import make_pipeline
+
+import fastot
+from fastot.estimators import TSNE, KernelSVC, LinearTransport, NeighborsClassifier, PixelClouds
+
+DIGITS = load_digits()
+IMAGES, ROWS, LABELS = DIGITS.images[:60], DIGITS.data[:60], DIGITS.target[:60]
+X = np.random.default_rng(0).normal(size=(60, 4))
+EXACT = fastot.EMD(fastot.Grid((8, 8)))
+
+
+def test_tsne_takes_all_of_scikit_learns_parameters(capsys):
+    theirs = {p.name: p.default for p in inspect.signature(manifold.TSNE).parameters.values()}
+    theirs.pop("n_iter", None)
+    model = TSNE(**theirs | {"max_iter": 260, "verbose": 1, "random_state": 0}).fit(X)
+    assert model.n_iter_ == 260 and "KL divergence after 260" in capsys.readouterr().out
+    assert_array_equal(model.embedding_, fastot.tsne(X, method="fast", n_iter=110).coords)
+    assert TSNE(max_iter=20).fit(X).n_iter_ == 20
+
+
+@pytest.mark.parametrize(
+    ("metric", "parameters"),
+    [
+        *((name, {}) for name in ("manhattan", "l2", "sqeuclidean", "correlation", "chebyshev")),
+        *((name, {}) for name in ("seuclidean", "mahalanobis", "canberra", "nan_euclidean")),
+        ("minkowski", {"p": 3}),
+        (lambda u, v, power: np.abs(u - v).sum() ** power, {"power": 0.5}),
+    ],
+)
+@pytest.mark.parametrize("method", ["exact", "barnes_hut"])
+def test_tsne_under_any_metric(metric, parameters, method):
+    items = np.where(X > 2, np.nan, X) if metric == "nan_euclidean" else X
+    options = {"perplexity": 5, "init": X[:, :2] * 1e-4, "max_iter": 5, "method": method}
+    model = TSNE(metric=metric, metric_params=parameters, **options).fit(items)
+    D = pairwise_distances(items, metric=metric, **parameters)
+    expected = TSNE(metric="precomputed", **options).fit(D)
+    assert_allclose(model.embedding_, expected.embedding_, atol=1e-4)
+    assert pickle.loads(pickle.dumps(model)).transform(items[:3] + 0.1).shape == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("items", "metric"), [(X, "manhattan"), (sparse.csr_array(X), "l1"), (ROWS > 8, "jaccard")]
+)
+def test_another_metric_still_starts_by_pca(items, metric):
+    assert TSNE(metric=metric, init="pca", perplexity=5).fit(items).kl_divergence_ < 1
+
+
+@pytest.mark.parametrize(
+    "options", [{"metric": "nope"}, {"learning_rate": "fast"}, {"metric_params": {"p": 1}}]
+)
+def test_tsne_refuses(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        TSNE(**options).fit(X)
+
+
+def test_kneighbors_without_distances():
+    model = NeighborsClassifier(EXACT).fit(IMAGES, LABELS)
+    assert_array_equal(model.kneighbors(IMAGES[:4], 3, False), model.kneighbors(IMAGES[:4], 3)[1])
+
+
+def test_gamma_by_name():
+    scaled, default = (KernelSVC(EXACT, gamma=g).fit(IMAGES, LABELS) for g in ("scale", None))
+    assert scaled.gamma_ == default.gamma_
+    with pytest.raises(ValueError, match="scale"):
+        KernelSVC(EXACT, gamma="auto").fit(IMAGES, LABELS)
+
+
+@pytest.mark.parametrize(("fitted", "asked"), [(IMAGES, ROWS), (ROWS, IMAGES)])
+def test_images_and_their_flat_rows_are_alike(fitted, asked):
+    for model in (KernelSVC(EXACT), NeighborsClassifier(EXACT)):
+        expected = model.fit(fitted, LABELS).predict(fitted[:9])
+        assert_array_equal(model.predict(asked[:9]), expected)
+        assert_array_equal(model.predict(sparse.csr_array(ROWS[:9])), expected)
+        with pytest.raises(ValueError, match="features"):
+            model.predict(ROWS[:, :60])
+    model = TSNE(metric=EXACT, perplexity=5, max_iter=9).fit(fitted)
+    assert_array_equal(model.transform(asked[:3]), model.transform(fitted[:3]))
+
+
+def test_a_pipeline_on_pixel_clouds_takes_flat_rows():
+    model = make_pipeline(PixelClouds(), LinearTransport(8)).fit(IMAGES)
+    assert_array_equal(model.transform(ROWS[:3]), model.transform(IMAGES[:3]))
