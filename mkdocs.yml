@@ -12,6 +12,7 @@ nav:
       - solvers.md
       - unbalanced.md
       - large.md
+      - gromov.md
       - gradients.md
   - Work with many items:
       - collections.md

@@ -19,6 +19,7 @@ _TASKS = {
     "One problem of up to 4,000 points a side": ("cloud-*", "general-*"),
     "Sinkhorn on hard problems": ("equal-samples", "census-families"),
     "PyTorch losses, and unequal masses": ("torch-*", "two-penalties", "partial"),
+    "Gromov-Wasserstein": ("gromov-*",),
     "Assignments": ("assignment",),
     "Embeddings and documents": ("embeddings", "dist", "wmd"),
     "Photographs and barycenters": ("photo-*", "barycenter"),

@@ -38,7 +38,9 @@ def paths(net, steps, count=400):
 
 def main(steps=3000):
     torch.manual_seed(0)
-    figure, axes = plt.subplots(1, 4, figsize=(11, 3.1), layout="constrained")
+    figure, axes = plt.subplots(
+        1, 4, sharex=True, sharey=True, figsize=(11, 3.1), layout="constrained"
+    )
     for both, name in zip(axes.reshape(2, 2), ("Random pairs", "Matched pairs"), strict=True):
         net = train(name == "Matched pairs", steps)
         for ax, count in zip(both, (40, 2), strict=True):

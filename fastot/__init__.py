@@ -5,11 +5,13 @@ from fastot._entropic.barycenter import barycenter
 from fastot._entropic.constrained import sinkhorn_constrained
 from fastot._entropic.solve import sinkhorn
 from fastot._exact.solve import emd
+from fastot._gromov.solve import gromov
 from fastot._linear.barycenter import cloud_barycenter
 from fastot._linear.linearize import linearize
 from fastot._linear.pixels import pixel_clouds
 from fastot._matrix.pairwise import gram, paired, pairwise
 from fastot._metrics.batch.solve import solve_batch
+from fastot._metrics.gromov import Gromov
 from fastot._metrics.metrics import EMD, Sinkhorn
 from fastot._metrics.sliced import Sliced
 from fastot._model.costs import Grid, Points
@@ -31,6 +33,7 @@ __all__ = [
     "ConvergenceWarning",
     "Embedding",
     "Grid",
+    "Gromov",
     "InfeasibleError",
     "NeighborIndex",
     "Neighbors",
@@ -43,6 +46,7 @@ __all__ = [
     "cloud_barycenter",
     "emd",
     "gram",
+    "gromov",
     "kl_divergence",
     "linearize",
     "paired",

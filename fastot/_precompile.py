@@ -58,6 +58,12 @@ def _entropic_grids() -> None:
     _ = fastot.sinkhorn(None, None, image, 1.0, tol=0.1).sparse_plan
 
 
+def _gromov() -> None:
+    fastot.gromov(None, None, _COSTS, _COSTS[:5, :5])
+    fastot.gromov(None, None, _COSTS, _COSTS[:5, :5], reg=10.0)
+    fastot.pairwise([_COSTS, _COSTS[:5, :5]], metric=fastot.Gromov())
+
+
 def _maps() -> None:
     from scipy import sparse
 
@@ -85,6 +91,7 @@ STEPS: list[Callable[[], object]] = [
     functools.partial(_entropic, 1),
     _exact_collections,
     _rare_branches,
+    _gromov,
     _embedded,
     threads.driver_address,
 ]

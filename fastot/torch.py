@@ -14,14 +14,17 @@ _extras.load("torch", "torch")
 
 import torch  # noqa: E402
 
-import fastot  # noqa: E402
 from fastot._entropic.options import Penalty  # noqa: E402
+from fastot._entropic.solve import sinkhorn  # noqa: E402
+from fastot._exact.solve import emd  # noqa: E402
 from fastot._gradients.paired import Paired, Wanted  # noqa: E402
 from fastot._gradients.tensors import Tensors, numpy  # noqa: E402
 from fastot._kernels.base.types import Floats  # noqa: E402
 from fastot._kernels.model.solvers import MAX_ITER  # noqa: E402
-from fastot._metrics.batch.solve import read_any_solver  # noqa: E402
-from fastot._metrics.metrics import Metric, require_metric  # noqa: E402
+from fastot._matrix.pairwise import paired as paired_values  # noqa: E402
+from fastot._metrics.batch.solve import read_any_solver, solve_batch  # noqa: E402
+from fastot._metrics.gromov import Gromov  # noqa: E402
+from fastot._metrics.metrics import EMD, Metric, require_metric  # noqa: E402
 from fastot._model import inputs  # noqa: E402
 from fastot._model.geometry import KINDS  # noqa: E402
 
@@ -34,7 +37,7 @@ class _Part(NamedTuple):
     given: Any
     kind: int  # the field of a `Gradient`: 0 for weights, 1 for points
     first: int  # the item that it starts at
-    count: int  # of its items
+    items: int
 
 
 def _clouds(X: Any, name: str) -> tuple[list[Any], list[_Part]]:
@@ -100,6 +103,11 @@ def paired(X: Any, Y: Any, *, metric: Metric, n_jobs: int | None = None) -> torc
     >>> loss.tolist(), x.grad.tolist()
     ([8.0], [[[-2.0, -2.0], [-2.0, -2.0]]])
     """
+    if isinstance(metric, Gromov):
+        raise TypeError(
+            "fastot.torch.paired has no gradients for Gromov; use "
+            "fastot.compat.gromov.gromov_wasserstein2, which has them"
+        )
     read = _clouds if isinstance(require_metric(metric).cost, str) else _histograms
     (x, x_parts), (y, y_parts) = read(X, "X"), read(Y, "Y")
     tensors = Tensors(*(part.given for part in x_parts + y_parts))
@@ -110,7 +118,7 @@ def paired(X: Any, Y: Any, *, metric: Metric, n_jobs: int | None = None) -> torc
         if _needs_gradient(part.given)
     ]
     if not tracked:
-        return tensors.array(fastot.paired(x, y, metric=metric, n_jobs=n_jobs, progress=False))
+        return tensors.array(paired_values(x, y, metric=metric, n_jobs=n_jobs, progress=False))
     solved = Paired(metric, x, y, n_jobs)
 
     def backward(by_values: Floats, needed: tuple[bool, ...]) -> list[Floats]:
@@ -160,16 +168,17 @@ def solve(
     [[0.0, 0.5], [0.5, 0.0]]
     """
     solver = read_any_solver(reg, tol, max_iter, None, unbalanced, mass)
-    arrays = numpy(a), numpy(b), inputs.real_array(numpy(costs), "costs", inputs.ABSENT_MOVES)
+    a_has, b_has = numpy(a), numpy(b)
+    given = inputs.real_array(numpy(costs), "costs", inputs.ABSENT_MOVES)
     options: Any = {"normalize": normalize, "n_jobs": n_jobs}
     entropic: Any = {"reg": reg, "tol": tol, "max_iter": max_iter, "unbalanced": unbalanced}
     result: Any
-    if arrays[2].ndim != 2:
-        result = fastot.solve_batch(*arrays, **entropic, mass=mass, **options, progress=False)
+    if given.ndim != 2:
+        result = solve_batch(a_has, b_has, given, **entropic, mass=mass, **options, progress=False)
     elif reg is None:
-        result = fastot.emd(*arrays, mass=mass, **options)
+        result = emd(a_has, b_has, given, mass=mass, **options)
     else:
-        result = fastot.sinkhorn(*arrays, **entropic, **options)
+        result = sinkhorn(a_has, b_has, given, **entropic, **options)
     return Tensors(costs, a, b).objective(result, solver, (a, b, costs), normalize)
 
 
@@ -207,7 +216,7 @@ def match(
     shape = sources.shape[:2] if sources.ndim == 3 else sources.shape[:1]
     count, n = (1, *shape)[-2:]
     X, Y = (_clouds(points.reshape(count, n, -1), "x")[0] for points in (sources, targets))
-    exact = fastot.EMD(inputs.choice(metric, "metric", tuple(KINDS)))
+    exact = EMD(inputs.choice(metric, "metric", tuple(KINDS)))
     solved, order = Paired(exact, X, Y, n_jobs), np.empty(count * n, np.int64)
     if solved.sorts:
         rows, columns = solved.pairs.geometry.ground.x.reshape(2, count, n).argsort(kind="stable")

@@ -120,7 +120,8 @@ def test_tsne_is_the_function():
     model, result = TSNE(metric=METRIC, **QUICK), fastot.tsne(X, metric=METRIC, **QUICK)
     assert_array_equal(model.fit_transform(X), result.coords)
     assert_array_equal(pickle.loads(pickle.dumps(model)).transform(NEW), result.transform(NEW))
-    assert TSNE().get_params().items() <= fastot.tsne.__kwdefaults__.items()
+    ours, theirs = TSNE().get_params(), fastot.tsne.__kwdefaults__
+    assert all(ours[name] == theirs[name] for name in theirs.keys() - {"progress"})
 
 
 def test_searches_reach_into_the_metric():

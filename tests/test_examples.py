@@ -16,6 +16,7 @@ SMALL = {
     "gradient_flow": 30,
     "point_clouds": 400,
     "sand_piles": 5,
+    "shapes": 6,
     "transport_plan": (5, 3, 2),
     "wasserstein_tsne": 120,
 }

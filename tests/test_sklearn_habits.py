@@ -30,13 +30,17 @@ def test_tsne_takes_all_of_scikit_learns_parameters(capsys):
     assert TSNE(max_iter=20).fit(X).n_iter_ == 20
 
 
+def powered(u, v, power):
+    return np.abs(u - v).sum() ** power
+
+
 @pytest.mark.parametrize(
     ("metric", "parameters"),
     [
         *((name, {}) for name in ("manhattan", "l2", "sqeuclidean", "correlation", "chebyshev")),
         *((name, {}) for name in ("seuclidean", "mahalanobis", "canberra", "nan_euclidean")),
         ("minkowski", {"p": 3}),
-        (lambda u, v, power: np.abs(u - v).sum() ** power, {"power": 0.5}),
+        (powered, {"power": 0.5}),
     ],
 )
 @pytest.mark.parametrize("method", ["exact", "barnes_hut"])

@@ -136,7 +136,8 @@ class GibbsPlan(Solution):
     def mean_costs(self, backwards: bool = False) -> Floats:
         """For each source bin, the mean cost of its moves over `unit`; or for each target bin."""
         (columns, h), means = self._partners(backwards), np.empty(self.shape[backwards])
-        for part, costs in self.problem.geometry.chunks(np.arange(means.size), columns, backwards):
+        rows = np.arange(means.size, dtype=np.uint32)
+        for part, costs in self.problem.geometry.chunks(rows, columns, backwards):
             shares = costs - h
             softmin(shares, self.reg, 1)
             means[part] = np.einsum("ij,ij->i", shares, np.where(shares > 0, costs, 0.0))

@@ -101,7 +101,7 @@ def run_stored_costs(solver: Exact, team: Team, problem: Problem, nodes: Records
 
     def run(posed: Problem) -> Account:
         fields = (1, 0, team.signals), posed.geometry.ground[:], posed.a[:], posed.b[:], totals
-        return Account(*solve_exact_pair(False, solver.mass, fields, nodes))
+        return Account(*solve_exact_pair((False, solver.mass, False), fields, nodes))
 
     return on_stored_costs(run, team, Problem(geometry, a, b, totals), nodes)
 
@@ -115,7 +115,7 @@ def _run(chosen: Method, solver: Exact, problem: Problem, nodes: Records, team: 
     if chosen == method.STORED_COSTS:
         return run_stored_costs(solver, team, problem._replace(totals=totals), nodes)
     fields = team[:], geometry.ground[:], a[:], b[:], totals
-    return solve_exact_pair(solver.cancel, solver.mass, fields, nodes)
+    return solve_exact_pair(solver[:], fields, nodes)
 
 
 def solve_exact(problem: Problem, n_jobs: int | None = 1, mass: float = math.inf) -> Transport:

@@ -50,7 +50,7 @@ class Backend:
         step, costs = max(1, lines.ENTRIES // (x.shape[1] + y.shape[1])), []
         for first in range(0, len(x), step):
             part = (v[first : first + step] if v.ndim == 2 else v for v in (x, a, y, b))
-            costs.append(lines.Lines(*part, power).costs())  # type: ignore[call-arg, arg-type]
+            costs.append(lines.Lines(*part, power).costs())  # type: ignore[call-arg]
         return np.concatenate(costs)
 
 

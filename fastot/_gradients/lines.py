@@ -45,7 +45,7 @@ class Lines:
         gaps = np.where(self.flow > 0, self.ends[0] - self.ends[1], 0.0)
         slopes = self.flow * self.power * np.sign(gaps) * np.abs(gaps) ** (self.power - 1)
 
-        def summed(bins: np.ndarray, shape: tuple[int, ...]) -> Floats:
+        def summed(bins: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
             places = bins + shape[1] * np.arange(shape[0])[:, None]
             return np.bincount(places.ravel(), slopes.ravel(), shape[0] * shape[1]).reshape(shape)
 

@@ -119,9 +119,9 @@ class Paired:
         axes = pairs.geometry.ground.x.shape[1] if any(wanted.points) else 0
         out = Gradient(np.zeros(size), np.zeros((size, axes)))
         if isinstance(pairs.solver, Exact) and not self.sorts and axes:
-            k, tails, heads, shares = self.arcs()
+            owners, tails, heads, shares = self.arcs()
             moved = np.minimum(np.minimum(pairs.x.totals, pairs.y.totals), pairs.solver.mass)
-            flows = shares * (factors * moved)[k]
+            flows = shares * (factors * moved)[owners]
             out.points[:] = points.of_arcs(pairs.geometry.ground, tails, heads, flows)
             wanted = wanted._replace(points=(False, False))
         for k in np.flatnonzero(factors).tolist() if any(wanted.weights + wanted.points) else ():
@@ -134,7 +134,7 @@ class Paired:
             out.weights[:] += np.repeat(np.r_[excess, -excess], np.diff(self.starts))
         if not axes:
             return out
-        given = np.concatenate([items.points for items in self.given])  # type: ignore[type-var]
+        given = np.concatenate([items.points for items in self.given])
         cost = str(self.metric.cost)
         return out._replace(points=points.as_given(out.points, pairs.geometry, given, cost))
 

@@ -76,7 +76,7 @@ def _solve_exact(posed: Posed, nodes: Records) -> float:
     if not posed.mass > 0:
         return np.nan
     fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (1.0, 1.0)
-    return _cost(call(solve_exact_pair, (False, np.inf, fields, nodes)), posed, posed.mass)
+    return _cost(call(solve_exact_pair, ((False, np.inf, False), fields, nodes)), posed, posed.mass)
 
 
 @kernel

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot._kernels.base.types import Floats, frozen
+from fastot._kernels.base.types import Floats, Records, frozen
+from fastot._kernels.model.solvers import TREE_NODE
 from fastot._linear.linearize import read_chunks, require_axes, solve_moves
 from fastot._model import inputs
 from fastot._model.collection import Collection
 from fastot._model.costs import as_points
 from fastot._model.errors import warn_not_converged
 from fastot._model.weights import item_shares
+from fastot._runtime import memory, threads
 from fastot._runtime import progress as bars
-from fastot._runtime import threads
 
 Chunks = list[tuple[int, Collection]]
 
@@ -31,23 +32,30 @@ def _draw(chunks: Chunks, shares: Floats, size: int, rng: np.random.Generator) -
     return frozen(np.concatenate(points))
 
 
-def mean_move(
-    points: Floats,
-    masses: Floats | None,
-    chunks: Chunks,
-    shares: Floats,
-    n_jobs: int | None,
-    advance: bars.Advance,
-) -> tuple[Floats, float]:
-    """The step that takes each point to the mean of its images, and the objective before it."""
-    step, objective, size = np.zeros(points.shape), 0.0, len(points)
-    for first, chunk in chunks:
-        moves = np.zeros((len(chunk), *points.shape))
-        costs = solve_moves(points, first, chunk, moves, n_jobs, advance, masses)
-        own = shares[first : first + len(chunk)]
-        step += np.einsum("k,kij->ij", own, moves) * np.sqrt(size)
-        objective += float((own * costs).sum())
-    return step if masses is None else step * (masses.mean() / masses)[:, None], objective
+class MeanMove:
+    """The steps for `size` points with these `masses`. Each resumes the solves of the last."""
+
+    def __init__(self, size: int, masses: Floats | None, chunks: Chunks, shares: Floats) -> None:
+        nodes = sum(len(chunk) * (size + int(np.diff(chunk.starts).max())) for _, chunk in chunks)
+        what = f"a barycenter of {size:,} points for {shares.size:,} clouds"
+        memory.require(nodes * TREE_NODE.itemsize, what, "take a sample of the clouds")
+        self.masses, self.chunks, self.shares = masses, chunks, shares
+        self.trees: dict[int, Records] = {}
+
+    def __call__(
+        self, points: Floats, n_jobs: int | None = None, advance: bars.Advance = None
+    ) -> tuple[Floats, float]:
+        """The step that takes each point to the mean of its images, and the objective before it."""
+        step, objective, masses = np.zeros(points.shape), 0.0, self.masses
+        for first, chunk in self.chunks:
+            moves = np.zeros((len(chunk), *points.shape))
+            costs, self.trees[first] = solve_moves(
+                points, first, chunk, moves, n_jobs, advance, masses, self.trees.get(first)
+            )
+            own = self.shares[first : first + len(chunk)]
+            step += np.einsum("k,kij->ij", own, moves) * np.sqrt(len(points))
+            objective += float((own * costs).sum())
+        return step if masses is None else step * (masses.mean() / masses)[:, None], objective
 
 
 def cloud_barycenter(
@@ -106,9 +114,10 @@ def cloud_barycenter(
     require_axes(points, "init", chunks[0][1])
     if len(points) != size:
         raise ValueError(f"init has {len(points)} points, but size is {size}")
+    mean_move = MeanMove(size, None, chunks, shares)
     with bars.bar(None, "solve", progress) as advance:
         for _ in range(max_iter):
-            step, objective = mean_move(points, None, chunks, shares, n_jobs, advance)
+            step, objective = mean_move(points, n_jobs, advance)
             former, points = points, frozen(points + step)
             # A step within the points' rounding may repeat for ever, however small the objective.
             step[np.abs(step) <= 4 * np.spacing(np.abs(former))] = 0

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot._kernels.base.types import Floats, frozen
+from fastot._kernels.base.types import Floats, Records, frozen
 from fastot._kernels.exact.moves import add_moves
 from fastot._kernels.model.solvers import TREE_NODE, Exact
 from fastot._metrics.engine import Engine, require_results
@@ -44,21 +44,24 @@ def solve_moves(
     n_jobs: int | None,
     advance: Advance,
     masses: Floats | None = None,
-) -> Floats:
-    """Add each cloud's (map - reference) / √size to its layer of `out`, and return their W2².
+    trees: Records | None = None,
+) -> tuple[Floats, Records]:
+    """Add each cloud's (map - reference) / √size to its layer of `out`. Return W2² and the trees.
 
     If the reference's points have positive `masses`, each move is also times size · its share.
+    Given the `trees` of a reference with the same masses, the solves resume from those.
     """
     assert chunk.points is not None
     size, count, items = len(reference), len(chunk), chunk.normalized().items()
     geometry = point_geometry(reference, chunk.points, COST)
-    nodes, each = np.empty((count, size + items.widest), TREE_NODE), np.arange(count)
+    nodes = np.empty((count, size + items.widest), TREE_NODE) if trees is None else trees
     source = clouds([(reference, masses)], "[reference]", COST).normalized().items()
-    engine = Engine(Exact(False), geometry, source, items, nodes)
+    solver, each = Exact(False, warm=trees is not None), np.arange(count)
+    engine = Engine(solver, geometry, source, items, nodes)
     accounts = engine.solve(np.array([0 * each, each, each], np.int64), n_jobs, advance)
     require_results(accounts, ("cost",), lambda k: f"the reference onto {chunk.name}[{first + k}]")
     add_moves(frozen(reference), chunk.points, nodes, accounts, math.sqrt(size), out)
-    return accounts["cost"]
+    return accounts["cost"], nodes
 
 
 def read_chunks(X: Any, points: Any, name: str, size: int) -> Iterator[tuple[int, Collection]]:

@@ -21,7 +21,8 @@ from fastot._runtime.progress import Advance, bar
 
 Measured = tuple[Floats, ...]
 
-_STALLED = ", which stalled"  # Part of a name, so that a stored progress record keeps it.
+# These end a pair's name, so that a stored progress record keeps them.
+_STALLED, BY_GAP = ", which stalled", " under Gromov"
 
 
 @dataclass
@@ -39,9 +40,12 @@ class Shortfall:
 
     def warn(self) -> None:
         if self.count:
+            what, remedy = "marginal error", advice(self.worst.endswith(_STALLED))
+            if self.worst.endswith(BY_GAP):
+                what, remedy = "gap", "raise max_iter or tol"
             warn_not_converged(
                 f"{self.count:,} pair(s) fell short of tol; the worst, {self.worst}, has a "
-                f"marginal error of {self.error:.2g}; " + advice(self.worst.endswith(_STALLED))
+                f"{what} of {self.error:.2g}; {remedy}"
             )
 
 
@@ -67,6 +71,7 @@ class Pairs:
     """Values of a transport metric. A pair's value depends on nothing but its two items."""
 
     solved: list[Solved] | None = None
+    remark = ""  # after the name of a pair that falls short
 
     def __init__(
         self, solver: Solver, geometry: Geometry, x: Collection, y: Collection, y_first_bin: int = 0
@@ -110,7 +115,7 @@ class Pairs:
         )
         if errors.any():
             k, count = errors.argmax(), int(np.count_nonzero(errors))
-            worst = f"{self.x.name}[{rows[k]}] to {self.y.name}[{columns[k]}]"
+            worst = f"{self.x.name}[{rows[k]}] to {self.y.name}[{columns[k]}]{self.remark}"
             self.shortfall.add(
                 Shortfall(count, float(errors[k]), worst + _STALLED * int(stalled[k]))
             )

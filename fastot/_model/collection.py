@@ -212,7 +212,7 @@ def cloud_chunks(value: Any, name: str, metric: str, more: int) -> Iterator[tupl
     while first < len(value):
         count = _FEWEST_CLOUDS
         while first + count < len(value) and count < _MOST_CLOUDS:
-            widest = max(map(_length, value[first : first + 2 * count]))
+            widest = max(map(item_length, value[first : first + 2 * count]))
             if 2 * count * (widest + more) > _CHUNK_POINTS:
                 break
             count *= 2
@@ -230,7 +230,7 @@ def cloud_chunks(value: Any, name: str, metric: str, more: int) -> Iterator[tupl
         first += count
 
 
-def _length(item: Any) -> int:
+def item_length(item: Any) -> int:
     """The points of a cloud that is not checked yet."""
     return operator.length_hint(item[0] if isinstance(item, tuple) and item else item)
 

@@ -163,6 +163,11 @@ def suits_threads(method: Method, solver: Solver, n: int, m: int) -> bool:
     return n * m >= _PARALLEL_ENTRIES
 
 
+def suits_threaded_products(n: int, m: int) -> bool:
+    """Whether several threads speed up one Gromov-Wasserstein pair."""
+    return n * m >= _PARALLEL_ENTRIES
+
+
 def side_by_side(method: Method, count: int, n_threads: int) -> bool:
     """Whether to give each of `count` large pairs a thread, rather than each pair all threads."""
     return count > 1 if method == MULTISCALE else count >= n_threads

@@ -42,7 +42,8 @@ def uniform(bins: int) -> Side:
     return Side(np.arange(bins, dtype=np.uint32), np.full(bins, 1 / bins))
 
 
-def _side(weights: np.ndarray, name: str) -> tuple[Side, float]:
+def read_side(weights: np.ndarray, name: str) -> tuple[Side, float]:
+    """The non-empty bins, and the mass."""
     bins = weights.size
     places, shares = np.empty(bins, np.uint32), weights.astype(np.float64, "C").ravel()
     count, total = compress(places, shares)
@@ -71,8 +72,8 @@ def pose(
     """The problem that a solver's arguments describe."""
     (a, a_layout), (b, b_layout) = _read(a, "a"), _read(b, "b")
     geometry = geometry_of(cost, a_layout, b_layout, n_jobs)
-    source, a_total = (uniform(geometry.shape[0]), 1.0) if a is None else _side(a, "a")
-    target, b_total = (uniform(geometry.shape[1]), 1.0) if b is None else _side(b, "b")
+    source, a_total = (uniform(geometry.shape[0]), 1.0) if a is None else read_side(a, "a")
+    target, b_total = (uniform(geometry.shape[1]), 1.0) if b is None else read_side(b, "b")
     if normalize is not False and inputs.flag(normalize, "normalize"):
         a_total = b_total = 1.0
     elif a_total == math.inf or not math.isclose(a_total, b_total, rel_tol=MASS_TOLERANCE):

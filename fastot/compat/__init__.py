@@ -6,9 +6,15 @@ an input is a PyTorch tensor that needs gradients: then they are tensors that ca
 
 from typing import Any
 
-from fastot.compat import bregman, lp, partial, sliced, unbalanced, utils
+from fastot.compat import bregman, gromov, lp, partial, sliced, unbalanced, utils
 from fastot.compat._solve import solve, solve_sample
 from fastot.compat.bregman import barycenter, sinkhorn, sinkhorn2
+from fastot.compat.gromov import (
+    fused_gromov_wasserstein,
+    fused_gromov_wasserstein2,
+    gromov_wasserstein,
+    gromov_wasserstein2,
+)
 from fastot.compat.lp import emd, emd2, emd2_1d, emd_1d, wasserstein_1d
 from fastot.compat.sliced import sliced_wasserstein_distance
 from fastot.compat.unbalanced import sinkhorn_unbalanced, sinkhorn_unbalanced2
@@ -22,6 +28,11 @@ __all__ = [
     "emd2",
     "emd2_1d",
     "emd_1d",
+    "fused_gromov_wasserstein",
+    "fused_gromov_wasserstein2",
+    "gromov",
+    "gromov_wasserstein",
+    "gromov_wasserstein2",
     "lp",
     "partial",
     "sinkhorn",

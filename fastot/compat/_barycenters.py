@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastot._entropic.barycenter import find_barycenter
 from fastot._kernels.base.types import frozen
-from fastot._linear.barycenter import mean_move
+from fastot._linear.barycenter import MeanMove
 from fastot._linear.linearize import read_chunks, require_axes
 from fastot._model import inputs
 from fastot._model.costs import Cost, Grid, as_points
@@ -138,8 +138,9 @@ def free_support_barycenter(
     held = inputs.floats(read_weights(b, "b", len(points), 1), "b")
     inputs.refuse_first(held, ~((held > 0) & (held < np.inf)), "b", "each point needs a weight")
     stop, lengths = inputs.real(stopThr, "stopThr"), []
+    mean_move = MeanMove(len(points), held, chunks, shares)
     for count in range(inputs.integer(numItermax, "numItermax")):
-        step, _ = mean_move(points, held, chunks, shares, None, None)
+        step, _ = mean_move(points)
         points = frozen(points + step)
         lengths.append(np.square(step).sum())
         if verbose:

@@ -112,7 +112,7 @@ class _Method:
         scalings = (
             sweeps.log_scalings(problem, solved.result) if self.balanced else solved.log_scalings()
         )
-        found = [solved.total(), solved.cost(), solved.plan() if tracks else None]
+        found: list[Any] = [solved.total(), solved.cost(), solved.plan() if tracks else None]
         value, cost, plan = (x.detach() for x in found) if tracks and self.detaches else found
         status = "Converged" if solved.result.converged else "Not converged"
         u, v = map(problem.backend.array, scalings)

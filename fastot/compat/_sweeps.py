@@ -17,11 +17,13 @@ TIGHTEST_TOL = 1e-12
 POT_LIMIT = 1000  # POT's default, which stands for our own
 
 
-def sweep_limit(limit: Any, name: str = "numItermax") -> int:
+def whole(limit: Any) -> Any:
     """POT's users also write a limit as 1e4."""
-    limit = inputs.integer(
-        int(limit) if type(limit) is float and limit.is_integer() else limit, name
-    )
+    return int(limit) if type(limit) is float and limit.is_integer() else limit
+
+
+def sweep_limit(limit: Any) -> int:
+    limit = inputs.integer(whole(limit), "numItermax")
     return limit if limit < POT_LIMIT else max(limit, MAX_ITER)
 
 

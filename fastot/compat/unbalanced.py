@@ -62,8 +62,8 @@ def sinkhorn_unbalanced(
     --------
     >>> from fastot import compat as ot
     >>> ot.sinkhorn_unbalanced([0.5, 0.5], [1, 1], [[0, 1], [1, 0]], 1.0, (1, 50)).round(4)
-    array([[0.722 , 0.2656],
-           [0.2656, 0.722 ]])
+    array([[0.7161, 0.2634],
+           [0.2634, 0.7161]])
     """
     options = method, reg_type, c, warmstart, numItermax, stopThr, verbose, log
     return _answer("plan", a, b, M, reg, reg_m, *options)
@@ -142,6 +142,7 @@ def _answer(
     _, error = sweeps.report(verbose, True)
     if single:
         value = getattr(solved[0], field)()
+        value = value if on.tracks or field == "plan" else np.float64(value)
     else:
         value = on.xp.stack([one.total() if field == "total" else one.cost() for one in solved])
     if not log:

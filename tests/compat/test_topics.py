@@ -114,7 +114,9 @@ def test_the_divergence(metric):
 def test_barycenters():
     rng = np.random.default_rng(0)
     columns, costs, weights = rng.dirichlet(np.ones(12), 3).T, rng.random((12, 12)), A
-    assert_same(*both(lambda lib: lib.barycenter(2 * columns, costs, 0.2, weights, **TIGHT)))
+    assert_same(*both(lambda lib: lib.barycenter(2 * columns, costs, 0.2, **TIGHT)))
+    arguments = columns, costs, 0.2, weights, "sinkhorn_log"  # POT's default is biased by weights.
+    assert_same(*both(lambda lib: lib.barycenter(*arguments, **TIGHT)))
     images = columns.T.reshape(3, 3, 4)
     assert_same(*both(lambda lib: lib.bregman.convolutional_barycenter2d(images, 0.1, **TIGHT)))
     with pytest.warns(fastot.ConvergenceWarning):

@@ -212,5 +212,5 @@ def test_the_unbalanced_divergence_scales_with_a_power_of_the_masses(scale):
 
 
 def test_fixed_sweeps_refuse_a_divergence_that_rounding_would_bury():
-    with pytest.raises(ValueError, match="leave sweeps out"):
+    with pytest.raises(ValueError, match="with sweeps=.* lost in the rounding"):
         Sinkhorn(L, 1.0, debias=True, unbalanced=10, sweeps=50)(1e16 * A, 1e16 * B)

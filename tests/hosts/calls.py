@@ -47,6 +47,9 @@ QUICK = {
     ),
     "linearize": lambda n_jobs: fastot.linearize(CLOUDS[:24], POINTS[:9], n_jobs=n_jobs),
     "barycenter": lambda n_jobs: fastot.barycenter(ITEMS[:4], GRID, 0.5, n_jobs=n_jobs),
+    "gromov": lambda n_jobs: fastot.pairwise(
+        CLOUDS[:6], metric=fastot.Gromov("euclidean"), n_jobs=n_jobs
+    ),
 }
 
 # Each takes many seconds unless it is interrupted.

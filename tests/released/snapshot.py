@@ -93,6 +93,7 @@ def _by_name():
     """Functions, classes and methods, as in a pipeline's ``partial(fastot.pairwise, ...)``."""
     public = [getattr(fastot, name) for name in fastot.__all__ if name != "reference"]
     adapters = [getattr(m, name) for m in (compat, estimators) for name in m.__all__]
+    adapters = list(filter(callable, adapters))
     methods = [fastot.Transport.map, EMD.transport, EMD.__call__, Grid.matrix, Grid.replace]
     return {f"{t.__qualname__} by name ({k})": t for k, t in enumerate(public + adapters + methods)}
 

@@ -5,7 +5,8 @@ import numpy as np
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records, signed
 from fastot._kernels.exact.assignment import is_assignment, match
-from fastot._kernels.exact.simplex import HEADROOM, network_simplex
+from fastot._kernels.exact.resume import restore_basis
+from fastot._kernels.exact.simplex import HEADROOM, network_simplex, optimise
 from fastot._kernels.exact.workspace import (
     Workspace,
     lay_out,
@@ -128,7 +129,11 @@ def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Record
         b = _with_reservoir(b, b_scale, a_surplus, room, n + 1)
     reservoirs = a.bins.size > n, b.bins.size > m
     outcome, cost, pivots = status.SOLVED, np.nan, 0
-    if reservoirs == NO_RESERVOIRS and is_assignment(a.mass, b.mass):
+    if solver.warm:
+        block = open_block(team, ground, a.bins, b.bins, space.block)
+        count = restore_basis(team, block, a.mass, b.mass, nodes, space)
+        outcome, cost, pivots = optimise(team, block, a.mass, b.mass, lay_out(space, n, m), count)
+    elif reservoirs == NO_RESERVOIRS and is_assignment(a.mass, b.mass):
         if ground.kind == MATRIX and n > 256:  # Its rows are read too seldom to repay a copy.
             block = lay_out_block(ground, a.bins, b.bins, space.block)
         else:

@@ -128,25 +128,33 @@ def _has_stars(n: int, m: int) -> bool:
     return max(n, m) >= 128 + _STAR_RATIO * min(n, m)
 
 
-@helper
-def _optimise(
+@inline
+def _first_basis(
     team: Team, block: Block, a: Floats, b: Floats, parts: Parts, likely: float
-) -> tuple[int, float, int]:
-    """Go from any prices to the optimum. Return the status, the cost and the pivots.
+) -> int:
+    """Build it from arcs whose reduced costs are below `likely`. Return how many are pooled."""
+    scan(team, block, parts.tree.price, parts.picks, True)
+    if stopped(team):
+        return 0
+    count = add_picks(block, parts.picks, likely, parts.pool, 0)
+    room = Room(parts.tree, parts.trail, parts.pool, parts.forest, parts.ranking)
+    build_basis(team, block, a, b, room, count, None)
+    return count
 
-    The first plan is built from arcs whose reduced costs are below `likely`.
+
+@helper
+def optimise(
+    team: Team, block: Block, a: Floats, b: Floats, parts: Parts, count: int
+) -> tuple[int, float, int]:
+    """Go from any basis, and `count` pooled arcs, to the optimum.
+
+    Return the status, the cost and the pivots.
     """
     tree, trail, pool, picks = parts.tree, parts.trail, parts.pool, parts.picks
     n, nodes, picked = a.size, a.size + b.size, pick_count(a.size, b.size)
     slack, spare, moved = parts.slack, parts.spare, parts.moved
-
-    scan(team, block, tree.price, picks, True)
     if stopped(team):
         return status.STOPPED, 0.0, 0
-    count = add_picks(block, picks, likely, pool, 0)
-    build_basis(
-        team, block, a, b, Room(tree, trail, pool, parts.forest, parts.ranking), count, None
-    )
 
     ceiling, lowered_at, pivots = _first_ceiling(tree), np.inf, 0
     while True:
@@ -285,7 +293,8 @@ def network_simplex(
         for node in range(price.size):
             known = guessed and node < height + width
             price[node] = 0.0 if not known else f[node] if node < height else -g[node - height]
-        outcome, cost, steps = _optimise(team, block, rows.mass, columns.mass, parts, likely)
+        count = _first_basis(team, block, rows.mass, columns.mass, parts, likely)
+        outcome, cost, steps = optimise(team, block, rows.mass, columns.mass, parts, count)
         pivots += steps
         if outcome == status.STOPPED:
             break

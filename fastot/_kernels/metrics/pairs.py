@@ -18,7 +18,7 @@ from fastot._kernels.model.items import Items, item
 from fastot._kernels.model.solvers import ACCOUNT, Account, Entropic, Exact, Textbook
 from fastot._runtime.compile import allocating, generic, helper, inline, kernel
 from fastot._runtime.symbols import call, read_only
-from fastot._runtime.team import Team, alone, claim, report, spread
+from fastot._runtime.team import Team, claim, report, spread
 
 # Each solver has a function that allocates its workspace, and one that solves a pair in it.
 _SOLVERS: dict[type, Any] = {
@@ -161,7 +161,7 @@ def _solve_alone(
     y = _as_items(Side(*b), masses[1], zeros[4:6], totals[1:])
     pairs, rows = zeros[:2].reshape(2, 1), nodes.reshape(1, nodes.size)
     job = Job(Ground(*ground), 0, x, y, pairs, False, accounts, rows, tiles)
-    call(solve_pairs, (alone(Team(*team)), Team(*team), solver, job))
+    call(solve_pairs, (Team(1, 0, 0), Team(*team), solver, job))  # One pair reports no progress.
     one = accounts[0]
     return one.status, one.cost, one.objective, one.error, one.steps, one.n_rows, one.n_columns
 
@@ -172,10 +172,10 @@ def _room() -> tuple[Ints, Floats, Records]:
 
 
 @kernel
-def solve_exact_pair(cancel: bool, mass: float, fields: Fields, nodes: Records) -> tuple[Any, ...]:
+def solve_exact_pair(solver: Fields, fields: Fields, nodes: Records) -> tuple[Any, ...]:
     """One pair on the whole team. Fill `nodes`, and return the fields of its `Account`."""
     zeros, totals, accounts = _room()
-    return _solve_alone(Exact(cancel, mass), fields, nodes, totals[:0], (zeros, totals, accounts))
+    return _solve_alone(Exact(*solver), fields, nodes, totals[:0], (zeros, totals, accounts))
 
 
 @kernel

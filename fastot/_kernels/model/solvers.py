@@ -62,6 +62,8 @@ class Defaults:
 class _Exact(NamedTuple):
     cancel: bool  # Under a true metric, mass that both sides have in one bin stays there.
     mass: float = math.inf  # how much to move, if not all
+    # Whether to resume from the nodes, which then solve the same whole masses under other costs.
+    warm: bool = False
 
 
 class Exact(_Exact, Defaults):

@@ -1,0 +1,1 @@
+"""Gromov-Wasserstein between two spaces."""

@@ -1,0 +1,60 @@
+"""A vertex of the set of plans, as the simplex finds it: one arc for each bin."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastot._kernels.base.types import Floats, Indices, Records
+from fastot._kernels.gromov.slopes import Work
+from fastot._runtime.compile import allocating, helper, inline
+
+
+class Vertex(NamedTuple):
+    rows: Indices
+    columns: Indices
+    flows: Floats
+
+
+@allocating
+def new_vertex(count: int) -> Vertex:
+    return Vertex(np.zeros(count, np.uint32), np.zeros(count, np.uint32), np.zeros(count))
+
+
+@helper
+def add_vertex(vertex: Vertex, factor: float, plan: Floats) -> None:
+    for k in range(vertex.flows.size):
+        plan[vertex.rows[k], vertex.columns[k]] += factor * vertex.flows[k]
+
+
+@helper
+def price(vertex: Vertex, costs: Floats) -> float:
+    """⟨vertex, costs⟩, where the costs may be empty."""
+    total = 0.0
+    for k in range(vertex.flows.size if costs.size else 0):
+        total += vertex.flows[k] * costs[vertex.rows[k], vertex.columns[k]]
+    return total
+
+
+@inline
+def _mark_if_changed(work: Work, vertex: Vertex, k: int) -> None:
+    """A change that is only the rounding of a flow waits for another in its row."""
+    i, j = vertex.rows[k], vertex.columns[k]
+    work.changed[i] |= vertex.flows[k] > 0 and abs(work.change[i, j]) > 2.0**-48 * vertex.flows[k]
+
+
+@helper
+def read_vertex(work: Work, nodes: Records, vertex: Vertex) -> None:
+    """Take the arcs from TREE_NODE records, and note how they differ from the former ones."""
+    n = work.a.bins.size
+    add_vertex(vertex, -1.0, work.change)
+    for k in range(nodes.size):
+        if nodes[k].flow > 0:
+            i, j = (nodes[k].bin, nodes[k].parent) if k < n else (nodes[k].parent, nodes[k].bin)
+            work.change[i, j] += nodes[k].flow
+    for k in range(nodes.size):
+        _mark_if_changed(work, vertex, k)
+        vertex.flows[k] = nodes[k].flow
+        if nodes[k].flow > 0:
+            i, j = (nodes[k].bin, nodes[k].parent) if k < n else (nodes[k].parent, nodes[k].bin)
+            vertex.rows[k], vertex.columns[k] = i, j
+        _mark_if_changed(work, vertex, k)

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from fastot import compat
+
+ot = pytest.importorskip("ot")
+
+rng = np.random.default_rng(0)
+C1, C2 = (compat.dist(rng.random((n, 2)), metric="euclidean") for n in (9, 7))
+M, p, q = rng.random((9, 7)), rng.dirichlet(np.ones(9)), rng.dirichlet(np.ones(7))
+CALLS = {
+    "gromov_wasserstein": ((C1, C2, p, q), {}),
+    "fused_gromov_wasserstein": ((M, C1, C2, p), {"alpha": 0.8}),
+    "entropic_gromov_wasserstein": ((C1, C2, p, q), {"epsilon": 0.05}),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("form", ["", "2"])
+def test_against_pot(name, form):
+    arguments, options = CALLS[name]
+    ours, theirs = (getattr(lib.gromov, name + form) for lib in (compat, ot))
+    assert_allclose(ours(*arguments, **options), theirs(*arguments, **options), atol=1e-7)
+    logs = [call(*arguments, **options, log=True)[1] for call in (ours, theirs)]
+    for key in logs[1].keys() & {"gw_dist", "fgw_dist", "T", "lin_loss", "quad_loss"}:
+        assert_allclose(logs[0][key], logs[1][key], atol=1e-7)
+
+
+def test_gradients():
+    torch = pytest.importorskip("torch", reason="install fastot[torch] to test gradients")
+
+    def value(M, C1, C2, p, q):
+        return compat.fused_gromov_wasserstein2(M, C1, C2, p / p.sum(), q / q.sum(), alpha=0.8)
+
+    assert torch.autograd.gradcheck(
+        value, [torch.tensor(x, requires_grad=True) for x in (M, C1, C2, p, q)]
+    )
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: compat.gromov_wasserstein(C1, C2, loss_fun="kl_loss"),
+        lambda: compat.gromov_wasserstein2(C1, C2, armijo=True),
+        lambda: compat.gromov.entropic_gromov_wasserstein(C1, C2, solver="PPA"),
+    ],
+)
+def test_an_option_that_cannot_be_honoured_raises(call):
+    with pytest.raises(NotImplementedError, match="cannot honour"):
+        call()
