@@ -36,6 +36,28 @@ def test_a_slice_of_the_census(family):
     assert sum(verdict.past_limit for verdict in verdicts) <= 2
 
 
+@pytest.mark.parametrize("reg", [1e-4, 0.05, 0.5])
+@pytest.mark.parametrize("seed", range(4))
+def test_an_item_to_itself_takes_few_sweeps_at_any_reg(seed, reg):
+    rng = np.random.default_rng(seed)
+    x, a = rng.standard_t(3, (700, 2)), rng.dirichlet(np.full(700, [1e3, 0.05][seed % 2]))
+    result = sinkhorn(a, a, Points(x, metric="sqeuclidean"), reg)
+    assert_solved(result, a, a)
+    assert result.n_iter <= 30
+
+
+@pytest.mark.parametrize("reg", [0.003, 0.1])
+@pytest.mark.parametrize("flaw", ["asymmetric", "negative", "forbidden"])
+def test_a_problem_that_only_looks_mirrored(flaw, reg):
+    rng, n = np.random.default_rng(0), 120
+    costs = rng.random((n, n)) - (flaw == "negative")
+    costs[rng.random((n, n)) < 0.5 * (flaw == "forbidden")] = np.inf
+    rows = np.arange(n)
+    costs[rows, rows // 2] = costs[rows // 2, rows] = 1.0
+    costs[rows, rows], a = 0.0, rng.dirichlet(np.ones(n))
+    assert_solved(sinkhorn(a, a, costs, reg), a, a)
+
+
 def test_the_census_rejects_a_wrong_plan():
     problem = draw(0, 50)._replace(rho=None, tol=1e-9)
     problem = problem._replace(b=problem.b / problem.b.sum())

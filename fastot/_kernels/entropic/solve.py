@@ -7,7 +7,7 @@ import numpy as np
 
 from fastot._kernels.base import simd, status, vectors
 from fastot._kernels.base.types import Floats, Records
-from fastot._kernels.entropic import anderson, lbfgs, newton, smooth, stages
+from fastot._kernels.entropic import anderson, lbfgs, mirrored, newton, smooth, stages
 from fastot._kernels.entropic.dual import (
     COLUMN_RHO,
     FINAL_REG,
@@ -189,7 +189,7 @@ def _converge(
         return outcome
     if not (warm and _is_good_start(team, dual, g)):
         vectors.set_scaled(g, 1.0, state.direction)
-        reg = stages.first_reg(reg, spread)
+        reg = reg if goal.is_mirrored else stages.first_reg(reg, spread)
 
     outcome = stages.approach(team, dual, goal, state, space.newton, path, reg, outcome.sweeps)
     if not outcome.error <= goal.tol:
@@ -260,9 +260,8 @@ def solve(solver: Entropic, team: Team, pair: Pair, space: Workspace, nodes: Rec
     f, g = f[: dual.a.size], g[: block.stride]
     if warm and turned:
         _carry_start(team, dual, f, g)
-    error, cost, sweeps = _converge(
-        team, dual, Goal(solver.tol, solver.max_iter), space, f, g, warm
-    )
+    goal = Goal(solver.tol, solver.max_iter, not warm and mirrored.looks_mirrored(dual))
+    error, cost, sweeps = _converge(team, dual, goal, space, f, g, warm)
     if not sweeps:
         objective = _move_nothing(solver, n, m, totals, out)
         export(out, a, b, nodes)

@@ -14,7 +14,7 @@ import numpy as np
 from fastot._kernels.base import vectors
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats
-from fastot._kernels.entropic import lbfgs, nesterov, newton
+from fastot._kernels.entropic import lbfgs, mirrored, nesterov, newton
 from fastot._kernels.entropic.dual import (
     COLUMN_RHO,
     FINAL_REG,
@@ -58,6 +58,7 @@ _NEWTON_LEEWAY = 8.0
 class Goal(NamedTuple):
     tol: float
     max_iter: int
+    is_mirrored: bool  # whether it seems to lead from an item to itself
 
 
 class Outcome(NamedTuple):
@@ -226,7 +227,10 @@ def approach(
         leeway = min((0.4 if reg == final else 0.8) * depth, FULL_LEEWAY)
         choose_kernel(dual, depth, FULL_LEEWAY if room is None else leeway, single)
         _enter(team, dual, path, reg)
-        aim, budget = tol - SINGLE_NOISE * single, goal.max_iter - sweeps
+        aim = tol - SINGLE_NOISE * single
+        if goal.is_mirrored:
+            sweeps += mirrored.average(team, dual, path.f, path.g, aim, goal.max_iter - sweeps - 1)
+        budget = goal.max_iter - sweeps
         reached, spent = _first_order(team, dual, state, room, aim, negligible, budget)
         sweeps += spent
         if not reached:

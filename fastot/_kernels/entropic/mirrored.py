@@ -1,0 +1,56 @@
+"""From an item to itself, where the rows and the columns have one potential.
+
+Averaging the two is far quicker than alternating between them (Knight, Ruiz and Uçar 2014, "A
+symmetry preserving algorithm for matrix scaling"). Under a positive definite kernel, each step cuts
+the error to a third, however small reg is. It only gives a start, so a wrong guess costs only time.
+"""
+
+from fastot._kernels.base.types import Floats
+from fastot._kernels.entropic.dual import (
+    REG,
+    Dual,
+    evaluate,
+    has_drifted,
+    is_balanced,
+    read_potential,
+    read_rows,
+    rebase,
+)
+from fastot._kernels.model.ground import cost_at
+from fastot._runtime.compile import helper
+from fastot._runtime.team import Team, stopped
+
+_SHARE = 2 / 3  # of the way from g to f. It maps the rates from 0 to 1 onto ±1/3.
+_MOST_SWEEPS = 40
+
+
+@helper
+def looks_mirrored(dual: Dual) -> bool:
+    """Whether the weights agree, staying is free, and a sample of the moves is symmetric."""
+    block, n = dual.block, dual.block.rows.size
+    if n != block.columns.size or not is_balanced(dual):
+        return False
+    for i in range(n):
+        if dual.a[i] != dual.b[i] or cost_at(block, i, i) != 0:
+            return False
+        if not 0 <= cost_at(block, i, i // 2) == cost_at(block, i // 2, i):
+            return False
+    return True
+
+
+@helper
+def average(team: Team, dual: Dual, f: Floats, g: Floats, tol: float, budget: int) -> int:
+    """Go on while the error falls, and return the sweeps. The last point is not evaluated."""
+    reg, former, budget = dual.scalars[REG], 0.0, min(budget, _MOST_SWEEPS)
+    for sweeps in range(1, budget + 1):
+        error = evaluate(team, dual)
+        if error <= tol or (sweeps > 3 and not error < former) or stopped(team):
+            return sweeps
+        read_rows(dual, reg, f)
+        read_potential(dual, g)
+        for j in range(dual.block.rows.size):
+            dual.y[j] += _SHARE * (f[j] - g[j]) / reg
+        if has_drifted(dual):
+            rebase(team, dual)
+        former = error
+    return budget
