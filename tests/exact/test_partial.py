@@ -111,3 +111,10 @@ def test_a_result_pickles():
 def test_refusals(call, words):
     with pytest.raises(ValueError, match=words):
         call()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_mass_keeps_its_digits_beside_what_stays(seed):
+    x, y = np.random.default_rng(seed).normal(size=(2, 1100, 2))
+    result = fastot.emd(None, None, fastot.Points(x, y[:1064]), mass=1e-3)
+    assert result.sparse_plan.sum() == pytest.approx(1e-3, rel=1e-12, abs=0)

@@ -7,7 +7,9 @@ from fastot._kernels.base.types import Floats, Records, signed
 from fastot._kernels.exact.assignment import is_assignment, match
 from fastot._kernels.exact.resume import restore_basis
 from fastot._kernels.exact.simplex import HEADROOM, network_simplex, optimise
+from fastot._kernels.exact.tree import two_sum
 from fastot._kernels.exact.workspace import (
+    Parts,
     Workspace,
     lay_out,
     lay_out_matching,
@@ -82,6 +84,26 @@ def _surplus(side: Side, scale: float) -> float:
 
 
 @helper
+def _recount_flows(parts: Parts, a: Floats, b: Floats) -> float:
+    """Sum the flows afresh from the leaves, with compensation, and return their cost.
+
+    A reservoir's many pivots leave a rounding that is large beside a small mass to move.
+    """
+    tree, net, lost, cost = parts.tree, parts.spare, parts.slack, 0.0
+    for node in range(tree.order.size):
+        net[node], lost[node] = a[node] if node < a.size else -b[node - a.size], 0.0
+    for place in range(tree.order.size - 1, 0, -1):
+        node = signed(tree.order[place])
+        parent, own = tree.parent[node], net[node]
+        net[parent], low = two_sum(net[parent], own)
+        lost[parent] += lost[node] + low
+        if tree.flow[node] > 0:
+            tree.flow[node] = max((own + lost[node]) * (1.0 if node < a.size else -1.0), 0.0)
+            cost += tree.flow[node] * tree.cost[node]
+    return cost
+
+
+@helper
 def _export(space: Workspace, a: Side, b: Side, real: tuple[int, int], nodes: Records) -> float:
     """Write the tree out, use up the sides' masses, and return the larger L1 error that is left.
 
@@ -142,5 +164,7 @@ def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Record
         cost, pivots = match(team, block, a.mass, lay_out_matching(space, n), tree, HEADROOM)
     if np.isnan(cost):
         outcome, cost, pivots = network_simplex(team, ground, a, b, reservoirs, space)
+    if reservoirs != NO_RESERVOIRS and outcome == status.SOLVED:
+        cost = _recount_flows(lay_out(space, a.bins.size, b.bins.size), a.mass, b.mass)
     error = _export(space, a, b, (n, m), nodes) if nodes.size and outcome == status.SOLVED else 0.0
     return Account(outcome, cost * moved, cost * moved, error, pivots, n, m)

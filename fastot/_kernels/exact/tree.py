@@ -180,6 +180,14 @@ def pivot(
     _splice(tree, trail.moved[:count], start, target)
 
 
+@inline
+def two_sum(x: float, y: float) -> tuple[float, float]:
+    """Knuth's x + y, and exactly what its rounding lost."""
+    head = x + y
+    taken = head - x
+    return head, (x - (head - taken)) + (y - taken)
+
+
 @helper
 def recompute_prices(tree: Tree, ceiling: float, slack: Floats, tail: Floats) -> None:
     """Derive the prices from the tree's costs, capped at `ceiling`, to the last bit.
@@ -193,9 +201,8 @@ def recompute_prices(tree: Tree, ceiling: float, slack: Floats, tail: Floats) ->
         parent = tree.parent[node]
         above = tree.price[parent]
         step = min(tree.cost[node], ceiling) * (1.0 if node < tree.n_rows else -1.0)
-        head = above + step
-        taken = head - above
-        low = (above - (head - taken)) + (step - taken) + tail[parent]
+        head, low = two_sum(above, step)
+        low += tail[parent]
         tree.price[node] = head + low
         tail[node] = low - (tree.price[node] - head)
         slack[node] = slack[parent] + 2.0**-100 * (abs(above) + abs(step))
