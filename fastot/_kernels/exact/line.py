@@ -50,7 +50,7 @@ def _step(
 
 
 @helper
-def _merge(squared: bool, x: Line, y: Line, steps: Steps) -> tuple[float, int]:
+def merge(squared: bool, x: Line, y: Line, steps: Steps) -> tuple[float, int]:
     """Match the masses from left to right. Return the cost and the number of steps.
 
     Exchanging `x` and `y` changes no bit of the cost.
@@ -120,7 +120,7 @@ def _marginal_error(mass: Floats, places: Indices, flow: Floats) -> float:
 @kernel
 def solve_line(squared: bool, x: Line, y: Line, steps: Steps) -> tuple[float, float, int]:
     """Record the plan in `steps`. Return the cost, the marginal error and the number of steps."""
-    cost, count = _merge(squared, x, y, steps)
+    cost, count = merge(squared, x, y, steps)
     row_error = _marginal_error(x.mass, steps.row, steps.flow[:count])
     column_error = _marginal_error(y.mass, steps.column, steps.flow[:count])
     return cost, max(row_error, column_error), count
@@ -134,7 +134,7 @@ def match_in_order(a: Floats, b: Floats, steps: Steps) -> None:
     """
     for k in range(len(a)):
         own = Steps(steps.row[k], steps.column[k], steps.flow[k])
-        count = _merge(False, Line(a[k], a[k]), Line(b[k], b[k]), own)[1]
+        count = merge(False, Line(a[k], a[k]), Line(b[k], b[k]), own)[1]
         for step in range(count, own.flow.size):
             own.row[step], own.column[step] = own.row[count - 1], own.column[count - 1]
             own.flow[step] = 0.0
@@ -204,7 +204,7 @@ def _cost_worker(
             total = sums[pair]
             for k in range(x.n_lines):
                 source, target = _slice(x, pairs[0, pair], k), _slice(y, pairs[1, pair], k)
-                total += _merge(squared, source, target, unrecorded)[0]
+                total += merge(squared, source, target, unrecorded)[0]
             sums[pair] = total
         report(team, x.n_lines * len(claimed))
 

@@ -35,7 +35,14 @@ from fastot._kernels.gromov.slopes import (
     zeros,
 )
 from fastot._kernels.gromov.value import Ending, measure
-from fastot._kernels.gromov.vertex import Vertex, add_vertex, new_vertex, price, read_vertex
+from fastot._kernels.gromov.vertex import (
+    Vertex,
+    add_vertex,
+    new_vertex,
+    price,
+    read_vertex,
+    sort_vertex,
+)
 from fastot._kernels.metrics.pairs import solve_exact_pair
 from fastot._kernels.model.ground import MATRIX
 from fastot._kernels.model.solvers import TREE_NODE
@@ -87,20 +94,21 @@ def _descend(
     hull: Hull,
     plan: Floats,
     slopes: Floats,
+    is_sorted: bool,
 ) -> tuple[int, float, int]:
-    """Return the status, the relative gap and the steps."""
-    start(team, spaces, work, limits.has_start, plan, slopes)
+    """Return the status, the relative gap and the steps. The first vertex may be there, sorted."""
     set_linear(spaces, latest.slopes)
     # For the plan P and the vertex S, with slopes C(P) and C(S): `here` is ⟨C(P), P⟩, `there` is
     # ⟨C(S), S⟩, `ahead` is ⟨C(P), S⟩ and `behind` is ⟨C(S), P⟩.
     here, linear = inner(plan, slopes), inner(plan, spaces.between)
     at_start, vertex, resumes, atoms, steps = here + linear, latest.vertex, False, 0, 0
     while True:
-        problem = linear_problem(team, work, slopes)
-        outcome = call(solve_exact_pair, ((False, np.inf, resumes), problem, latest.nodes))[0]
-        if outcome != status.SOLVED:
-            return outcome, 0.0, steps
-        read_vertex(work, latest.nodes, vertex)
+        if not is_sorted:
+            problem = linear_problem(team, work, slopes)
+            outcome = call(solve_exact_pair, ((False, np.inf, resumes), problem, latest.nodes))[0]
+            if outcome != status.SOLVED:
+                return outcome, 0.0, steps
+            read_vertex(work, latest.nodes, vertex)
         apply_change(team, spaces, work, latest.slopes)
         ahead, there = price(vertex, slopes), price(vertex, latest.slopes)
         its_linear = price(vertex, spaces.between)
@@ -123,7 +131,8 @@ def _descend(
         else:
             _go_to(latest, plan, slopes)
             here, linear, atoms = there, its_linear, 0
-        resumes, steps = gap < _SMALL_STEP * scale, steps + 1
+        resumes, is_sorted = gap < _SMALL_STEP * scale and not is_sorted, False
+        steps += 1
         report(team, int(limits.reports))
     # Up to a constant, ``here + linear`` is twice the objective.
     if here + linear > at_start + NOISE * scale and not limits.has_start:
@@ -140,6 +149,11 @@ def descend(team: Team, spaces: Spaces, limits: Limits, plan: Floats, slopes: Fl
     count = work.a.bins.size + work.b.bins.size
     latest = _Latest(np.empty(count, TREE_NODE), new_vertex(count), zeros(*plan.shape))
     hull = new_hull(plan, count)
-    outcome, gap, steps = _descend(team, spaces, limits, work, latest, hull, plan, slopes)
+    start(team, spaces, work, limits.has_start, plan, slopes)
+    is_symmetric = len(work.right) == spaces.b.weights.size
+    sorts = is_symmetric and not limits.has_start and not spaces.between.size
+    if sorts:  # The slopes have rank 1, on which the simplex is at its slowest.
+        sort_vertex(team, work, work.sums[0], work.sums[2], latest.vertex)
+    outcome, gap, steps = _descend(team, spaces, limits, work, latest, hull, plan, slopes, sorts)
     value, error = measure(spaces, work, plan, slopes)
     return Ending(outcome, value, gap, error, steps)

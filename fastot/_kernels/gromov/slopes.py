@@ -211,7 +211,10 @@ def _mean_costs(space: Space, centre: float, outward: Floats, inward: Floats) ->
 def start(
     team: Team, spaces: Spaces, work: Work, given: bool, plan: Floats, slopes: Floats
 ) -> None:
-    """Set the slopes of the plan. Unless `given`, it becomes a⊗b, whose slopes have rank 2."""
+    """Set the slopes of the plan. Unless `given`, it becomes a⊗b, whose slopes have rank 2.
+
+    Their factors stay in ``work.sums``: the mean costs out of and into each bin of a, then of b.
+    """
     a, b, sums = spaces.a.weights, spaces.b.weights, work.sums
     set_linear(spaces, slopes)
     if given:

@@ -4,9 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastot._kernels.base.sorting import sort, sort_room
 from fastot._kernels.base.types import Floats, Indices, Records
+from fastot._kernels.exact.line import Line, Steps, merge
 from fastot._kernels.gromov.slopes import Work
+from fastot._kernels.model.ground import Side
 from fastot._runtime.compile import allocating, helper, inline
+from fastot._runtime.team import Team
 
 
 class Vertex(NamedTuple):
@@ -58,3 +62,26 @@ def read_vertex(work: Work, nodes: Records, vertex: Vertex) -> None:
             i, j = (nodes[k].bin, nodes[k].parent) if k < n else (nodes[k].parent, nodes[k].bin)
             vertex.rows[k], vertex.columns[k] = i, j
         _mark_if_changed(work, vertex, k)
+
+
+@allocating
+def _ordered(team: Team, side: Side, keys: Floats) -> Side:
+    bins, mass = np.empty(side.bins.size, np.uint32), np.empty(side.bins.size)
+    for k in range(mass.size):
+        mass[k] = keys[side.bins[k]]
+    sort(team, mass, bins, sort_room(mass.size))
+    for k in range(mass.size):
+        bins[k], mass[k] = side.bins[bins[k]], side.mass[bins[k]]
+    return Side(bins, mass)
+
+
+@allocating
+def sort_vertex(team: Team, work: Work, u: Floats, v: Floats, vertex: Vertex) -> None:
+    """Make a new vertex the optimum under the slopes -u⊗v, which keeps both sides in order."""
+    a, b = _ordered(team, work.a, u), _ordered(team, work.b, v)
+    rows, columns, flows = vertex
+    count = merge(False, Line(a.mass, a.mass), Line(b.mass, b.mass), Steps(rows, columns, flows))[1]
+    for k in range(count):
+        rows[k], columns[k] = a.bins[rows[k]], b.bins[columns[k]]
+        work.changed[rows[k]] = True
+    add_vertex(vertex, 1.0, work.change)
