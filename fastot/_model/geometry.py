@@ -31,7 +31,7 @@ KINDS = {
 MOST_BINS = 2**31 - 1
 _STORED_KINDS = {"matrix": kinds.MATRIX} | {k: v for k, v in KINDS.items() if k != "cosine"}
 _TRIANGLE_BINS = 2048  # The cubic check of a larger matrix would rarely pay.
-_CHUNK_ENTRIES = 1 << 20
+_CHUNK_ENTRIES = 1 << 18
 
 
 @dataclass(eq=False)

@@ -9,10 +9,21 @@ from fastot._kernels.base.types import Floats, Records
 from fastot._kernels.entropic import dual
 from fastot._kernels.entropic.gibbs import new_gibbs
 from fastot._kernels.entropic.kinds import Kernel
-from fastot._kernels.model.ground import Block, Ground, Side, aligned, block_space, cost_at
+from fastot._kernels.model.ground import (
+    MATRIX,
+    TRANSPOSED,
+    Block,
+    Ground,
+    Side,
+    aligned,
+    block_space,
+    cost_at,
+)
 from fastot._runtime.compile import allocating, helper, inline
 
 _OUT_OF_REACH = 745.0  # exp(-745) is the least positive float64
+
+_CHEAP_AXES, _CACHED_COSTS = 4, 1 << 18
 
 
 class Space(NamedTuple):
@@ -28,6 +39,13 @@ class Space(NamedTuple):
     h: Floats
 
 
+@inline
+def _stored_rows(ground: Ground, n: int, stride: int) -> int:
+    """Costs between points in few dimensions are computed sooner than fresh memory is touched."""
+    is_cheap = ground.kind not in (MATRIX, TRANSPOSED) and ground.x.shape[1] <= _CHEAP_AXES
+    return min(n, _CACHED_COSTS // max(stride, 1)) if is_cheap else n
+
+
 @allocating
 def new_space(ground: Ground, n: int, m: int, n_threads: int, tiles: Floats) -> Space:
     return space_around(new_gibbs(n, m, n_threads, tiles), ground, n, m, n_threads)
@@ -38,7 +56,7 @@ def space_around(gibbs: Kernel, ground: Ground, n: int, m: int, n_threads: int) 
     height, stride = simd.padded(n), simd.padded(m)
     longer = max(height, stride)  # The solution's sides change places if a problem is transposed.
     return Space(
-        block_space(ground, n, m, n_threads),
+        block_space(ground, _stored_rows(ground, n, stride), m, n_threads),
         gibbs,
         aligned(dual.ROW_ARRAYS * height),
         aligned(dual.COLUMN_ARRAYS * stride),

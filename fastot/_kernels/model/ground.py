@@ -320,7 +320,7 @@ def lay_out_block(ground: Ground, rows: Indices, columns: Indices, space: Floats
 def fill_block(team: Team, laid_out: Block, reservoirs: tuple[bool, bool]) -> Block:
     """Give a block its `reservoirs`, and fill it if it is small. For `helper` callers only."""
     ground, rows, columns, stride, _, runs, values, layout, _ = laid_out
-    whole = STRIP * strip_count(rows.size) * stride <= WHOLE_BLOCK
+    whole = STRIP * strip_count(rows.size) * stride <= min(values.size, WHOLE_BLOCK)
     block = Block(ground, rows, columns, stride, whole, runs, values, layout, reservoirs)
     if whole:
         spread(team, _fill_worker, (block,))
