@@ -11,7 +11,7 @@ ASV := $(BIN)/asv
 ONLY = $(foreach name,$(W),--bench '\.$(subst -,_,$(name))(_synthetic)?\.')
 
 .PHONY: demo wheel examples docs lint test test-long test-bounds test-bounds-all test-package
-.PHONY: test-plain test-tbb test-lowest test-newest census compare cliffs
+.PHONY: test-slow test-plain test-tbb test-lowest test-newest census compare cliffs
 .PHONY: bench bench-check asv-continuous asv-publish
 
 demo: $(VENV)/.has-demo
@@ -27,7 +27,10 @@ docs: $(VENV)/.has-docs
 
 test: $(DEV)
 	$(BIN)/python -m fastot precompile
-	$(BIN)/python -m pytest -n auto --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist loadfile -m "not slow" $(ARGS)
+
+test-slow: $(DEV)
+	$(BIN)/python -m pytest -n auto -m slow $(ARGS)
 
 test-long: $(DEV)
 	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -n auto -m hypothesis $(ARGS)

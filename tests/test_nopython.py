@@ -144,6 +144,7 @@ def test_a_cached_caller_of_a_cached_caller(tmp_path, parallel):
         assert done.stdout.strip() == f"0.5 {hits}", done.stderr
 
 
+@pytest.mark.slow
 def test_as_a_pynndescent_metric():
     pynndescent = pytest.importorskip("pynndescent")
     X = np.random.default_rng(0).dirichlet(np.ones(9), 120).astype(np.float32)

@@ -22,6 +22,7 @@ jobs:
       matrix:
         include:
           - { python: "3.11", command: .ci/run }
+          - { python: "3.11", command: make test-slow }
           - { python: "3.11", command: make test-bounds-all }
           - { python: "3.11", command: make test-package }
           - { python: "3.11", command: make test-plain }

@@ -20,7 +20,9 @@ BREAKAGES = {
 }
 
 
-@pytest.mark.parametrize("breakage", BREAKAGES)
+@pytest.mark.parametrize(
+    "breakage", [pytest.param("from the start", marks=pytest.mark.slow), "halfway"]
+)
 def test_the_solvers_give_the_same_answers_without_the_shortcuts(run, breakage):
     """All of them take minutes, so that is left to `make test-plain`."""
     names = ["emd"] if breakage == "from the start" else ["sliced"]

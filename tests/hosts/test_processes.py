@@ -160,6 +160,7 @@ def test_ctrl_c_stops_every_long_call_and_the_next_call_works(start):
 
 
 @linux
+@pytest.mark.slow
 def test_memory_stays_flat_over_a_million_calls(run):
     run("""
         import resource
