@@ -121,7 +121,8 @@ def test_tsne_is_the_function():
     assert_array_equal(model.fit_transform(X), result.coords)
     assert_array_equal(pickle.loads(pickle.dumps(model)).transform(NEW), result.transform(NEW))
     ours, theirs = TSNE().get_params(), fastot.tsne.__kwdefaults__
-    assert all(ours[name] == theirs[name] for name in theirs.keys() - {"progress"})
+    of_sklearn = {"angle", "max_iter", "metric_params", "min_grad_norm", "n_iter_without_progress"}
+    assert all(ours[name] == theirs[name] for name in ours.keys() - of_sklearn - {"verbose"})
 
 
 def test_searches_reach_into_the_metric():
