@@ -7,6 +7,7 @@ import numpy as np
 
 import fastot
 from fastot._gradients.lines import Lines
+from fastot._kernels.base.types import frozen
 from fastot._runtime import cache, notice, threads
 from fastot._runtime import progress as bars
 from fastot._runtime.pipelines import without_collections
@@ -73,12 +74,13 @@ def _maps() -> None:
 
 
 def _embedded() -> None:
-    from fastot import nopython
+    """Strided arrays have the types that the adapters pass. Those themselves are never cached."""
+    from fastot._kernels import nopython
 
-    even = np.ones(8)
-    nopython.emd_cost(even, even, _COSTS)
-    nopython.emd_plan(even, even, _COSTS, np.empty((8, 8)))
-    nopython.sinkhorn_cost(even, even, _COSTS, 1.0)
+    even, costs = frozen(np.ones(16))[::2], frozen(_COSTS.copy())[:, ::-1]
+    nopython.exact_cost(even, even, costs)
+    nopython.exact_plan(even, even, costs, np.empty((8, 8))[:, ::-1])
+    nopython.entropic_cost(even, even, costs, 1.0, 1e-6, 100)
 
 
 # Between them, these small calls reach every kernel. Those that need another's kernels come last.

@@ -66,6 +66,11 @@ def test_nothing_compiles_after_precompile(run):
         fastot.precompile()
         assert not calls.unloaded(), calls.unloaded()
         calls.digest()
+        from fastot import nopython
+        loaded, even, costs = calls.signature_counts(), calls.np.ones(2), calls.np.eye(2)
+        nopython.emd_plan(even, even, costs, costs.copy())
+        nopython.emd_cost(even, even, costs), nopython.sinkhorn_cost(even, even, costs, 1.0)
+        assert all(len(f.signatures) == count for f, count in loaded.items() if count)
         assert calls.solver_copies() == 4  # the simplex and the three Sinkhorns
         print(calls.compilations())
     """)
