@@ -9,7 +9,8 @@ from fastot._kernels.base.elementary import expm1
 from fastot._kernels.entropic import dual, laplacian, newton
 from fastot._kernels.entropic.gibbs import thread_tiles
 from fastot._kernels.entropic.result import new_space
-from fastot._kernels.model.ground import MATRIX, Ground, open_block
+from fastot._kernels.model.block import open_block
+from fastot._kernels.model.ground import MATRIX, Ground
 from fastot._model import inputs
 from fastot._runtime.compile import helper, kernel
 from fastot._runtime.threads import SOLO

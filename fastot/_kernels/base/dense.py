@@ -7,6 +7,7 @@ use it. Each fills the kernel in its own way.
 from typing import NamedTuple
 
 from fastot._kernels.base import simd
+from fastot._kernels.base.intrinsics import prefetch
 from fastot._kernels.base.simd import WIDE, WIDTH, Vector, fma, load, load_wide, store
 from fastot._kernels.base.types import Singles, unsigned
 from fastot._runtime.compile import helper, inline
@@ -80,7 +81,7 @@ def _add_to_columns(dense: Dense, i: int, ahead: int) -> None:
         sums = load_wide(dense.sums, j)
         even = odd = simd.like(_SEED, sums)
         for k in range(WIDTH):
-            simd.prefetch(kernel, ahead * m + WIDTH * j + WIDE * k)
+            prefetch(kernel, ahead * m + WIDTH * j + WIDE * k)
             even, odd = odd, fma(load_wide(kernel, (i + k) * m + j), weights[k], even)
         store(dense.sums, j, sums + (even + odd))
 

@@ -11,6 +11,7 @@ The right factor is stored in *panels* of PANEL_BYTES a row, one after another.
 from typing import Any
 
 from fastot._kernels.base import simd
+from fastot._kernels.base.intrinsics import prefetch
 from fastot._kernels.base.simd import Vector, fma, load_span
 from fastot._kernels.base.types import Indices, signed, unsigned
 from fastot._runtime.compile import helper, inline
@@ -66,7 +67,7 @@ def sum_tile(term: int, x: Reals, rows: Rows, panels: Reals, j: int, turn: tuple
     seed = simd.like(_SEED if panels.itemsize == 4 else 0.0, load_span(panels, start))
     s0 = s1 = s2 = s3 = s4 = s5 = seed
     for k in range(depth):
-        simd.prefetch(panels, ahead + k * step)
+        prefetch(panels, ahead + k * step)
         y, at = load_span(panels, start + k * width), unsigned(k)
         s0, s1 = add_term(term, s0, x0[at], y), add_term(term, s1, x1[at], y)
         s2, s3 = add_term(term, s2, x2[at], y), add_term(term, s3, x3[at], y)

@@ -1,9 +1,11 @@
-"""Arithmetic on arrays whose length is a whole number of vectors."""
+"""Arrays that hold whole vectors: room for them, and arithmetic on them."""
+
+import numpy as np
 
 from fastot._kernels.base import simd
 from fastot._kernels.base.simd import WIDTH, load, store
-from fastot._kernels.base.types import Floats
-from fastot._runtime.compile import inline
+from fastot._kernels.base.types import Floats, signed
+from fastot._runtime.compile import allocating, inline
 
 
 @inline
@@ -65,3 +67,11 @@ def total_magnitude(x: Floats) -> float:
     for j in range(0, x.size, WIDTH):
         lanes += simd.absolute(load(x, j))
     return simd.total(lanes)
+
+
+@allocating
+def aligned(size: int) -> Floats:
+    """An empty array that starts on a cache line, so that no vector straddles two."""
+    raw = np.empty(size + WIDTH)
+    skip = -signed(raw.ctypes.data >> 3) & (WIDTH - 1)
+    return raw[skip : skip + size]

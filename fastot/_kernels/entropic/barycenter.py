@@ -22,6 +22,7 @@ from fastot._kernels.base import simd, status
 from fastot._kernels.base.elementary import exp
 from fastot._kernels.base.simd import WIDTH, Vector, fma, load, store
 from fastot._kernels.base.types import Floats
+from fastot._kernels.base.vectors import aligned
 from fastot._kernels.entropic.nesterov import lengthened, momentum
 from fastot._kernels.entropic.product import (
     VOID,
@@ -31,7 +32,6 @@ from fastot._kernels.entropic.product import (
     multiply,
     new_scratch,
 )
-from fastot._kernels.model.ground import aligned
 from fastot._runtime.compile import helper, inline, kernel
 from fastot._runtime.team import Team, report, share, spread, stopped
 

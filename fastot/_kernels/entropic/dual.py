@@ -17,7 +17,7 @@ from fastot._kernels.base.simd import WIDTH, fma, load, store
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic.kinds import Kernel, build, measure, sweep
 from fastot._kernels.entropic.sweep import Scalings
-from fastot._kernels.model.ground import Block
+from fastot._kernels.model.block import Block
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.team import Team
 

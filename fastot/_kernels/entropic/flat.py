@@ -23,7 +23,7 @@ from fastot._kernels.entropic.dual import (
 )
 from fastot._kernels.entropic.gibbs import Gibbs
 from fastot._kernels.entropic.separable import Separable, Source, soft_minima
-from fastot._kernels.model.ground import read_row
+from fastot._kernels.model.block import read_row
 from fastot._runtime.compile import generic, helper, inline
 from fastot._runtime.team import Team, stopped
 

@@ -13,10 +13,12 @@ from fastot._kernels.base import dense, simd, status, vectors
 from fastot._kernels.base.elementary import log
 from fastot._kernels.base.simd import WIDTH, fma, load, store
 from fastot._kernels.base.types import Floats, Indices, Ints, Records, Singles, signed, unsigned
+from fastot._kernels.base.vectors import aligned
 from fastot._kernels.entropic import anderson, smooth
 from fastot._kernels.entropic.objective import checked
 from fastot._kernels.entropic.stages import SINGLE_NOISE, negligible_mass
-from fastot._kernels.model.ground import STRIP, Ground, Pair, Side, aligned
+from fastot._kernels.model.block import STRIP
+from fastot._kernels.model.ground import Ground, Pair, Side
 from fastot._kernels.model.solvers import Account, Entropic
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team

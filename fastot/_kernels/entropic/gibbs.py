@@ -14,7 +14,8 @@ from fastot._kernels.base import simd
 from fastot._kernels.base.elementary import LOG2_E, exp2, exp2_single
 from fastot._kernels.base.simd import WIDTH, Vector, load, store
 from fastot._kernels.base.types import Floats, Indices, Ints, Singles, unsigned
-from fastot._kernels.model.ground import STRIP, Block, aligned, read_strip, strip_count
+from fastot._kernels.base.vectors import aligned
+from fastot._kernels.model.block import STRIP, Block, read_strip, strip_count
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, share, spread, stopped
 

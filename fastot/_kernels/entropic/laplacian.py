@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Ints, unsigned
-from fastot._kernels.model.ground import scattering_step
+from fastot._kernels.model.block import scattering_step
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, stopped
 

@@ -19,11 +19,12 @@ from fastot._kernels.base.elementary import exp, log
 from fastot._kernels.base.matmul import Reals, multiply
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Indices, Records, Singles
+from fastot._kernels.base.vectors import aligned
 from fastot._kernels.entropic import anderson
 from fastot._kernels.entropic.dual import hardness
 from fastot._kernels.entropic.objective import checked, side_terms, soft_mean, unbalanced_optimum
 from fastot._kernels.entropic.tables import Tables
-from fastot._kernels.model.ground import Pair, Side, aligned
+from fastot._kernels.model.ground import Pair, Side
 from fastot._kernels.model.solvers import Account, Entropic
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, stopped

@@ -16,7 +16,7 @@ from fastot._kernels.entropic.dual import (
     read_rows,
     rebase,
 )
-from fastot._kernels.model.ground import cost_at
+from fastot._kernels.model.block import cost_at
 from fastot._runtime.compile import helper
 from fastot._runtime.team import Team, stopped
 

@@ -13,6 +13,7 @@ import numpy as np
 from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.simd import WIDTH, fma, load, store
 from fastot._kernels.base.types import Floats
+from fastot._kernels.base.vectors import aligned
 from fastot._kernels.entropic import laplacian
 from fastot._kernels.entropic.dual import (
     COLUMN_RHO,
@@ -27,7 +28,6 @@ from fastot._kernels.entropic.laplacian import Laplacian
 from fastot._kernels.entropic.line_search import search
 from fastot._kernels.entropic.sparsify import Clusters, new_clusters, sparsify
 from fastot._kernels.entropic.sweep import Scalings, round_trip
-from fastot._kernels.model.ground import aligned
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, stopped
 

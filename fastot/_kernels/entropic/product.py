@@ -17,7 +17,7 @@ from fastot._kernels.base import simd
 from fastot._kernels.base.elementary import exp, exp_above, log
 from fastot._kernels.base.simd import WIDTH, Vector, fma, load, store
 from fastot._kernels.base.types import Floats, Ints, unsigned
-from fastot._kernels.model.ground import aligned
+from fastot._kernels.base.vectors import aligned
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, share, spread, stopped
 

@@ -6,19 +6,12 @@ import numpy as np
 
 from fastot._kernels.base import simd
 from fastot._kernels.base.types import Floats, Records
+from fastot._kernels.base.vectors import aligned
 from fastot._kernels.entropic import dual
 from fastot._kernels.entropic.gibbs import new_gibbs
 from fastot._kernels.entropic.kinds import Kernel
-from fastot._kernels.model.ground import (
-    MATRIX,
-    TRANSPOSED,
-    Block,
-    Ground,
-    Side,
-    aligned,
-    block_space,
-    cost_at,
-)
+from fastot._kernels.model.block import Block, block_space, cost_at
+from fastot._kernels.model.ground import MATRIX, TRANSPOSED, Ground, Side
 from fastot._runtime.compile import allocating, helper, inline
 
 _OUT_OF_REACH = 745.0  # exp(-745) is the least positive float64

@@ -46,7 +46,8 @@ from fastot._kernels.entropic.result import (
 )
 from fastot._kernels.entropic.softmin import FAR, soft_columns, soft_rows
 from fastot._kernels.entropic.sweep import measure
-from fastot._kernels.model.ground import MATRIX, Ground, Pair, block_space, open_block
+from fastot._kernels.model.block import block_space, open_block
+from fastot._kernels.model.ground import MATRIX, Ground, Pair
 from fastot._kernels.model.solvers import Account, Textbook
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, alone, stopped

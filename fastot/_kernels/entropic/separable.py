@@ -12,6 +12,7 @@ from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.elementary import exp, log
 from fastot._kernels.base.simd import WIDTH, Vector, fma, load, store
 from fastot._kernels.base.types import Floats, Indices
+from fastot._kernels.base.vectors import aligned
 from fastot._kernels.entropic.gibbs import BUILT_REG
 from fastot._kernels.entropic.product import (
     SIZE,
@@ -25,7 +26,7 @@ from fastot._kernels.entropic.product import (
     new_scratch,
 )
 from fastot._kernels.entropic.sweep import Scalings
-from fastot._kernels.model.ground import Block, aligned
+from fastot._kernels.model.block import Block
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team
 

@@ -14,10 +14,11 @@ from fastot._kernels.base.dense import Dense, lay_out, sweep, vector_entries
 from fastot._kernels.base.elementary import LOG2_E, exp, exp2_single, log
 from fastot._kernels.base.simd import WIDE, WIDTH, load, load_wide, store
 from fastot._kernels.base.types import Floats, Singles, unsigned
+from fastot._kernels.base.vectors import aligned
 from fastot._kernels.entropic import anderson
 from fastot._kernels.entropic.dual import REG, Dual, keep_if_best
 from fastot._kernels.entropic.gibbs import BUILT_REG, reduced_tile, row_minima
-from fastot._kernels.model.ground import STRIP, aligned, strip_count
+from fastot._kernels.model.block import STRIP, strip_count
 from fastot._runtime.compile import allocating, helper, inline
 
 MOST_ENTRIES = 1 << 17  # Larger problems are worth several threads.

@@ -8,7 +8,7 @@ from fastot._kernels.base.elementary import exp, log
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic.gibbs import Gibbs
-from fastot._kernels.model.ground import Block, least_reduced, read_row
+from fastot._kernels.model.block import Block, least_reduced, read_row
 from fastot._runtime.compile import helper
 from fastot._runtime.team import Team, stopped
 

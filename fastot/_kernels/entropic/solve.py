@@ -7,6 +7,7 @@ import numpy as np
 
 from fastot._kernels.base import simd, status, vectors
 from fastot._kernels.base.types import Floats, Records
+from fastot._kernels.base.vectors import aligned
 from fastot._kernels.entropic import anderson, lbfgs, mirrored, newton, smooth, stages
 from fastot._kernels.entropic.dual import (
     COLUMN_RHO,
@@ -39,15 +40,8 @@ from fastot._kernels.entropic.result import (
 )
 from fastot._kernels.entropic.softmin import FAR, measure_by_columns
 from fastot._kernels.entropic.stages import SINGLE_NOISE, SINGLE_TOL, SPARE_SWEEPS, Goal, Outcome
-from fastot._kernels.model.ground import (
-    Block,
-    Ground,
-    Pair,
-    aligned,
-    cost_at,
-    open_block,
-    transposed,
-)
+from fastot._kernels.model.block import Block, cost_at, open_block
+from fastot._kernels.model.ground import Ground, Pair, transposed
 from fastot._kernels.model.solvers import Account, Entropic
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team

@@ -15,10 +15,11 @@ from typing import NamedTuple
 from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.simd import WIDTH, Vector, load, store, where_less
 from fastot._kernels.base.types import Floats, signed, unsigned
+from fastot._kernels.base.vectors import aligned
 from fastot._kernels.entropic.dual import Dual
 from fastot._kernels.entropic.gibbs import TILE, slot_size, strip_tiles
 from fastot._kernels.entropic.laplacian import EDGE_ROOM, Laplacian, link, uniform
-from fastot._kernels.model.ground import STRIP, aligned, strip_count, strip_rows
+from fastot._kernels.model.block import STRIP, strip_count, strip_rows
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, stopped
 

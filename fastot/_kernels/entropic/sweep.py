@@ -7,6 +7,7 @@ import numpy as np
 
 from fastot._kernels.base import simd
 from fastot._kernels.base.elementary import LOG2_E, exp2
+from fastot._kernels.base.intrinsics import prefetch
 from fastot._kernels.base.simd import WIDTH, Vector, fma, load, store
 from fastot._kernels.base.types import Floats, Indices, Singles, unsigned
 from fastot._kernels.entropic.gibbs import (
@@ -24,7 +25,7 @@ from fastot._kernels.entropic.gibbs import (
     strip_tiles,
     thread_slot,
 )
-from fastot._kernels.model.ground import STRIP, Block, read_strip, strip_rows
+from fastot._kernels.model.block import STRIP, Block, read_strip, strip_rows
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.team import Team, share, spread, stopped
 
@@ -116,8 +117,8 @@ def _sweep_group(
         span, z = strip_tiles(gibbs, block, strip, thread, slot), (zero, zero, zero, zero)
         both = min(span.stop - span.start, earlier.stop - earlier.start)
         for k in range(both):
-            simd.prefetch(tiles, TILE * (span.start + k + _AHEAD))
-            simd.prefetch(tiles, TILE * (span.start + k + _AHEAD) + TILE // 2)
+            prefetch(tiles, TILE * (span.start + k + _AHEAD))
+            prefetch(tiles, TILE * (span.start + k + _AHEAD) + TILE // 2)
             z = _add_to_rows(tiles, starts, span.start + k, v, z)
             _add_to_columns(tiles, starts, earlier.start + k, u, sums)
         for t in range(span.start + both, span.stop):

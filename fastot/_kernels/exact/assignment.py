@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base import simd, vectors
-from fastot._kernels.base.simd import WIDTH, Vector, load, select, store
+from fastot._kernels.base.intrinsics import scratch, select
+from fastot._kernels.base.simd import WIDTH, Vector, load, store
 from fastot._kernels.base.types import Floats, Indices, signed, unsigned
 from fastot._kernels.exact.tree import Tree
-from fastot._kernels.model.ground import (
+from fastot._kernels.model.block import (
     Block,
     cost_at,
     least_reduced,
@@ -74,7 +75,7 @@ def _sample_rank(block: Block) -> float:
 
     Between points it is about their dimension. If that is low, augmenting paths are long.
     """
-    n, costs, gram = block.rows.size, simd.scratch(_SAMPLED), simd.scratch(_SAMPLE)
+    n, costs, gram = block.rows.size, scratch(_SAMPLED), scratch(_SAMPLE)
     for i in range(_SAMPLE):
         for j in range(_SAMPLE):
             row, column = i * n // _SAMPLE, (2 * j + 1) * n // (2 * _SAMPLE)

@@ -14,14 +14,8 @@ from fastot._kernels.base import simd
 from fastot._kernels.base.simd import WIDTH, Vector, load
 from fastot._kernels.base.sorting import sort, sort_room
 from fastot._kernels.base.types import Floats, Indices, Ints, frozen, signed, unsigned
-from fastot._kernels.model.ground import (
-    CITYBLOCK,
-    EUCLIDEAN,
-    Ground,
-    _add_axis,
-    _finish,
-    ground_cost,
-)
+from fastot._kernels.model.block import _add_axis, _finish, ground_cost
+from fastot._kernels.model.ground import CITYBLOCK, EUCLIDEAN, Ground
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, claim, spread, stopped
 

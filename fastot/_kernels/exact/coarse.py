@@ -9,7 +9,8 @@ import numpy as np
 from fastot._kernels.base import simd
 from fastot._kernels.base.simd import WIDTH, Vector, load
 from fastot._kernels.base.types import Floats, Indices, signed
-from fastot._kernels.model.ground import Ground, Side, ground_cost
+from fastot._kernels.model.block import ground_cost
+from fastot._kernels.model.ground import Ground, Side
 from fastot._runtime.compile import inline
 from fastot._runtime.symbols import on_demand
 

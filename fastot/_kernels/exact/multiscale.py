@@ -19,7 +19,8 @@ from fastot._kernels.exact.simplex import LARGEST
 from fastot._kernels.exact.start import Forest, Quotas, Room
 from fastot._kernels.exact.tour import pivot_by_tour
 from fastot._kernels.exact.tree import Trail, Tree
-from fastot._kernels.model.ground import NO_RESERVOIRS, Block, Ground, Side
+from fastot._kernels.model.block import NO_RESERVOIRS, Block
+from fastot._kernels.model.ground import Ground, Side
 from fastot._kernels.model.solvers import Account, Exact
 from fastot._runtime import memory
 from fastot._runtime.team import Team

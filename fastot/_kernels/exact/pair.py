@@ -16,15 +16,8 @@ from fastot._kernels.exact.workspace import (
     lay_out_sides,
     workspace,
 )
-from fastot._kernels.model.ground import (
-    MATRIX,
-    NO_RESERVOIRS,
-    Ground,
-    Pair,
-    Side,
-    lay_out_block,
-    open_block,
-)
+from fastot._kernels.model.block import NO_RESERVOIRS, lay_out_block, open_block
+from fastot._kernels.model.ground import MATRIX, Ground, Pair, Side
 from fastot._kernels.model.solvers import Account, Exact
 from fastot._runtime.compile import allocating, helper
 from fastot._runtime.team import Team

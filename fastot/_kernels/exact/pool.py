@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base import simd
+from fastot._kernels.base.intrinsics import bits_of
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Indices, signed, unsigned
 from fastot._kernels.exact.tree import Trail, Tree, pivot, recompute_prices
-from fastot._kernels.model.ground import (
+from fastot._kernels.model.block import (
     Block,
     cost_at,
     read_strip,
@@ -101,7 +102,7 @@ def scan(team: Team, block: Block, price: Floats, picks: Picks, everywhere: bool
 
 @inline
 def _row_pick(picks: Picks, i: int, lane: int, mask: int) -> int:
-    return (simd.bits_of(picks.by_row[unsigned(i * WIDTH + lane)]) & mask ^ _salt(i, mask)) + lane
+    return (bits_of(picks.by_row[unsigned(i * WIDTH + lane)]) & mask ^ _salt(i, mask)) + lane
 
 
 @inline
@@ -126,7 +127,7 @@ def add_picks(block: Block, picks: Picks, below: float, pool: Pool, count: int) 
     for _ in range(m):
         for bank in range(BANKS):
             pick = picks.by_column[bank * block.stride + j]
-            i = simd.bits_of(pick) & mask
+            i = bits_of(pick) & mask
             pool.row[count], pool.column[count] = i, n + j
             count += (pick < below) & (_row_pick(picks, i, j % WIDTH, mask) != j)
         j = j + step - m if j + step >= m else j + step
@@ -145,15 +146,15 @@ def reduced_cost(pool: Pool, price: Floats, arc: int) -> float:
 def thin(pool: Pool, count: int, price: Floats, keep: int) -> int:
     """Keep at most `keep` arcs, those with the least reduced costs, and return how many."""
     # Bisect for the threshold on the bits of a float, which are ordered like its value.
-    low, high = -1, simd.bits_of(np.inf)
+    low, high = -1, bits_of(np.inf)
     while high - low > 1 << 50:
         middle, kept = low + (high - low) // 2, 0
         for arc in range(count):
-            kept += simd.bits_of(reduced_cost(pool, price, arc)) <= middle
+            kept += bits_of(reduced_cost(pool, price, arc)) <= middle
         low, high = (middle, high) if kept <= keep else (low, middle)
     kept = 0
     for arc in range(count):
-        if simd.bits_of(reduced_cost(pool, price, arc)) <= high and kept < keep:
+        if bits_of(reduced_cost(pool, price, arc)) <= high and kept < keep:
             pool.row[kept], pool.column[kept] = pool.row[arc], pool.column[arc]
             pool.cost[kept] = pool.cost[arc]
             kept += 1

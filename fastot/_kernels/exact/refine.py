@@ -8,7 +8,8 @@ from fastot._kernels.exact.pool import Pool
 from fastot._kernels.exact.simplex import check_optimum
 from fastot._kernels.exact.start import Quotas, Room, build_basis
 from fastot._kernels.exact.tree import Tree
-from fastot._kernels.model.ground import Block, Ground, Side, ground_cost
+from fastot._kernels.model.block import Block, ground_cost
+from fastot._kernels.model.ground import Ground, Side
 from fastot._runtime.compile import kernel
 from fastot._runtime.team import Team
 

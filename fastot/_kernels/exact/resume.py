@@ -3,7 +3,7 @@
 from fastot._kernels.base.types import Floats, Indices, Records
 from fastot._kernels.exact.start import Quotas, Room, build_basis
 from fastot._kernels.exact.workspace import Workspace, lay_out, lay_out_levels
-from fastot._kernels.model.ground import Block, cost_at
+from fastot._kernels.model.block import Block, cost_at
 from fastot._runtime.compile import inline
 from fastot._runtime.symbols import on_demand
 from fastot._runtime.team import Team

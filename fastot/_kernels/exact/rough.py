@@ -7,7 +7,7 @@ from fastot._kernels.base.dense import Dense
 from fastot._kernels.base.elementary import LOG2_E, exp2_single, log
 from fastot._kernels.base.simd import WIDE, WIDTH, fma, load, load_wide, store
 from fastot._kernels.base.types import Floats, Singles
-from fastot._kernels.model.ground import Block, least_reduced, read_row
+from fastot._kernels.model.block import Block, least_reduced, read_row
 from fastot._runtime.compile import helper, inline
 
 _FIRST_REG = 0.09  # of the mean reduced cost

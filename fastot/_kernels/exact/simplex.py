@@ -25,16 +25,15 @@ from fastot._kernels.exact.workspace import (
     lay_out_levels,
     pick_count,
 )
-from fastot._kernels.model.ground import (
+from fastot._kernels.model.block import (
     STRIP,
     Block,
-    Ground,
-    Side,
     fill_block,
     lay_out_block,
     read_strip,
     strip_count,
 )
+from fastot._kernels.model.ground import Ground, Side
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.team import Team, stopped
 

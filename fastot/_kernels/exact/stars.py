@@ -10,7 +10,7 @@ sorted into nested bands around the borders, and the narrowest is solved first.
 
 import numpy as np
 
-from fastot._kernels.base import simd
+from fastot._kernels.base.intrinsics import scratch
 from fastot._kernels.base.types import Floats, Indices, signed, unsigned
 from fastot._kernels.exact.pool import TRUSTED, Pool, reduced_cost
 from fastot._kernels.exact.tour import paths_to_apex
@@ -197,7 +197,7 @@ def pivot_on_stars(
 
     The prices on entry need not be the tree's: they only say which arcs are likely.
     """
-    ends, pivots, former = simd.scratch(_MOST_BANDS), 0, np.inf
+    ends, pivots, former = scratch(_MOST_BANDS), 0, np.inf
     bands = _sort_into_bands(tree, pool, count, ends)
     while True:
         recompute_prices(tree, ceiling, slack, tail)

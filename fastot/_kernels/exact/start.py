@@ -7,7 +7,7 @@ import numpy as np
 from fastot._kernels.base.types import Floats, Indices, signed
 from fastot._kernels.exact.pool import Pool, reduced_cost
 from fastot._kernels.exact.tree import Trail, Tree, count_sizes
-from fastot._kernels.model.ground import Block, cost_at
+from fastot._kernels.model.block import Block, cost_at
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.team import Team, stopped
 

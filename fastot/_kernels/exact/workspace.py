@@ -7,12 +7,14 @@ import numpy as np
 from fastot._kernels.base import simd
 from fastot._kernels.base.simd import WIDTH
 from fastot._kernels.base.types import Floats, Indices, Singles
+from fastot._kernels.base.vectors import aligned
 from fastot._kernels.exact.assignment import Matching
 from fastot._kernels.exact.pool import BANKS, Picks, Pool
 from fastot._kernels.exact.rough import rough_space
 from fastot._kernels.exact.start import Forest
 from fastot._kernels.exact.tree import Trail, Tree
-from fastot._kernels.model.ground import Ground, Side, aligned, block_space
+from fastot._kernels.model.block import block_space
+from fastot._kernels.model.ground import Ground, Side
 from fastot._runtime.compile import allocating, inline
 
 ROUGH_ENTRIES = 1 << 21  # the largest problem that gets rough potentials

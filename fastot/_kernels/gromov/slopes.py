@@ -17,7 +17,8 @@ from fastot._kernels.base import simd
 from fastot._kernels.base.matmul import HEIGHT, PANEL_BYTES, PRODUCTS, sum_tile, tile_rows
 from fastot._kernels.base.simd import WIDTH, load, load_span, store
 from fastot._kernels.base.types import Bools, Floats, Indices, signed, unsigned
-from fastot._kernels.model.ground import Side, aligned
+from fastot._kernels.base.vectors import aligned
+from fastot._kernels.model.ground import Side
 from fastot._runtime.compile import allocating, helper, inline, reassociating
 from fastot._runtime.team import Team, share, spread, stopped
 

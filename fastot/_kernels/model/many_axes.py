@@ -6,6 +6,7 @@ all but five bits of its precision, and depends on its two points alone.
 """
 
 from fastot._kernels.base import simd
+from fastot._kernels.base.intrinsics import scratch
 from fastot._kernels.base.matmul import (
     ABSOLUTE_GAPS,
     HEIGHT,
@@ -113,7 +114,7 @@ def measure(
     `form` says whether they are cityblock distances, whether to take roots, and their scale.
     """
     (cityblock, root, scale), panels = form, layout[m + -m % PANEL :]
-    norms, tiles = simd.scratch(BAND), -(-rows.size // HEIGHT)
+    norms, tiles = scratch(BAND), -(-rows.size // HEIGHT)
     for i in range(HEIGHT * tiles):
         norms[i] = _squared_norm(x[rows[i]]) if i < rows.size else norms[i - 1]
     for j in range(0, m, simd.span(out)):

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from fastot._kernels.base import simd
+from fastot._kernels.base.intrinsics import bits_of
 from fastot._kernels.base.simd import WIDTH, load
 from fastot._kernels.base.types import Floats, Indices, Ints, Records
 from fastot._runtime.compile import allocating, helper, inline, kernel
@@ -40,7 +41,7 @@ def _survey_stretch(values: Floats, number: int, found: Ints) -> None:
     largest, invalid, forbidden = found[_LARGEST], found[_INVALID], found[_FORBIDDEN]
     products = np.uint64(0)
     for k in range(values.size):
-        bits = simd.bits_of(values[k])
+        bits = bits_of(values[k])
         finite = bits & _MAGNITUDE < _INFINITY_BITS
         largest = max(largest, bits & _MAGNITUDE if finite else 0)
         forbidden += bits == _INFINITY_BITS

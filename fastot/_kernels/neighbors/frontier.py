@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from fastot._kernels.base import simd
 from fastot._kernels.base.simd import WIDTH, load
 from fastot._kernels.base.types import Floats, Ints, Singles, signed
-from fastot._kernels.model.ground import Block, Ground, Side
+from fastot._kernels.model.block import Block
+from fastot._kernels.model.ground import Ground, Side
 from fastot._kernels.model.items import Items
 from fastot._kernels.model.items import item as item_of
 from fastot._kernels.neighbors import duals

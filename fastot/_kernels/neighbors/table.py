@@ -11,17 +11,16 @@ import numpy as np
 from fastot._kernels.base import simd
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed
-from fastot._kernels.model.ground import (
-    MATRIX,
+from fastot._kernels.model.block import (
     NO_RESERVOIRS,
     Block,
-    Ground,
     block_space,
     open_block,
     read_strip,
     strip_count,
     strip_rows,
 )
+from fastot._kernels.model.ground import MATRIX, Ground
 from fastot._kernels.model.items import Items
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, stopped
