@@ -19,7 +19,7 @@ import fastot
 from fastot import EMD, Grid, Points, Sinkhorn, Sliced, compat, estimators
 
 FOLDER = Path(__file__).parent
-MODULES = ("compat", "datasets", "demo", "estimators", "nopython", "plot", "reference")
+MODULES = ("compat", "datasets", "demo", "estimators", "nopython", "plot", "reference", "torch")
 
 
 def waves(*shape):
@@ -89,6 +89,32 @@ def _rarer_forms():
     }
 
 
+def _variants():
+    """Partial, reversed, Gromov-Wasserstein and linear transport, and two penalties."""
+    (a, b), problems = ITEMS[:2], (ITEMS[:3], ITEMS[3:6], waves(3, 16, 16))
+    shapes = Points(waves(6, 2)), Points(waves(5, 3))
+    plain = Sinkhorn(PIXELS, 0.5, unbalanced=3, tol=1e-11)  # whatever that release's default is
+    return {
+        "partial emd": fastot.emd(a, b, COSTS, mass=2.0),
+        "partial emd on a grid, reversed": fastot.emd(a, b, PIXELS, mass=2.0).T,
+        "emd on borrowed costs": fastot.emd(None, None, np.arange(513.0**2).reshape(513, -1) % 7),
+        "sinkhorn with two penalties": fastot.sinkhorn(a, b, COSTS, 0.5, unbalanced=(2, np.inf)),
+        "partial batch": fastot.solve_batch(*problems, mass=2.0),
+        "reversed batch": fastot.solve_batch(*problems, 0.1, unbalanced=(1.0, 2.0)).T,
+        "gromov": fastot.gromov(None, None, *shapes),
+        "entropic gromov": fastot.gromov(None, None, *shapes, reg=0.1),
+        "partial EMD": EMD(PIXELS, mass=0.5),
+        "Gromov": fastot.Gromov("euclidean"),
+        "unbalanced Sinkhorn": plain,
+        "Sinkhorn with two penalties": plain.replace(unbalanced=(1, 4)),
+        "index under unbalanced Sinkhorn": fastot.NeighborIndex(ITEMS, metric=plain),
+        "unbalanced KernelSVC": estimators.KernelSVC(plain).fit(ITEMS, LABELS),
+        "LinearTransport": estimators.LinearTransport(4).fit(CLOUDS),
+        "PixelClouds": estimators.PixelClouds(shape=(4, 4)).fit(ITEMS),
+        "OTResult": compat.solve(COSTS, reg=0.1),
+    }
+
+
 def _by_name():
     """Functions, classes and methods, as in a pipeline's ``partial(fastot.pairwise, ...)``."""
     public = [getattr(fastot, name) for name in fastot.__all__ if name != "reference"]
@@ -127,7 +153,8 @@ def objects():
         "NeighborsTransformer": estimators.NeighborsTransformer(exact).fit(ITEMS),
         "TSNE": estimators.TSNE(metric=exact, **brief).fit(ITEMS),
     }
-    return metrics | indexes | others | _transports() | _batches() | _rarer_forms() | _by_name()
+    results = _transports() | _batches() | _rarer_forms() | _variants()
+    return metrics | indexes | others | results | _by_name()
 
 
 def _items(metric):
@@ -159,7 +186,7 @@ def answers(thing):
         return {"message": list(f"{type(thing).__name__}: {thing}".encode())}
     if isinstance(thing, Grid | Points):
         return {"matrix": thing.matrix()}
-    if isinstance(thing, EMD | Sinkhorn | Sliced):
+    if isinstance(thing, EMD | Sinkhorn | Sliced | fastot.Gromov):
         return {"pairwise": fastot.pairwise(_items(thing)[:3], metric=thing)}
     if isinstance(thing, fastot.NeighborIndex):
         return answers(thing.query(k=2))
@@ -177,6 +204,12 @@ def answers(thing):
         return {"graph": thing.transform(new).toarray()}
     if isinstance(thing, estimators.TSNE):
         return {"coords": thing.embedding_, "placed": thing.transform(new)}
+    if isinstance(thing, estimators.LinearTransport):
+        return {"vectors": thing.transform(CLOUDS[:2])}
+    if isinstance(thing, estimators.PixelClouds):
+        return {"points": thing.transform(new)[0][0]}
+    if hasattr(thing, "value_linear"):
+        return _fields(thing, "value value_linear plan")
     if hasattr(thing, "probabilities"):
         return _fields(thing, "probabilities sigma perplexity")
     return _solution(thing) | {"first": thing[0].plan}

@@ -18,6 +18,8 @@ STORED = {
 }
 # A placement ends a descent, whose last digits depend on the CPU.
 TOLERANCES = {"placed": 1e-3}
+# Each of these has its upgrade step in the changelog.
+CHANGED = {"debias=False (keyword-only)": {"fastot.Sinkhorn": "debias=None (keyword-only)"}}
 
 
 @pytest.mark.parametrize("name", STORED)
@@ -43,7 +45,7 @@ def test_released_signatures_only_gain_optional_parameters(file):
     current = snapshot.signatures()
     for name, old in json.loads(file.read_text()).items():
         assert name in current
-        old, new = old or [], current[name] or []
+        old, new = [CHANGED.get(p, {}).get(name, p) for p in old or []], current[name] or []
         assert set(old) <= set(new), name
         by_position = [p for p in old if "keyword-only" not in p and "variadic keyword" not in p]
         assert new[: len(by_position)] == by_position, name
