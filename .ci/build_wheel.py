@@ -1,13 +1,12 @@
-"""Build an sdist, and from it a platform wheel that carries every kernel, for a portable CPU.
+"""Build a platform wheel that carries every kernel, for a portable CPU.
 
 Usage: python .ci/build_wheel.py FOLDER. That Python needs fastot's dependencies, build and wheel.
-The kernels serve only its versions of Python, Numba and llvmlite.
+The kernels serve only its versions of Python, Numba and llvmlite, so the wheel requires those.
 """
 
 import importlib.metadata
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,11 +18,10 @@ ROOT = Path(__file__).parent.parent
 # It runs beside the unpacked wheel, and so imports that very copy.
 COMPILE = """
 import fastot
-from fastot._runtime import cache, target
+from fastot._runtime import cache
 
 assert cache.folders() == [cache.SHIPPED]
 fastot.precompile(progress=True)
-(cache.SHIPPED / "target.txt").write_text(str(target.here()), encoding="utf-8")
 """
 
 
@@ -56,6 +54,17 @@ def retag(tree: Path) -> None:
     file.write_text(text.replace("Root-Is-Purelib: true", "Root-Is-Purelib: false"))
 
 
+def pin(tree: Path) -> None:
+    """Require exactly what the kernels match, so that pip installs it."""
+    built = target.here()
+    (file,) = tree.glob("*.dist-info/METADATA")
+    pins = f"numba=={built.numba}", f"llvmlite=={built.llvmlite}", f"numpy=={built.numpy}.*"
+    lines = "".join(f"Requires-Dist: {one}\n" for one in pins)
+    text, count = re.subn(r"(?m)^Requires-Dist: numba\b.*\n", lines, file.read_text("utf-8"))
+    assert count == 1
+    file.write_text(text, "utf-8")
+
+
 def main(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as name:
@@ -65,8 +74,8 @@ def main(out: Path) -> None:
         (tree,) = (scratch / "tree").iterdir()
         add_kernels(tree)
         retag(tree)
+        pin(tree)
         python("-m", "wheel", "pack", "--dest-dir", out, tree)
-        shutil.copy(*scratch.glob("*.tar.gz"), out)
 
 
 if __name__ == "__main__":

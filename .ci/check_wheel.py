@@ -1,5 +1,6 @@
 """With the platform wheel installed: the README's example and `precompile` compile nothing."""
 
+import importlib.metadata
 import os
 import re
 from pathlib import Path
@@ -18,5 +19,7 @@ with event.install_recorder("numba:compile") as compilations:
         exec(example, {})
     fastot.precompile()
 fastot.show_versions()
+for name in "numba", "llvmlite":
+    assert f"{name}=={importlib.metadata.version(name)}" in importlib.metadata.requires("fastot")
 compiled = {item.data["dispatcher"].__name__ for _, item in compilations.buffer}
 assert not compiled, f"these were compiled: {sorted(compiled)}"

@@ -30,10 +30,10 @@ jobs:
           - { python: "3.11", command: make test-lowest }
           - { python: "3.15", command: make test-newest }
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
           cache: pip
@@ -48,8 +48,8 @@ jobs:
       matrix:
         os: [macos-15, ubuntu-24.04-arm, windows-2025] # The first two are ARM.
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
           cache: pip
