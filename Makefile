@@ -43,6 +43,7 @@ test-bounds test-bounds-all: $(DEV)
 
 wheel: $(DEV)
 	$(BIN)/python .ci/build_wheel.py dist
+	$(BIN)/python -m build --sdist
 
 test-plain: $(DEV)
 	FASTOT_TEST_PLAIN=1 $(BIN)/python -m pytest -n auto tests/hosts/test_plain_numba.py $(ARGS)
@@ -51,7 +52,7 @@ test-package: $(DEV)
 	.ci/package $(BIN)/python
 
 test-lowest: PINS = $(shell grep -oE '"($(PINNED))>=[0-9.]+' pyproject.toml | sed 's/>=/==/; s/"//')
-test-lowest: PINNED = numba|numpy|scipy|tqdm|filelock|joblib|platformdirs|pooch|scikit-learn|matplotlib
+test-lowest: PINNED = numba|numpy|scipy|tqdm|filelock|joblib|platformdirs|pooch|psutil|scikit-learn|matplotlib
 test-lowest: MORE = tests/test_estimators.py tests/test_plot.py tests/test_datasets.py \
 	tests/matrix/test_out.py tests/hosts/test_machines.py
 test-lowest test-newest:
@@ -91,15 +92,14 @@ bench: $(DEV)
 		--benchmark-min-rounds=3 --benchmark-columns=min,median,rounds $(ARGS)
 
 # Every workload runs on real and on made-up digits. asv takes a process for each figure, so it
-# runs one workload of each shape: with a count, with sizes, and without a peak memory.
+# runs one workload of each shape. The last line is asv as users run it: it builds the last commit
+# in an environment of its own.
 bench-check: W = exact-w1 perplexity start-warm
 bench-check: asv-machine
 	$(BIN)/python -m pytest bench/test_tracked.py --benchmark-disable -q
 	FASTOT_MNIST= $(BIN)/python -m pytest bench/test_tracked.py --benchmark-disable -q -k synthetic
 	FASTOT_MNIST= $(ASV) run --python=same --quick --dry-run --show-stderr $(ONLY)
-
-# asv reinstalls the package for every round. Kernels are cached by their source, so keep them.
-asv-continuous asv-publish: export FASTOT_CACHE_DIR := $(CURDIR)/.asv/kernels
+	$(ASV) run --quick --dry-run --show-stderr --bench cloud_linprog.track_share 'HEAD^!'
 
 asv-continuous: asv-machine
 	$(ASV) continuous --factor 1.15 --split --show-stderr $(ONLY) $(ARGS) $(BASE) HEAD

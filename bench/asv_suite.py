@@ -2,9 +2,14 @@
 
 import hashlib
 import inspect
+import os
 from typing import Any
 
 from bench import measure, spec
+
+# asv installs the package anew for every round. Kernels are cached by their source, so keep them.
+if os.environ.get("ASV_ENV_TYPE", "existing") != "existing":
+    os.environ.setdefault("FASTOT_CACHE_DIR", os.path.join(os.environ["ASV_ENV_DIR"], "kernels"))
 
 
 def _suite(item: spec.Workload) -> type:
@@ -29,8 +34,17 @@ def _suite(item: spec.Workload) -> type:
             # asv's own peakmem_ would report the compiler's peak whenever setup compiles.
             return measure.footprint_here(self.race.ours).peak
 
-        track_peak_memory.unit = "bytes"
+        def track_share_of_reference(self, *_: Any) -> float:
+            # Ours over theirs, since asv takes a rise for a regression.
+            runs = {"ours": self.race.ours, "reference": self.race.peers[0].call()}
+            outcome = measure.best_times(runs)
+            assert self.race.error(*outcome.answers.values()) <= self.race.tolerance
+            return outcome.seconds["ours"] / outcome.seconds["reference"]
 
+        track_peak_memory.unit, track_share_of_reference.unit = "bytes", "ratio"
+
+    if not item.reference:
+        del Suite.track_share_of_reference
     if not item.memory:
         del Suite.track_peak_memory
     if item.counts:

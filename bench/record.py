@@ -2,8 +2,6 @@
 
 import contextlib
 import datetime
-import functools
-import importlib
 import json
 import os
 import platform
@@ -79,9 +77,7 @@ def run_race(race: Race, effort: Effort) -> Outcome:
     installed = []
     for peer in race.peers:
         with contextlib.suppress(ModuleNotFoundError):
-            contenders[peer.name] = functools.partial(
-                peer.run, importlib.import_module(peer.module)
-            )
+            contenders[peer.name] = peer.call()
             installed.append(peer)
     for peer in installed:
         if peer.module == "fastot" and not race.warm_up:

@@ -1,6 +1,7 @@
 """What a workload is made of. docs/benchmarks.md shows how to write one."""
 
 import fnmatch
+import functools
 import importlib
 import inspect
 import math
@@ -34,6 +35,10 @@ class Peer:
     run: Callable[[Any], Any]
     target: float | None = None  # the least wanted ratio of its time to fastot's
     answer: Callable[[Any], Any] = lambda result: result  # applied outside the timer
+
+    def call(self) -> Callable[[], Any]:
+        """`run`, with its module imported."""
+        return functools.partial(self.run, importlib.import_module(self.module))
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,7 @@ class Workload:
     digits: bool
     counts: str | None
     memory: bool
+    reference: bool
 
     @property
     def title(self) -> str:
@@ -111,6 +117,7 @@ def workload(
     digits: bool = False,
     counts: str | None = None,
     memory: bool = True,
+    reference: bool = False,
 ) -> Callable[[Callable[..., Steps]], Workload]:
     """Declare a generator of `Race` and `Figure` rows. Its docstring describes the input.
 
@@ -122,10 +129,11 @@ def workload(
     digits : whether it calls `bench.data.digits`.
     counts : what `Race.count` counts, such as "pivots".
     memory : whether the suites track peak memory; False if the work is done in other processes.
+    reference : whether the suites also time the first peer, which must need no other package.
     """
     followed = sizes if tracked is True else tracked or ()
     return lambda function: Workload(
-        name, function, threads, sizes, followed, digits, counts, memory
+        name, function, threads, sizes, followed, digits, counts, memory, reference
     )
 
 

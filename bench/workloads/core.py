@@ -122,11 +122,12 @@ def cloud_exact(n: int) -> Steps:
     )
 
 
-@workload("cloud-linprog", sizes=[], tracked=[30, 100])
+@workload("cloud-linprog", sizes=[], tracked=[10, 30, 100], reference=True)
 def cloud_linprog(n: int) -> Steps:
-    """SciPy's `linprog` on the clouds, to stand beside cloud-exact in the regression suites."""
+    """`emd` beside SciPy's `linprog`, on such clouds."""
     problem = data.clouds(n)
-    yield Race(lambda: _linprog(*problem))
+    linprog = Peer("SciPy `linprog`", "scipy.optimize", lambda _: _linprog(*problem))
+    yield Race(lambda: fastot.emd(*problem).cost, [linprog])
 
 
 @workload("cloud-sinkhorn", sizes=[4000], tracked=[30, 100, 1000], counts="sweeps")
