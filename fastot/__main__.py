@@ -13,11 +13,10 @@ def _main() -> None:
     commands.add_parser("versions", help="print what a bug report needs")
     if parser.parse_args().command == "versions":
         fastot.show_versions()
-    elif cache.has_shipped_kernels() or cache.writable_folder():
+    elif cache.has_shipped_kernels() or cache.store_target():
         fastot.precompile(progress=True)
     else:
-        folders = " or ".join(map(str, cache.folders()))
-        raise SystemExit(f"{folders} cannot be written; set FASTOT_CACHE_DIR to a folder that can")
+        raise SystemExit(cache.refusal())
 
 
 if __name__ == "__main__":

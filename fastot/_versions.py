@@ -29,12 +29,11 @@ def _threading_layer() -> str:
 def _kernels() -> str:
     if numba.config.DISABLE_JIT:
         return "none, because NUMBA_DISABLE_JIT is set"
-    if cache.has_shipped_kernels():
-        return f"from the wheel, for {cache.built_for()}"
-    if cache.built_for() is None:
+    if (built := cache.built_for()) is None:
         return "compiled here; this installation came with none"
-    needed = target.portable() or target.here()
-    return f"compiled here; the wheel's are for {cache.built_for()}, but this is {needed}"
+    if why := target.mismatch(built):
+        return f"compiled here; the wheel's go unused, because {why}"
+    return f"from the wheel, for {built}"
 
 
 def show_versions() -> None:
@@ -59,6 +58,6 @@ def show_versions() -> None:
         "threads": threads.count(None),
         "threading layer": _threading_layer(),
         "kernels": _kernels(),
-        "cache": cache.writable_folder() or "no folder can be written",
+        "cache": " or ".join(map(str, cache.folders())),
     }
     print(*(f"{name}: {fact}" for name, fact in facts.items()), sep="\n")

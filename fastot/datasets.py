@@ -188,7 +188,12 @@ def _is_genuine(file: Path, name: str) -> bool:
 
 def _cached(name: str) -> Path:
     """The cache's copy of a file, downloaded first if it is missing or damaged."""
-    file = user_cache() / "mnist" / f"{name}.gz"
+    if (folder := user_cache()) is None:
+        raise OSError(
+            "this user has no home folder to download MNIST to; set XDG_CACHE_HOME, or put the "
+            "four MNIST files in a folder, and pass it as path or set FASTOT_MNIST to it"
+        )
+    file = folder / "mnist" / f"{name}.gz"
     if file.is_file():
         if _is_genuine(file, name):
             return file

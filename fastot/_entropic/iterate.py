@@ -33,7 +33,7 @@ def run_stored(
     n, m = a.bins.size, b.bins.size
     shape = solved_shape(n, m) if solver.converges else (n, m)
     is_small = n * m <= min(entries, _SMALL_ENTRIES) and team.n_threads == 1
-    tiles = np.empty(0) if is_small else _tiles(tile_entries(*shape, entries, team.n_threads))
+    tiles = np.empty(0) if is_small else _tiles(*shape, entries, team.n_threads)
 
     stores_costs = method.choose(solver, geometry, n, m) == method.STORED_COSTS
 
@@ -56,8 +56,10 @@ def run_stored(
     return account
 
 
-def _tiles(size: int) -> Floats:
+def _tiles(n: int, m: int, entries: int, n_threads: int) -> Floats:
     """The stored kernel, on a cache line. NumPy allocates it, because it asks for huge pages."""
+    entries = memory.spare(8 * tile_entries(n, m, entries, 0)) // 8
+    size = tile_entries(n, m, entries, n_threads)
     memory.require(8 * size, "Sinkhorn's kernel", "free some memory, or use fewer bins")
     raw = np.empty(size + TILE)
     skip = -raw.ctypes.data // 8 % 8

@@ -18,6 +18,8 @@ from fastot._runtime import progress as bars
 
 Chunks = list[tuple[int, Collection]]
 
+_SOLVER_BYTES = 500  # for each point
+
 
 def _draw(chunks: Chunks, shares: Floats, size: int, rng: np.random.Generator) -> Floats:
     """Points from the mixture of the clouds, by systematic sampling."""
@@ -38,7 +40,11 @@ class MeanMove:
     def __init__(self, size: int, masses: Floats | None, chunks: Chunks, shares: Floats) -> None:
         nodes = sum(len(chunk) * (size + int(np.diff(chunk.starts).max())) for _, chunk in chunks)
         what = f"a barycenter of {size:,} points for {shares.size:,} clouds"
-        memory.require(nodes * TREE_NODE.itemsize, what, "take a sample of the clouds")
+        coordinates = max(
+            (len(c) + 8) * c.points.shape[1] for _, c in chunks if c.points is not None
+        )
+        needed = nodes * TREE_NODE.itemsize + size * (8 * coordinates + _SOLVER_BYTES)
+        memory.require(needed, what, "use fewer points, or take a sample of the clouds")
         self.masses, self.chunks, self.shares = masses, chunks, shares
         self.trees: dict[int, Records] = {}
 
@@ -110,11 +116,11 @@ def cloud_barycenter(
     tol, rng = inputs.positive(tol, "tol"), inputs.generator(random_state)
     chunks = list(read_chunks(X, init, "init", size))
     shares = item_shares(weights, len(X))
+    mean_move = MeanMove(size, None, chunks, shares)  # first, since it checks the memory
     points = _draw(chunks, shares, size, rng) if init is None else as_points(init, "init")
     require_axes(points, "init", chunks[0][1])
     if len(points) != size:
         raise ValueError(f"init has {len(points)} points, but size is {size}")
-    mean_move = MeanMove(size, None, chunks, shares)
     with bars.bar(None, "solve", progress) as advance:
         for _ in range(max_iter):
             step, objective = mean_move(points, n_jobs, advance)

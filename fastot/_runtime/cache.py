@@ -9,11 +9,11 @@ Any failure to read or write it merely costs a compilation.
 import contextlib
 import functools
 import hashlib
+import json
 import logging
 import os
 import pickle
 import re
-import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,21 +21,25 @@ from typing import Any
 
 import numba
 
-from fastot._runtime import target
+from fastot._runtime import progress, target
 
 _PACKAGE = Path(__file__).parent.parent
 SHIPPED = _PACKAGE / "_compiled"  # Only a platform wheel has it.
+TARGET_FILE = "target.json"  # what `precompile` filled a folder for
 _OWN_FOLDER = _PACKAGE / "__pycache__" / "kernels"
 _IMPORT = re.compile(rb"^from (fastot[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _CHECKSUM_BYTES = 32
 _log = logging.getLogger("fastot")
 
 
-def user_cache() -> Path:
-    """The folder for this user's fastot files, by the platform's convention."""
+def user_cache() -> Path | None:
+    """The folder for this user's fastot files, or None for a user without a home."""
     import platformdirs
 
-    return platformdirs.user_cache_path("fastot", appauthor=False, opinion=False)
+    with contextlib.suppress(RuntimeError):
+        folder = platformdirs.user_cache_path("fastot", appauthor=False, opinion=False)
+        return folder if folder.is_absolute() else None
+    return None
 
 
 def folders() -> list[Path]:
@@ -44,30 +48,53 @@ def folders() -> list[Path]:
         return [Path(chosen)]
     if numba.config.CACHE_DIR:
         return [Path(numba.config.CACHE_DIR) / "fastot"]
-    return [_OWN_FOLDER, user_cache() / "kernels"]
+    return [_OWN_FOLDER, home / "kernels"] if (home := user_cache()) else [_OWN_FOLDER]
 
 
-def writable_folder() -> Path | None:
+def store(name: str, content: bytes) -> Path | None:
+    """Write a file atomically, to the first folder that takes it. Return that folder."""
     for folder in folders():
-        with contextlib.suppress(OSError):
+        draft = folder / f"{uuid.uuid4().hex}.tmp"
+        try:
             folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=folder, suffix=".tmp"):
-                return folder
+            draft.write_bytes(content)
+            draft.replace(folder / name)
+        except OSError:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+        else:
+            return folder
     return None
 
 
-def built_for() -> str | None:
-    """The `target.Target` of the kernels that came with the package, in words."""
+def refusal() -> str:
+    """What to say when `store` finds no folder."""
+    names = " or ".join(map(str, folders()))
+    return f"{names} cannot be written; set FASTOT_CACHE_DIR to a folder that can"
+
+
+def store_target() -> bool:
+    """Label the cache with this process's target. Return whether a folder took the label."""
+    return store(TARGET_FILE, json.dumps(target.here()).encode()) is not None
+
+
+def built_for() -> target.Target | None:
+    """The target of the kernels that came with the package, if any did."""
     try:
-        return (SHIPPED / "target.txt").read_text(encoding="utf-8")
+        built = target.Target(*json.loads((SHIPPED / TARGET_FILE).read_bytes()))
     except OSError:
         return None
+    return built._replace(options=tuple(built.options))
 
 
 def has_shipped_kernels() -> bool:
     """Whether the package came with kernels that suit this process."""
-    portable = target.portable()
-    return portable is not None and built_for() == str(portable)
+    return (built := built_for()) is not None and built == target.portable()
+
+
+@functools.cache
+def _report_unwritable() -> None:
+    progress.tell(f"fastot will have to compile again in the next process: {refusal()}.")
 
 
 @functools.cache
@@ -127,16 +154,11 @@ class KernelCache:
         return None
 
     def _write(self, signature: Any, payload: bytes) -> None:
-        if (folder := writable_folder()) is None:
-            return
-        draft = folder / f"{uuid.uuid4().hex}.tmp"
-        try:
-            draft.write_bytes(hashlib.sha256(payload).digest() + payload)
-            draft.replace(folder / self._file_name(signature, target.here()))
-        finally:
-            draft.unlink(missing_ok=True)
+        name = self._file_name(signature, target.here())
+        if (folder := store(name, hashlib.sha256(payload).digest() + payload)) is None:
+            return _report_unwritable()
         # Other folders may serve other installed versions too.
-        for path in folder.glob(f"{self._stem}-*.bin") if folder == _OWN_FOLDER else ():
+        for path in _OWN_FOLDER.glob(f"{self._stem}-*.bin") if folder == _OWN_FOLDER else ():
             if f"-{self._sources}-" not in path.name:
                 path.unlink(missing_ok=True)
 

@@ -2,55 +2,55 @@
 
 import contextlib
 import os
-import re
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from fastot._runtime import cgroups
 
-_ALWAYS_FITS = 1 << 26
+_ALWAYS_FITS = 1 << 24
 _BLOCK_ENTRIES = 1 << 21
 _CGROUP_LIMITS = ("memory.max", "memory.limit_in_bytes")
 
 
 def available() -> int:
-    """The bytes that this process can still get, as far as the system tells."""
-    if sys.platform == "win32":
-        import psutil
+    """The bytes that this process can still get: from the system, its group and its `ulimit`."""
+    import psutil
 
+    if not psutil.LINUX:  # Other systems make room by paging, and kill no process for it.
         return psutil.virtual_memory().total
-    limits = [sys.maxsize]
-    with contextlib.suppress(OSError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with contextlib.suppress(OSError):
-        free = _kilobytes("/proc/meminfo", "MemAvailable|SwapFree")
-        limits.append(free or sys.maxsize)
+    used = (process := psutil.Process()).memory_info()
+    limits = [limit - (used.rss - used.shared) for limit in _group_limits()]
+    for kind, taken in (psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data):
+        if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+            limits.append(limit - taken)
+    return max(0, min([psutil.virtual_memory().available, *limits]))
+
+
+def _group_limits() -> Iterator[int]:
+    """Those of a container or a Slurm job, which psutil does not read."""
     for folder in (cgroups.ROOT, cgroups.ROOT / "memory", *cgroups.nested("memory")):
         for name in _CGROUP_LIMITS:
-            with contextlib.suppress(OSError, ValueError):
-                limit = int((folder / name).read_text())
-                limits.append(limit - _kilobytes("/proc/self/status", "RssAnon"))
-    return min(limits)
-
-
-def _kilobytes(path: str, fields: str) -> int:
-    """The sum, in bytes, of the named fields of a /proc file."""
-    return 1024 * sum(map(int, re.findall(rf"(?:{fields}):\s+(\d+)", Path(path).read_text())))
+            with contextlib.suppress(OSError, ValueError):  # no such group, or "max"
+                yield int((folder / name).read_text())
 
 
 def require(n_bytes: int, what: str, instead: str) -> None:
     """Raise `MemoryError`, with the size and the alternative, unless `n_bytes` can be had."""
     if n_bytes > _ALWAYS_FITS and n_bytes > (free := available()):
         raise MemoryError(
-            f"{what} needs {n_bytes / 1e9:,.1f} GB, but only {free / 1e9:,.1f} GB of memory "
+            f"{what} needs {_in_words(n_bytes)}, but only {_in_words(free)} of memory "
             f"is available; {instead}"
         )
 
 
-def is_spare(n_bytes: int) -> bool:
-    """Whether so much can go to saving time, even if every core asks for the same at once."""
-    return n_bytes <= _ALWAYS_FITS or n_bytes * (2 + (os.cpu_count() or 1)) <= available()
+def _in_words(n_bytes: int) -> str:
+    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:.0f} MB"
+
+
+def spare(n_bytes: int) -> int:
+    """How much of this can go to saving time, even if every core asks for the same at once."""
+    if n_bytes <= _ALWAYS_FITS:
+        return n_bytes
+    return min(n_bytes, available() // (2 + (os.cpu_count() or 1)))
 
 
 def row_blocks(n_rows: int, width: int) -> Iterator[slice]:

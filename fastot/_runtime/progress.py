@@ -1,6 +1,7 @@
-"""Progress bars."""
+"""Progress bars, and lines for whoever watches them."""
 
 import contextlib
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +16,15 @@ _PATIENCE_SECONDS = 2.0
 
 def someone_watches() -> bool:
     return "ipykernel" in sys.modules or bool(getattr(sys.stderr, "isatty", bool)())
+
+
+def tell(line: str) -> None:
+    """Log a line, and say it too on a terminal or in a notebook."""
+    logging.getLogger("fastot").info(line)
+    if someone_watches():
+        from tqdm.auto import tqdm
+
+        tqdm.write(line, file=sys.stderr, nolock=True)  # above any progress bar
 
 
 def _show(total: int | None, done: int, unit: str) -> Any:

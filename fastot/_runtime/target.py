@@ -13,6 +13,14 @@ from llvmlite import binding
 _X86_64_V2 = "cx16 popcnt sahf sse3 sse4.1 sse4.2 ssse3"
 _X86_64_V3 = f"{_X86_64_V2} avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave"
 LEVELS = {"x86_64": ("x86-64-v3", _X86_64_V3), "aarch64": ("generic", ""), "arm64": ("generic", "")}
+_IN_WORDS = {
+    "architecture": "the architecture",
+    "python": "Python",
+    "numba": "Numba",
+    "llvmlite": "llvmlite",
+    "numpy": "NumPy",
+    "options": "Numba's (BOUNDSCHECK, OPT, LOOP_VECTORIZE, SLP_VECTORIZE) at",
+}
 
 
 class Target(NamedTuple):
@@ -66,3 +74,15 @@ def portable() -> Target | None:
     level, implied = LEVELS[own.architecture]
     has_all = {f"+{feature}" for feature in implied.split()} <= set(own.features.split(","))
     return own._replace(cpu=level, features="") if has_all else None
+
+
+def mismatch(built: Target) -> str:
+    """Why code that was `built` for a wheel cannot run here, in words; empty if it can."""
+    own = portable()
+    if own is None:
+        return f"they need a CPU of level {built.cpu}, with all its features enabled in Numba"
+    return "; ".join(
+        f"they need {name} {getattr(built, field)}, not {getattr(own, field)}"
+        for field, name in _IN_WORDS.items()
+        if getattr(built, field) != getattr(own, field)
+    )

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -57,6 +58,39 @@ def test_an_upgrade_of_a_callee_is_never_stale(run, package, tmp_path):
     assert run(SCRIPT, **variables) == "25.0 0"
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs the module pwd")
+def test_a_user_without_a_home_needs_no_cache(run, package):
+    (package / "__pycache__").touch()
+    homeless = """
+    import pwd, pytest
+    pwd.getpwuid = {}.__getitem__
+    from fastot import datasets, show_versions
+    with pytest.raises(OSError, match="no home folder"):
+        datasets.load_mnist()
+    show_versions()
+    """
+    names = "HOME", "XDG_CACHE_HOME", "FASTOT_CACHE_DIR", "NUMBA_CACHE_DIR", "FASTOT_MNIST"
+    said = run(homeless + SCRIPT, PYTHONPATH=package.parent, **dict.fromkeys(names))
+    assert said.endswith("5.0 0")
+
+
+def test_a_folder_that_denies_every_file_is_tried_once_for_each_kernel(run, tmp_path):
+    """As on Windows, where such a folder still claims to be writable."""
+    denying = f"""
+    import logging, sys
+    logging.basicConfig(level="INFO", stream=sys.stdout)
+
+    def deny(event, arguments):
+        if event == "open" and str(arguments[0]).endswith(".tmp"):
+            print("denied")
+            raise PermissionError({str(tmp_path)!r})
+
+    sys.addaudithook(deny)
+    """
+    said = run(denying + SCRIPT, FASTOT_CACHE_DIR=tmp_path / "cache")
+    assert said.count("denied") == said.count("cannot be written") == 1 and said.endswith("5.0 0")
+
+
 def test_nothing_compiles_after_precompile(run):
     fastot.precompile()
     assert (
@@ -98,8 +132,7 @@ PROBE = """
 @pytest.mark.skipif(target.portable() is None, reason="this CPU is below a wheel's level")
 def test_shipped_kernels_serve_only_where_they_are_valid(run, package, tmp_path):
     shipped, own = package / "_compiled", tmp_path / "cache"
-    label = "from fastot._runtime import cache, target\n"
-    label += "    (cache.SHIPPED / 'target.txt').write_text(str(target.here()))"
+    label = "from fastot._runtime import cache; cache.store_target()"
     build = dict(NUMBA_CPU_NAME=target.portable().cpu, NUMBA_CPU_FEATURES="")
     run(f"{SCRIPT}    {label}", PYTHONPATH=package.parent, FASTOT_CACHE_DIR=shipped, **build)
 
@@ -119,6 +152,9 @@ def test_shipped_kernels_serve_only_where_they_are_valid(run, package, tmp_path)
     assert probe(NUMBA_BOUNDSCHECK=1) == "refused False"
     if target.here().architecture == "x86_64":
         assert probe(NUMBA_CPU_NAME="generic") == probe(NUMBA_ENABLE_AVX=0) == "refused False"
+    other = "import numba; numba.__version__ = '0.0'\n" + textwrap.dedent(TWICE)
+    said = run(other, PYTHONPATH=package.parent, FASTOT_CACHE_DIR=tmp_path / "other")
+    assert f"they need Numba {target.here().numba}, not 0.0" in said
     callee = package / "_kernels" / "base" / "simd.py"
     callee.write_text(callee.read_text() + "# changed")
     assert probe().startswith("refused")
@@ -172,7 +208,7 @@ def test_compiling_is_announced_once_and_only_to_a_watcher(start, tmp_path):
         os.write(end, b".")
         said = os.read(terminal, 4096)
         os.close(terminal), os.close(end)
-        assert said.count(b"\n") == said.count(b"happens once") == lines, said
+        assert said.count(b"\n") == said.count(b"will cache it") == lines, said
 
 
 def test_without_numbas_compiler_it_imports_and_says_why_it_cannot_run(run):

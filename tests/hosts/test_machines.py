@@ -229,3 +229,29 @@ if (child := os.fork()) == 0:
 assert os.waitpid(child, 0)[1] == 0
 """
     assert 'neighbors="exact"' in run(source, NUMBA_THREADING_LAYER="omp")
+
+
+LIMITED = """
+import resource
+import numpy as np, psutil, pytest, fastot
+
+x, y = np.random.default_rng(0).normal(size=(2, 6000, 24))
+cost, small = fastot.Points(x, y + 1), fastot.Points(x[:300], y[:300])
+fastot.emd(None, None, small), fastot.sinkhorn(None, None, small, 1.0)
+solves = lambda: (
+    fastot.emd(None, None, fastot.Points(x, x[::-1] + 0.01), n_jobs=1).cost,
+    fastot.sinkhorn(None, None, cost, 5.0, n_jobs=1).cost,
+)
+free = solves()
+used = getattr(psutil.Process().memory_info(), "{field}")
+resource.setrlimit(resource.{limit}, (used + 250_000_000, resource.RLIM_INFINITY))
+assert solves() == free
+with pytest.raises(MemoryError, match="a cost matrix of 6,000 by 6,000 needs 288 MB"):
+    cost.matrix()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.parametrize(("limit", "field"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
+def test_under_ulimit_optional_tables_are_left_out_and_others_refused(run, limit, field):
+    run(LIMITED.format(limit=limit, field=field))
