@@ -3,6 +3,7 @@
 import argparse
 import collections
 import functools
+import itertools
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -10,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 from tqdm import tqdm
 
+from bench.census import grids
 from bench.census.checks import Verdict, examine
 from bench.census.problems import FAMILIES, LARGEST
 
@@ -26,7 +28,7 @@ def _row(name: str, verdicts: list[Verdict]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.census", description=__doc__)
     parser.add_argument("--first", type=int, default=3_000_000, help="the first seed")
-    parser.add_argument("--count", type=int, default=5040, help="the number of problems")
+    parser.add_argument("--count", type=int, default=5040, help="the number of seeds")
     parser.add_argument("--largest", type=int, default=LARGEST, help="the most points on a side")
     parser.add_argument("--jobs", type=int, help="the number of processes; by default all cores")
     args = parser.parse_args()
@@ -34,14 +36,18 @@ def main() -> None:
     seeds = range(args.first, args.first + args.count)
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
         work = pool.map(functools.partial(examine, largest=args.largest), seeds)
-        verdicts = list(tqdm(work, total=args.count, unit="problem", disable=None))
+        on_grids = list(itertools.product(grids.GRID_FAMILIES, seeds[:: len(FAMILIES)]))
+        more = pool.map(grids.examine, *zip(*on_grids, strict=True), itertools.repeat(args.largest))
+        total = args.count + len(on_grids)
+        verdicts = list(
+            tqdm(itertools.chain(work, more), total=total, unit="problem", disable=None)
+        )
 
     print("| " + " | ".join(_COLUMNS) + " |\n|---|" + "--:|" * (len(_COLUMNS) - 1))
-    for family in FAMILIES:
+    for family in (*FAMILIES, *grids.GRID_FAMILIES):
         if own := [verdict for verdict in verdicts if verdict.family == family]:
             print(_row(family.capitalize(), own))
-    print(_row("All", verdicts))
-    routes = collections.Counter(verdict.route for verdict in verdicts)
+    routes = collections.Counter(verdict.route for verdict in verdicts if verdict.route)
     print("\nSecond routes:", ", ".join(f"{name} {count}" for name, count in routes.most_common()))
     sys.exit("\n".join(verdict.failure for verdict in verdicts if verdict.failure) or 0)
 

@@ -1,6 +1,7 @@
 """Solve one of the census's problems, and check the answers with NumPy alone."""
 
 import warnings
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ ROUTES = (*_ANY_FORM, "nopython", "compat", "sinkhorn_constrained")
 class Verdict(NamedTuple):
     family: str
     route: str
-    sweeps: int  # of `sinkhorn` on the cost array
+    sweeps: int  # of the first solve
     past_limit: bool  # whether a solve fell short, and said so, at the limit of float64
     failure: str  # empty if there was none
 
@@ -31,7 +32,7 @@ class _PastLimit(Exception):
     pass
 
 
-def _require(value: float, bound: float, what: str) -> None:
+def require(value: float, bound: float, what: str) -> None:
     if not value <= bound:
         raise _Failure(f"{what} is {value:.3g}, above {bound:.3g}")
 
@@ -72,19 +73,19 @@ def certify(p: Problem, result: fastot.Transport, what: str) -> fastot.Transport
     plan, (f, g), mass = result.plan, result.potentials, result.plan.sum()
     rho = p.rho or (np.inf, np.inf)
     wanted = p.a * np.exp(-f / rho[0]), p.b * np.exp(-g / rho[1])
-    _require(marginal_error(plan, *wanted), p.tol + 1e-12, f"{what}'s marginal error")
+    require(marginal_error(plan, *wanted), p.tol + 1e-12, f"{what}'s marginal error")
     with np.errstate(divide="ignore", over="ignore"):
         gibbs = np.exp((f[:, None] + g - p.costs) / p.reg + np.log(p.a)[:, None] + np.log(p.b))
     rounding = 1e-15 * (wanted[0] @ np.abs(f) + wanted[1] @ np.abs(g)) / mass / p.reg
-    _require(np.abs(gibbs - plan).sum() / mass, p.tol + rounding, f"{what}'s gap to its potentials")
+    require(np.abs(gibbs - plan).sum() / mass, p.tol + rounding, f"{what}'s gap to its potentials")
 
     used = plan > 0
     cost = plan[used] @ p.costs[used]
-    _require(abs(result.cost - cost), 1e-10 * cost + 1e-4 * _slack(p, result), f"{what}'s cost")
+    require(abs(result.cost - cost), 1e-10 * cost + 1e-4 * _slack(p, result), f"{what}'s cost")
     objective = cost + p.reg * kl_div(plan, np.outer(p.a, p.b)).sum()
     for penalty, sums, weights in zip(rho, (plan.sum(1), plan.sum(0)), (p.a, p.b), strict=True):
         objective += penalty * kl_div(sums, weights).sum() if penalty < np.inf else 0.0
-    _require(abs(result.objective - objective), _slack(p, result), f"{what}'s objective")
+    require(abs(result.objective - objective), _slack(p, result), f"{what}'s objective")
     return result
 
 
@@ -112,7 +113,7 @@ def _check_divergence(p: Problem, cross: fastot.Transport) -> None:
     if p.rho:
         expected += p.reg / 2 * (p.a.sum() - p.b.sum()) ** 2
     found = _by_metric(p, fastot.Points(*p.points) if p.points else p.costs, True)
-    _require(abs(found - expected), slack, "the divergence's error")
+    require(abs(found - expected), slack, "the divergence's error")
 
 
 def _check_constrained(p: Problem, known: fastot.Transport) -> None:
@@ -123,22 +124,22 @@ def _check_constrained(p: Problem, known: fastot.Transport) -> None:
     result = fastot.sinkhorn_constrained(p.a, p.b, p.costs, alpha, n_jobs=1)
     if not result.converged:
         _excuse(p, result.marginal_error, 1e-6, "sinkhorn_constrained")
-    _require(marginal_error(result.plan, p.a, p.b), 1e-6, "the constrained marginal error")
-    _require(kl_div(result.plan, independent).sum(), alpha * (1 + 1e-6), "the constrained KL")
-    _require(result.cost - known.cost, _slack(p, known), "the constrained cost's excess")
+    require(marginal_error(result.plan, p.a, p.b), 1e-6, "the constrained marginal error")
+    require(kl_div(result.plan, independent).sum(), alpha * (1 + 1e-6), "the constrained KL")
+    require(result.cost - known.cost, _slack(p, known), "the constrained cost's excess")
 
 
 def certify_partial(result: fastot.Transport, p: Problem, mass: float, what: str) -> None:
     """A feasible plan, feasible potentials, and no gap between their values."""
     plan, (f, g) = result.plan, result.potentials
     excess = np.maximum(plan.sum(1) - p.a, 0).sum() + np.maximum(plan.sum(0) - p.b, 0).sum()
-    _require(excess + abs(plan.sum() - mass) - plan.min(), 1e-11 * mass, f"{what}'s marginal error")
+    require(excess + abs(plan.sum() - mass) - plan.min(), 1e-11 * mass, f"{what}'s marginal error")
     used = plan > 0
     size = np.abs(f).max() + np.abs(g).max() + np.abs(p.costs[used]).max()
-    _require((f[:, None] + g - p.costs).max(), 1e-12 * size, f"{what}'s potentials' excess")
+    require((f[:, None] + g - p.costs).max(), 1e-12 * size, f"{what}'s potentials' excess")
     dual = p.a @ (f - f.max()) + p.b @ (g - g.max()) + mass * (f.max() + g.max())
     for value in (dual, result.cost):
-        _require(abs(plan[used] @ p.costs[used] - value), 1e-11 * size * mass, f"{what}'s gap")
+        require(abs(plan[used] @ p.costs[used] - value), 1e-11 * size * mass, f"{what}'s gap")
 
 
 def _check_partial(p: Problem) -> None:
@@ -155,7 +156,7 @@ def _check_partial(p: Problem) -> None:
         on_points = fastot.emd(p.a, p.b, points, mass=mass)
         certify_partial(on_points, p._replace(costs=points.matrix()), mass, "Points")
     value = fastot.EMD(p.costs, mass=mass, normalize=False)(p.a, p.b)
-    _require(abs(value - result.cost), 1e-11 * result.cost, "the metric's error")
+    require(abs(value - result.cost), 1e-11 * result.cost, "the metric's error")
 
 
 def _check_route(p: Problem, route: str, known: fastot.Transport) -> None:
@@ -164,7 +165,7 @@ def _check_route(p: Problem, route: str, known: fastot.Transport) -> None:
         certify(p._replace(costs=points.matrix()), _solve(p, points), route)
     elif route == "pairwise":
         error = _by_metric(p, p.costs, False) - (known.objective if p.rho else known.cost)
-        _require(abs(error), _slack(p, known), "pairwise's error")
+        require(abs(error), _slack(p, known), "pairwise's error")
     elif route == "solve_batch":
         batch = fastot.solve_batch(p.a, p.b, p.costs[None], p.reg, tol=p.tol, unbalanced=p.rho)
         certify(p, batch[0], route)
@@ -177,7 +178,7 @@ def _check_route(p: Problem, route: str, known: fastot.Transport) -> None:
         cost = nopython.sinkhorn_cost(p.a, p.b, p.costs, p.reg)
         if np.isnan(cost):
             _excuse(p, 0.0, 1e-6, route)
-        _require(abs(cost - known.cost), _slack(p, known), "nopython's error")
+        require(abs(cost - known.cost), _slack(p, known), "nopython's error")
     elif route == "compat":  # at POT's defaults
         error = marginal_error(compat.sinkhorn(p.a, p.b, p.costs, p.reg), p.a, p.b)
         if not error <= 1e-9 + 1e-12:
@@ -191,18 +192,26 @@ def examine(seed: int, largest: int) -> Verdict:
     p = draw(seed, largest)
     routes = (_ANY_FORM if p.rho else ROUTES)[p.points is None :]
     route = routes[np.random.default_rng([p.seed, 1]).integers(len(routes))]
-    route, sweeps = "debias" if "debiased" in p.form else route, 0
+    route = "debias" if "debiased" in p.form else route
+    with warnings.catch_warnings(action="ignore", category=fastot.ConvergenceWarning):
+        result = _solve(p)
+
+    def check() -> None:
+        certify(p, result, "sinkhorn")
+        if route == "debias":
+            _check_divergence(p, result)
+        else:
+            _check_route(p, route, result)
+
+    return judge(p.family, route, result.n_iter, str(p), check)
+
+
+def judge(family: str, route: str, sweeps: int, name: str, check: Callable[[], object]) -> Verdict:
     with warnings.catch_warnings(action="ignore", category=fastot.ConvergenceWarning):
         try:
-            result = _solve(p)
-            sweeps = result.n_iter
-            certify(p, result, "sinkhorn")
-            if route == "debias":
-                _check_divergence(p, result)
-            else:
-                _check_route(p, route, result)
+            check()
         except _PastLimit:
-            return Verdict(p.family, route, sweeps, True, "")
+            return Verdict(family, route, sweeps, True, "")
         except (_Failure, ValueError) as failure:
-            return Verdict(p.family, route, sweeps, False, f"{p}: {failure}")
-    return Verdict(p.family, route, sweeps, False, "")
+            return Verdict(family, route, sweeps, False, f"{name}: {failure}")
+    return Verdict(family, route, sweeps, False, "")

@@ -1,31 +1,24 @@
 """Entropic barycenters."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastot._entropic.barycenter_stages import Stages
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic import axes
-from fastot._kernels.entropic.barycenter import Barycenter, solve_barycenter
-from fastot._kernels.entropic.product import VOID, Axes
+from fastot._kernels.entropic.barycenter import Barycenter
+from fastot._kernels.entropic.product import VOID
 from fastot._model import inputs, labelling
 from fastot._model.collection import histograms
 from fastot._model.costs import Cost, geometry_of
 from fastot._model.errors import InfeasibleError, warn_not_converged
-from fastot._model.geometry import Geometry
 from fastot._model.weights import item_shares
 from fastot._runtime import memory, threads
 from fastot._runtime import progress as bars
-from fastot._runtime.team import Team
-
-_STAGE_FACTOR = 4.0
-_STAGE_TOL = 1e-2
-_EASY_RATIO = 1000.0  # A reg above the costs' range over this needs no stage before it.
-_STAGES = 12  # Wider ones would leave offsets in the potentials that float64 cannot resolve at reg.
 
 
 def barycenter(
@@ -59,8 +52,7 @@ def barycenter(
     debias : bool
         Needs a symmetric cost.
     tol : float
-        The bound on the L1 distance between p and the marginal of each plan. Debiasing undoes a
-        blur, so detail that is finer than the kernel exp(-C/reg) needs a much smaller `tol`.
+        The bound on the L1 distance between p and the marginal of each plan.
     max_iter : int
         The most sweeps. A result that falls short comes with a `ConvergenceWarning`.
     n_jobs : int, optional
@@ -94,6 +86,7 @@ class Found(NamedTuple):
     converged: bool
     error: float
     sweeps: int
+    logs: Floats  # of the plans' scalings: a row for each item that counts, and one for p's own
 
 
 def find_barycenter(
@@ -118,7 +111,7 @@ def find_barycenter(
     n, m = geometry.shape
     if n != m:
         raise ValueError(f"cost must be square, as the result has the items' bins, not {n} by {m}")
-    labelling.require_order(items.item_labels, "X", geometry.labels[1:], "the cost")
+    labelling.require_order(items.item_labels, "X", geometry.labels[1], "the cost")
     if debias and not geometry.is_symmetric:
         raise ValueError(
             "debias=True needs a symmetric cost; pass debias=False, or (cost + cost.T) / 2"
@@ -130,17 +123,14 @@ def find_barycenter(
     for row, k in zip(log_items, used, strict=True):
         entries = slice(*items.starts[k : k + 2])
         row[items.bins[entries]] = np.log(items.shares[entries])
-    log_items, ways = axes.padded(log_items), both_ways(geometry)
+    log_items = axes.padded(log_items)
     h, mean = np.zeros(log_items.size + log_items.shape[1]), np.empty(log_items.shape[1])
     reg = min(max(reg / geometry.unit, 1e-290), 1e280)
     problem = Barycenter(log_items.reshape(-1), shares[used], h, mean, reg, debias)
 
-    job = _in_stages(ways, problem, tol, max_iter)
-    work = max(log_items.size, used.size * ways[0].costs.size // 64)
     with bars.bar(math.inf, "sweep", progress) as advance:  # type: ignore[arg-type]
-        outcome, error, sweeps = threads.run(
-            job, n_threads if work >= axes.PARALLEL_BINS else 1, advance
-        )
+        stages = Stages(geometry, problem, max_iter, n_threads, advance)
+        outcome, error, sweeps = *stages.solve(tol), stages.sweeps
     if outcome == status.INFEASIBLE:
         raise InfeasibleError("no histogram reaches all of X without a forbidden move (+inf)")
     if not 0 < mean.sum() < math.inf:
@@ -149,35 +139,6 @@ def find_barycenter(
             "raise reg or max_iter"
         )
     histogram = (mean[:n] / mean.sum()).reshape(items.shape)
-    return Found(histogram, outcome == status.SOLVED, error, sweeps)
-
-
-def both_ways(geometry: Geometry) -> tuple[Axes, Axes]:
-    """A square cost and its transpose."""
-    if geometry.profiles is not None:
-        return (axes.of_profiles(geometry.profiles),) * 2
-    return axes.of_matrix(geometry.shape[0], geometry.is_symmetric, geometry.chunks)
-
-
-def _in_stages(
-    ways: tuple[Axes, Axes], problem: Barycenter, tol: float, max_iter: int
-) -> Callable[[Team], tuple[int, float, int]]:
-    """The job: rough plain barycenters at falling reg, each starting the next, then `problem`."""
-    costs = ways[0].costs
-    extent = costs.max(where=costs < -VOID, initial=VOID) - ways[0].low.min()
-    regs = [problem.reg * _STAGE_FACTOR**k for k in range(_STAGES, 0, -1)]
-    regs = [reg for reg in regs if reg / _STAGE_FACTOR < extent / _EASY_RATIO]
-
-    def job(team: Team) -> tuple[int, float, int]:
-        sweeps = 0
-        for reg in regs:
-            if budget := (max_iter - sweeps) // 4:
-                rough = problem._replace(reg=reg, debias=False)
-                outcome, error, spent = solve_barycenter(team, ways, rough, _STAGE_TOL, budget)
-                sweeps += spent
-                if outcome > status.NOT_CONVERGED:
-                    return outcome, error, sweeps
-        outcome, error, spent = solve_barycenter(team, ways, problem, tol, max_iter - sweeps)
-        return outcome, error, sweeps + spent
-
-    return job
+    with np.errstate(over="ignore"):
+        logs = h.reshape(-1, mean.size)[:, :n] / reg
+    return Found(histogram, outcome == status.SOLVED, error, sweeps, logs)

@@ -89,6 +89,47 @@ def test_converges_at_any_reg_and_scale(seed, exponent, debias, scale):
     assert np.abs(found.ravel() - wanted).sum() < 1e-2
 
 
+@pytest.mark.parametrize("reg", [4, 10, 20])
+@pytest.mark.parametrize("way", [0, 3])
+def test_shifted_copies_of_a_digit_give_the_middle_one(mnist, way, reg):
+    digit = np.pad(mnist[0][0].reshape(28, 28) / mnist[0][0].sum(), way)
+    items = [np.roll(digit, (step, step), (0, 1)) for step in (-way, way)]
+    found = fastot.barycenter(items, fastot.Grid(digit.shape, "sqeuclidean"), reg)
+    assert np.abs(found - digit).sum() < 1e-3
+
+
+@pytest.mark.parametrize("share", [0.01, 0.1, 1])
+@pytest.mark.parametrize("metric", ["sqeuclidean", "euclidean"])
+@pytest.mark.parametrize("axes", [1, 2, 10])
+def test_copies_on_scattered_bins_give_the_item(axes, metric, share):
+    rng = np.random.default_rng(axes)
+    bins, item = (
+        fastot.Points(rng.normal(size=(150, axes)), metric=metric),
+        histograms(1, (150,))[0],
+    )
+    found = fastot.barycenter([item, item], bins, share * np.median(bins.matrix()))
+    assert np.abs(found - item / item.sum()).sum() < 0.01
+
+
+def test_a_wide_reg_fills_bins_that_a_sharp_one_leaves_empty():
+    items, metric = np.eye(12)[[1, 10]] + np.eye(12)[[2, 5]], fastot.Sinkhorn(LINE, 9, debias=True)
+    found = fastot.barycenter(items, LINE, 9)
+    twin = bregman_barycenter(items, LINE.matrix(), 9, np.full(2, 0.5), True)
+    losses = fastot.pairwise([found, twin], items, metric=metric).sum(axis=1)
+    assert losses[0] <= losses[1] + 1e-4
+
+
+@pytest.mark.parametrize("debias", [False, True])
+@pytest.mark.parametrize("n", [500, 1000, 2000])
+def test_long_lines_take_few_sweeps(n, debias):
+    samples = np.random.default_rng(n).normal([[-1], [0], [2]], 0.5, (3, 10 * n))
+    items = [np.histogram(own, n, (-4, 4))[0] for own in samples]
+    line = fastot.Grid(n, "sqeuclidean")
+    found = fastot.barycenter(items, line, 1, debias=debias, max_iter=1000)
+    by_quantiles = np.histogram(np.sort(samples).mean(axis=0), n, (-4, 4))[0]
+    assert fastot.EMD(line)(found, by_quantiles) < 1
+
+
 def test_forbidden_moves():
     costs = np.where(fastot.Grid(7).matrix() > 2, np.inf, 0.0)
     found = fastot.barycenter(np.eye(7)[[0, 3]], costs, 1.0, debias=False)

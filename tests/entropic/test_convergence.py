@@ -9,9 +9,10 @@ from pytest import approx
 from scipy.spatial.distance import cdist
 
 import fastot
-from bench.census import checks
+from bench.census import checks, grids
 from bench.census.problems import FAMILIES, draw
 from fastot import ConvergenceWarning, Points, Sinkhorn, compat, emd, sinkhorn
+from fastot._model import method
 from tests.naive.transport import A, B, L, marginal_error, random_problem, sinkhorn_plan
 
 quietly = pytest.mark.filterwarnings("ignore::fastot.ConvergenceWarning")
@@ -34,6 +35,21 @@ def test_a_slice_of_the_census(family):
     verdicts = [checks.examine(family + k * len(FAMILIES), 150) for k in range(50)]
     assert [verdict.failure for verdict in verdicts if verdict.failure] == []
     assert sum(verdict.past_limit for verdict in verdicts) <= 2
+
+
+@pytest.mark.parametrize(
+    ("family", "count"), list(zip(grids.GRID_FAMILIES, (8, 30, 30), strict=True))
+)
+def test_a_slice_of_the_census_on_grids(family, count):
+    verdicts = [grids.examine(family, seed, 400) for seed in range(count)]
+    assert [verdict.failure for verdict in verdicts if verdict.failure or verdict.past_limit] == []
+
+
+def test_the_census_solves_its_grids_axis_by_axis():
+    for seed in range(20):
+        p, grid = grids.draw_axis_by_axis(seed, 700)
+        sizes, solver = map(np.count_nonzero, (p.a, p.b)), Sinkhorn(grid, p.reg)._solver
+        assert method.choose(solver, grid._geometry, *sizes) == method.BY_AXES
 
 
 @pytest.mark.parametrize("reg", [1e-4, 0.05, 0.5])
@@ -187,7 +203,7 @@ def test_a_transpose_takes_the_same_sweeps(shape, as_array):
 def test_wide_pairs_share_a_lane_with_tall_ones():
     rng = np.random.default_rng(0)
     X, Y = ([rng.normal(size=(n, 2)) for n in sizes] for sizes in ([1, 3, 40], [2, 7, 90, 300]))
-    metric = Sinkhorn("sqeuclidean", 0.01, unbalanced=5.0)
+    metric = Sinkhorn("sqeuclidean", 0.01, unbalanced=5.0, debias=False)
     wanted = [[metric.transport(x, y).objective for y in Y] for x in X]
     assert_allclose(fastot.pairwise(X, Y, metric=metric), wanted, rtol=1e-6)
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastot
-from fastot._entropic.barycenter import both_ways
+from fastot._entropic.barycenter_stages import both_ways
 from fastot._kernels.entropic.axes import of_profiles, product
 from fastot._model.cost_arrays import matrix_geometry
 from tests.naive.family import log_product
@@ -25,6 +25,14 @@ def assert_product(axes, costs, reg, rng):
 def test_axis_by_axis_agrees_with_the_whole_matrix(shape, metric, reg, seed):
     rng = np.random.default_rng(seed)
     grid = fastot.Grid(shape, metric, rng.uniform(0.2, 3, len(shape)))
+    assert_product(of_profiles(grid._geometry.profiles), grid.matrix(), reg, rng)
+
+
+@given(st.integers(256, 530), st.sampled_from(["sqeuclidean", "cityblock"]), REGS, st.integers(0))
+def test_long_axes(size, metric, reg, seed):
+    rng = np.random.default_rng(seed)
+    shape = [(size,), (2, size), (size, 2)][seed % 3]
+    grid = fastot.Grid(shape, metric, rng.uniform(0.02, 0.3, len(shape)))
     assert_product(of_profiles(grid._geometry.profiles), grid.matrix(), reg, rng)
 
 

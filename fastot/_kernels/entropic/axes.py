@@ -7,7 +7,7 @@ import numpy as np
 
 from fastot._kernels.base.simd import WIDTH
 from fastot._kernels.base.types import Floats
-from fastot._kernels.entropic.product import EDGE, VOID, Axes, multiply_once
+from fastot._kernels.entropic.product import EDGE, LONG_AXIS, VOID, Axes, multiply_once
 from fastot._runtime import memory, threads
 
 PARALLEL_BINS = 1 << 13  # in all items together
@@ -19,13 +19,20 @@ def _assemble(layout: list[tuple[int, ...]], tiles: Floats) -> Axes:
     return Axes(np.array(layout, np.int64), costs, low, high, np.empty_like(costs))
 
 
+def _is_convex(profile: Floats) -> bool:
+    if not np.abs(profile).max() < -0.25 * VOID:
+        return False
+    return bool((np.diff(np.r_[profile[1], profile], 2) >= -1e-15 * np.abs(profile[1:])).all())
+
+
 def of_profiles(costs: list[Floats]) -> Axes:
     """Each axis needs only one tile for each diagonal."""
     layout, tiles = [], []
     step, count = math.prod(map(len, costs)), 0
     for profile in costs:
         step, reach = step // profile.size, (profile.size - 1) // EDGE
-        layout.append((profile.size, step, count + reach, 1, -1))
+        is_convex = profile.size >= LONG_AXIS and _is_convex(profile)
+        layout.append((profile.size, step, count + reach, 1, -1, int(is_convex)))
         diagonals, within = EDGE * np.arange(-reach, reach + 1), np.arange(EDGE)
         gaps = np.abs(diagonals[:, None, None] + within[:, None] - within)
         tiles.append(profile.take(gaps, mode="clip"))
@@ -48,11 +55,11 @@ def of_matrix(
     for part, rows in chunks(bins, bins):
         i = np.arange(EDGE * count)[part]
         tiles[i // EDGE, :, i % EDGE] = rows.reshape(-1, count, EDGE)
-    forward = _assemble([(n, 1, 0, count, 1)], tiles.reshape(-1, EDGE, EDGE))
+    forward = _assemble([(n, 1, 0, count, 1, 0)], tiles.reshape(-1, EDGE, EDGE))
     if is_symmetric:
         return forward, forward
     turned = tiles.transpose(1, 0, 3, 2).copy().reshape(-1, EDGE, EDGE)
-    return forward, _assemble([(n, 1, 0, count, 1)], turned)
+    return forward, _assemble([(n, 1, 0, count, 1, 0)], turned)
 
 
 def padded(items: Floats) -> Floats:

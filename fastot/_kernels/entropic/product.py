@@ -7,6 +7,9 @@ An axis's cost is cut into square tiles. Within a tile the sum is an ordinary ma
 exponentials, each scaled by its tile's extreme. Bounds on the result tell which tiles matter, and
 whether float64 can span the terms that do. If it cannot, each term gets its own exponential. So
 nothing that matters underflows, at any reg.
+
+On a long axis those bounds are loose at a narrow reg. If its cost is convex, the terms that matter
+move along with the row (Monge's property), and bisection over the rows finds them line by line.
 """
 
 from typing import NamedTuple
@@ -24,6 +27,7 @@ from fastot._runtime.team import Team, share, spread, stopped
 EDGE = 16  # of a tile
 VOID = -1e300  # the logarithm of nothing; a forbidden move costs -VOID
 SIZE, STEP = range(2)
+LONG_AXIS = 256
 _AREA = EDGE * EDGE
 # In units of reg: how far below the sum a term still counts, the widest gap between the bounds
 # that the matrix product can serve, and where its factors become 0.
@@ -34,7 +38,9 @@ _LIFT = 2.0**938  # about exp(_CUT), so that no product of two factors is denorm
 class Axes(NamedTuple):
     """Costs by axis. Tile (I, J) of an axis is number ``origin + I * down + J * across``."""
 
-    layout: Ints  # a row for each axis: SIZE, STEP between its bins, origin, down and across
+    # A row for each axis: SIZE, STEP between its bins, origin, down, across, and 1 if it is a
+    # LONG_AXIS with a convex cost.
+    layout: Ints
     costs: Floats  # tile by tile, each in C order
     low: Floats  # the least cost of each tile
     high: Floats
@@ -189,6 +195,72 @@ def _sum_rows(axes: Axes, lines: _Lines, origin: int, across: int, height: int) 
 
 
 @helper
+def _sum_by_bisection(axes: Axes, axis: int, reg: float, line: Floats, room: Floats) -> None:
+    """Overwrite one `line`, of whole tiles, with its product."""
+    size, _, origin, down, across, _ = axes.layout[axis]
+    length, rate = line.size, 1 / reg
+    terms, tops, totals = room, room[length:], room[2 * length :]
+    # Row i's terms that matter lie in the vectors from first[i + 1] to last[i + 1].
+    first, last = room[3 * length :].view(np.int64), room[5 * length :].view(np.int64)
+    first[0], last[size + 1], stride = 0, (size - 1) // WIDTH * WIDTH, 1
+    while 2 * stride <= size:
+        stride *= 2
+    while stride:
+        for i in range(stride - 1, size, 2 * stride):
+            low, high = first[unsigned(i + 1 - stride)], last[min(i + stride, size) + 1]
+            row, peak = _AREA * (origin + i // EDGE * down) + i % EDGE * EDGE, simd.double(VOID)
+            for j in range(low, high + 1, WIDTH):
+                term = load(line, j) - load(axes.costs, row + j // EDGE * across * _AREA + j % EDGE)
+                store(terms, j, term)
+                peak = simd.maximum(term, peak)
+            top, total, begin, end = simd.greatest(peak), simd.double(0.0), high, low
+            for j in range(low, high + 1 if top > 0.5 * VOID else 0, WIDTH):
+                gap = (load(terms, j) - top) * rate
+                if simd.mask_less(-_DEPTH, gap):
+                    total, begin, end = total + _factor(gap), min(begin, j), j
+            tops[unsigned(i)], totals[unsigned(i)] = top, simd.total(total)
+            first[unsigned(i + 1)], last[unsigned(i + 1)] = begin, end
+        stride //= 2
+    for i in range(0, size, WIDTH):
+        store(line, i, fma(log(simd.maximum(load(totals, i), 1.0)), reg, load(tops, i)))
+
+
+@helper
+def _line_worker(
+    team: Team,
+    thread: int,
+    axes: Axes,
+    axis: int,
+    reg: float,
+    source: Floats,
+    target: Floats,
+    stride: int,
+    scratch: Scratch,
+) -> None:
+    size, step, room = axes.layout[axis, SIZE], axes.layout[axis, STEP], scratch.lines
+    per_item, length = axes.layout[0, SIZE] * axes.layout[0, STEP] // size, size + -size % EDGE
+    line, room = room[thread * scratch.length :][:length], room[thread * scratch.length + length :]
+    for task in share(team, thread, source.size // stride * per_item):
+        if stopped(team):
+            return
+        start = _start(task, per_item, size, step, stride)
+        store(line, length - EDGE, VOID)
+        store(line, length - WIDTH, VOID)
+        for j in range(size):
+            line[unsigned(j)] = source[unsigned(start + j * step)]
+        _sum_by_bisection(axes, axis, reg, line, room)
+        for i in range(size):
+            target[unsigned(start + i * step)] = line[unsigned(i)]
+
+
+@inline
+def _start(index: int, per_item: int, size: int, step: int, stride: int) -> int:
+    """Where a line begins."""
+    item, line = divmod(index, per_item)
+    return item * stride + line // step * step * size + line % step
+
+
+@helper
 def _axis_worker(
     team: Team,
     thread: int,
@@ -200,7 +272,7 @@ def _axis_worker(
     stride: int,
     scratch: Scratch,
 ) -> None:
-    size, step, origin, down, across = axes.layout[axis]
+    size, step, origin, down, across, _ = axes.layout[axis]
     room, starts, length = (
         scratch.lines[thread * scratch.length :],
         scratch.starts[thread],
@@ -216,8 +288,7 @@ def _axis_worker(
         group, part = task // parts, task % parts
         if task == tasks.start or part == 0:
             for k in range(WIDTH):  # A group that overhangs repeats the last line.
-                item, line = divmod(min(WIDTH * group + k, count - 1), per_item)
-                starts[k] = item * stride + line // step * step * size + line % step
+                starts[k] = _start(min(WIDTH * group + k, count - 1), per_item, size, step, stride)
             _read(source, starts, step, lines)
         for block in range(blocks * part // parts, blocks * (part + 1) // parts):
             if stopped(team):
@@ -233,7 +304,12 @@ def multiply_along(
 ) -> None:
     """One axis's share of `multiply`."""
     stride = simd.padded(axes.layout[0, SIZE] * axes.layout[0, STEP])
-    spread(team, _axis_worker, (axes, axis, reg, source, target, stride, scratch))
+    size, _, origin, _, across, is_convex = axes.layout[axis]
+    corner = origin + max((size - 1) // EDGE - 1, 0) * across
+    if is_convex and axes.high[corner] - axes.low[corner] > _SPAN * reg:
+        spread(team, _line_worker, (axes, axis, reg, source, target, stride, scratch))
+    else:
+        spread(team, _axis_worker, (axes, axis, reg, source, target, stride, scratch))
 
 
 @helper

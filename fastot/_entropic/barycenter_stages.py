@@ -1,0 +1,146 @@
+"""The way to a barycenter: the runs of sweeps that lead up to it, and the corrections between them.
+
+Debiasing undoes a blur. Detail that is finer than the kernel hardly changes the marginals, so at a
+wide reg the sweeps keep whatever detail they start from. They therefore start from the barycenter
+at a *sharp* reg, whose kernel tells neighbouring bins apart.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastot._kernels.base import status
+from fastot._kernels.base.types import Floats
+from fastot._kernels.entropic import axes
+from fastot._kernels.entropic.barycenter import Barycenter, solve_barycenter
+from fastot._kernels.entropic.product import SIZE, VOID, Axes
+from fastot._model.geometry import Geometry
+from fastot._runtime import threads
+
+_STAGE_FACTOR = 4.0
+_WIDE = 1.5  # times the sharp reg
+_EASY_RATIO = 1000.0  # A reg above the costs' range over this needs no stage before it.
+_STAGES = 12  # Wider ones would leave offsets in the potentials that float64 cannot resolve at reg.
+_OWN_STEPS = 32  # Each at least halves the error.
+_ROUND = 40  # sweeps between two corrections on a line
+_RAMP = 1e-2  # in reg for each bin: the slope that measures a line's conductance
+
+Outcome = tuple[int, float]  # the status, and the largest L1 error of a plan
+
+
+def both_ways(geometry: Geometry) -> tuple[Axes, Axes]:
+    """A square cost and its transpose."""
+    if geometry.profiles is not None:
+        return (axes.of_profiles(geometry.profiles),) * 2
+    return axes.of_matrix(geometry.shape[0], geometry.is_symmetric, geometry.chunks)
+
+
+def _nearest_cost(geometry: Geometry) -> float:
+    """What it costs to tell a bin from its nearest neighbour, for all but 1% of the bins."""
+    if geometry.profiles is not None:
+        return min(profile[1] if profile.size > 1 else np.inf for profile in geometry.profiles)
+    bins, nearest = np.arange(geometry.shape[0], dtype="u4"), []
+    for part, costs in geometry.chunks(bins, bins):
+        with np.errstate(invalid="ignore"):
+            gaps = costs - costs[:, part].diagonal()[:, None]
+        nearest.append(gaps.min(axis=1, where=gaps > 0, initial=np.inf))
+    return float(np.quantile(np.concatenate(nearest), 0.01, method="lower"))
+
+
+class Stages:
+    """One solve. It works in place on the arrays of `problem`, and counts its `sweeps`."""
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        problem: Barycenter,
+        max_iter: int,
+        n_threads: int,
+        advance: Callable[[int], object] | None,
+    ) -> None:
+        self.geometry, self.ways, self.problem = geometry, both_ways(geometry), problem
+        self.max_iter, self.sweeps, self.advance = max_iter, 0, advance
+        work = max(problem.log_items.size, problem.weights.size * self.ways[0].costs.size // 64)
+        self.n_threads = n_threads if work >= axes.PARALLEL_BINS else 1
+        self.is_line = geometry.profiles is not None and len(geometry.profiles) == 1
+
+    def solve(self, tol: float) -> Outcome:
+        problem = self.problem
+        sharp = _nearest_cost(self.geometry) if problem.debias else np.inf
+        start = problem._replace(reg=sharp) if _WIDE * sharp < problem.reg else problem
+        self._descend(start)
+        if start is not problem and self._converge(start, tol, 1 / 4)[1] < np.inf:
+            self._widen(1e-3 * tol)
+            # Sweeps multiply, so they could not fill a bin that the sharp barycenter leaves empty.
+            # It gets a floor as high as it is far from the answer.
+            if tol < (error := self._converge(problem, tol, 0)[1]) < np.inf:
+                self._widen(min(error, 0.5))
+        return self._converge(problem, tol, 1)
+
+    def _run(self, problem: Barycenter, tol: float, budget: int) -> Outcome:
+        outcome, error, sweeps = threads.run(
+            lambda team: solve_barycenter(team, self.ways, problem, tol, budget),
+            self.n_threads,
+            self.advance,
+        )
+        self.sweeps += sweeps
+        return outcome, error
+
+    def _converge(self, problem: Barycenter, tol: float, share: float) -> Outcome:
+        """Spend up to this `share` of the sweeps that are left, and one of several in any case."""
+        left = self.max_iter - self.sweeps
+        end = self.sweeps + max(int(share * left), left > 1)
+        outcome, error, length = status.NOT_CONVERGED, np.inf, _ROUND if self.is_line else end
+        while self.sweeps < end:
+            due, before = min(self.sweeps + length, end), error
+            outcome, error = self._run(problem, tol, due - self.sweeps)
+            if outcome != status.NOT_CONVERGED or not due <= self.sweeps < end:
+                break
+            self._correct(problem)
+            if error > 0.9 * before:  # What is left needs momentum, which each round starts anew.
+                length += length // 4
+        return outcome, error
+
+    def _descend(self, problem: Barycenter) -> None:
+        """Rough plain barycenters at falling reg, each starting the next."""
+        costs = self.ways[0].costs
+        extent = costs.max(where=costs < -VOID, initial=VOID) - self.ways[0].low.min()
+        tol = min(1e-2, 0.3 / self.ways[0].layout[:, SIZE].max())  # less than a bin's way
+        for reg in problem.reg * _STAGE_FACTOR ** np.arange(_STAGES, 0, -1):
+            if reg / _STAGE_FACTOR < extent / _EASY_RATIO:
+                self._converge(problem._replace(reg=reg, debias=False), tol, 1 / 4)
+
+    def _widen(self, floor: float) -> None:
+        """Give the barycenter, over a flat `floor`, its own potential at the problem's reg.
+
+        The items' potentials keep their differences from it, which hardly depend on reg.
+        """
+        problem, n, reg = self.problem, self.geometry.shape[0], self.problem.reg
+        mean, h = problem.mean[:n], problem.h.reshape(-1, problem.mean.size)[:, :n]
+        own = level = reg * np.log((1 - floor) * mean[None] / mean.sum() + floor / n)
+        for _ in range(_OWN_STEPS):
+            own = (own + level - axes.product(self.ways[0], reg, own, self.n_threads)) / 2
+        h[:] = h - h[-1] + own
+
+    def _correct(self, problem: Barycenter) -> None:
+        """On a line, move at once the mass that sweeps would pass on from bin to bin.
+
+        To first order, a step in h between two bins drives a flux across that gap. The fluxes that
+        make all plans agree follow from cumulative sums. Long moves count in a gap's conductance
+        with their length, so the steps never overshoot.
+        """
+        n, reg, weights = self.ways[0].layout[0, SIZE], problem.reg, problem.weights[:, None]
+        h = problem.h.reshape(weights.size + 1, -1)[:-1, :n]
+        logs = problem.log_items.reshape(weights.size, -1)[:, :n]
+
+        def row_sums(h: Floats) -> Floats:
+            soft = axes.product(self.ways[1], reg, h, self.n_threads)
+            g = np.where(logs > 0.5 * VOID, reg * logs - soft, VOID)
+            return np.exp((h + axes.product(self.ways[0], reg, g, self.n_threads)) / reg)
+
+        sums = row_sums(h)
+        conductance = (sums - row_sums(h + _RAMP * reg * np.arange(n))).cumsum(axis=1) / _RAMP
+        resistance = 1 / (np.maximum(conductance[:, :-1], 0) + 1e-9)
+        flux = (sums - sums[0]).cumsum(axis=1)[:, :-1]
+        steps = (flux - np.average(flux, 0, weights * resistance)) * resistance  # They sum to 0.
+        h[:, 1:] += reg * (steps / np.maximum(np.abs(steps).max(axis=0), 1)).cumsum(axis=1)
