@@ -2,11 +2,14 @@
 
 import functools
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
 import fastot
+from fastot._entropic.solution import GibbsPlan
 from fastot._gradients.lines import Lines
+from fastot._gradients.refine import refined
 from fastot._kernels.base.types import frozen
 from fastot._runtime import cache, notice, threads
 from fastot._runtime import progress as bars
@@ -22,6 +25,7 @@ def _exact() -> None:
     fastot.emd(a - 1, b, line, normalize=True).map(a)
     fastot.emd(np.eye(48) + 1, None, image, normalize=True).map(np.eye(48))  # a large problem
     fastot.solve_batch(a, b, [_COSTS])
+    fastot.emd(a, b, _COSTS)._solution.detached()
 
 
 def _rare_branches() -> None:
@@ -45,6 +49,11 @@ def _exact_collections() -> None:
 def _entropic(sweeps: int | None) -> None:
     a, b = _ITEMS
     fastot.sinkhorn(a, b, _COSTS, 1.0, sweeps=sweeps).map(a)
+
+
+def _gradients() -> None:
+    apart = fastot.sinkhorn(None, None, _COSTS, 0.01)._solution
+    refined(cast(GibbsPlan, apart))
 
 
 def _entropic_collections() -> None:
@@ -94,6 +103,7 @@ STEPS: list[Callable[[], object]] = [
     _exact_collections,
     _rare_branches,
     _gromov,
+    _gradients,
     _embedded,
     threads.driver_address,
 ]
@@ -126,7 +136,7 @@ def precompile(*, n_jobs: int | None = None, progress: bool | None = None) -> No
     """
     workers = min(threads.count(n_jobs), len(STEPS))
     # Workers hand their kernels over through the cache.
-    is_shared = workers > 1 and not cache.has_shipped_kernels() and cache.writable_folder()
+    is_shared = not cache.has_shipped_kernels() and cache.store_target() and workers > 1
     with bars.bar(len(STEPS), "step", progress) as advance, without_collections():
         if is_shared:
             import joblib

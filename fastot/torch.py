@@ -16,13 +16,13 @@ import torch  # noqa: E402
 
 from fastot._entropic.options import Penalty  # noqa: E402
 from fastot._entropic.solve import sinkhorn  # noqa: E402
-from fastot._exact.solve import emd  # noqa: E402
+from fastot._exact.solve import borrowing_emd  # noqa: E402
 from fastot._gradients.paired import Paired, Wanted  # noqa: E402
-from fastot._gradients.tensors import Tensors, numpy  # noqa: E402
+from fastot._gradients.tensors import Tensors, numpy, refuse_tangent  # noqa: E402
 from fastot._kernels.base.types import Floats  # noqa: E402
 from fastot._kernels.model.solvers import MAX_ITER  # noqa: E402
 from fastot._matrix.pairwise import paired as paired_values  # noqa: E402
-from fastot._metrics.batch.solve import read_any_solver, solve_batch  # noqa: E402
+from fastot._metrics.batch.solve import read_any_solver, solve_stack  # noqa: E402
 from fastot._metrics.gromov import Gromov  # noqa: E402
 from fastot._metrics.metrics import EMD, Metric, require_metric  # noqa: E402
 from fastot._model import inputs  # noqa: E402
@@ -71,6 +71,13 @@ def _histograms(X: Any, name: str) -> tuple[Any, list[_Part]]:
     return numpy(X), [_Part(X, 0, 0, len(X))] if isinstance(X, torch.Tensor) and X.ndim else []
 
 
+def _refuse_tangents(*arguments: Any) -> None:
+    for argument in arguments:
+        refuse_tangent(argument)
+        if isinstance(argument, list | tuple):
+            _refuse_tangents(*(part for part in argument if not isinstance(part, float | int)))
+
+
 def _needs_gradient(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled()
 
@@ -109,6 +116,7 @@ def paired(X: Any, Y: Any, *, metric: Metric, n_jobs: int | None = None) -> torc
             "fastot.compat.gromov.gromov_wasserstein2, which has them"
         )
     read = _clouds if isinstance(require_metric(metric).cost, str) else _histograms
+    _refuse_tangents(X, Y)
     (x, x_parts), (y, y_parts) = read(X, "X"), read(Y, "Y")
     tensors = Tensors(*(part.given for part in x_parts + y_parts))
     tracked = [
@@ -118,7 +126,7 @@ def paired(X: Any, Y: Any, *, metric: Metric, n_jobs: int | None = None) -> torc
         if _needs_gradient(part.given)
     ]
     if not tracked:
-        return tensors.array(paired_values(x, y, metric=metric, n_jobs=n_jobs, progress=False))
+        return tensors.result(paired_values(x, y, metric=metric, n_jobs=n_jobs, progress=False))
     solved = Paired(metric, x, y, n_jobs)
 
     def backward(by_values: Floats, needed: tuple[bool, ...]) -> list[Floats]:
@@ -168,17 +176,17 @@ def solve(
     [[0.0, 0.5], [0.5, 0.0]]
     """
     solver = read_any_solver(reg, tol, max_iter, None, unbalanced, mass)
+    _refuse_tangents(a, b, costs)
     a_has, b_has = numpy(a), numpy(b)
     given = inputs.real_array(numpy(costs), "costs", inputs.ABSENT_MOVES)
-    options: Any = {"normalize": normalize, "n_jobs": n_jobs}
     entropic: Any = {"reg": reg, "tol": tol, "max_iter": max_iter, "unbalanced": unbalanced}
     result: Any
     if given.ndim != 2:
-        result = solve_batch(a_has, b_has, given, **entropic, mass=mass, **options, progress=False)
+        result = solve_stack(solver, a_has, b_has, given, normalize, n_jobs, False)
     elif reg is None:
-        result = emd(a_has, b_has, given, mass=mass, **options)
+        result = borrowing_emd(a_has, b_has, given, mass, normalize, n_jobs)
     else:
-        result = sinkhorn(a_has, b_has, given, **entropic, **options)
+        result = sinkhorn(a_has, b_has, given, **entropic, normalize=normalize, n_jobs=n_jobs)
     return Tensors(costs, a, b).objective(result, solver, (a, b, costs), normalize)
 
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from fastot._entropic.grid import SeparablePlan
 from fastot._entropic.solution import GibbsPlan
+from fastot._gradients.refine import Clusters, refined
 from fastot._gradients.weights import Both
 from fastot._kernels.base.types import Floats
 from fastot._model.errors import warn_not_converged
@@ -32,10 +33,12 @@ Block = tuple[np.ndarray, np.ndarray, Floats]  # rows, columns, and a gradient b
 class Adjoint:
     """For a given (n, m) array G; or, by default, for the cost ⟨P, C⟩ as C changes too.
 
-    Side 0 has the sources, and side 1 the targets. Their vectors cover all bins.
+    Side 0 has the sources, and side 1 the targets. Their vectors cover all bins. Only if `precise`
+    are they good enough for `by_weights`.
     """
 
-    def __init__(self, plan: GibbsPlan, G: Floats | None = None) -> None:
+    def __init__(self, plan: GibbsPlan, G: Floats | None, precise: bool) -> None:
+        plan, clusters = refined(plan) if precise else (plan, None)
         geometry, a, b, _ = plan.problem
         self.plan, self.G, self.bins = plan, G, (a.bins, b.bins)
         self.is_stored = G is not None or (
@@ -45,6 +48,8 @@ class Adjoint:
         self.softness = [plan.reg / rho for rho in plan.rho]
         self.means_of_G = self._mean_of_G(0), self._mean_of_G(1)
         self.vectors = self._solve(int(b.bins.size <= a.bins.size))
+        if clusters is not None:
+            self._balance(clusters)
 
     @functools.cached_property
     def _shares(self) -> list[Floats]:
@@ -113,6 +118,19 @@ class Adjoint:
                 "differentiate the objective or the divergence, which need no such system"
             )
         return scaled / root
+
+    def _balance(self, clusters: Clusters) -> None:
+        """Shift u and v on each cluster, whose flows are too faint for the system to see."""
+        (u, v), (rows, columns) = self.vectors, self.bins
+        scale = self.plan.reg if self.G is None else np.abs(self.G).max() or 1.0
+
+        def change(part: slice, costs: Floats) -> Floats:
+            G = costs if self.G is None else self.G[np.ix_(rows[part], columns)] / scale
+            return (u[rows[part], None] + v[columns]) / scale - G
+
+        shifts = scale * clusters.response(change)
+        u[rows] += shifts[clusters.rows]
+        v[columns] -= shifts[clusters.columns]
 
     def by_weights(self) -> Both:
         """With respect to the weights that the solver saw."""

@@ -1,5 +1,6 @@
 """How an adapter takes arrays and gives results: as they are, or as tensors with gradients."""
 
+import sys
 from types import ModuleType
 from typing import Any
 
@@ -30,6 +31,10 @@ class Backend:
         """What `array` gave, in float64."""
         return np.asarray(value, float)
 
+    def valued(self, formula: Any, value: float) -> Any:
+        """`value`, with the gradient of a `formula` that need not give it as precisely."""
+        return np.float64(value)
+
     def field(self, result: Transport, name: str, solver: Any, *problem: Any) -> Any:
         """The "cost", "objective" or "plan" of the `result` for the `problem` (a, b, costs)."""
         if name != "plan":
@@ -59,9 +64,11 @@ NUMPY = Backend()
 
 def backend_of(*arguments: Any) -> Backend:
     """Tensors if any of the arguments needs a gradient."""
+    tracks = False
     for argument in arguments:
-        if getattr(argument, "requires_grad", False):
-            from fastot._gradients.tensors import Tensors
+        if hasattr(argument, "requires_grad") and "torch" in sys.modules:
+            from fastot._gradients import tensors
 
-            return Tensors(*arguments)
-    return NUMPY
+            tensors.refuse_tangent(argument)
+            tracks |= argument.requires_grad
+    return tensors.Tensors(*arguments) if tracks else NUMPY

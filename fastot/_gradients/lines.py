@@ -7,6 +7,7 @@ from fastot._gradients.weights import Both
 from fastot._kernels.base.types import Floats, frozen
 from fastot._kernels.exact.line import Steps, match_in_order
 
+_TIE = 1e-13  # Shares that differ by less are equal.
 ENTRIES = 1 << 20  # Callers with more positions take some of their lines at a time.
 
 
@@ -30,6 +31,7 @@ class Lines:
         self.rows = np.take_along_axis(x_order, steps.row, 1)
         self.columns = np.take_along_axis(y_order, steps.column, 1)
         self.ends = np.take_along_axis(x, self.rows, 1), np.take_along_axis(y, self.columns, 1)
+        self.sides = (x, x_order, a), (y, y_order, b)
         self.flow, self.power, self.shapes = steps.flow, power, (x.shape, y.shape)
 
     def _cost(self, gaps: Floats) -> Floats:
@@ -52,10 +54,32 @@ class Lines:
         return summed(self.rows, self.shapes[0]), -summed(self.columns, self.shapes[1])
 
     def potentials(self) -> Both:
-        """f and g on each line. The staircase passes through the empty bins too."""
+        """f and g on each line. At an empty bin they give the one-sided derivative."""
         (x, y), along = self.ends, np.zeros(self.flow.shape)
         potential_steps(x, y, self._cost).cumsum(axis=1, out=along[:, 1:])
         f, g = map(np.empty, self.shapes)
         np.put_along_axis(f, self.rows, along, 1)
         np.put_along_axis(g, self.columns, self._cost(x - y) - along, 1)
+        for side, potentials in enumerate((f, g)):
+            for k in np.flatnonzero((self.sides[side][2] == 0).any(axis=1)):
+                self._set_empty_bins(side, int(k), potentials[k])
         return f, g
+
+    def _set_empty_bins(self, side: int, k: int, f: Floats) -> None:
+        """Weight in an empty bin lowers the shares below each gap before it, and raises the rest.
+
+        Mass then crosses that gap to the target at that share. Where the share lies between two
+        targets, it matters which way it moves.
+        """
+        (x, order, a), (y, y_order, b) = (
+            [part[k] for part in self.sides[s]] for s in (side, ~side)
+        )
+        x, y, ends = x[order], y[y_order][b > 0], b[b > 0].cumsum()[:-1]
+        below = a.cumsum()[:-1]
+        down, up = (
+            self._cost(x[:-1] - target) - self._cost(x[1:] - target)
+            for target in (y[ends.searchsorted(below + nudge)] for nudge in (-_TIE, _TIE))
+        )
+        after = np.r_[((1 - below) * up)[::-1].cumsum()[::-1], 0.0]
+        slopes = after - np.r_[0.0, (below * down).cumsum()]
+        f[order[a == 0]] = slopes[a == 0] + f[order] @ a

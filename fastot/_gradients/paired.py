@@ -9,7 +9,7 @@ import numpy as np
 from fastot._entropic.solution import GibbsPlan
 from fastot._entropic.solve import plan_of
 from fastot._exact.solution import tree_of
-from fastot._gradients import lines, points, weights
+from fastot._gradients import lines, objective, points, weights
 from fastot._gradients.adjoint import Adjoint, blocks
 from fastot._gradients.weights import Both
 from fastot._kernels.base.types import Floats, Ints
@@ -18,7 +18,7 @@ from fastot._kernels.model.solvers import Entropic, Exact
 from fastot._metrics.divergence import DebiasedPairs
 from fastot._metrics.metrics import Metric
 from fastot._metrics.pairs import Solved, solve_paired
-from fastot._model import method
+from fastot._model import labelling, method
 from fastot._model.collection import clouds, histograms
 from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem
@@ -53,6 +53,7 @@ class Paired:
             else histograms(items, name)
             for items, name in ((X, "X"), (Y, "Y"))
         ]
+        labelling.require_same_rows(X, "the rows of X", Y, "those of Y")
         x, y = (items.normalized() if metric._normalizes else items for items in self.given)
         self.pairs = pairs = metric._pairs(x, y)
         if not pairs.solver.converges:
@@ -162,14 +163,10 @@ class Paired:
             sides = sides[::-1]  # The engine turned this pair.
         solution, adjoint = self._solution(solved, sides, k), None
         if isinstance(solution, GibbsPlan) and self.pairs.field == "cost":
-            adjoint = Adjoint(solution)
+            adjoint = Adjoint(solution, None, by_weights)
         if by_weights:
-            totals: Any = solution.problem.totals
-            slopes = (
-                adjoint.by_weights()
-                if adjoint
-                else weights.of_objective(self.pairs.solver, solution.potentials(), totals)
-            )
+            posed = self.pairs.solver, solution, self.metric._normalizes
+            slopes = adjoint.by_weights() if adjoint else objective.by_weights(*posed)
             self._add_weights(sides, k, factor, slopes, out)
         if by_points:
             assert isinstance(solution, GibbsPlan)

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from fastot._entropic.solution import GibbsPlan
-from fastot._gradients import points, weights
+from fastot._gradients import objective, points, weights
 from fastot._gradients.adjoint import Adjoint
 from fastot._gradients.backend import Backend
 from fastot._gradients.lines import Lines
@@ -63,8 +64,29 @@ class _Final(torch.autograd.Function):
         )
 
 
+def _by_weights(result: Any, solver: Any, normalized: bool) -> weights.Both:
+    """`objective.by_weights` for a `Transport`, or stacked for a `TransportBatch`."""
+    if isinstance(result, Transport):
+        return objective.by_weights(solver, result._solution, normalized)
+    u, v = (np.empty((len(result), size)) for size in result._shape[1:])
+    for k, one in enumerate(result):
+        u[k], v[k] = objective.by_weights(solver, one._solution, normalized)
+    return u, v
+
+
+def refuse_tangent(value: Any) -> None:
+    """Raise for a tensor in forward-mode differentiation, which would get a derivative of 0."""
+    if isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None:
+        raise NotImplementedError(
+            "fastot has no forward-mode derivatives; use backward(), or the reverse mode"
+        )
+
+
 class Tensors(Backend):
-    """Results take the dtype that the floating `arguments` promote to, and their device."""
+    """Results take the dtype that the floating `arguments` promote to, and their device.
+
+    Under autocast it is at least float32, as that of PyTorch's own losses is.
+    """
 
     xp, tracks = torch, True
 
@@ -73,6 +95,9 @@ class Tensors(Backend):
         kinds = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
         self.dtype = functools.reduce(torch.promote_types, kinds) if kinds else torch.float64
         self.device = tensors[0].device if tensors else torch.device("cpu")
+        kind = self.device.type
+        if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+            self.dtype = torch.promote_types(self.dtype, torch.float32)
 
     def numpy(self, value: Any) -> Any:
         return numpy(value)
@@ -83,12 +108,25 @@ class Tensors(Backend):
         numbers = np.array(value if checked is None else checked, np.float64)
         return torch.from_numpy(numbers).to(self.device, self.dtype)
 
+    def result(self, values: Any) -> Any:
+        """A solver's finite `values` as a tensor, in which they must stay finite."""
+        largest = max(np.max(values, initial=0), -np.min(values, initial=0))
+        if largest > torch.finfo(self.dtype).max:
+            raise ValueError(
+                f"a value of {largest:.6g} overflows {self.dtype}; rescale the input, or convert "
+                "it to a wider dtype"
+            )
+        return self.array(values)
+
     def precise(self, value: Any) -> Any:
         return value  # The solvers convert it, and not every device has float64.
 
+    def valued(self, formula: Any, value: float) -> Any:
+        return self.result(value) + (formula - formula.detach())
+
     def attach(self, result: Any, backward: Backward, *inputs: Any) -> Any:
         """`result` as a tensor that depends on the `inputs` as `backward` says."""
-        return _Solved.apply(lambda: self.array(result), backward, *inputs)
+        return _Solved.apply(lambda: self.result(result), backward, *inputs)
 
     def objective(
         self, result: Any, solver: Any, problem: Sequence[Any], normalized: bool = False
@@ -99,8 +137,7 @@ class Tensors(Backend):
         def backward(by_value: Floats, needed: tuple[bool, ...]) -> list[Floats | None]:
             found: list[Floats | None] = [None, None, None]
             if needed[0] or needed[1]:
-                totals = weights.masses(given, normalized)
-                slopes = weights.of_objective(solver, result.potentials, totals)
+                slopes = _by_weights(result, solver, normalized)
                 slopes = weights.as_given(slopes, given, solver.balanced, normalized)
                 for side, own in enumerate(slopes):
                     own = own * by_value[..., None]
@@ -133,7 +170,7 @@ class Tensors(Backend):
                         "differentiate its cost, as emd2 gives it, or detach the plan"
                     )
                 return [None, None, by_costs]
-            adjoint = Adjoint(plan, by_result if name == "plan" else None)
+            adjoint = Adjoint(plan, by_result if name == "plan" else None, by_weights)
             factor = 1.0 if name == "plan" else by_result
             for rows, columns, block in adjoint.by_costs() if needed[2] else ():
                 by_costs[np.ix_(rows, columns)] = factor * block

@@ -8,13 +8,7 @@ from fastot._kernels.model.solvers import Entropic, Exact, Solver
 Both = tuple[Floats, Floats]  # for a and for b
 
 
-def masses(weights: Both, normalized: bool) -> Both:
-    """The masses that the solver saw, each along a last axis of length 1."""
-    a, b = (side.sum(axis=-1, keepdims=True) for side in weights)
-    return (np.ones_like(a), np.ones_like(b)) if normalized else (a, b)
-
-
-def of_objective(solver: Solver, potentials: Both, totals: Both) -> Both:
+def by_potentials(solver: Solver, potentials: Both, totals: Both) -> Both:
     """By the envelope theorem, the derivatives of the dual objective at fixed potentials."""
     (f, g), (a, b) = potentials, totals
     if solver.balanced:
@@ -36,7 +30,7 @@ def of_objective(solver: Solver, potentials: Both, totals: Both) -> Both:
 
 def as_given(slopes: Both, weights: Both, balanced: bool, normalized: bool) -> Both:
     """From the weights that the solver saw back to the caller's `weights`, which it rescaled."""
-    (u, v), (a, b) = slopes, masses(weights, False)
+    (u, v), (a, b) = slopes, (side.sum(axis=-1, keepdims=True) for side in weights)
     u_mean = (u * (weights[0] / a)).sum(axis=-1, keepdims=True)
     v_mean = (v * (weights[1] / b)).sum(axis=-1, keepdims=True)
     if normalized:

@@ -1,6 +1,5 @@
 """POT's two regularisers, "kl" and "entropy", with or without penalties on the marginals."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -56,11 +55,13 @@ class Regularised:
         return cost - self.solver.reg * logs
 
     def total(self) -> Any:
-        """The minimum. If balanced, its KL lacks the masses' terms, as in ``ot.solve``."""
+        """The minimum. As in ``ot.solve``, "entropy" has no constant, nor has a balanced "kl"."""
         objective = self.posed.field(self.result, "objective", self.solver)
         (a, b, _), xp, reg = self.problem.given, self.problem.backend.xp, self.solver.reg
-        if self.is_shifted:
-            return objective + reg * (math.prod(self.result._solution.shape) - a.sum() * b.sum())
+        if self.is_shifted:  # The two terms may cancel, so their value is taken in float64.
+            masses = self.result._solution.problem.totals
+            value = self.result.objective - reg * masses[0] * masses[1]
+            return self.problem.backend.valued(objective - reg * a.sum() * b.sum(), value)
         if not self.solver.balanced:
             return objective
         b = b * (a.sum() / b.sum())

@@ -101,9 +101,8 @@ class _Method:
             result = solve_exact(problem.pose(), None)
             log = exact_log(problem, result, True)
             plan = problem.field(result, "plan", EXACT) if tracks else None
-            return OTResult(
-                log["cost"], log["cost"], (log["u"], log["v"]), "Converged", {}, result, plan
-            )
+            cost, potentials = log["cost"], (log["u"], log["v"])
+            return OTResult(cost, cost, potentials, "Converged", {}, result._detached(), plan)
         mass = float(problem.a.sum(dtype=float)) if self.balanced else 1.0
         sweeps = Sweeps(mass, self.reg, self.limit, self.tol, self.penalty)
         start = None if self.balanced else warm_starts(hint, problem)[0]

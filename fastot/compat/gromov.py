@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastot._gradients import objective
 from fastot._gradients.backend import backend_of
 from fastot._gromov.solve import TOL, read_limits, solve_gromov
 from fastot._model import inputs
@@ -21,6 +22,7 @@ from fastot.compat._arguments import (
     refuse_options,
     with_mass_of,
 )
+from fastot.compat._exact import EXACT
 from fastot.compat._sweeps import whole
 
 __all__ = [
@@ -70,21 +72,22 @@ class _Call:
         self.plan = self.on.array(self.result._solution.dense())
 
     def value(self) -> Any:
-        value, plan = self.on.array(np.float64(self.result.cost)), self.plan
+        plan = self.plan
         if not self.on.tracks:
-            return value
+            return np.float64(self.result.cost)
         # Only the gradient of this sum counts: that of the objective at a fixed plan and prices.
         p, q, C1, C2, *between = (
             self.on.array(own, np.asarray(array))
             for own, array in zip(self.given, self.arrays, strict=True)
             if array is not None
         )
-        (f, g), rows, columns = map(self.on.array, self.result.potentials), plan.sum(1), plan.sum(0)
+        slopes = objective.by_weights(EXACT, self.result._solution._linear, False)  # type: ignore[attr-defined]
+        (f, g), rows, columns = map(self.on.array, slopes), plan.sum(1), plan.sum(0)
         squares = rows @ C1**2 @ rows + columns @ C2**2 @ columns
         total = self.alpha * (squares - 2 * (C1 @ plan @ C2.T * plan).sum())
         total = total + f @ p + g @ q * p.sum() / q.sum()
         total = total + sum((1 - self.alpha) * (M * plan).sum() for M in between)
-        return value + (total - total.detach())
+        return self.on.valued(total, self.result.cost)
 
     def log(self, key: str) -> dict[str, Any]:
         u, v = map(self.on.array, self.result.potentials)

@@ -46,7 +46,8 @@ def sinkhorn_unbalanced(
     method : str
         Any of POT's. One stable solver serves them all.
     reg_type : {"kl", "entropy"}
-        R is a⊗b, or all ones. For a 2-D `b` it is all ones in either case, as in POT.
+        R is a⊗b, or all ones, whose constant sum is left out of the minimum. For a 2-D `b` it is
+        all ones in either case, as in POT.
     c : None
         Another R raises `NotImplementedError`.
     log : bool

@@ -45,6 +45,7 @@ def test_unbalanced(rho, reg_type):
     total = sinkhorn_objective(plan, a, 2 * b, M, 0.2, rho)
     if reg_type == "entropy":
         total += 0.2 * (divergence(plan, np.ones(M.shape)) - divergence(plan, np.outer(a, 2 * b)))
+        total -= 0.2 * M.size
     assert log["total_cost"] == approx(total)
     start = log["logu"], log["logv"]
     again = compat.sinkhorn_unbalanced(a, 2 * b, M, 0.2, rho, "sinkhorn", reg_type, None, start, 4)
@@ -189,3 +190,10 @@ def test_input_that_pot_takes():
 def test_refusals(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_the_unbalanced_entropy_has_no_constant():
+    line = np.abs(np.arange(3.0)[:, None] - np.arange(3))
+    options = {"reg": 0.5, "unbalanced": 2, "reg_type": "entropy"}
+    found = compat.solve(line, [0.5, 0.3, 0.2], [0.2, 0.6, 1.2], **options)
+    assert found.value == approx(-0.5687417, abs=1e-6)

@@ -23,7 +23,7 @@ def leaf(*shape, seed=0, low=0.0):
 
 
 def metrics(cost):
-    smooth = Sinkhorn(cost, 0.3, tol=1e-13)
+    smooth = Sinkhorn(cost, 0.3, tol=1e-13, debias=False)
     return {
         "exact": EMD(cost),
         "partial": EMD(cost, mass=0.7),

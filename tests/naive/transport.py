@@ -106,3 +106,34 @@ def partial_by_linprog(a, b, costs, mass):
 
 def marginal_error(plan, a, b):
     return max(np.abs(plan.sum(1) - a).sum(), np.abs(plan.sum(0) - b).sum()) / a.sum()
+
+
+def precise_potentials(a, b, costs, reg, start, digits=200):
+    """The entropic f and g by Newton's method in so many digits, from the potential g `start`.
+
+    Also the gradients of ⟨P, C⟩ for a and b, which are the potentials less reg times their slope.
+    """
+    from mpmath import mp
+
+    with mp.workdps(digits):
+        number, exp, log = (np.vectorize(f, "O") for f in (mp.mpf, mp.exp, mp.log))
+        a, b, costs, reg, g = number(a), number(b), number(costs), mp.mpf(reg), number(start)
+        a, b = a / a.sum(), b / b.sum()
+
+        def solve(plan, right):
+            system = np.diag(plan.sum(axis=0)) - plan.T @ (plan / a[:, None])
+            found = mp.lu_solve(mp.matrix(system[1:, 1:].tolist()), mp.matrix(right[1:].tolist()))
+            return np.array([0, *found], object)
+
+        for _ in range(1000):
+            kernel = exp((g - costs) / reg) * b
+            f, plan = -reg * log(kernel.sum(axis=1)), kernel * (a / kernel.sum(axis=1))[:, None]
+            step = solve(plan, b - plan.sum(axis=0))
+            if (size := np.abs(step).max()) < 1e-12:
+                break
+            g = g + reg * step * min(1, 2 / size)
+        else:
+            raise AssertionError("Newton's method did not converge")
+        by_rows = (plan * costs).sum(axis=1) / a
+        v = solve(plan, (plan * costs).sum(axis=0) - by_rows @ plan)
+        return [side.astype(float) for side in (f, g, by_rows - plan @ v / a, v)]
