@@ -96,3 +96,33 @@ def test_images_and_their_flat_rows_are_alike(fitted, asked):
 def test_a_pipeline_on_pixel_clouds_takes_flat_rows():
     model = make_pipeline(PixelClouds(), LinearTransport(8)).fit(IMAGES)
     assert_array_equal(model.transform(ROWS[:3]), model.transform(IMAGES[:3]))
+
+
+def test_tsne_follows_numpys_seed_and_tells_its_learning_rate():
+    def fit(seed):
+        np.random.seed(seed)
+        return TSNE(init="random", random_state=None, max_iter=5).fit(X)
+
+    assert_array_equal(fit(1).embedding_, fit(1).embedding_)
+    assert not np.array_equal(fit(1).embedding_, fit(2).embedding_)
+    assert fit(1).learning_rate_ == len(X) / TSNE().early_exaggeration
+    assert TSNE(learning_rate=7, max_iter=5).fit(X).learning_rate_ == 7
+
+
+def test_tsne_takes_any_perplexity_below_the_number_of_items():
+    assert np.isfinite(TSNE(perplexity=29.5, max_iter=5).fit_transform(X[:30])).all()
+    with pytest.raises(ValueError, match="perplexity"):
+        TSNE(perplexity=30).fit(X[:30])
+
+
+@pytest.mark.parametrize("indefinite", ["shift", "keep"])
+def test_items_of_weight_0_take_no_part_in_an_svm(indefinite):
+    model, weights = KernelSVC(EXACT, indefinite=indefinite), np.arange(60) % 3 > 0
+    wanted = model.fit(ROWS[weights], LABELS[weights]).decision_function(ROWS)
+    assert_allclose(model.fit(ROWS, LABELS, weights).decision_function(ROWS), wanted, atol=1e-9)
+
+
+def test_the_digit_pipeline_names_its_features():
+    pipeline = make_pipeline(PixelClouds(), LinearTransport(4)).fit(IMAGES)
+    assert len(set(pipeline.get_feature_names_out())) == pipeline.transform(IMAGES).shape[1]
+    assert len(pipeline[0].get_feature_names_out()) == pipeline[0].transform(IMAGES)[0][0].shape[1]

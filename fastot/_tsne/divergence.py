@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from fastot._kernels.base.types import Floats, frozen
 from fastot._kernels.tsne.exact import edge_divergence
 from fastot._kernels.tsne.rows import sparse_rows
-from fastot._model import inputs
+from fastot._model import inputs, labelling
 from fastot._runtime import threads
 from fastot._runtime.team import Team
 from fastot._tsne import matrices
@@ -66,6 +66,7 @@ def kl_divergence(
     points = inputs.floats(coords, "coords", ndim=2)
     inputs.require_finite(points, "coords")
     inputs.refuse_first(points, np.abs(points) > 1e100, "coords", "scale the map down")
+    labelling.require_same_rows(P, "the rows of P", coords, "those of coords")
     P = matrices.weights(P, "P")
     if len(points) != P.shape[0] or len(points) < 2:
         raise ValueError(

@@ -202,6 +202,7 @@ def tsne(
         "lower n_components",
     )
     start = starts.checked(init, (n, n_components), points is not None)
+    labelling.require_same_rows(X, "the rows of X", init, "those of init")
     exact = method == "exact" or (method == "auto" and n <= _MOST_POINTS_FOR_EXACT)
     if neighborhoods is not None:
         P, sigma = neighborhoods.fit(perplexity, k, exact, n_jobs, progress)

@@ -11,6 +11,7 @@ from sklearn.utils.validation import (
     check_array,
     check_consistent_length,
     check_is_fitted,
+    check_random_state,
     column_or_1d,
     validate_data,
 )
@@ -43,6 +44,11 @@ def _replaced(value: Any, changes: dict[str, Any], prefix: str) -> Any:
         )
     new = {name: _replaced(known[name], changes, f"{prefix}__{name}") for name in names}
     return value.replace(**new) if new else value
+
+
+def seeded(random_state: Any) -> Any:
+    """As in scikit-learn, None stands for the generator that `numpy.random.seed` seeds."""
+    return check_random_state(None) if random_state is None else random_state
 
 
 class StoredEstimator(Stored, BaseEstimator):

@@ -13,12 +13,12 @@ from fastot._linear.linearize import COST, linearize
 from fastot._linear.pixels import STRENGTH, THRESHOLD, Cloud, pixel_clouds
 from fastot._model import inputs, labelling
 from fastot._model.collection import cloud_chunks, clouds, require_cloud_list
-from fastot.estimators._base import StoredEstimator
+from fastot.estimators._base import StoredEstimator, seeded
 
 _TOL = 1e-4  # A reference need only be like the clouds.
 
 
-class PixelClouds(TransformerMixin, StoredEstimator):
+class PixelClouds(TransformerMixin, StoredEstimator, auto_wrap_output_keys=None):
     """`fastot.pixel_clouds` as a step of a pipeline. It needs no fitting.
 
     Parameters
@@ -84,6 +84,12 @@ class PixelClouds(TransformerMixin, StoredEstimator):
         """A cloud ``(points, weights)`` for each image."""
         return self._convert(self._images(X, fitting=False))
 
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of a point's coordinates."""
+        pixels = range(inputs.integer(self.patch, "patch", 0) ** 2)
+        slopes = [f"{way}{pixel}" for way in ("down", "across") for pixel in pixels]
+        return np.array(["row", "column", *slopes], object)
+
     def set_output(self, *, transform: str | None = None) -> Self:
         """Clouds are no table, so this changes nothing. It lets a pipeline set its other steps."""
         return self
@@ -147,7 +153,7 @@ class LinearTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredE
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the reference for a list of clouds."""
         require_cloud_list(X, "X", COST)
-        rng = inputs.generator(self.random_state)
+        rng = inputs.generator(seeded(self.random_state))
         if self.subsample is not None and len(X) > inputs.integer(self.subsample, "subsample"):
             for _ in cloud_chunks(X, "X", COST, 0):  # An error must name its item's place in X.
                 pass

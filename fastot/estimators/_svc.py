@@ -102,9 +102,8 @@ class KernelSVC(ClassifierMixin, MetricEstimator):
         X = self._read(X, fitting=True, least=2)
         y = self._read_labels(X, y)
         weights = _sample_weights(sample_weight, len(y))
-        distances = self._distances(X, None)
-        if distances.shape != (len(y), len(y)):
-            raise ValueError(f'with metric="precomputed", X must be square, not {distances.shape}')
+        kept = np.flatnonzero(weights)  # An item of weight 0 takes no part in anything.
+        distances = self._training_distances(X, kept, len(y))
         self._directed = not np.array_equal(distances, distances.T)
         if self._directed:
             distances = (distances + distances.T) / 2
@@ -112,10 +111,7 @@ class KernelSVC(ClassifierMixin, MetricEstimator):
         kernel, self.shift_ = self._kernel(distances), 0.0
         if self.indefinite == "shift":
             self.shift_ = max(0.0, -float(eigvalsh(kernel, subset_by_index=(0, 0))[0]))
-            kernel[np.diag_indices(len(y))] += self.shift_
-        if not weights.all():  # SVC would number its support vectors among the rest alone.
-            kernel = kernel[np.ix_(weights > 0, weights > 0)]
-        kept = np.flatnonzero(weights)
+            kernel[np.diag_indices(kept.size)] += self.shift_
         self.svc_ = svc.fit(kernel, y[kept], weights[kept])
         self.classes_, self.support_ = svc.classes_, kept[svc.support_]
         if isinstance(X, list):
@@ -123,6 +119,12 @@ class KernelSVC(ClassifierMixin, MetricEstimator):
         elif isinstance(self._metric, Metric):
             self._support = X[self.support_]
         return self
+
+    def _training_distances(self, X: Any, kept: np.ndarray, count: int) -> Floats:
+        distances = self._distances(X, None)
+        if distances.shape != (count, count):
+            raise ValueError(f'with metric="precomputed", X must be square, not {distances.shape}')
+        return distances if kept.size == count else distances[np.ix_(kept, kept)]
 
     def _distances(self, X: Any, Y: Any) -> Floats:
         if isinstance(self._metric, Metric):

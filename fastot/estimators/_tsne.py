@@ -1,6 +1,7 @@
 """t-SNE as a transformer."""
 
 import inspect
+import numbers
 from typing import Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -10,7 +11,8 @@ from fastot._kernels.base.types import Floats
 from fastot._metrics.metrics import Metric
 from fastot._model import inputs
 from fastot._tsne.embedding import tsne
-from fastot.estimators._base import MetricEstimator
+from fastot._tsne.matrices import count_rows
+from fastot.estimators._base import MetricEstimator, seeded
 from fastot.estimators._measured import Measured
 
 _OWN_PARAMETERS = inspect.signature(tsne).parameters.keys() - {"X", "callback", "callback_every"}
@@ -19,7 +21,7 @@ _OWN_PARAMETERS = inspect.signature(tsne).parameters.keys() - {"X", "callback", 
 class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
     """`fastot.tsne` as a transformer, with the same parameters, that can also place new items.
 
-    It also takes those of scikit-learn's `TSNE`, so that changing the import is enough.
+    It also takes those of scikit-learn's `TSNE`. The manual lists where the two differ.
 
     Parameters
     ----------
@@ -42,6 +44,8 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
     ----------
     embedding_ : ndarray, shape (n, n_components)
     kl_divergence_ : float
+    learning_rate_ : float
+        That of the first phase, in the units of `learning_rate`.
     n_iter_ : int
 
     Examples
@@ -129,6 +133,10 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
         options = {name: getattr(self, name) for name in _OWN_PARAMETERS}
         if not isinstance(self.metric, Metric) and self.metric not in self._metric_names:
             options["metric"] = Measured(X, self.metric, self.metric_params)
+        options["random_state"] = seeded(self.random_state)
+        count, asked = count_rows(X), self.perplexity
+        if isinstance(asked, numbers.Real) and 0 < float(asked) < count:  # scikit-learn's range
+            options["perplexity"] = min(max(float(asked), 1), count - 1)  # what a row can reach
         if self.method == "barnes_hut":
             options["method"] = "fast"
         if isinstance(self.learning_rate, str):
@@ -148,7 +156,9 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Map the items `X`."""
         X = self._read(X, fitting=True, least=2)
-        self._map = tsne(X, **self._options(X))
+        self._map = tsne(X, **(options := self._options(X)))
+        automatic = len(self._map.coords) / self.early_exaggeration
+        self.learning_rate_ = float(options["learning_rate"] or automatic)
         self.embedding_, self.kl_divergence_ = self._map.coords.copy(), self._map.kl
         self.n_iter_, self._n_features_out = self._map.n_iter, self.embedding_.shape[1]
         if self.verbose:

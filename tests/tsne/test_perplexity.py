@@ -99,3 +99,12 @@ def test_rounding_below_zero_is_zero():
 def test_bad_input(distances, options, message):
     with pytest.raises(ValueError, match=message):
         fastot.perplexity_search(distances, **options)
+
+
+@pytest.mark.parametrize("far", [1e120, 1e170, 1e300])
+def test_a_far_entry_leaves_the_near_ones_apart(far):
+    near = np.random.default_rng(0).uniform(1, 3, (4, 9))
+    found = fastot.perplexity_search(np.c_[near, np.full(4, far)], 3)
+    wanted = fastot.perplexity_search(near, 3)
+    np.testing.assert_allclose(found.probabilities[:, :9], wanted.probabilities, atol=1e-8)
+    np.testing.assert_allclose(found.sigma, wanted.sigma, 1e-7)

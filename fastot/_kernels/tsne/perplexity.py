@@ -13,12 +13,30 @@ from fastot._runtime.team import Team, claim, spread
 _ENTROPY_TOLERANCE = 1e-9
 _TIE = 1e-14  # Squared distances this close to the least differ by rounding alone.
 _LOG_BETA_LIMIT = 700.0
+_FAR = 1e100  # The square of a greater ratio of two distances might leave float64.
 _NEWTON_STEPS, _MAX_STEPS = 40, 120
 _ROWS_A_CLAIM = 32
 
 
 @helper
-def _measure_gaps(gaps: Floats, size: int, squared: bool) -> tuple[int, int, float, float]:
+def _bring_in(distances: Floats, size: int, largest: float, perplexity: float) -> float:
+    """Cap distances so far that they get no probability, capped or not. Return the new largest."""
+    while True:
+        near, reach = 0, 0.0
+        for d in distances[:size]:
+            if d * _FAR < largest:
+                near, reach = near + 1, max(reach, d)
+        if near < perplexity or reach == 0:
+            return largest
+        largest = reach * _FAR**0.5
+        for j in range(size):
+            distances[j] = min(distances[j], largest) if distances[j] < np.inf else np.inf
+
+
+@helper
+def _measure_gaps(
+    gaps: Floats, size: int, squared: bool, perplexity: float
+) -> tuple[int, int, float, float]:
     """Turn distances into their squares' excess over the least, in units of the largest.
 
     Absent entries are infinite and stay so. Returns the number of entries, the number tied for
@@ -30,6 +48,8 @@ def _measure_gaps(gaps: Floats, size: int, squared: bool) -> tuple[int, int, flo
         low = simd.minimum(d, low)
         high = simd.maximum(simd.where_less(d, np.inf, d, 0.0), high)
     least, unit = simd.least(low), simd.greatest(high)
+    if least * _FAR < unit:
+        unit = _bring_in(gaps, size, unit, perplexity)
     scale = 1 / unit
     nearest = least * scale
     tie = _TIE * (nearest if squared else nearest * nearest) + 1e-300
@@ -105,7 +125,7 @@ def _calibrate_row(
     gaps: Floats, weights: Floats, size: int, perplexity: float, squared: bool
 ) -> tuple[float, float, float]:
     """From the distances in `gaps`: the sum of `weights`, sigma and the perplexity reached."""
-    present, tied, total, length = _measure_gaps(gaps, size, squared)
+    present, tied, total, length = _measure_gaps(gaps, size, squared, perplexity)
     if tied < perplexity < present:
         guess = (1 + 2 * math.log(present / perplexity)) * present / total
         beta, mass, entropy = _search(gaps, weights, size, math.log(perplexity), math.log(guess))
