@@ -33,6 +33,7 @@ nav:
       - convergence.md
       - formats.md
       - performance.md
+      - changelog.md
   - Development:
       - architecture.md
       - benchmarks.md

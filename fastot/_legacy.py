@@ -4,6 +4,7 @@ Pickles name classes and functions by their paths. Unversioned ones, from before
 also hold the attributes of private classes and the kernels' tuples. Nothing here is ever removed.
 """
 
+import math
 import sys
 from types import ModuleType
 from typing import Any
@@ -102,11 +103,27 @@ def _with_two_penalties(old: State) -> State:
     return old | {"rho": (old["rho"], old["rho"])}
 
 
+def _with_stated_debias(old: State) -> State:
+    """False was the default. It must stay stated only where the default now gives another value."""
+    is_balanced = old["unbalanced"] in (None, (math.inf, math.inf))
+    return old | {"debias": None} if is_balanced and not old["debias"] else old
+
+
+def _without_completion(old: State) -> State:
+    return old | {"completion": None}
+
+
 _VERSION_1 = {
     "gibbs plan": _with_two_penalties,
     "separable plan": _with_two_penalties,
     "gibbs plans": _with_two_penalties,
     "TransportBatch": lambda old: old | {"is_reversed": False},
+    "Sinkhorn": _with_stated_debias,
+    "geometry": lambda old: old | {"labels": ((), ())},
+    "tree": _without_completion,
+    "partial tree": _without_completion,
+    "trees": _without_completion,
+    "partial trees": _without_completion,
 }
 
 # By module, the names that have left it. A module that is gone is made anew.

@@ -75,13 +75,13 @@ def sinkhorn_constrained(
         raise ValueError(f"alpha bounds a KL divergence, so it must not be negative, as {alpha} is")
     problem = pose(a, b, cost, normalize=normalize, n_jobs=n_jobs)
     if alpha > 0 and alpha >= min(-side.mass @ np.log(side.mass) for side in problem[1:3]):
-        return solve_exact(problem)
+        return solve_exact(problem)._detached()
     # The search runs at unit mass and in the geometry's unit, where nothing can overflow.
     plain = dataclasses.replace(problem.geometry, unit=1.0)
     search = _Search(Problem(plain, problem.a, problem.b, (1.0, 1.0)), alpha, n_jobs)
     trial = search.run()
     if trial is None:
-        return dataclasses.replace(solve_exact(problem), n_iter=search.sweeps)
+        return dataclasses.replace(solve_exact(problem)._detached(), n_iter=search.sweeps)
 
     error, mass = trial.result.marginal_error, problem.totals[0]
     converged = error <= _TOL and search.is_optimal(trial, _TOL)

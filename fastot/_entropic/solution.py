@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -106,6 +106,14 @@ class GibbsPlan(Solution):
         for part, costs in self.problem.geometry.chunks(self.problem.a.bins, columns):
             soft = softmin(np.vstack([costs - pull[part, None], soft]), self.reg, 0)
         return soft
+
+    def updated(self, g: Floats) -> Self:
+        """The balanced plan a sweep after g. It sets the potentials of bins however light."""
+        _, a, b, totals = self.problem
+        log_a, log_b = self.reg * np.log(a.mass), self.reg * np.log(b.mass)
+        g = self._soft_columns(b.bins, self._soft_rows(a.bins, g + log_b) + log_a)
+        f = self._soft_rows(a.bins, g + log_b)
+        return replace(self, f=f, row_mass=totals[0] * a.mass, g=g, h=g + log_b)
 
     def potentials(self) -> tuple[Floats, Floats]:
         geometry, a, b, totals = self.problem

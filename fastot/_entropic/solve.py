@@ -15,7 +15,7 @@ from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records
 from fastot._kernels.entropic.gibbs import STORED_ENTRIES
 from fastot._kernels.model.solvers import GIBBS_NODE, MAX_ITER, Account, Entropic
-from fastot._model import inputs, method
+from fastot._model import inputs, labelling, method
 from fastot._model.costs import Cost
 from fastot._model.errors import warn_not_converged
 from fastot._model.problem import Problem, pose, refuse_outcome
@@ -104,6 +104,8 @@ def _start(init: Any, problem: Problem) -> Floats:
         if potential.shape not in ((bins,), problem.geometry.grid):
             raise ValueError(f"init[{k}] has shape {potential.shape}, but there are {bins} bins")
         inputs.require_finite(potential, f"init[{k}]")
+        labels = labelling.own(init[k]), f"init[{k}]", problem.geometry.labels[k], "ab"[k]
+        labelling.require_order(*labels)
     return potential.reshape(-1)[problem.b.bins] / problem.geometry.unit
 
 

@@ -2,13 +2,15 @@
 
 import abc
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastot._exact.c_transform import cheapest
-from fastot._kernels.base.types import Floats, Indices, Records
+from fastot._kernels.base.types import Floats, Indices, Ints, Records
+from fastot._kernels.exact.completion import NOWHERE, Completion, complete
 from fastot._kernels.exact.plan import write_flows
 from fastot._kernels.model.solvers import Exact
 from fastot._model.problem import Problem
@@ -80,16 +82,22 @@ class Vertex(Solution):
         from scipy.sparse import csr_array
 
         rows, columns, flow = self._arcs()
-        (geometry, a, b, _), (n, m) = self.problem, self.shape
+        n, m = self.shape
         rows, columns, n, m = (columns, rows, m, n) if backwards else (rows, columns, n, m)
         mass = np.bincount(rows, flow, n)
         means = csr_array((flow / mass[rows], (rows, columns)), (n, m)) @ values
-        empty, targets = np.flatnonzero(mass == 0), (a if backwards else b).bins
-        if empty.size:
-            g = self.potentials()[not backwards][targets] / geometry.unit
-            least, where = cheapest(geometry, empty, targets, g, backwards=backwards)
-            means[empty] = np.where(np.isfinite(least)[:, None], values[where], np.nan)
+        if (idle := np.flatnonzero(mass == 0)).size:
+            where = self._partners(idle, backwards)
+            means[idle] = np.where(where[:, None] == NOWHERE, np.nan, values[where])
         return means
+
+    def _partners(self, idle: np.ndarray, backwards: bool) -> Ints:
+        """Where a vanishing mass would go from each of these source bins, or target bins."""
+        geometry, a, b, _ = self.problem
+        targets = (a if backwards else b).bins
+        g = self.potentials()[not backwards][targets] / geometry.unit
+        least, where = cheapest(geometry, idle, targets, g, backwards=backwards)
+        return np.where(np.isfinite(least), where.astype(np.int64), NOWHERE)
 
 
 @dataclass
@@ -97,8 +105,28 @@ class Tree(Vertex):
     """An optimal basis. Each node has its arc to its parent; the first `n_rows` nodes are rows."""
 
     _stored_as = "tree"
+    _version = 2
     n_rows: int
     nodes: Records  # of TREE_NODE
+    # The fields of a `Completion`, once the tree has let its costs go.
+    completion: tuple[Floats, Ints] | None = field(default=None, kw_only=True)
+
+    def detached(self) -> "Tree":
+        geometry, sizes = self.problem.geometry, [(self.n_rows, self.nodes.size - self.n_rows)]
+        found = completions(geometry.ground.x[None], [geometry.unit], self.nodes[None], sizes)
+        problem = self.problem._replace(geometry=geometry.without_costs())
+        return replace(self, problem=problem, completion=(found[0][0], found[1][0]))
+
+    def potentials(self) -> tuple[Floats, Floats]:
+        if self.completion is None:
+            return super().potentials()
+        both = self.completion[0] * self.problem.geometry.unit
+        return both[: self.shape[0]], both[self.shape[0] :]
+
+    def _partners(self, idle: np.ndarray, backwards: bool) -> Ints:
+        if self.completion is None:
+            return super()._partners(idle, backwards)
+        return self.completion[1][idle + backwards * self.shape[0]]
 
     def _moves(self) -> tuple[Indices, Indices, Floats]:
         own, parent, n = self.nodes["bin"], self.nodes["parent"], self.n_rows
@@ -132,6 +160,16 @@ class PartialTree(Tree):
         (f, g), (_, a, b, _) = super().potentials(), self.problem
         # An empty bin's potential may not pass that of a bin with weight to spare.
         return np.minimum(f, f[a.bins].max()), np.minimum(g, g[b.bins].max())
+
+
+def completions(
+    costs: Floats, units: ArrayLike, nodes: Records, sizes: ArrayLike
+) -> tuple[Floats, Ints]:
+    """The fields of a `Completion`, with a row for each of a stack of matrices and its tree."""
+    shape = len(costs), costs.shape[1] + costs.shape[2]
+    out = Completion(np.empty(shape), np.empty(shape, np.int64))
+    complete(costs, np.divide(1.0, units), nodes, np.array(sizes, np.int64, order="C"), out)
+    return out[:]
 
 
 def tree_of(problem: Problem, solver: Exact, n_rows: int, nodes: Records) -> Tree:

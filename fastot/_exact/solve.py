@@ -79,6 +79,13 @@ def emd(
     >>> round(fastot.emd([0.5, 0.3, 0.2], [0.1, 0.3, 0.6], fastot.Grid(3), mass=0.8).cost, 12)
     0.4
     """
+    return borrowing_emd(a, b, cost, mass, normalize, n_jobs)._detached()
+
+
+def borrowing_emd(
+    a: Any, b: Any, cost: Any, mass: Any, normalize: bool, n_jobs: int | None
+) -> Transport:
+    """`emd`, with a result that may still refer to a large cost array."""
     threads.check(n_jobs)
     if mass is None:
         return solve_exact(pose(a, b, cost, normalize=normalize), n_jobs)

@@ -17,6 +17,7 @@ from fastot._model import inputs, labelling, method
 from fastot._model.cost_arrays import matrix_geometry
 from fastot._model.costs import Cost, Grid, Points
 from fastot._model.errors import warn_not_converged
+from fastot._model.labelling import Labels
 from fastot._model.problem import Problem, read_side, refuse_outcome
 from fastot._model.transport import Transport
 from fastot._model.weights import mass_tolerance, require_masses
@@ -124,14 +125,13 @@ def require_room(n: int, m: int, count: int = 1) -> None:
     memory.require(size, f"Gromov-Wasserstein on {n:,} by {m:,} bins", "sample fewer points")
 
 
-def _table(cost: Any, name: str) -> tuple[Floats, labelling.Labels]:
+def _table(cost: Any, name: str) -> tuple[Floats, tuple[Labels, Labels]]:
     """Checked costs, and the labels of their rows and columns."""
     if isinstance(cost, Grid | Points):
         costs, labels = frozen(cost.matrix()), cost._geometry.labels
     else:
         costs = inputs.floats(inputs.real_array(cost, name, inputs.ABSENT_MOVES), name, ndim=2)
-        *_, of_rows, of_columns = None, None, *labelling.of(cost, name)
-        labels = of_rows, of_columns
+        labels = labelling.sides(*(None, None, *labelling.of(cost, name))[-2:])
     if costs.size == 0:
         raise ValueError(f"{name} has shape {costs.shape}, and so no bins")
     require_range(costs, name)
@@ -151,10 +151,15 @@ def read_space(weights: Any, cost: Any, names: tuple[str, str]) -> tuple[Space, 
     given = np.full(n, 1 / n) if weights is None else inputs.real_array(weights, names[0])
     if given.shape not in ((n,), getattr(cost, "shape", None) if isinstance(cost, Grid) else None):
         raise ValueError(f"{names[0]} has shape {given.shape}, but {names[1]} has {n} bins")
-    labelling.require_order(labelling.of(weights, names[0]), names[0], labels[:1], names[1])
+    labelling.require_order(labelling.of(weights, names[0]), names[0], labels[0], names[1])
     (side, mass), shares = read_side(given, names[0]), np.zeros(n)
     shares[side.bins] = side.mass
     return Space(costs, frozen(shares)), mass, mass_tolerance(given.dtype)
+
+
+def _bin_labels(weights: Any, cost: Any) -> Labels:
+    of_cost = cost._geometry.labels[0] if isinstance(cost, Points) else labelling.own(cost)[:1]
+    return of_cost or labelling.own(weights)
 
 
 def _read_between(between: Any, costs: tuple[Any, Any], shape: tuple[int, int]) -> Floats:
@@ -162,7 +167,7 @@ def _read_between(between: Any, costs: tuple[Any, Any], shape: tuple[int, int]) 
     if linear.shape != shape:
         raise ValueError(f"between has shape {linear.shape}, but the two sides have {shape} bins")
     for own, cost, name in zip(labels, costs, ("cost_a", "cost_b"), strict=True):
-        labelling.require_order((own,), "between", labelling.own(cost)[:1], name)
+        labelling.require_order(own, "between", _bin_labels(None, cost), name)
     return linear
 
 
@@ -256,6 +261,9 @@ def solve_gromov(
     if between is not None:
         linear, weight = (1 - alpha) * _read_between(between, (cost_a, cost_b), shape), alpha * mass
     spaces = Spaces(source, target, frozen(linear), float(weight))
+    labels = _bin_labels(a, cost_a), _bin_labels(b, cost_b)
+    for of_init, of_bins, name in zip(labelling.own(init), labels, "ab", strict=False):
+        labelling.require_order((of_init,), "init", of_bins, name)
     start = None if init is None else _read_start(init, spaces, mass)
 
     def objective(end: Ending, plan: Floats, _: Floats) -> float:
@@ -272,7 +280,7 @@ def solve_gromov(
         refuse_outcome(end.status, "a onto b")
     sides = read_side(source.weights, "a")[0], read_side(target.weights, "b")[0]
     problem = Problem(matrix_geometry(_gradient(spaces, slopes), own=True), *sides, (mass, mass))
-    places = np.flatnonzero(plan > 0)
+    problem.geometry.labels, places = labels, np.flatnonzero(plan > 0)
     solution = Coupling(problem, places, mass * plan.flat[places], reg)
     values = mass * end.value, mass * objective(*found)
     return Transport(*values, end.status == status.SOLVED, end.steps, end.error, solution), end.gap

@@ -29,6 +29,7 @@ _HEADER_BYTES = 128
 _BAND_ENTRIES = 1 << 22
 _READ_BYTES = 1 << 22
 _WORK_PER_SYNC = 20  # So waiting for the disk takes at most a twentieth of the time.
+_OTHER_DEFAULTS = ", or with the same one under other defaults (see the changelog)"
 
 
 def _header(shape: tuple[int, int]) -> bytes:
@@ -126,7 +127,8 @@ class MatrixFile:
         if stored.metric + CORRECTED == self._record.metric:
             self._refuse(path, "is from an earlier fastot, which could get this matrix wrong")
         if differences := stored.differences(self._record):
-            self._refuse(path, f"belongs to a call with another {' and '.join(differences)}")
+            reason = f"belongs to a call with another {' and '.join(differences)}"
+            self._refuse(path, reason + _OTHER_DEFAULTS * (differences == ["metric"]))
         if not _matches(path, stored, whole=path == self._path):
             self._refuse(path, "has been changed or replaced since fastot wrote it")
         self._record = self._saved = stored

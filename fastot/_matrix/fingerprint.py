@@ -34,7 +34,7 @@ def of_metric(metric: Metric, same_items: bool) -> str:
     Such matrices of a divergence between two sets of bins had one triangle mirrored where both
     sides held the same items, and started `sweeps` on the non-empty bins alone.
     """
-    if isinstance(metric, Sinkhorn) and metric.debias and metric._own_costs:
+    if isinstance(metric, Sinkhorn) and metric._debiases and metric._own_costs:
         return of_value(metric) + (CORRECTED if same_items or metric.sweeps else "")
     return of_value(metric)
 
@@ -90,7 +90,10 @@ def _stated(value: Value) -> Iterator[tuple[str, Any]]:
 
     So an argument that a later release adds must default to None or False.
     """
-    for name, argument in value._arguments.items():
+    arguments = value._arguments
+    if isinstance(value, Sinkhorn):  # What counts is the value that it gives, stated or not.
+        arguments["debias"] = value._debiases or None
+    for name, argument in arguments.items():
         default = value._parameters[name].default
         if not (argument is default and (default is None or default is False)):
             yield name, argument

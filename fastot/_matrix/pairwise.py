@@ -14,7 +14,7 @@ from fastot._matrix.record import Record
 from fastot._matrix.work import LARGEST_TILE, Job, solve_here
 from fastot._metrics.metrics import Metric, require_metric
 from fastot._metrics.pairs import solve_paired
-from fastot._model import inputs
+from fastot._model import inputs, labelling
 from fastot._runtime import memory, threads
 from fastot._runtime.progress import bar
 
@@ -84,6 +84,7 @@ def paired(
     array([2., 1.])
     """
     x, y = require_metric(metric)._collect(X, "X"), metric._collect(Y, "Y")
+    labelling.require_same_rows(X, "the rows of X", Y, "those of Y")
     return solve_paired(metric._pairs(x, y), n_jobs, progress)
 
 

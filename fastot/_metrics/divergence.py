@@ -93,6 +93,8 @@ class DebiasedPairs(Pairs):
         size, mass = np.abs(cross) + np.abs(own), a * a + b * b if self.at_unit_mass else a + b
         if weight and not self.at_unit_mass:
             _require_resolved(size, rho * mass, tol)
+            # The masses' products are exact, so the solver's error is a share of the rest alone.
+            size = np.abs(cross - reg * a * b) + np.abs(own - reg * (a * a + b * b) / 2)
         values[(values < 0) & (values >= -tol * (size + np.minimum(reg * mass, 1e5 * size)))] = 0.0
         return values
 

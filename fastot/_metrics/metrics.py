@@ -24,19 +24,24 @@ from fastot._model.collection import (
     require_same_labels,
 )
 from fastot._model.cost_arrays import matrix_geometry
-from fastot._model.costs import Cost, Grid, Points, geometry_of
+from fastot._model.costs import Cost, Grid, Labelled, Points, geometry_of
 from fastot._model.geometry import KINDS, Geometry, point_geometry
 from fastot._model.problem import pose
 from fastot._model.transport import Transport
-from fastot._model.value import Value
 from fastot._model.weights import read_mass, require_enough
 
 
-class Metric(Value):
+class Metric(Labelled):
     """What all metrics share: reading items, and placing two collections on one geometry."""
 
     cost: Grid | Points | Floats | str
     _matrix: Geometry | None
+    _version = 2
+    _labelled_arguments = ("cost",), ("cost",)
+
+    @property
+    def _labelled(self) -> Geometry | None:
+        return self._matrix
 
     def _set_cost(self, cost: Cost | str) -> None:
         matrix = None
@@ -190,11 +195,20 @@ class EMD(Metric):
         return emd(*self._unpack(a, b), mass=self.mass, normalize=self.normalize)
 
 
+def _require_one_set_of_bins(matrix: Geometry) -> None:
+    if not (matrix.has_same_bins or matrix.is_symmetric):
+        raise ValueError(
+            "an unbalanced metric compares each item with itself too, but this cost array seems "
+            "to lead from one set of bins to another; pass Points(x, y), or debias=True if its "
+            "rows and columns are the same bins, or debias=False for the plain objective"
+        )
+
+
 class Sinkhorn(Metric):
     """The entropic transport cost between two items.
 
-    The value is `Transport.cost`. That is not 0 between an item and itself, and favours compact
-    items, so prefer `EMD` or ``debias=True`` for neighbours and maps.
+    A balanced value is `Transport.cost`. That is not 0 between an item and itself, and favours
+    compact items, so prefer `EMD` or ``debias=True`` for neighbours and maps.
 
     Parameters
     ----------
@@ -202,12 +216,13 @@ class Sinkhorn(Metric):
         As in `EMD`.
     reg, tol, max_iter, sweeps
         As in `sinkhorn`. A cloud's points of weight 0 take no part, even in the first sweep.
-    debias : bool
+    debias : bool, optional
         Give the Sinkhorn divergence O(a, b) - ½O(a, a) - ½O(b, b) of the objectives O, plus
-        (reg/2)·(Σa - Σb)² when unbalanced. A negative value within the tolerance is 0.
+        (reg/2)·(Σa - Σb)² when unbalanced. A negative value within the tolerance is 0. By
+        default, yes if `unbalanced` is set.
     unbalanced : float or (float, float), optional
-        As in `sinkhorn`. The value is then `Transport.objective`, because the cost falls to 0 for
-        items that are too far apart to move. Under unequal penalties it depends on the direction.
+        As in `sinkhorn`. Under unequal penalties the value depends on the direction. With
+        ``debias=False`` it is `Transport.objective`, which grows with the product of the masses.
     normalize : bool, optional
         Scale every item to mass 1. By default, yes unless `unbalanced` is set.
 
@@ -222,7 +237,7 @@ class Sinkhorn(Metric):
 
     _stored_as = "Sinkhorn"
     reg: float
-    debias: bool
+    debias: bool | None
     unbalanced: Penalty
     tol: float
     max_iter: int
@@ -235,7 +250,7 @@ class Sinkhorn(Metric):
         cost: Cost | str,
         reg: float,
         *,
-        debias: bool = False,
+        debias: bool | None = None,
         unbalanced: Penalty = None,
         tol: float = 1e-6,
         max_iter: int = MAX_ITER,
@@ -243,13 +258,15 @@ class Sinkhorn(Metric):
         normalize: bool | None = None,
     ) -> None:
         self._set_cost(cost)
-        debias = inputs.flag(debias, "debias")
+        debias = None if debias is None else inputs.flag(debias, "debias")
         solver = read_solver(reg, tol, max_iter, sweeps, unbalanced)
         if debias and self._matrix is not None and len(set(self._matrix.shape)) > 1:
             raise ValueError(
                 "debias=True compares each item with itself, so a cost array must be square, "
                 f"not {self._matrix.shape}; Points(x, y) may have any sizes"
             )
+        if debias is None and not solver.balanced and self._matrix is not None:
+            _require_one_set_of_bins(self._matrix)
         self._set(
             reg=solver.reg,
             debias=debias,
@@ -265,10 +282,14 @@ class Sinkhorn(Metric):
     def _normalizes(self) -> bool:
         return self._solver.balanced if self.normalize is None else self.normalize
 
+    @property
+    def _debiases(self) -> bool:
+        return not self._solver.balanced if self.debias is None else self.debias
+
     def _pairs(self, x: Collection, y: Collection) -> Pairs:
         geometry, first_bin = self._place(x, y)
         arguments = self._solver, geometry, x, y, first_bin
-        if not self.debias:
+        if not self._debiases:
             return Pairs(*arguments)
         return DebiasedPairs(*arguments, own_costs=self._own_costs)
 

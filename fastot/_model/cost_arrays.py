@@ -9,7 +9,7 @@ from fastot._kernels.base.types import Floats, Records, frozen, named
 from fastot._kernels.model.ground import MATRIX, Ground
 from fastot._kernels.model.survey import SURVEY, survey_rows
 from fastot._model import inputs, labelling
-from fastot._model.geometry import Geometry, survey_matrix
+from fastot._model.geometry import Geometry, absent_costs, stored_costs, survey_matrix
 from fastot._runtime import memory, threads
 
 # A result borrows a matrix, or a stack, that is larger.
@@ -36,7 +36,9 @@ def matrix_geometry(cost: Any, *, own: bool, n_jobs: int | None = 1) -> Geometry
     if not valid:
         _refuse(matrix, "cost")
     ground = named(Ground, (MATRIX, matrix, matrix, 1 / unit))
-    labels: Any = (None, None) if cost is array else (None, None, *labelling.of(cost, "cost"))[-2:]
+    labels: Any = (), ()
+    if cost is not array:
+        labels = labelling.sides(*(None, None, *labelling.of(cost, "cost"))[-2:])
     return Geometry(ground, unit, False, forbids, None, None if own else digest, labels)
 
 
@@ -78,6 +80,23 @@ class Stack:
         tall = self.costs.reshape(-1, self.costs.shape[2])
         ground = Ground(MATRIX, tall, tall, 1 / unit)
         return Geometry(ground, unit, forbids=forbids, height=self.costs.shape[1])
+
+    def without_costs(self) -> "Stack":
+        """As `Geometry.without_costs`."""
+        return Stack(absent_costs(self.costs.shape), self.surveys, False)
+
+    def stored(self) -> Any:
+        """For a pickle: the costs; or if they are absent, their shape and their units."""
+        costs = stored_costs(self.costs)
+        return (costs, self.surveys["unit"].copy()) if isinstance(costs, tuple) else costs
+
+    @classmethod
+    def restored(cls, stored: Any) -> "Stack":
+        if not isinstance(stored, tuple):
+            return cls.of(stored, own=True)
+        surveys = np.zeros(stored[0][0], SURVEY)
+        surveys["unit"] = stored[1]
+        return cls(absent_costs(stored[0]), surveys, False)
 
     def verify(self) -> None:
         """Raise if the caller has changed a borrowed stack."""

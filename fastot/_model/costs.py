@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from fastot._model.geometry import KINDS, MOST_BINS, Geometry, point_geometry
 from fastot._model.labelling import Labels
 from fastot._model.value import Value
 from fastot._runtime import memory, threads
+from fastot._stored import State
 
 _QUICK_TERMS = 1 << 24  # costs times axes, which are not worth starting threads for
 
@@ -104,7 +105,40 @@ class Grid(_Structured):
         return point_geometry(as_points(points, "spacing"), None, self.metric, self.shape)
 
 
-class Points(_Structured):
+class Labelled(Value):
+    """A value whose arrays may have come with labels for their bins. Its copies keep these."""
+
+    # The arguments that the labels of the source bins come from, and those of the target bins.
+    _labelled_arguments: ClassVar[tuple[tuple[str, ...], tuple[str, ...]]]
+
+    @property
+    def _labelled(self) -> Geometry | None:
+        raise NotImplementedError
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with the given arguments changed."""
+        copy = super().replace(**changes)
+        if self._labelled and copy._labelled:
+            sides = self._labelled_arguments, self._labelled.labels, copy._labelled.labels
+            source, target = (
+                new if changes.keys() & names else old
+                for names, old, new in zip(*sides, strict=True)
+            )
+            copy._labelled.labels = source, target
+        return copy
+
+    def _state(self) -> State:
+        labels = self._labelled.labels if self._labelled else ()
+        return super()._state() | {"labels": tuple(map(labelling.kept, labels))}
+
+    def _restore(self, state: State) -> None:
+        labels = state.pop("labels", ())
+        super()._restore(state)
+        if labels and self._labelled:
+            self._labelled.labels = labels
+
+
+class Points(_Structured, Labelled):
     """Distances between bins at given points.
 
     Parameters
@@ -127,6 +161,8 @@ class Points(_Structured):
     _stored_as = "Points"
     x: Floats
     y: Floats | None
+    _version = 2
+    _labelled_arguments = ("x",), ("x", "y")
 
     def __init__(self, x: ArrayLike, y: ArrayLike | None = None, metric: str = "euclidean") -> None:
         if isinstance(y, str):
@@ -142,8 +178,12 @@ class Points(_Structured):
         metric = inputs.choice(metric, "metric", tuple(KINDS))
         distinct = None if targets is None or np.array_equal(sources, targets) else targets
         geometry = point_geometry(sources, distinct, metric)
-        geometry.labels = x_bins, x_bins if y is None else y_bins
+        geometry.labels = labelling.sides(x_bins, x_bins if y is None else y_bins)
         self._set(x=sources, y=targets, metric=metric, _geometry=geometry)
+
+    @property
+    def _labelled(self) -> Geometry:
+        return self._geometry
 
 
 Cost = Grid | Points | ArrayLike
@@ -190,8 +230,8 @@ def _require_shapes(
 
 def _require_labels(a: Layout | None, b: Layout | None, geometry: Geometry) -> None:
     for side, bins in zip((a, b), geometry.labels, strict=True):
-        if side is not None and bins is not None:
-            labelling.require_order(side[2], side[0], (bins,), "the cost")
+        if side is not None:
+            labelling.require_order(side[2], side[0], bins, "the cost")
     if a and b and a[2] and b[2] and geometry.has_same_bins:
         labelling.require_order(a[2], a[0], b[2], b[0])
 

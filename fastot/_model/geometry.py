@@ -16,9 +16,10 @@ from fastot._kernels.model import ground as kinds
 from fastot._kernels.model.fill import fill_costs
 from fastot._kernels.model.ground import Ground
 from fastot._kernels.model.survey import obeys_triangles, survey
-from fastot._model import inputs
+from fastot._model import inputs, labelling
+from fastot._model.labelling import Labels
 from fastot._model.offsets import Offsets, of_grid, of_matrix
-from fastot._runtime import threads
+from fastot._runtime import memory, threads
 from fastot._runtime.team import Team
 from fastot._stored import State, Stored
 
@@ -39,13 +40,14 @@ class Geometry(Stored):
     """The kernels see the costs divided by `unit`, a power of two that keeps them in range."""
 
     _stored_as = "geometry"
+    _version = 2
     ground: Ground
     unit: float = 1.0
     shared: bool = False  # whether rows and columns are known to be the same points
     forbids: bool = False  # whether any cost is +inf
     grid: tuple[int, ...] | None = None  # the shape, if the bins are a grid's
     digest: int | None = None  # of a matrix that is still the caller's
-    labels: tuple[Any, Any] = (None, None)  # of the rows and of the columns, if they came with any
+    labels: tuple[Labels, Labels] = ((), ())  # of the source bins and of the target bins
     height: int = 0  # of each matrix, if the ground is a stack of them
 
     @property
@@ -102,6 +104,20 @@ class Geometry(Stored):
         is_plain = self.ground.kind == kinds.MATRIX and not self.height and self.unit == 1
         return of_matrix(self.ground.x) if is_plain else None
 
+    def labelled(self, source: Labels, target: Labels) -> "Geometry":
+        """A copy whose bins have the labels of two histograms, where the cost gave them none."""
+        if self.has_same_bins:
+            source, target = source or target, target or source
+        twin = object.__new__(Geometry)
+        vars(twin).update(vars(self))  # with all that is known of its structure
+        twin.labels = self.labels[0] or source, self.labels[1] or target
+        return twin
+
+    def without_costs(self) -> "Geometry":
+        """What a result needs of a matrix that it will not read again."""
+        costs = absent_costs(self.shape)
+        return Geometry(Ground(kinds.MATRIX, costs, costs, 1.0), self.unit, labels=self.labels)
+
     def verify(self) -> None:
         """Raise if the caller has changed a borrowed matrix."""
         if self.digest is not None and survey_matrix(self.ground.x, 1)[-1] != self.digest:
@@ -127,6 +143,7 @@ class Geometry(Stored):
         """The Gibbs kernel on all bins."""
 
         def build() -> Tables:
+            memory.require(48 * math.prod(self.shape), "the kernel on all bins", "use fewer bins")
             costs = self.costs(threads.SOLO, *(np.arange(size, dtype="u4") for size in self.shape))
             return tables.build(costs, solver.reg, self.is_symmetric, solver.converges)
 
@@ -159,17 +176,32 @@ class Geometry(Stored):
         self.verify()
         kind, x, y, scale = self.ground
         (name,) = (name for name, code in _STORED_KINDS.items() if code == kind)
-        points = {"kind": name, "x": x, "y": None if y is x or self.shared else y, "scale": scale}
-        return points | {"unit": self.unit, "grid": self.grid}
+        own_y = None if y is x or self.shared else y
+        points = {"kind": name, "x": stored_costs(x), "y": own_y, "scale": scale}
+        labels = tuple(map(labelling.kept, self.labels))
+        return points | {"unit": self.unit, "grid": self.grid, "labels": labels}
 
     def _restore(self, state: State) -> None:
-        kind, x = _STORED_KINDS[state["kind"]], inputs.floats(state["x"], "x")
+        kind, x = _STORED_KINDS[state["kind"]], restored_costs(state["x"])
         y = x if state["y"] is None else inputs.floats(state["y"], "y")
         is_matrix, ground = kind == kinds.MATRIX, Ground(kind, x, y, state["scale"])
         forbids = is_matrix and bool(x.max() == np.inf)
-        Geometry.__init__(
-            self, ground, state["unit"], y is x and not is_matrix, forbids, state["grid"]
-        )
+        shared, labels = y is x and not is_matrix, state["labels"]
+        Geometry.__init__(self, ground, state["unit"], shared, forbids, state["grid"], None, labels)
+
+
+def absent_costs(shape: tuple[int, ...]) -> Floats:
+    """A stand-in for costs that were let go. It has their shape, and takes no memory."""
+    return np.broadcast_to(np.nan, shape)
+
+
+def stored_costs(costs: Floats) -> Floats | tuple[int, ...]:
+    """For a pickle: the array, or the shape of `absent_costs`."""
+    return costs.shape if costs.size and np.isnan(costs.flat[0]) else costs
+
+
+def restored_costs(stored: Floats | tuple[int, ...]) -> Floats:
+    return absent_costs(stored) if isinstance(stored, tuple) else inputs.floats(stored, "costs")
 
 
 def stays_are_free(costs: np.ndarray) -> bool:

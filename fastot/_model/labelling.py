@@ -40,6 +40,16 @@ def shared(items: list[Labels], name: str) -> Labels:
     return items[first] if items else ()
 
 
+def sides(rows: Any, columns: Any) -> tuple[Labels, Labels]:
+    """The labels of a cost's source bins and of its target bins, from a sequence or None each."""
+    return () if rows is None else (rows,), () if columns is None else (columns,)
+
+
+def require_same_rows(first: Any, first_name: str, second: Any, second_name: str) -> None:
+    """Raise if two tables or Series whose rows stand for the same items `disagree` in those."""
+    require_order(own(first)[:1], first_name, own(second)[:1], second_name)
+
+
 def kept(labels: Labels) -> Labels:
     """Labels as plain tuples, which unpickle without pandas."""
     return tuple(None if axis is None else tuple(axis) for axis in labels)

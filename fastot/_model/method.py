@@ -83,7 +83,7 @@ def _has_many_axes(geometry: Geometry) -> bool:
 
 def has_room_for_costs(n: int, m: int) -> bool:
     """Whether STORED_COSTS may store them. It depends on the machine, and changes no bit."""
-    return memory.is_spare(8 * n * m)
+    return memory.spare(8 * n * m) == 8 * n * m
 
 
 def suits_matrix_form(solver: Solver, geometry: Geometry, n: Any, m: Any) -> Any:

@@ -72,6 +72,8 @@ def pose(
     """The problem that a solver's arguments describe."""
     (a, a_layout), (b, b_layout) = _read(a, "a"), _read(b, "b")
     geometry = geometry_of(cost, a_layout, b_layout, n_jobs)
+    if (a_layout and a_layout[2]) or (b_layout and b_layout[2]):
+        geometry = geometry.labelled(*(side[2] if side else () for side in (a_layout, b_layout)))
     source, a_total = (uniform(geometry.shape[0]), 1.0) if a is None else read_side(a, "a")
     target, b_total = (uniform(geometry.shape[1]), 1.0) if b is None else read_side(b, "b")
     if normalize is not False and inputs.flag(normalize, "normalize"):

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from fastot._kernels.base.types import Floats, frozen
 from fastot._kernels.model.ground import Side
-from fastot._model import inputs
+from fastot._model import inputs, labelling
+from fastot._model.labelling import Labels
 from fastot._model.problem import Problem
 from fastot._runtime import memory
 from fastot._stored import State, Stored
@@ -29,6 +30,10 @@ class Solution(Stored, abc.ABC):
     def shape(self) -> tuple[int, int]:
         return self.problem.geometry.shape
 
+    @property
+    def labels(self) -> tuple[Labels, Labels]:
+        return self.problem.geometry.labels
+
     @abc.abstractmethod
     def dense(self) -> Floats: ...
 
@@ -41,6 +46,10 @@ class Solution(Stored, abc.ABC):
     @abc.abstractmethod
     def mean(self, values: Floats, backwards: bool = False) -> Floats:
         """(m, k) values at the targets, averaged to (n, k) at the sources; or the reverse."""
+
+    def detached(self) -> "Solution":
+        """The same solution, but if it can be, one that no longer needs a borrowed matrix."""
+        return self
 
     def reversed(self) -> "Solution":
         return Reversed(self.problem, self)
@@ -64,6 +73,10 @@ class Reversed(Solution):
     @property
     def shape(self) -> tuple[int, int]:
         return self.forward.shape[::-1]
+
+    @property
+    def labels(self) -> tuple[Labels, Labels]:
+        return self.forward.labels[::-1]
 
     def dense(self) -> Floats:
         return self.forward.dense().T
@@ -185,14 +198,21 @@ class Transport(Stored):
         inputs.require_finite(array, "values")
         (n, m), grid = self._solution.shape, self._solution.problem.geometry.grid
         if grid and array.shape[: len(grid)] == grid:
-            shape = array.shape
+            shape, axes = array.shape, len(grid)
         elif array.shape[:1] == (m,):
-            shape = (n, *array.shape[1:])
+            shape, axes = (n, *array.shape[1:]), 1
         else:
             raise ValueError(
                 f"values has shape {array.shape}, but needs a row for each of the {m} target bins"
             )
+        if len(of_bins := self._solution.labels[1]) == axes:
+            labelling.require_order(labelling.own(values)[:axes], "values", of_bins, "the target")
         return self._solution.mean(array.reshape(m, array.size // m)).reshape(shape)
+
+    def _detached(self) -> "Transport":
+        if self._solution.problem.geometry.digest is None:
+            return self
+        return dataclasses.replace(self, _solution=self._solution.detached())
 
     def __repr__(self) -> str:
         return (

@@ -1,6 +1,7 @@
 """Many pairs swept on one kernel, against the log-domain twin and the solver of single pairs."""
 
 import contextlib
+import functools
 import pickle
 from importlib import import_module
 
@@ -10,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
 
 import fastot
-from fastot import Grid, Points, Sinkhorn, compat, paired, pairwise, sinkhorn
+from fastot import Grid, Points, compat, paired, pairwise, sinkhorn
 from fastot._kernels.base import status
 from fastot._metrics import engine
 from tests.naive.transport import sinkhorn_objective, sinkhorn_plan
@@ -29,6 +30,7 @@ COSTS = {  # and their scales
     "tiny": lambda rng: (rng.random((33, 33)) * 1e-250, 1e-250),
 }
 MODES = [{}, {"sweeps": 7}, {"unbalanced": 3.0}, {"unbalanced": 3.0, "sweeps": 7}]
+Sinkhorn = functools.partial(fastot.Sinkhorn, debias=False)
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def test_against_the_textbook(n, m, seed, rho):
 @pytest.mark.parametrize("sweeps", [None, 4])
 def test_a_collection_is_directed(rho, sweeps):
     X, grid = np.random.default_rng(0).random((9, 16)) + 0.1, Grid((4, 4))
-    metric = Sinkhorn(grid, 0.7, unbalanced=rho, sweeps=sweeps)
+    metric = Sinkhorn(grid, 0.7, unbalanced=rho, sweeps=sweeps, debias=False)
     D = fastot.pairwise(X, metric=metric)
     assert_allclose(D, [[metric.transport(x, y).objective for y in X] for x in X], 1e-5)
     assert np.abs(D - D.T).max() > 1e-3
@@ -82,10 +82,17 @@ def test_a_bin_that_must_move_but_cannot():
     with pytest.raises(fastot.InfeasibleError):
         sinkhorn(A, B, costs, 1, unbalanced=(np.inf, 1))
     with pytest.raises(fastot.InfeasibleError):
-        fastot.pairwise([A], [B], metric=Sinkhorn(costs.T, 1, unbalanced=(1, np.inf)))
+        fastot.pairwise([A], [B], metric=Sinkhorn(costs.T, 1, debias=False, unbalanced=(1, np.inf)))
 
 
 @pytest.mark.parametrize("rho", [(1, 0), (1, 2, 3), (np.nan, 1), (-1, 1)])
 def test_refusals(rho):
     with pytest.raises(ValueError, match="unbalanced"):
         sinkhorn(A, B, L, 1, unbalanced=rho)
+
+
+def test_sweeps_on_very_negative_costs_do_not_overflow_falsely():
+    costs = np.random.default_rng(0).random((5, 6)) - 1e4
+    result = fastot.sinkhorn(None, None, costs, 1.0, sweeps=2, unbalanced=10.0)
+    assert np.isfinite([result.cost, result.objective]).all()
+    assert result.cost == pytest.approx((result.plan * costs).sum())

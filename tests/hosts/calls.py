@@ -12,6 +12,7 @@ from fastot._runtime.cache import KernelCache
 rng = np.random.default_rng(0)
 ITEMS, POINTS = rng.random((24, 36)), rng.normal(size=(30_000, 3))
 GRID, CLOUDS = fastot.Grid((6, 6)), list(POINTS.reshape(-1, 50, 3))
+LARGE_COSTS = rng.random((513, 513))
 
 
 def clouds(n):
@@ -47,6 +48,10 @@ QUICK = {
     ),
     "linearize": lambda n_jobs: fastot.linearize(CLOUDS[:24], POINTS[:9], n_jobs=n_jobs),
     "barycenter": lambda n_jobs: fastot.barycenter(ITEMS[:4], GRID, 0.5, n_jobs=n_jobs),
+    "long line": lambda n_jobs: fastot.barycenter(
+        np.square(POINTS[:3000].T), fastot.Grid(3000, "sqeuclidean"), 4, tol=0.01, n_jobs=n_jobs
+    ),
+    "detached": lambda n_jobs: fastot.emd(None, None, LARGE_COSTS, n_jobs=n_jobs).potentials[0],
     "gromov": lambda n_jobs: fastot.pairwise(
         CLOUDS[:6], metric=fastot.Gromov("euclidean"), n_jobs=n_jobs
     ),

@@ -156,3 +156,13 @@ def test_the_longest_record_fits():
         (big, big), *["f" * 32] * 2, "f" * 32 + CORRECTED, long, big**2, 2**32, shortfall
     )
     assert len(record.encode()) == SIZE and Record.decode(record.encode()) == record
+
+
+def test_an_unbalanced_metric_has_the_digest_of_the_values_that_it_gives():
+    balanced = Sinkhorn(Grid((3, 3)), 0.5)
+    assert of_value(balanced) == "a3ea190107ceefd4a4727cad0b83e5fb"
+    assert of_value(balanced.replace(debias=False)) == of_value(balanced)
+    unbalanced = balanced.replace(unbalanced=5)
+    assert of_value(unbalanced.replace(debias=False)) == "ba6ff0ffc85ff5041ee30a309489239e"
+    assert of_value(unbalanced) == of_value(unbalanced.replace(debias=True))
+    assert of_value(unbalanced) != of_value(unbalanced.replace(debias=False))

@@ -156,7 +156,7 @@ def test_divergence():
 @pytest.mark.parametrize("rho", [None, 2.0])
 def test_divergence_matrix(rho):
     rows, grid = ROWS[:6] / 300, PIXELS.replace(metric="sqeuclidean")
-    plain = Sinkhorn(grid, 0.5, unbalanced=rho)
+    plain = Sinkhorn(grid, 0.5, unbalanced=rho, debias=False)
     objective = np.array([[plain.transport(a, b).objective for b in rows] for a in rows])
     own, mass = objective.diagonal(), rows.sum(1) if rho else np.ones(6)
     expected = objective - (own[:, None] + own) / 2 + 0.25 * (mass[:, None] - mass) ** 2
@@ -169,7 +169,7 @@ def test_divergence_matrix(rho):
 
 
 def test_unbalanced_values_grow_with_distance():
-    assert Sinkhorn(L, 1, unbalanced=2)(A, 2 * B) == approx(1.6311599799, abs=1e-9)
+    assert Sinkhorn(L, 1, unbalanced=2, debias=False)(A, 2 * B) == approx(1.6311599799, abs=1e-9)
     spikes = np.eye(40)[[0, 1, 4, 15, 39]]
     assert (
         np.diff(pairwise(spikes[:1], spikes, metric=Sinkhorn(Grid(-1), 1, unbalanced=2))) > 0

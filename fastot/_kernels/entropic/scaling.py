@@ -204,7 +204,7 @@ def solve(solver: Textbook, team: Team, pair: Pair, space: Workspace, nodes: Rec
     if mass > 0 and flat.read_potentials(dual, dual.spare, dual.wanted):
         objective = _sharpen(team, dual, b.mass, totals, objective, f, g)
     outcome = status.SOLVED if error <= solver.tol else status.NOT_CONVERGED
-    if not abs(cost) + abs(objective) + error < np.inf:
+    if not abs(cost) + abs(objective) < np.inf:  # After few sweeps, the error alone may be inf.
         outcome = status.OVERFLOW
     export(out, a, b, nodes)
     return Account(outcome, cost, objective, error, solver.max_iter, n, m)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from fastot._kernels.base.types import Bools, Floats, Ints, frozen
 from fastot._metrics.batch.solutions import Solutions
-from fastot._model import inputs
+from fastot._model import inputs, labelling
 from fastot._model.transport import Transport
 from fastot._runtime import memory
 from fastot._stored import State, Stored
@@ -63,6 +63,11 @@ class TransportBatch(Stored):
     def T(self) -> "TransportBatch":
         """The same solutions, from b to a, as in `Transport.T`."""
         return dataclasses.replace(self, _is_reversed=not self._is_reversed)
+
+    def _detached(self) -> "TransportBatch":
+        if not self._solutions.stack.is_borrowed:
+            return self
+        return dataclasses.replace(self, _solutions=self._solutions.detached())
 
     def __len__(self) -> int:
         return self.cost.size
@@ -116,6 +121,8 @@ class TransportBatch(Stored):
                 f"values has shape {array.shape}, but must start with ({count}, {m}): a row for "
                 "each problem and target bin; np.broadcast_to shares one set among the problems"
             )
+        targets = self._solutions.a if self._is_reversed else self._solutions.b
+        labelling.require_order(labelling.own(values), "values", targets.item_labels, targets.name)
         columns = array.reshape(count, m, math.prod(array.shape[2:]))
         means = np.empty((count, n, columns.shape[2]))
         for part, plans in self._plans():

@@ -3,12 +3,12 @@
 import abc
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fastot._entropic.solution import GibbsPlan, softmin
-from fastot._exact.solution import PartialTree, Tree
+from fastot._exact.solution import PartialTree, Tree, completions
 from fastot._kernels.base.types import Bools, Floats, Ints, Records
 from fastot._kernels.model.ground import Side
 from fastot._kernels.model.solvers import Entropic
@@ -44,9 +44,14 @@ class Solutions(Stored, abc.ABC):
     @abc.abstractmethod
     def _dense(self, part: slice) -> Floats: ...
 
+    def detached(self) -> "Solutions":
+        """As `Solution.detached`."""
+        return self
+
     def _one(self, k: int, balanced: bool) -> tuple[Problem, Records]:
         (a, a_total), (b, b_total) = _item(self.a, k), _item(self.b, k)
         problem = Problem(self.stack[k], a, b, (a_total, a_total if balanced else b_total))
+        problem.geometry.labels = self.a.item_labels, self.b.item_labels
         return problem, self.nodes[k, : self.n_rows[k] + self.n_columns[k]]
 
     def _roles(self, part: slice) -> tuple[Bools, Bools]:
@@ -54,13 +59,13 @@ class Solutions(Stored, abc.ABC):
         places, n = np.arange(self.nodes.shape[1]), self.n_rows[part, None]
         return places < n, (places >= n) & (places < n + self.n_columns[part, None])
 
-    def by_bin(self, part: slice, field: str, *absent: float) -> list[Floats]:
+    def by_bin(self, part: slice, name: str, *absent: float) -> list[Floats]:
         """A field of the nodes, at the sources' bins and at the targets'."""
         nodes, sides = self.nodes[part], []
         sizes = self.stack.costs.shape[1:]
         for role, size, fill in zip(self._roles(part), sizes, absent, strict=True):
             sides.append(np.full((len(nodes), size), fill))
-            sides[-1][role.nonzero()[0], nodes["bin"][role]] = nodes[field][role]
+            sides[-1][role.nonzero()[0], nodes["bin"][role]] = nodes[name][role]
         return sides
 
     def plans(self) -> Iterator[tuple[slice, Floats]]:
@@ -73,18 +78,29 @@ class Solutions(Stored, abc.ABC):
 
     def _state(self) -> State:
         self.stack.verify()
-        return super()._state() | {"stack": self.stack.costs}
+        return super()._state() | {"stack": self.stack.stored()}
 
     def _restore(self, state: State) -> None:
-        super()._restore(state | {"stack": Stack.of(state["stack"], own=True)})
+        super()._restore(state | {"stack": Stack.restored(state["stack"])})
 
 
+@dataclass
 class Trees(Solutions):
     _stored_as = "trees"
+    _version = 2
+    completion: tuple[Floats, Ints] | None = field(default=None, kw_only=True)  # as in `Tree`
+
+    def detached(self) -> "Trees":
+        stack, sizes = self.stack, np.c_[self.n_rows, self.n_columns]
+        found = completions(stack.costs, stack.surveys["unit"], self.nodes, sizes)
+        return replace(self, stack=stack.without_costs(), completion=found)
+
+    def _completion(self, k: int) -> tuple[Floats, Ints] | None:
+        return None if self.completion is None else (self.completion[0][k], self.completion[1][k])
 
     def __getitem__(self, k: int) -> Solution:
         problem, nodes = self._one(k, True)
-        return Tree(problem, False, int(self.n_rows[k]), nodes)
+        return Tree(problem, False, int(self.n_rows[k]), nodes, completion=self._completion(k))
 
     @property
     def _moved(self) -> Floats:
@@ -94,7 +110,7 @@ class Trees(Solutions):
         nodes, (is_row, is_column) = self.nodes[part], self._roles(part)
         used = (is_row | is_column) & (nodes["flow"] > 0)
         k, is_row = used.nonzero()[0], is_row[used]
-        own, parent, flow = (nodes[field][used] for field in ("bin", "parent", "flow"))
+        own, parent, flow = (nodes[name][used] for name in ("bin", "parent", "flow"))
         mass = np.broadcast_to(self._moved, len(self.nodes))[part]
         plans = np.zeros(self.stack.costs[part].shape)
         plans[k, np.where(is_row, own, parent), np.where(is_row, parent, own)] = flow * mass[k]
@@ -108,7 +124,8 @@ class PartialTrees(Trees):
 
     def __getitem__(self, k: int) -> Solution:
         problem, nodes = self._one(k, False)
-        return PartialTree(problem, False, int(self.n_rows[k]), nodes, self.mass)
+        fields = problem, False, int(self.n_rows[k]), nodes, self.mass
+        return PartialTree(*fields, completion=self._completion(k))
 
     @property
     def _moved(self) -> Floats:

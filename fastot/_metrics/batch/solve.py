@@ -1,5 +1,6 @@
 """The solver for a stack of problems."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -83,6 +84,19 @@ def solve_batch(
            [0.5, 0. ]])
     """
     solver = read_any_solver(reg, tol, max_iter, sweeps, unbalanced, mass)
+    return solve_stack(solver, a, b, costs, normalize, n_jobs, progress)._detached()
+
+
+def solve_stack(
+    solver: Exact | Entropic,
+    a: Any,
+    b: Any,
+    costs: Any,
+    normalize: bool,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> TransportBatch:
+    """`solve_batch` for checked options. The result may still borrow the costs."""
     n_threads = threads.count(n_jobs)
     stack, sources, targets = _pose(a, b, costs, normalize, solver, n_threads)
     count, x, y = len(stack.costs), sources.items(), targets.items()
@@ -157,6 +171,7 @@ def _weights(value: Any, name: str, count: int, bins: int) -> Collection:
     if value is None:
         starts = np.array([0, bins], np.int64)
         return Collection(name, starts, *uniform(bins), np.ones(1), (bins,), 0.0)
+    labels = labelling.kept(labelling.own(value)[-1:])
     value = value if inputs.is_sparse(value) else inputs.real_array(value, name)
     if value.shape not in ((bins,), (1, bins), (count, bins)):
         raise ValueError(
@@ -165,7 +180,7 @@ def _weights(value: Any, name: str, count: int, bins: int) -> Collection:
         )
     if isinstance(value, np.ndarray) and value.ndim == 1:
         require_weights(value, name)  # which would otherwise be called row 0
-    return histograms(value.reshape((-1, bins)), name)
+    return dataclasses.replace(histograms(value.reshape((-1, bins)), name), item_labels=labels)
 
 
 def _pose(
@@ -188,6 +203,8 @@ def _pose(
     of_a, of_b = labelling.own(a)[-1:], labelling.own(b)[-1:]
     if of_a and of_b and stays_are_free(array):
         labelling.require_order(of_a, "a", of_b, "b")
+    if len(x) > 1 and len(y) > 1:
+        labelling.require_same_rows(a, "the rows of a", b, "those of b")
     if inputs.flag(normalize, "normalize"):
         x, y = x.normalized(), y.normalized()
 
