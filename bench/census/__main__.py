@@ -27,7 +27,7 @@ def _row(name: str, verdicts: list[Verdict]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.census", description=__doc__)
-    parser.add_argument("--first", type=int, default=3_000_000, help="the first seed")
+    parser.add_argument("--first", type=int, default=4_000_000, help="the first seed")
     parser.add_argument("--count", type=int, default=5040, help="the number of seeds")
     parser.add_argument("--largest", type=int, default=LARGEST, help="the most points on a side")
     parser.add_argument("--jobs", type=int, help="the number of processes; by default all cores")

@@ -97,8 +97,10 @@ class Stages:
             if outcome != status.NOT_CONVERGED or not due <= self.sweeps < end:
                 break
             self._correct(problem)
-            if error > 0.9 * before:  # What is left needs momentum, which each round starts anew.
-                length += length // 4
+            if error > 2 * before:  # The momentum, which each round starts anew, has overshot.
+                length = max(_ROUND // 2, length // 4)
+            elif error > before / 4:  # What is left needs more of it.
+                length *= 2
         return outcome, error
 
     def _descend(self, problem: Barycenter) -> None:

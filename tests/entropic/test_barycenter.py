@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
 import fastot
+from bench.census import grids
 from tests.interrupt import assert_interruptible
 from tests.naive.family import bregman_barycenter
 
@@ -128,6 +129,11 @@ def test_long_lines_take_few_sweeps(n, debias):
     found = fastot.barycenter(items, line, 1, debias=debias, max_iter=1000)
     by_quantiles = np.histogram(np.sort(samples).mean(axis=0), n, (-4, 4))[0]
     assert fastot.EMD(line)(found, by_quantiles) < 1
+
+
+def test_a_line_whose_barycenter_is_a_row_of_spikes():
+    verdict = grids.examine("barycenters", 3004200, 2000)
+    assert not verdict.failure and verdict.sweeps < 12_000
 
 
 def test_forbidden_moves():
