@@ -22,7 +22,8 @@ _WIDE = 1.5  # times the sharp reg
 _EASY_RATIO = 1000.0  # A reg above the costs' range over this needs no stage before it.
 _STAGES = 12  # Wider ones would leave offsets in the potentials that float64 cannot resolve at reg.
 _OWN_STEPS = 32  # Each at least halves the error.
-_ROUND = 40  # sweeps between two corrections on a line
+_ROUND = 40  # sweeps between two corrections on a line, at first
+_REGROWTH = 1.05  # of a round, after a longer one has raised the error
 _RAMP = 1e-2  # in reg for each bin: the slope that measures a line's conductance
 
 Outcome = tuple[int, float]  # the status, and the largest L1 error of a plan
@@ -91,16 +92,19 @@ class Stages:
         left = self.max_iter - self.sweeps
         end = self.sweeps + max(int(share * left), left > 1)
         outcome, error, length = status.NOT_CONVERGED, np.inf, _ROUND if self.is_line else end
+        longest = np.inf
         while self.sweeps < end:
             due, before = min(self.sweeps + length, end), error
             outcome, error = self._run(problem, tol, due - self.sweeps)
             if outcome != status.NOT_CONVERGED or not due <= self.sweeps < end:
                 break
             self._correct(problem)
-            if error > 2 * before:  # The momentum, which each round starts anew, has overshot.
-                length = max(_ROUND // 2, length // 4)
-            elif error > before / 4:  # What is left needs more of it.
-                length *= 2
+            # Each round starts its momentum anew. Too much of it circles, and too little crawls.
+            if error > 2 * before and length > _ROUND:
+                length = longest = max(_ROUND // 2, length // 3)
+            elif error > before / 4:
+                longest *= _REGROWTH
+                length = int(min(2 * length, longest))
         return outcome, error
 
     def _descend(self, problem: Barycenter) -> None:

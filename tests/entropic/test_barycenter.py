@@ -131,8 +131,9 @@ def test_long_lines_take_few_sweeps(n, debias):
     assert fastot.EMD(line)(found, by_quantiles) < 1
 
 
-def test_a_line_whose_barycenter_is_a_row_of_spikes():
-    verdict = grids.examine("barycenters", 3004200, 2000)
+@pytest.mark.parametrize("seed", [3004200, 4001608])
+def test_lines_that_need_much_momentum_and_little(seed):
+    verdict = grids.examine("barycenters", seed, 2000)
     assert not verdict.failure and verdict.sweeps < 12_000
 
 
