@@ -1,10 +1,7 @@
 """Optimal transport and t-SNE for the CPU."""
 
-from fastot import _legacy, reference  # noqa: F401
+from fastot import _legacy, _stored, reference  # noqa: F401
 from fastot._entropic.barycenter import barycenter
-from fastot._entropic.constrained import sinkhorn_constrained
-from fastot._entropic.solve import sinkhorn
-from fastot._exact.solve import emd
 from fastot._gromov.solve import gromov
 from fastot._linear.barycenter import cloud_barycenter
 from fastot._linear.linearize import linearize
@@ -20,6 +17,9 @@ from fastot._model.transport import Transport
 from fastot._neighbors.index import NeighborIndex
 from fastot._neighbors.result import Neighbors
 from fastot._precompile import precompile
+from fastot._solvers.constrained import sinkhorn_constrained
+from fastot._solvers.emd import emd
+from fastot._solvers.sinkhorn import sinkhorn
 from fastot._tsne.affinity import affinities
 from fastot._tsne.divergence import kl_divergence
 from fastot._tsne.embedding import Embedding, tsne
@@ -61,3 +61,5 @@ __all__ = [
     "solve_batch",
     "tsne",
 ]
+
+_stored.publish(__name__)

@@ -12,27 +12,28 @@ from typing import Any
 import numpy as np
 
 from fastot._entropic.barycenter import barycenter
-from fastot._entropic.constrained import sinkhorn_constrained
 from fastot._entropic.grid import SeparablePlan
 from fastot._entropic.solution import GibbsPlan
-from fastot._entropic.solve import sinkhorn
-from fastot._exact.line import Staircase
 from fastot._exact.solution import Tree
-from fastot._exact.solve import emd
+from fastot._exact.staircase import Staircase
 from fastot._kernels.model.solvers import GIBBS_NODE, TREE_NODE
-from fastot._kernels.nopython import entropic_cost, exact_cost, exact_plan
 from fastot._matrix.pairwise import gram, paired, pairwise
 from fastot._metrics.batch.result import TransportBatch
 from fastot._metrics.batch.solutions import GibbsPlans, Trees
 from fastot._metrics.batch.solve import solve_batch
+from fastot._metrics.gromov import Gromov
 from fastot._metrics.metrics import EMD, Metric, Sinkhorn
 from fastot._metrics.sliced import Sliced
 from fastot._model.collection import Collection
 from fastot._model.cost_arrays import Stack
 from fastot._model.costs import Grid, Points, _Structured
 from fastot._model.geometry import Geometry
+from fastot._model.spaces import Spaces
 from fastot._model.transport import Transport
 from fastot._model.value import Value
+from fastot._solvers.constrained import sinkhorn_constrained
+from fastot._solvers.emd import emd
+from fastot._solvers.sinkhorn import sinkhorn
 from fastot._stored import UPGRADES, State
 
 
@@ -109,6 +110,14 @@ def _with_stated_debias(old: State) -> State:
     return old | {"debias": None} if is_balanced and not old["debias"] else old
 
 
+def _with_spaces(old: State) -> State:
+    """Under `Gromov`, the costs within the items were kept as their points."""
+    if not isinstance(old["metric"], Gromov):
+        return old
+    fields: State = vars(old["items"]) | {"points": None, "costs": old["items"].points.reshape(-1)}
+    return old | {"items": Spaces(**fields)}
+
+
 def _without_completion(old: State) -> State:
     return old | {"completion": None}
 
@@ -120,6 +129,7 @@ _VERSION_1 = {
     "TransportBatch": lambda old: old | {"is_reversed": False},
     "Sinkhorn": _with_stated_debias,
     "geometry": lambda old: old | {"labels": ((), ())},
+    "NeighborIndex": _with_spaces,
     "tree": _without_completion,
     "partial tree": _without_completion,
     "trees": _without_completion,
@@ -137,6 +147,9 @@ _MOVED: dict[str, dict[str, Any]] = {
     "fastot._constrained": {"sinkhorn_constrained": sinkhorn_constrained},
     "fastot._costs": {"Grid": Grid, "Points": Points, "_Structured": _Structured},
     "fastot._entropic": {"sinkhorn": sinkhorn},
+    "fastot._entropic.constrained": {"sinkhorn_constrained": sinkhorn_constrained},
+    "fastot._entropic.solve": {"sinkhorn": sinkhorn},
+    "fastot._exact.solve": {"emd": emd},
     "fastot._exact": {"emd": emd, "_Tree": Tree},
     "fastot._geometry": {"Geometry": Geometry},
     "fastot._gibbs": {"GibbsPlan": GibbsPlan},
@@ -155,12 +168,6 @@ _MOVED: dict[str, dict[str, Any]] = {
     "fastot._sliced": {"Sliced": Sliced},
     "fastot._transport": {"Transport": Transport},
     "fastot._value": {"Value": Value, "_rebuild": lambda cls, arguments: cls(**arguments)},
-    # Users' own ``cache=True`` files pass this path to `fastot._runtime.symbols`.
-    "fastot._kernels.embedded": {
-        "entropic_cost": entropic_cost,
-        "exact_cost": exact_cost,
-        "exact_plan": exact_plan,
-    },
 }
 
 for _version, _upgrades in enumerate([_UNVERSIONED, _VERSION_1]):

@@ -8,7 +8,6 @@ import numpy as np
 
 import fastot
 from fastot._entropic.solution import GibbsPlan
-from fastot._gradients.lines import Lines
 from fastot._gradients.refine import refined
 from fastot._kernels.base.types import frozen
 from fastot._runtime import cache, notice, threads
@@ -43,7 +42,6 @@ def _exact_collections() -> None:
         fastot.pairwise(_ITEMS, metric=fastot.EMD(cost))
     fastot.pairwise(_ITEMS, metric=fastot.Sliced(fastot.Grid(8)))
     fastot.linearize([_COSTS], _COSTS)
-    Lines(_COSTS, _ITEMS[0], _COSTS, _ITEMS[1], 1.0)
 
 
 def _entropic(sweeps: int | None) -> None:
@@ -84,12 +82,12 @@ def _maps() -> None:
 
 def _embedded() -> None:
     """Strided arrays have the types that the adapters pass. Those themselves are never cached."""
-    from fastot._kernels import nopython
+    from fastot._kernels import embedded
 
     even, costs = frozen(np.ones(16))[::2], frozen(_COSTS.copy())[:, ::-1]
-    nopython.exact_cost(even, even, costs)
-    nopython.exact_plan(even, even, costs, np.empty((8, 8))[:, ::-1])
-    nopython.entropic_cost(even, even, costs, 1.0, 1e-6, 100)
+    embedded.exact_cost(even, even, costs)
+    embedded.exact_plan(even, even, costs, np.empty((8, 8))[:, ::-1])
+    embedded.entropic_cost(even, even, costs, 1.0, 1e-6, 100)
 
 
 # Between them, these small calls reach every kernel. Those that need another's kernels come last.

@@ -7,7 +7,9 @@ what a class keeps, raise its `_version` and give `fastot._legacy` an upgrade fr
 
 import dataclasses
 import importlib
+import inspect
 import pickle
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
@@ -29,6 +31,14 @@ def blank(kind: str | type) -> Any:
             raise pickle.UnpicklingError(f"this pickle holds a {kind}, which needs a later fastot")
         kind = _CLASSES[kind]
     return kind.__new__(kind)  # type: ignore[call-overload]
+
+
+def publish(module: str) -> None:
+    """Let the private functions that a public module exports pickle under its name."""
+    names = vars(sys.modules[module])
+    for name in names["__all__"]:
+        if inspect.isfunction(names[name]) and "._" in names[name].__module__:
+            names[name].__module__ = module
 
 
 class Stored:

@@ -7,8 +7,8 @@ Each call runs on the caller's thread, and Ctrl-C waits for it.
 
 import numpy as np
 
+from fastot._kernels.embedded import entropic_cost, exact_cost, exact_plan
 from fastot._kernels.model.solvers import MAX_ITER
-from fastot._kernels.nopython import entropic_cost, exact_cost, exact_plan
 from fastot._runtime.symbols import any_input, any_output, call_or_nan, embeddable
 
 __all__ = ["emd_cost", "emd_plan", "sinkhorn_cost"]

@@ -15,8 +15,6 @@ _extras.load("torch", "torch")
 import torch  # noqa: E402
 
 from fastot._entropic.options import Penalty  # noqa: E402
-from fastot._entropic.solve import sinkhorn  # noqa: E402
-from fastot._exact.solve import borrowing_emd  # noqa: E402
 from fastot._gradients.paired import Paired, Wanted  # noqa: E402
 from fastot._gradients.tensors import Tensors, numpy, refuse_tangent  # noqa: E402
 from fastot._kernels.base.types import Floats  # noqa: E402
@@ -27,6 +25,8 @@ from fastot._metrics.gromov import Gromov  # noqa: E402
 from fastot._metrics.metrics import EMD, Metric, require_metric  # noqa: E402
 from fastot._model import inputs  # noqa: E402
 from fastot._model.geometry import KINDS  # noqa: E402
+from fastot._solvers.emd import borrowing_emd  # noqa: E402
+from fastot._solvers.sinkhorn import sinkhorn  # noqa: E402
 
 __all__ = ["match", "paired", "solve"]
 
@@ -226,11 +226,11 @@ def match(
     X, Y = (_clouds(points.reshape(count, n, -1), "x")[0] for points in (sources, targets))
     exact = EMD(inputs.choice(metric, "metric", tuple(KINDS)))
     solved, order = Paired(exact, X, Y, n_jobs), np.empty(count * n, np.int64)
-    if solved.sorts:
+    if solved.on_lines:
         rows, columns = solved.pairs.geometry.ground.x.reshape(2, count, n).argsort(kind="stable")
         np.put_along_axis(order.reshape(count, n), rows, columns, 1)
     else:
-        _, tails, heads, shares = solved.arcs()
+        _, tails, heads, shares = solved.solved[0].arcs()
         tails, heads = (ends[shares > 0.5 / n] for ends in (tails, heads))  # The rest is rounding.
         order[np.minimum(tails, heads)] = np.maximum(tails, heads) % n
     return torch.from_numpy(order.reshape(shape)).to(Tensors(y, x).device)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastot
-from fastot._kernels import nopython as embedded
+from fastot._kernels import embedded
 from fastot._kernels.metrics.pairs import solve_pairs
 from fastot.nopython import emd_cost, emd_plan, sinkhorn_cost
 

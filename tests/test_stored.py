@@ -9,9 +9,7 @@ import numpy as np
 import pytest
 
 import fastot
-from fastot import _stored, estimators
-from fastot._kernels import nopython
-from fastot._runtime import symbols
+from fastot import _stored, compat, estimators
 from tests.released import snapshot
 
 
@@ -92,28 +90,13 @@ def test_a_subclass_stays_itself():
     assert (again.predict(snapshot.ITEMS) == model.predict(snapshot.ITEMS)).all()
 
 
-@pytest.mark.parametrize(
-    ("name", "extra", "digest"),
-    [
-        ("exact_cost", 0, "70a9e39b321c9991"),
-        ("exact_plan", 1, "9bd29b772d62c931"),
-        ("entropic_cost", 3, "baf945e71fd9144c"),
-    ],
-)
-def test_the_symbols_that_cached_user_code_calls(name, extra, digest):
-    """The hook, its arguments and the digests are those in a user's files from c8f9214."""
-    from numba import float64, int64, types
-
-    def array(ndim, readonly=True):
-        return types.Array(float64, ndim, "A", readonly)
-
-    more = {0: (), 1: (array(2, False),), 3: (float64, float64, int64)}[extra]
-    hook = pickle.loads(b"cfastot._runtime.symbols\n_publish\n.")
-    symbol, signature = hook(
-        "fastot._kernels.embedded", name, (array(1), array(1), array(2), *more)
-    )
-    assert hook is symbols._publish and symbol == f"fastot._kernels.embedded.{name}.{digest}"
-    assert signature.return_type == float64 and signature.args in getattr(nopython, name).signatures
+@pytest.mark.parametrize("module", [fastot, compat, compat.gromov, compat.partial, compat.utils])
+def test_functions_pickle_under_public_names(module):
+    functions = [f for name in module.__all__ if inspect.isfunction(f := getattr(module, name))]
+    assert functions
+    for function in functions:
+        assert "._" not in function.__module__
+        assert pickle.loads(pickle.dumps(function)) is function
 
 
 def test_every_public_name_shows_its_source():

@@ -115,6 +115,14 @@ class GibbsPlan(Solution):
         f = self._soft_rows(a.bins, g + log_b)
         return replace(self, f=f, row_mass=totals[0] * a.mass, g=g, h=g + log_b)
 
+    def at_masses(self, totals: tuple[float, float]) -> Self:
+        """From the plan at unit masses under one finite penalty, that at these masses."""
+        rho, (log_a, log_b) = self.rho[0], np.log(totals)
+        growth = (log_a + log_b) * (rho + self.reg) / (2 * rho + self.reg)
+        f, g = self.f - rho * (growth - log_a), self.g - rho * (growth - log_b)
+        problem = self.problem._replace(totals=totals)
+        return replace(self, problem=problem, f=f, g=g, row_mass=self.row_mass * np.exp(growth))
+
     def potentials(self) -> tuple[Floats, Floats]:
         geometry, a, b, totals = self.problem
         (n, m), reg = self.shape, self.reg

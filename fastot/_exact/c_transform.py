@@ -1,15 +1,25 @@
 """The c-transform: each bin's least cost, less a potential, over the bins of the other side."""
 
+import functools
+
 import numpy as np
 
-from fastot._kernels.base.types import Floats, Indices
+from fastot._kernels.base.types import Bools, Floats, Indices, Ints
 from fastot._kernels.exact.boxes import in_spatial_order, search
-from fastot._kernels.exact.line import cheapest_on_line
-from fastot._kernels.model.ground import SQEUCLIDEAN, Ground
+from fastot._kernels.exact.line import Law, cheapest_on_line
+from fastot._kernels.model.ground import Ground
 from fastot._model.geometry import Geometry
-from fastot._model.method import is_line, suits_boxes
 from fastot._runtime import threads
 from fastot._runtime.team import Team
+
+_BOX_AXES = 6  # With more, boxes overlap too much to rule each other out.
+_BOX_ARCS = 1 << 22  # With fewer, the gain would seldom repay compiling the kernels for boxes.
+_BOX_BINS = 256
+
+
+def boxes_pay(geometry: Geometry, n: int | Ints, m: int | Ints) -> bool | Bools:
+    """Whether n by m arcs are better searched by boxes than measured one by one, elementwise."""
+    return geometry.axes <= _BOX_AXES and (n * m > _BOX_ARCS) & (n >= _BOX_BINS) & (m >= _BOX_BINS)
 
 
 def cheapest(
@@ -19,14 +29,14 @@ def cheapest(
 
     `bins` are sources and `others` targets, or the reverse if `backwards`.
     """
-    ground = geometry.ground
+    ground, law = geometry.ground, geometry.law
     least, where = np.full(bins.size, np.inf), np.zeros(bins.size, np.uint32)
     if not bins.size or not others.size:
         return np.zeros(bins.size), where
-    if is_line(ground) or suits_boxes(ground, bins.size, others.size):
+    if law or (geometry.has_boxes and boxes_pay(geometry, bins.size, others.size)):
         ground = ground._replace(x=ground.y, y=ground.x) if backwards else ground
-        method = _on_line if is_line(ground) else _by_boxes
-        order, values, places = threads.run(lambda team: method(team, ground, bins, others, g), 1)
+        find = functools.partial(_on_line, law) if law else _by_boxes
+        order, values, places = threads.run(lambda team: find(team, ground, bins, others, g), 1)
         least[order], where[order] = values, others[places]
     elif backwards:
         for part, costs in geometry.chunks(others, bins):
@@ -42,13 +52,15 @@ def cheapest(
 
 
 def _on_line(
-    team: Team, ground: Ground, bins: np.ndarray, others: np.ndarray, g: Floats
+    law: Law, team: Team, ground: Ground, bins: np.ndarray, others: np.ndarray, g: Floats
 ) -> tuple[np.ndarray, Floats, np.ndarray]:
     x, y = ground.x[bins, 0], ground.y[others, 0]
     i, j = x.argsort(), y.argsort()
+    x, y, period = x[i], y[j], law[1]
+    if max(x[-1], y[-1]) - min(x[0], y[0]) > period / 2:  # A circle is unrolled over three turns.
+        y, j = np.concatenate([y - period, y, y + period]), np.tile(j, 3)
     least, where = np.empty(x.size), np.zeros(x.size, np.uint32)
-    squared = ground.kind == SQEUCLIDEAN
-    cheapest_on_line(team, squared, x[i], y[j], g[j] / ground.scale, least, where)
+    cheapest_on_line(team, law, x, y, g[j] / ground.scale, least, where)
     return i, least * ground.scale, j[where]
 
 

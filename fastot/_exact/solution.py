@@ -39,7 +39,8 @@ class Vertex(Solution):
         """The plan's mass."""
         return self.problem.totals[0]
 
-    def _arcs(self) -> tuple[Indices, Indices, Floats]:
+    def arcs(self) -> tuple[Indices, Indices, Floats]:
+        """The plan's source bins, target bins and positive flows at unit mass."""
         rows, columns, flow = self._moves()
         if self.cancelled:
             a, b = self.problem.a, self.problem.b
@@ -50,7 +51,7 @@ class Vertex(Solution):
         return rows[used], columns[used], flow[used]
 
     def dense(self) -> Floats:
-        rows, columns, flow = self._arcs()
+        rows, columns, flow = self.arcs()
         plan = np.zeros(self.shape)
         plan[rows, columns] = flow * self.moved
         return plan
@@ -58,7 +59,7 @@ class Vertex(Solution):
     def sparse(self) -> "csr_array":
         from scipy.sparse import csr_array
 
-        rows, columns, flow = self._arcs()
+        rows, columns, flow = self.arcs()
         places = rows.astype(np.int32), columns.astype(np.int32)
         return csr_array((flow * self.moved, places), self.shape)
 
@@ -81,7 +82,7 @@ class Vertex(Solution):
     def mean(self, values: Floats, backwards: bool = False) -> Floats:
         from scipy.sparse import csr_array
 
-        rows, columns, flow = self._arcs()
+        rows, columns, flow = self.arcs()
         n, m = self.shape
         rows, columns, n, m = (columns, rows, m, n) if backwards else (rows, columns, n, m)
         mass = np.bincount(rows, flow, n)

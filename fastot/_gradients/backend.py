@@ -1,12 +1,13 @@
 """How an adapter takes arrays and gives results: as they are, or as tensors with gradients."""
 
+import math
 import sys
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from fastot._gradients import lines
+from fastot._exact import lines
 from fastot._model.costs import Points
 from fastot._model.transport import Transport
 
@@ -55,7 +56,7 @@ class Backend:
         step, costs = max(1, lines.ENTRIES // (x.shape[1] + y.shape[1])), []
         for first in range(0, len(x), step):
             part = (v[first : first + step] if v.ndim == 2 else v for v in (x, a, y, b))
-            costs.append(lines.Lines(*part, power).costs())  # type: ignore[call-arg]
+            costs.append(lines.Lines(*part, (power, math.inf)).costs)  # type: ignore[call-arg]
         return np.concatenate(costs)
 
 

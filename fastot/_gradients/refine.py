@@ -15,12 +15,12 @@ import numpy as np
 
 from fastot._entropic.grid import SeparablePlan
 from fastot._entropic.solution import GibbsPlan
-from fastot._entropic.solve import solve_entropic
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic import balancing
 from fastot._kernels.model.solvers import MAX_ITER, Entropic
 from fastot._model.errors import warn_not_converged
 from fastot._runtime import memory
+from fastot._solvers.sinkhorn import solve_entropic
 
 _TOL = 1e-13
 _MARGIN = 1e6  # An entry of so many times the marginals' error ties its two ends together.

@@ -1,6 +1,7 @@
 """Results as PyTorch tensors whose gradients come from the solutions. Needs ``fastot[torch]``."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,10 +10,10 @@ import torch
 from torch.autograd import forward_ad
 
 from fastot._entropic.solution import GibbsPlan
+from fastot._exact.lines import Lines
 from fastot._gradients import objective, points, weights
 from fastot._gradients.adjoint import Adjoint
 from fastot._gradients.backend import Backend
-from fastot._gradients.lines import Lines
 from fastot._kernels.base.types import Floats
 from fastot._model.costs import Points
 from fastot._model.transport import Transport
@@ -195,7 +196,7 @@ class Tensors(Backend):
     def line_costs(self, x: Any, a: Any, y: Any, b: Any, power: float) -> Any:
         x_at, a_has, y_at, b_has = (np.array(numpy(v), np.float64) for v in (x, a, y, b))
         a_has, b_has = (side / side.sum(axis=-1, keepdims=True) for side in (a_has, b_has))
-        solved = Lines(x_at, a_has, y_at, b_has, power)
+        solved = Lines(x_at, a_has, y_at, b_has, (power, math.inf))
 
         def backward(by_costs: Floats, needed: tuple[bool, ...]) -> list[Floats | None]:
             of_x, of_y = (slopes * by_costs[:, None] for slopes in solved.by_positions())
@@ -207,4 +208,4 @@ class Tensors(Backend):
             )
             return [of_x, of_a, of_y, of_b]
 
-        return self.attach(solved.costs(), backward, x, a, y, b)
+        return self.attach(solved.costs, backward, x, a, y, b)

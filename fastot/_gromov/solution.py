@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastot._entropic.options import read_solver
-from fastot._entropic.solve import solve_entropic
-from fastot._exact.solve import solve_exact
 from fastot._kernels.base.types import Floats, Ints
 from fastot._kernels.model.solvers import MAX_ITER
 from fastot._model.transport import Solution
+from fastot._solvers.emd import solve_exact
+from fastot._solvers.sinkhorn import solve_entropic
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

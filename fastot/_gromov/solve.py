@@ -13,22 +13,23 @@ from fastot._kernels.gromov.entropic import iterate
 from fastot._kernels.gromov.exact import NOISE, Limits, descend
 from fastot._kernels.gromov.slopes import PANEL, Space, Spaces
 from fastot._kernels.gromov.value import Ending
-from fastot._model import inputs, labelling, method
+from fastot._model import inputs, labelling
 from fastot._model.cost_arrays import matrix_geometry
 from fastot._model.costs import Cost, Grid, Points
 from fastot._model.errors import warn_not_converged
 from fastot._model.labelling import Labels
 from fastot._model.problem import Problem, read_side, refuse_outcome
+from fastot._model.spaces import require_room
 from fastot._model.transport import Transport
 from fastot._model.weights import mass_tolerance, require_masses
-from fastot._runtime import memory, threads
 from fastot._runtime import progress as bars
+from fastot._runtime import threads
 from fastot._runtime.team import Team
 
 TOL, MAX_STEPS = 1e-6, 10_000
 _RANGE = 1e60  # Fourth powers of numbers within it, and within its inverse, stay in float64.
 _START_ERROR = 1e-5
-_BYTES_AN_ENTRY = 72  # of a plan, with its slopes and their working copies
+_PARALLEL_ENTRIES = 1 << 17
 
 
 def gromov(
@@ -119,12 +120,6 @@ def require_range(costs: Floats, name: str) -> None:
         raise ValueError(f"{name} reaches {largest:g}, too far from 1 for float64; rescale it")
 
 
-def require_room(n: int, m: int, count: int = 1) -> None:
-    """Raise unless so many solves fit in memory at once."""
-    size = count * (_BYTES_AN_ENTRY * n * m + 16 * m * m)
-    memory.require(size, f"Gromov-Wasserstein on {n:,} by {m:,} bins", "sample fewer points")
-
-
 def _table(cost: Any, name: str) -> tuple[Floats, tuple[Labels, Labels]]:
     """Checked costs, and the labels of their rows and columns."""
     if isinstance(cost, Grid | Points):
@@ -208,7 +203,7 @@ def _run(
             return descend(team, spaces, limits, plan, slopes)
         return iterate(team, spaces, limits, reg, plan, slopes)
 
-    end = threads.run(job, n_jobs if method.suits_threaded_products(n, m) else 1, advance)
+    end = threads.run(job, n_jobs if n * m >= _PARALLEL_ENTRIES else 1, advance)
     return end, plan[:, :m], slopes[:, :m]
 
 

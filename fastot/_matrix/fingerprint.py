@@ -41,7 +41,7 @@ def of_metric(metric: Metric, same_items: bool) -> str:
 
 def of_items(given: Any, items: Collection) -> str:
     """The digest of the collection `given`, which has already been checked and read as `items`."""
-    if items.points is not None:
+    if not items.shape:  # clouds, or costs within each item
         return of_value([_cloud(item) for item in given])
     shape = len(items), math.prod(items.shape)
     entries = _sparse_entries(given) if inputs.is_sparse(given) else _dense_entries(given, shape)

@@ -10,7 +10,7 @@ from fastot._kernels.base.types import Floats, Ints, frozen
 from fastot._kernels.model.items import Items
 from fastot._kernels.model.solvers import Entropic
 from fastot._metrics.engine import Engine
-from fastot._metrics.pairs import Measured, Pairs, Solved
+from fastot._metrics.pairs import Measured, Pairs
 from fastot._model.collection import Collection
 from fastot._model.geometry import Geometry
 from fastot._model.problem import refuse_outcome
@@ -33,6 +33,7 @@ class DebiasedPairs(Pairs):
     """Sinkhorn divergences. Each item is solved against itself once, when it is first needed.
 
     A pair falls short if any of its three solves does, so the tally depends on no order of work.
+    Each `solve` runs the engine three times: x to y, x to x and y to y.
     Where `x` and `y` lie on two sets of bins, `own_costs` has the costs within each set.
     """
 
@@ -41,23 +42,18 @@ class DebiasedPairs(Pairs):
 
     def __init__(self, *arguments: Any, own_costs: tuple[Geometry, ...] = ()) -> None:
         super().__init__(*arguments)
-        self.field, self.own_costs = "objective", own_costs
-        self.items = self.engine.x, self.engine.y
+        self.field = "objective"
+        x, y = self.engine.x, self.engine.y
+        is_one_side = x is y and not own_costs
         # Masses only scale a converged plan, but their terms can bury the divergence in rounding.
-        self._make_engines(not self.balanced and not self.solver.directed)
-
-    def _make_engines(self, at_unit_mass: bool) -> None:
-        x, y = map(_at_unit_mass, self.items) if at_unit_mass else self.items
-        self.at_unit_mass, self.engine = at_unit_mass, replace(self.engine, x=x, y=y)
-        x_costs, y_costs = self.own_costs or (self.geometry, self.geometry)
-        same = self.items[0] is self.items[1] and not self.own_costs
-        self.x_own = _Own.of(Engine(self.solver, x_costs, x, x), self.x)
-        self.y_own = self.x_own if same else _Own.of(Engine(self.solver, y_costs, y, y), self.y)
-
-    def keep_solutions(self) -> list[Solved]:
-        """Each `solve` adds three runs, at the true masses: x to y, x to x and y to y."""
-        self._make_engines(False)
-        return super().keep_solutions()
+        self.at_unit_mass = not self.balanced and not self.solver.directed
+        if self.at_unit_mass:
+            x, y = _at_unit_mass(x), _at_unit_mass(y)
+            self.engine = replace(self.engine, x=x, y=y)
+        x_costs, y_costs = own_costs or (self.geometry, self.geometry)
+        self.x_own = self.y_own = _Own.of(Engine(self.solver, x_costs, x, x), self.x)
+        if not is_one_side:
+            self.y_own = _Own.of(Engine(self.solver, y_costs, y, y), self.y)
 
     def _measure_own(self, own: _Own, wanted: Ints, n_jobs: int | None) -> Floats:
         # Threads may share `known`: they write equal numbers, and trust only complete entries.
@@ -107,6 +103,6 @@ def _require_resolved(objectives: Floats, penalties: Floats, tol: float) -> None
     """Refuse a divergence, of the size of the `penalties`, that its terms' rounding would bury."""
     if (2.0**-52 * objectives > max(tol, 1e-9) * penalties).any():
         raise ValueError(
-            "with sweeps=, unequal penalties or gradients, the unbalanced divergence of such large "
-            "masses is lost in the rounding of its terms; do without those, or lower the masses"
+            "with sweeps= or unequal penalties, the unbalanced divergence of such large masses "
+            "is lost in the rounding of its terms; do without those, or lower the masses"
         )

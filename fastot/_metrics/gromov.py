@@ -1,33 +1,21 @@
 """The Gromov-Wasserstein metric."""
 
-import dataclasses
-import hashlib
 from typing import Any
 
 import numpy as np
 
-from fastot._gromov.solve import (
-    MAX_STEPS,
-    TOL,
-    gromov,
-    read_limits,
-    read_space,
-    require_room,
-)
-from fastot._kernels.base.types import Floats, Ints, Records, frozen
-from fastot._kernels.gromov.exact import Limits
-from fastot._kernels.gromov.pairs import Shelf, descend_pairs
+from fastot._gromov.solve import MAX_STEPS, TOL, gromov, read_limits, read_space
 from fastot._kernels.gromov.slopes import Space
-from fastot._kernels.model.solvers import ACCOUNT, Exact
+from fastot._kernels.model.solvers import Descent
 from fastot._metrics.metrics import Metric
-from fastot._metrics.pairs import BY_GAP, Pairs, Shortfall
+from fastot._metrics.pairs import Pairs
 from fastot._model import inputs
 from fastot._model.collection import Collection, cloud, item_length
 from fastot._model.costs import Points
 from fastot._model.geometry import KINDS
+from fastot._model.spaces import InnerCosts, Spaces, content
 from fastot._model.transport import Transport
-from fastot._runtime import memory, threads
-from fastot._runtime.progress import Advance
+from fastot._runtime import memory
 
 
 class Gromov(Metric):
@@ -77,7 +65,6 @@ class Gromov(Metric):
         return read_space(item[1], item[0], (f"{name}[1]", name))[0]
 
     def _collect(self, value: Any, name: str) -> Collection:
-        """The `points` of the result are the items' costs, laid end to end in one column."""
         if not isinstance(value, list) and np.ndim(value) != 3:
             raise TypeError(
                 f"under Gromov, {name} must be a list of items or a 3-D array of them; "
@@ -87,19 +74,17 @@ class Gromov(Metric):
         entries = sum(item_length(item) ** 2 for item in given)
         memory.require(32 * entries, f"the costs within the items of {name}", "sample fewer points")
         spaces = [_filled(self._space(item, f"{name}[{k}]")) for k, item in enumerate(given)]
-        starts = np.cumsum([0] + [space.weights.size for space in spaces], dtype=np.int64)
-        shares = np.concatenate([np.empty(0)] + [space.weights for space in spaces])
-        costs = np.concatenate([np.empty(0)] + [space.costs.ravel() for space in spaces])
-        bins, totals = np.arange(shares.size, dtype=np.uint32), np.ones(len(spaces))
-        return Collection(name, starts, bins, shares, totals, (), 0.0, frozen(costs[:, None]))
+        return Spaces.of(spaces, name)
 
     def _pairs(self, x: Collection, y: Collection) -> Pairs:
-        return _GromovPairs(read_limits(self.tol, self.max_iter), x, y)
+        assert isinstance(x, Spaces) and isinstance(y, Spaces)
+        tol, max_iter, _, _ = read_limits(self.tol, self.max_iter)
+        return Pairs(Descent(tol, max_iter), InnerCosts(x, y), x, y)
 
     def transport(self, a: Any, b: Any) -> Transport:
         """The `Transport` behind ``self(a, b)``."""
         spaces = self._space(a, "a"), self._space(b, "b")
-        keys = [_key(_filled(space)) for space in spaces]
+        keys = [content(_filled(space)) for space in spaces]
         (A, p), (B, q) = spaces if keys[0] <= keys[1] else spaces[::-1]
         start = None
         if keys[0] == keys[1]:
@@ -113,60 +98,3 @@ def _filled(space: Space) -> Space:
     """Without its empty bins."""
     kept = space.weights > 0
     return space if kept.all() else Space(space.costs[np.ix_(kept, kept)], space.weights[kept])
-
-
-def _key(space: Space) -> tuple[int, bytes]:
-    """An order on items by their content alone, in which only equal ones tie."""
-    digest = hashlib.sha256((space.costs + 0.0).data)  # The sum turns -0 into 0.
-    digest.update(space.weights.data)
-    return space.weights.size, digest.digest()
-
-
-@dataclasses.dataclass(frozen=True)
-class _Engine:
-    """As `Engine`, for items that bring their own costs. Those of y start at `y_first`."""
-
-    limits: Limits
-    shelf: Shelf
-    ranks: Ints  # by `_key`
-    y_first: int
-    symmetric = True
-
-    def solve(self, pairs: Ints, n_jobs: int | None, advance: Advance) -> Records:
-        pairs = pairs + np.array([[0], [self.y_first]], np.int64)
-        accounts = np.zeros(pairs.shape[1], ACCOUNT)
-        first, second = self.ranks[pairs]
-        differ = first != second  # Equal items are at 0, which a descent might not find.
-        posed = np.ascontiguousarray(np.where(first < second, pairs, pairs[::-1])[:, differ])
-        found, n_threads = accounts[differ], min(threads.count(n_jobs), posed.shape[1])
-        if advance is not None:
-            advance(accounts.size - found.size)
-        if found.size:
-            n, m = np.diff(self.shelf.starts)[posed].max(axis=1).tolist()
-            require_room(n, m, n_threads)
-            job = self.shelf, self.limits, posed, found
-            threads.run(lambda team: descend_pairs(team, *job), n_threads, advance)
-        accounts[differ] = found
-        return accounts
-
-
-class _GromovPairs(Pairs):
-    allows_pruning = False
-    remark = BY_GAP
-
-    def __init__(self, limits: Limits, x: Collection, y: Collection) -> None:
-        both = [x] if y is x else [x, y]
-        sizes = np.concatenate([np.diff(items.starts) for items in both])
-        starts, corners = (np.cumsum(np.r_[0, own], dtype=np.int64) for own in (sizes, sizes**2))
-        weights: Floats = np.concatenate([items.shares for items in both])
-        costs = np.concatenate([np.ravel(items.points) for items in both])  # type: ignore[arg-type]
-        keys = [
-            _key(Space(costs[corners[k] : corners[k + 1]], weights[starts[k] : starts[k + 1]]))
-            for k in range(sizes.size)
-        ]
-        rank = {key: place for place, key in enumerate(sorted(set(keys)))}
-        shelf = Shelf._make(map(frozen, (starts, weights, corners, costs)))
-        ranks = np.array([rank[key] for key in keys], np.int64)
-        self.engine = _Engine(limits, shelf, ranks, 0 if y is x else len(x))  # type: ignore[assignment]
-        self.solver, self.x, self.y = Exact(False), x, y
-        self.shortfall, self.field = Shortfall(), "cost"

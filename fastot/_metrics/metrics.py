@@ -8,8 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastot._entropic.options import Penalty, read_penalty, read_solver
-from fastot._entropic.solve import sinkhorn, solve_entropic
-from fastot._exact.solve import emd
 from fastot._kernels.base.types import Floats, frozen
 from fastot._kernels.model.solvers import MAX_ITER, Entropic, Exact
 from fastot._metrics.divergence import DebiasedPairs
@@ -29,6 +27,8 @@ from fastot._model.geometry import KINDS, Geometry, point_geometry
 from fastot._model.problem import pose
 from fastot._model.transport import Transport
 from fastot._model.weights import read_mass, require_enough
+from fastot._solvers.emd import emd, exact_value
+from fastot._solvers.sinkhorn import sinkhorn, solve_entropic
 
 
 class Metric(Labelled):
@@ -189,6 +189,17 @@ class EMD(Metric):
         geometry, first_bin = self._place(x, y)
         cancel = self.mass is None and x.points is None and geometry.is_metric
         return Pairs(Exact(cancel, read_mass(self.mass)), geometry, x, y, first_bin)
+
+    def __call__(self, a: Any, b: Any) -> float:
+        """The value for one pair of items, as `pairwise` gives it."""
+        # The engine would take ten times as long as a small solve.
+        is_plain = self.normalize and self.mass is None and not isinstance(self.cost, str)
+        if is_plain and not (inputs.is_sparse(a) or inputs.is_sparse(b)):
+            problem = pose(a, b, self._matrix or self.cost, normalize=True)
+            value = exact_value(Exact(problem.geometry.is_metric), problem)
+            if value is not None:
+                return value
+        return super().__call__(a, b)
 
     def transport(self, a: Any, b: Any) -> Transport:
         """The `Transport` behind ``self(a, b)``."""

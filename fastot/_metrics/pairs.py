@@ -1,28 +1,23 @@
 """Two collections under one metric, ready to have any list of their pairs solved."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from fastot._entropic.options import advice
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Ints, Records
-from fastot._kernels.model.solvers import Exact, Solver
+from fastot._kernels.model.solvers import Entropic, Exact, Solver
 from fastot._metrics.engine import Engine, require_results
-from fastot._model import method
+from fastot._metrics.solved import Solved
 from fastot._model.collection import Collection
 from fastot._model.errors import warn_not_converged
 from fastot._model.geometry import Geometry
 from fastot._model.weights import require_enough, require_masses
-from fastot._runtime import memory
 from fastot._runtime.progress import Advance, bar
+from fastot._solvers.table import allows_pruning
 
 Measured = tuple[Floats, ...]
-
-# These end a pair's name, so that a stored progress record keeps them.
-_STALLED, BY_GAP = ", which stalled", " under Gromov"
 
 
 @dataclass
@@ -31,7 +26,7 @@ class Shortfall:
 
     count: int = 0
     error: float = 0.0
-    worst: str = ""
+    worst: str = ""  # that pair and its remedy, short enough for a progress record
 
     def add(self, other: "Shortfall") -> None:
         self.count += other.count
@@ -40,21 +35,18 @@ class Shortfall:
 
     def warn(self) -> None:
         if self.count:
-            what, remedy = "marginal error", advice(self.worst.endswith(_STALLED))
-            if self.worst.endswith(BY_GAP):
-                what, remedy = "gap", "raise max_iter or tol"
             warn_not_converged(
-                f"{self.count:,} pair(s) fell short of tol; the worst, {self.worst}, has a "
-                f"{what} of {self.error:.2g}; {remedy}"
+                f"{self.count:,} pair(s) fell short of tol, with an error of up to "
+                f"{self.error:.2g}; the worst is {self.worst}"
             )
 
 
-class Solved(NamedTuple):
-    """One run of an engine. Row k of `nodes` has the solution of its pair k."""
-
-    engine: Engine
-    accounts: Records
-    nodes: Records
+def remedy(solver: Solver, stalled: bool) -> str:
+    if not isinstance(solver, Entropic):
+        return "raise max_iter or tol"
+    return (
+        "more sweeps cannot help, so raise tol or reg" if stalled else "raise max_iter, tol or reg"
+    )
 
 
 def require_fit(
@@ -71,7 +63,7 @@ class Pairs:
     """Values of a transport metric. A pair's value depends on nothing but its two items."""
 
     solved: list[Solved] | None = None
-    remark = ""  # after the name of a pair that falls short
+    at_unit_mass = False  # whether the engine's items are scaled to mass 1, whatever their own
 
     def __init__(
         self, solver: Solver, geometry: Geometry, x: Collection, y: Collection, y_first_bin: int = 0
@@ -87,7 +79,7 @@ class Pairs:
     @property
     def allows_pruning(self) -> bool:
         """Whether lower bounds on the exact cost can rule pairs out."""
-        return method.allows_pruning(self.solver, self.geometry)
+        return allows_pruning(self.solver, self.geometry)
 
     def keep_solutions(self) -> list[Solved]:
         """The list to which each later run of an engine is added."""
@@ -97,14 +89,8 @@ class Pairs:
     def _run(self, engine: Engine, pairs: Ints, n_jobs: int | None, advance: Advance) -> Records:
         if self.solved is None:
             return engine.solve(pairs, n_jobs, advance)
-        count, width, kind = pairs.shape[1], engine.x.widest + engine.y.widest, self.solver.node
-        memory.require(count * width * kind.itemsize, "the solutions", "use a smaller batch")
-        nodes = np.zeros((count, width), kind)
-        # The bins of a solution tell if it was turned, but only where each item has its own.
-        engine = replace(engine, nodes=nodes, turns=self.x.points is not None)
-        accounts = engine.solve(np.vstack([pairs, np.arange(count)]), n_jobs, advance)
-        self.solved.append(Solved(engine, accounts, nodes))
-        return accounts
+        self.solved.append(solved := Solved(engine, pairs, n_jobs, advance))
+        return solved.accounts
 
     def solve(
         self, rows: Ints, columns: Ints, n_jobs: int | None, advance: Advance = None
@@ -115,10 +101,9 @@ class Pairs:
         )
         if errors.any():
             k, count = errors.argmax(), int(np.count_nonzero(errors))
-            worst = f"{self.x.name}[{rows[k]}] to {self.y.name}[{columns[k]}]{self.remark}"
-            self.shortfall.add(
-                Shortfall(count, float(errors[k]), worst + _STALLED * int(stalled[k]))
-            )
+            worst = f"{self.x.name}[{rows[k]}] to {self.y.name}[{columns[k]}]"
+            worst += f"; {remedy(self.solver, bool(stalled[k]))}"
+            self.shortfall.add(Shortfall(count, float(errors[k]), worst))
         return values
 
     def _measure(self, pairs: Ints, n_jobs: int | None, advance: Advance) -> Measured:

@@ -1,1 +1,1 @@
-"""What every solver shares: input, costs, problems, results, and the choice of method."""
+"""What every solver shares: input, distances, costs, problems and results."""

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,25 @@ class Geometry(Stored):
     def shape(self) -> tuple[int, int]:
         x, y = self.ground.x, self.ground.y
         return len(x), x.shape[1] if self.ground.kind == kinds.MATRIX else len(y)
+
+    @property
+    def axes(self) -> int:
+        """The coordinates of a point; 0 for a matrix."""
+        return 0 if self.ground.kind == kinds.MATRIX else self.ground.x.shape[1]
+
+    @property
+    def has_boxes(self) -> bool:
+        """Whether the costs into a box of points have a lower bound."""
+        return self.axes > 0
+
+    @property
+    def law(self) -> tuple[float, float] | None:
+        """The (power, period) of the gaps, if sorting solves it: a convex line, or a circle."""
+        return self.projected_law if self.axes == 1 else None
+
+    @property
+    def projected_law(self) -> tuple[float, float]:
+        return 2.0 if self.ground.kind == kinds.SQEUCLIDEAN else 1.0, math.inf
 
     @property
     def is_distance(self) -> bool:
@@ -112,6 +131,11 @@ class Geometry(Stored):
         vars(twin).update(vars(self))  # with all that is known of its structure
         twin.labels = self.labels[0] or source, self.labels[1] or target
         return twin
+
+    def between(self, rows: slice, columns: slice) -> "Geometry":
+        """The costs from some of the source points to some of the target points."""
+        ground = self.ground._replace(x=self.ground.x[rows], y=self.ground.y[columns])
+        return replace(self, ground=ground, shared=False)
 
     def without_costs(self) -> "Geometry":
         """What a result needs of a matrix that it will not read again."""

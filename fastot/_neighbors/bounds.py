@@ -9,7 +9,6 @@ from fastot._kernels.model.ground import CITYBLOCK, MATRIX, SQEUCLIDEAN
 from fastot._kernels.neighbors.frontier import REFINED, SKETCHED, Round, Task, new_state, propose
 from fastot._kernels.neighbors.table import table_capacity
 from fastot._metrics.pairs import Pairs
-from fastot._model.method import is_line
 from fastot._neighbors.sketches import Sketches, box_of
 from fastot._runtime import threads
 
@@ -55,7 +54,7 @@ class Bounds:
 
         shared = pairs.y.points is None
         # On a line the sketches are sharp, and leave nothing for a table to do.
-        capacity = 0 if is_line(ground) else table_capacity(queries, items, bins, _TABLE_ENTRIES)
+        capacity = 0 if geometry.law else table_capacity(queries, items, bins, _TABLE_ENTRIES)
         pooled = shared and capacity == bins <= _BINS_A_SUPPORT * items.bins.size / count
         self._task = Task(
             ground._replace(scale=ground.scale / self._span),

@@ -35,6 +35,7 @@ class NeighborIndex(Stored):
     """
 
     _stored_as = "NeighborIndex"
+    _version = 2
 
     def __init__(self, X: Any, *, metric: Metric) -> None:
         items = require_metric(metric)._collect(X, "X")

@@ -8,12 +8,11 @@ its machine code needs nothing to be loaded beforehand, whichever cached functio
 """
 
 import functools
-import hashlib
 import importlib
 from typing import Any, get_args
 
 import numba
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
@@ -21,9 +20,6 @@ from numba.extending import intrinsic
 
 from fastot._runtime import threads
 from fastot._runtime.compile import Function, jit, separate_helper
-
-# Users' ``cache=True`` files name the kernels by this path, which `fastot._legacy` keeps open.
-EMBEDDED = "fastot._kernels.embedded"
 
 _WORD = ir.IntType(64)
 _SCALARS = {None: types.none, int: types.int64, float: types.float64}
@@ -48,16 +44,6 @@ def _address(module: str, name: str, signature: Any) -> int:
     # On a thread of Python's, since the stack of one of Numba's may be too small for compiling.
     compiled = threads.run(lambda _: _compiled(module, name, signature), 1)
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-
-
-def _publish(module: str, name: str, arguments: tuple[Any, ...]) -> tuple[str, Any]:
-    """Files that were cached under release c8f9214 call this before they link to the symbol."""
-    compiled = _compiled(module, name, arguments)
-    digest = hashlib.sha256(" ".join(map(str, arguments)).encode()).hexdigest()[:16]
-    symbol = f"{module}.{name}.{digest}"
-    address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-    binding.add_symbol(symbol, address)
-    return symbol, compiled.signature
 
 
 def _call_c(builder: Any, name: str, returned: Any, *args: Any) -> Any:
@@ -138,7 +124,8 @@ def call(typing: Any, kernel: Any, args: Any) -> Any:
 @intrinsic
 def call_or_nan(typing: Any, kernel: Any, args: Any) -> Any:
     """`call` from users' own code, for a kernel that returns a float. An exception becomes NaN."""
-    args, path = types.unliteral(args), (EMBEDDED, kernel.dispatcher.py_func.__name__)
+    args, function = types.unliteral(args), kernel.dispatcher.py_func
+    path = function.__module__, function.__name__
     callee = _compiled(*path, tuple(args)).signature
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

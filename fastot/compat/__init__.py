@@ -6,6 +6,7 @@ an input is a PyTorch tensor that needs gradients: then they are tensors that ca
 
 from typing import Any
 
+from fastot import _stored
 from fastot.compat import bregman, gromov, lp, partial, sliced, unbalanced, utils
 from fastot.compat._solve import solve, solve_sample
 from fastot.compat.bregman import barycenter, sinkhorn, sinkhorn2
@@ -48,6 +49,8 @@ __all__ = [
     "utils",
     "wasserstein_1d",
 ]
+
+_stored.publish(__name__)
 
 
 def __getattr__(name: str) -> Any:

@@ -4,10 +4,10 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastot._exact.solve import solve_exact
 from fastot._kernels.model.solvers import Exact
 from fastot._metrics.metrics import EMD
 from fastot._model.transport import Transport
+from fastot._solvers.emd import solve_exact
 from fastot.compat._arguments import MANY_COLUMNS, Arguments
 
 EXACT = Exact(False)

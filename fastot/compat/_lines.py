@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastot._exact.lines import Lines
 from fastot._gradients.backend import Backend, backend_of
-from fastot._gradients.lines import Lines
 from fastot._kernels.base.types import Floats
 from fastot._model import inputs
 from fastot._model.weights import require_weights
@@ -81,8 +81,8 @@ class OnLines:
 
         refuse_gradients(a=self.a, b=self.b)
         x, y, a, b = (np.asarray(side, float).reshape(-1) for side in self.checked)
-        solved = Lines(x[None], a / a.sum(), y[None], b / b.sum(), self.power)
-        rows, columns = solved.rows[0], solved.columns[0]
+        solved = Lines(x[None], a / a.sum(), y[None], b / b.sum(), (self.power, math.inf))
+        rows, columns = (bins[0] for bins in solved.bins)
         plan = coo_matrix((solved.flow[0] * a.sum(), (rows, columns)), (a.size, b.size))
         if dense:
             memory.require(8 * a.size * b.size, "the dense plan", "pass dense=False")

@@ -6,10 +6,10 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastot._exact.solve import solve_exact
 from fastot._gradients.backend import NUMPY
 from fastot._model import inputs
 from fastot._model.transport import Transport
+from fastot._solvers.emd import solve_exact
 from fastot._stored import Stored
 from fastot.compat._arguments import Arguments, number, refuse_options
 from fastot.compat._exact import EXACT, exact_log

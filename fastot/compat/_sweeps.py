@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from fastot._entropic.options import advice, ended_early, read_solver
-from fastot._entropic.solve import solve_entropic
 from fastot._kernels.base.types import Floats
 from fastot._kernels.model.solvers import MAX_ITER
 from fastot._model import inputs
 from fastot._model.errors import warn_not_converged
 from fastot._model.transport import Transport
+from fastot._solvers.sinkhorn import solve_entropic
 from fastot.compat._arguments import Arguments, number
 
 TIGHTEST_TOL = 1e-12

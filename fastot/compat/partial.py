@@ -4,11 +4,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastot._exact.solve import solve_exact
 from fastot._kernels.model.solvers import Exact
 from fastot._model.problem import pose_partial
 from fastot._model.transport import Transport
 from fastot._model.weights import read_mass
+from fastot._solvers.emd import solve_exact
 from fastot.compat._arguments import Arguments, number
 from fastot.compat._exact import exact_log
 

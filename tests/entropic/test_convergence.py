@@ -12,7 +12,7 @@ import fastot
 from bench.census import checks, grids
 from bench.census.problems import FAMILIES, draw
 from fastot import ConvergenceWarning, Points, Sinkhorn, compat, emd, sinkhorn
-from fastot._model import method
+from fastot._solvers.table import choose
 from tests.naive.transport import A, B, L, marginal_error, random_problem, sinkhorn_plan
 
 quietly = pytest.mark.filterwarnings("ignore::fastot.ConvergenceWarning")
@@ -49,7 +49,7 @@ def test_the_census_solves_its_grids_axis_by_axis():
     for seed in range(20):
         p, grid = grids.draw_axis_by_axis(seed, 700)
         sizes, solver = map(np.count_nonzero, (p.a, p.b)), Sinkhorn(grid, p.reg)._solver
-        assert method.choose(solver, grid._geometry, *sizes) == method.BY_AXES
+        assert choose(solver, grid._geometry, *sizes).name == "axis by axis"
 
 
 @pytest.mark.parametrize("reg", [1e-4, 0.05, 0.5])
@@ -211,7 +211,7 @@ def test_wide_pairs_share_a_lane_with_tall_ones():
 def test_newton_needs_no_stored_kernel_and_no_thread_changes_a_bit(monkeypatch):
     cost = normal(2, 420, 2)
     results = [sinkhorn(None, None, cost, 0.01, n_jobs=n_jobs) for n_jobs in (1, 2)]
-    monkeypatch.setattr(fastot._entropic.solve, "STORED_ENTRIES", 30_000)
+    monkeypatch.setattr(fastot._solvers.method, "STORED_ENTRIES", 30_000)
     results.append(sinkhorn(None, None, cost, 0.01))
     assert_solved(results[0])
     assert len({(r.cost, np.r_[r.potentials].tobytes()) for r in results}) == 1

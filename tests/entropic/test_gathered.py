@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastot import Grid, Points, Sinkhorn, paired, pairwise
 from fastot._kernels.base import status
 from fastot._kernels.entropic.gathered import Gathered
-from fastot._metrics import engine
 from fastot._model.offsets import of_matrix
+from fastot._solvers import shared
 from tests.naive.transport import sinkhorn_objective, sinkhorn_plan
 
 GRIDS = [
@@ -24,14 +24,14 @@ GRIDS = [
 @pytest.fixture
 def kept(monkeypatch):
     """For each pair that is gathered, whether it was solved that way."""
-    outcomes, solve = [], engine.solve_pairs
+    outcomes, solve = [], shared.solve_pairs
 
-    def spy(team, crew, solver, job):
-        solve(team, crew, solver, job)
+    def spy(team, inner, solver, job):
+        solve(team, inner, solver, job)
         if isinstance(solver, Gathered):
             outcomes.extend(job.accounts["status"] != status.DECLINED)
 
-    monkeypatch.setattr(engine, "solve_pairs", spy)
+    monkeypatch.setattr(shared, "solve_pairs", spy)
     return outcomes
 
 

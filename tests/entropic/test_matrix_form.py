@@ -13,7 +13,7 @@ from pytest import approx
 import fastot
 from fastot import Grid, Points, compat, paired, pairwise, sinkhorn
 from fastot._kernels.base import status
-from fastot._metrics import engine
+from fastot._solvers import shared
 from tests.naive.transport import sinkhorn_objective, sinkhorn_plan
 
 GRID = Grid((6, 7))
@@ -36,13 +36,13 @@ Sinkhorn = functools.partial(fastot.Sinkhorn, debias=False)
 @pytest.fixture
 def kept(monkeypatch):
     """For each pair that is given to the matrix form, whether it was solved there."""
-    outcomes, solve = [], engine.solve_groups
+    outcomes, solve = [], shared.solve_groups
 
     def spy(team, solver, tables, job):
         solve(team, solver, tables, job)
         outcomes.extend(job.accounts["status"] != status.DECLINED)
 
-    monkeypatch.setattr(engine, "solve_groups", spy)
+    monkeypatch.setattr(shared, "solve_groups", spy)
     return outcomes
 
 

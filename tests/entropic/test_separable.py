@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import fastot
-from fastot._entropic import iterate
 from fastot._entropic.grid import SeparablePlan
-from fastot._model import method
+from fastot._solvers import direct
+from fastot._solvers.large import ByAxes
 from tests.interrupt import assert_interruptible
+from tests.methods import forced
 from tests.naive.transport import marginal_error, random_problem
 
 SQUARED = fastot.Grid((48, 48), "sqeuclidean")
@@ -26,9 +27,8 @@ def images(count, shape, seed=0):
 
 def by_axes(*arguments, **options):
     """`sinkhorn` through the product alone, however small the grid."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(method, "_break_even", lambda *_: 0.5)
-        patch.setattr(method, "_STORABLE_ENTRIES", 0)
+    with pytest.MonkeyPatch.context() as patch, forced("axis by axis"):
+        patch.setattr(ByAxes, "STORABLE_ENTRIES", 0)
         return fastot.sinkhorn(*arguments, **options)
 
 
@@ -88,7 +88,7 @@ def test_a_sparse_plan_that_cannot_fit_is_refused():
 
 def test_a_stored_kernel_takes_over_where_the_product_is_slow(monkeypatch):
     a, b = images(2, (48, 48))
-    monkeypatch.setattr(method, "_PATIENCE", 4)
+    monkeypatch.setattr(ByAxes, "PATIENCE", 4)
     found = fastot.sinkhorn(a, b, SQUARED, 9.0, normalize=True)
     wanted = fastot.sinkhorn(a.ravel(), b.ravel(), SQUARED.matrix(), 9.0, normalize=True)
     assert found.converged and found.cost == pytest.approx(wanted.cost, rel=1e-5)
@@ -132,7 +132,7 @@ def test_clouds_in_spatial_order_agree_with_their_matrix(monkeypatch, sweeps):
     rng, (a, b, _) = np.random.default_rng(0), random_problem(0, 300, 200, empty=0.2)
     points = fastot.Points(rng.random((300, 2)), rng.random((200, 2)), "sqeuclidean")
     wanted = fastot.sinkhorn(a, b, points.matrix(), 0.01, tol=1e-10, sweeps=sweeps)
-    monkeypatch.setattr(method, "_ORDERED_ENTRIES", 0)
+    monkeypatch.setattr(direct, "_ORDERED_ENTRIES", 0)
     found = fastot.sinkhorn(a, b, points, 0.01, tol=1e-10, sweeps=sweeps)
     assert_allclose(found.sparse_plan.toarray(), wanted.plan, atol=1e-9)
     assert fastot.sinkhorn(a, b, points, 0.01, init=found.potentials).n_iter <= 3 or sweeps
@@ -151,14 +151,14 @@ def test_a_reg_that_dwarfs_the_costs(reg, rho):
 
 
 def test_a_collection_stores_only_a_lanes_share_of_the_kernel(monkeypatch):
-    sizes, allocate = [], iterate._tiles
-    monkeypatch.setattr(method, "_PATIENCE", 1)
+    sizes, allocate = [], direct._tiles
+    monkeypatch.setattr(ByAxes, "PATIENCE", 1)
 
     def spy(*arguments):
         sizes.append((tiles := allocate(*arguments)).size)
         return tiles
 
-    monkeypatch.setattr(iterate, "_tiles", spy)
+    monkeypatch.setattr(direct, "_tiles", spy)
     metric = fastot.Sinkhorn(fastot.Grid((70, 70), "sqeuclidean"), 30.0, tol=1e-4)
     fastot.paired(*images(4, (70, 70)).reshape(2, 2, 70, 70), metric=metric)
     assert len(sizes) == 2 and 8 * max(sizes) < 128e6 < 8 * 70**4

@@ -212,7 +212,7 @@ def test_threads_and_the_storage_budget_change_no_bit(reg, monkeypatch):
     rng = np.random.default_rng(6)
     cost = Points(rng.normal(size=(1150, 2)), rng.normal(size=(1003, 2)), "sqeuclidean")
     results = [sinkhorn(None, None, cost, reg, tol=1e-4, n_jobs=n_jobs) for n_jobs in (1, 2)]
-    monkeypatch.setattr("fastot._entropic.solve.STORED_ENTRIES", 1_000_000)
+    monkeypatch.setattr("fastot._solvers.method.STORED_ENTRIES", 1_000_000)
     results.append(sinkhorn(None, None, cost, reg, tol=1e-4))
     for result in results[1:]:
         assert result.cost == results[0].cost

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
 
 from fastot import EMD, Grid, Points, emd, pairwise
-from fastot._model import method
+from fastot._exact import c_transform
 from tests.interrupt import assert_interruptible
 from tests.naive.transport import assert_optimal, random_problem
 
@@ -24,8 +24,8 @@ CLOUDS = {
 
 @pytest.fixture
 def all_are_large(monkeypatch):
-    monkeypatch.setattr(method, "_BOX_ARCS", 0)
-    monkeypatch.setattr(method, "_BOX_BINS", 1)
+    monkeypatch.setattr(c_transform, "_BOX_ARCS", 0)
+    monkeypatch.setattr(c_transform, "_BOX_BINS", 1)
 
 
 @pytest.mark.usefixtures("all_are_large")
@@ -92,7 +92,7 @@ def test_a_shuffled_shift_is_undone_at_full_size_on_any_number_of_threads():
 
 
 def test_collections_choose_pair_by_pair(monkeypatch):
-    monkeypatch.setattr(method, "_BOX_ARCS", 300**2)
+    monkeypatch.setattr(c_transform, "_BOX_ARCS", 300**2)
     rng, metric = np.random.default_rng(3), EMD("euclidean")
     X = [rng.normal(size=(n, 2)) for n in (20, 400, 280, 400)]
     values = pairwise(X, metric=metric, n_jobs=1)

@@ -22,7 +22,14 @@ def test_each_resumed_solve_is_optimal(n, m, uniform, ties):
         costs = costs + change * np.random.default_rng(step).random((n, m))
         used = np.round(3 * costs) if ties else costs
         problem = pose(a, b, used, normalize=False)
-        fields = (1, 0, 0), problem.geometry.ground[:], problem.a[:], problem.b[:], (1.0, 1.0)
+        fields = (
+            (1, 0, 0),
+            problem.geometry.ground[:],
+            problem.a[:],
+            problem.b[:],
+            (1.0, 1.0),
+            False,
+        )
         found = Account(*solve_exact_pair((False, np.inf, step > 0), fields, nodes))
         tree = Tree(problem, False, found.n_rows, nodes.copy())
         assert_optimal(fastot.Transport(found.cost, 0, True, 0, 0, tree), a, b, used)

@@ -9,8 +9,8 @@ from pytest import approx
 from scipy.sparse import csr_array
 
 from fastot import EMD, Grid, Points, Sliced, gram, paired, pairwise
-from fastot._metrics import sorting
 from fastot._metrics.sliced import directions
+from fastot._solvers import sorting
 from tests.interrupt import assert_interruptible
 from tests.naive.line import line_cost
 

@@ -9,7 +9,7 @@ from pytest import approx
 
 from fastot import EMD, Points, Sinkhorn, compat, emd, pairwise, sinkhorn
 from fastot._kernels.model import many_axes
-from fastot._model import method
+from fastot._solvers import direct
 from tests.naive.transport import assert_optimal, random_problem, sinkhorn_plan
 
 METRICS = ["euclidean", "sqeuclidean", "cityblock"]
@@ -37,7 +37,7 @@ def distances(x, y, metric):
 def allow_storing(monkeypatch, allowed):
     """Return a list of the shapes for which storing is considered."""
     asked = []
-    monkeypatch.setattr(method, "has_room_for_costs", lambda *shape: asked.append(shape) or allowed)
+    monkeypatch.setattr(direct, "has_room_for_costs", lambda *shape: asked.append(shape) or allowed)
     return asked
 
 

@@ -22,7 +22,13 @@ from fastot._kernels.base.types import Floats, Indices, Records, Singles
 from fastot._kernels.base.vectors import aligned
 from fastot._kernels.entropic import anderson
 from fastot._kernels.entropic.dual import hardness
-from fastot._kernels.entropic.objective import checked, side_terms, soft_mean, unbalanced_optimum
+from fastot._kernels.entropic.objective import (
+    checked,
+    side_terms,
+    soft_mean,
+    swept_account,
+    unbalanced_optimum,
+)
 from fastot._kernels.entropic.tables import Tables
 from fastot._kernels.model.ground import Pair, Side
 from fastot._kernels.model.solvers import Account, Entropic
@@ -298,11 +304,8 @@ def last_plan(solver: Entropic, tables: Tables, group: Group, slot: int) -> Acco
         logs = column_factor + load(group.y[slot], j)
         store(g, j, simd.where_less(0.0, load(b, j), logs * reg, 0.0))
         store(columns, j, load(columns, j) * load(x.v[slot], j))
-    by_rows, row_error = side_terms(rows, scale, a, a_total, f, rho[0])
-    by_columns, column_error = side_terms(columns, scale, b, b_total, g, rho[1])
+    by_rows = side_terms(rows, scale, a, a_total, f, rho[0])
+    by_columns = side_terms(columns, scale, b, b_total, g, rho[1])
     mass = scale * vectors.total(columns)
-    objective = by_rows + by_columns - reg * (mass - reference)
-    error = max(row_error, column_error) / mass
-    outcome = status.SOLVED if error <= solver.tol else status.NOT_CONVERGED
-    account = Account(outcome, cost, objective, error, solver.max_iter, 0, 0)
+    account = swept_account(solver, cost, (mass, reference), by_rows, by_columns)
     return checked(account, np.inf if state.declined else mass, reg)

@@ -15,7 +15,7 @@ from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic import flat
 from fastot._kernels.entropic.dual import COLUMN_RHO, REG, ROW_RHO, Dual, hardness, is_balanced
 from fastot._kernels.entropic.result import unreachable
-from fastot._kernels.model.solvers import Account
+from fastot._kernels.model.solvers import Account, Entropic
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.team import Team
 
@@ -128,3 +128,22 @@ def finalise(
     for j in range(b.size):
         g[j] = unreachable(g[j] + shift, rho[1])
     return unbalanced_optimum(rows + columns, totals, reg, rho)
+
+
+@inline
+def swept_account(
+    solver: Entropic,
+    cost: float,
+    masses: tuple[float, float],
+    rows: tuple[float, float],
+    columns: tuple[float, float],
+) -> Account:
+    """Of the plan after a fixed number of sweeps, with no nodes.
+
+    `masses` are the plan's and its reference measure's, and each side has its `side_terms`.
+    """
+    mass, reference = masses
+    objective = rows[0] + columns[0] - solver.reg * (mass - reference)
+    error = max(rows[1], columns[1]) / mass if mass > 0 else 0.0
+    outcome = status.SOLVED if error <= solver.tol else status.NOT_CONVERGED
+    return Account(outcome, cost, objective, error, solver.max_iter, 0, 0)

@@ -35,7 +35,7 @@ from fastot._kernels.entropic.dual import (
     rebase,
 )
 from fastot._kernels.entropic.gibbs import FULL_DEPTH, FULL_LEEWAY, thread_tiles
-from fastot._kernels.entropic.objective import finalise, side_terms
+from fastot._kernels.entropic.objective import finalise, side_terms, swept_account
 from fastot._kernels.entropic.result import (
     Space,
     export,
@@ -197,13 +197,11 @@ def solve(solver: Textbook, team: Team, pair: Pair, space: Workspace, nodes: Rec
         out.h[j] = dual.gibbs.base[j] + reg * dual.y[j]
         g[j] = g[j] if dual.b[j] else unreachable(np.inf, rho[1])
     cost = mass * measure(dual.gibbs, team, block, x, 0.0, FULL_DEPTH, dual.spare)
-    by_rows, row_error = side_terms(x.weights, mass, a.mass, totals[0], f, rho[0])
-    by_columns, column_error = side_terms(x.sums, mass, b.mass, totals[1], g, rho[1])
-    objective = by_rows + by_columns - reg * (mass - reference)
-    error = max(row_error, column_error) / mass if mass > 0 else 0.0
+    rows = side_terms(x.weights, mass, a.mass, totals[0], f, rho[0])
+    columns = side_terms(x.sums, mass, b.mass, totals[1], g, rho[1])
+    outcome, _, objective, error = swept_account(solver, cost, (mass, reference), rows, columns)[:4]
     if mass > 0 and flat.read_potentials(dual, dual.spare, dual.wanted):
         objective = _sharpen(team, dual, b.mass, totals, objective, f, g)
-    outcome = status.SOLVED if error <= solver.tol else status.NOT_CONVERGED
     if not abs(cost) + abs(objective) < np.inf:  # After few sweeps, the error alone may be inf.
         outcome = status.OVERFLOW
     export(out, a, b, nodes)

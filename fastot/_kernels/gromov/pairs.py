@@ -12,7 +12,7 @@ from fastot._runtime.symbols import call
 from fastot._runtime.team import Team, alone, claim, report, spread
 
 
-class Shelf(NamedTuple):
+class SpaceList(NamedTuple):
     """Item k has the weights from ``starts[k]`` on, and its costs from ``corners[k]`` on."""
 
     starts: Ints
@@ -22,23 +22,29 @@ class Shelf(NamedTuple):
 
 
 @allocating
-def _space(shelf: Shelf, k: int) -> Space:
-    weights = shelf.weights[shelf.starts[k] : shelf.starts[k + 1]]
-    costs = shelf.costs[shelf.corners[k] : shelf.corners[k + 1]]
+def _space(listed: SpaceList, k: int) -> Space:
+    weights = listed.weights[listed.starts[k] : listed.starts[k + 1]]
+    costs = listed.costs[listed.corners[k] : listed.corners[k + 1]]
     return Space(costs.reshape(weights.size, weights.size), weights)
 
 
 @allocating
 def _pairs_worker(
-    team: Team, thread: int, shelf: Shelf, limits: Limits, pairs: Ints, out: Records, counter: Ints
+    team: Team,
+    thread: int,
+    listed: SpaceList,
+    limits: Limits,
+    pairs: Ints,
+    out: Records,
+    counter: Ints,
 ) -> None:
     while True:
         claimed = claim(team, counter, 1, out.size)
         if not len(claimed):
             return
         for k in claimed:
-            a, b = _space(shelf, pairs[0, k]), _space(shelf, pairs[1, k])
-            spaces = Spaces(a, b, shelf.costs[:0].reshape(0, 0), 1.0)
+            a, b = _space(listed, pairs[0, k]), _space(listed, pairs[1, k])
+            spaces = Spaces(a, b, listed.costs[:0].reshape(0, 0), 1.0)
             n, stride = a.weights.size, (b.weights.size + PANEL - 1) & -PANEL
             end = call(descend, (alone(team), spaces, limits, zeros(n, stride), zeros(n, stride)))
             out[k].status, out[k].cost, out[k].error = end.status, end.value, end.gap
@@ -46,6 +52,8 @@ def _pairs_worker(
 
 
 @kernel
-def descend_pairs(team: Team, shelf: Shelf, limits: Limits, pairs: Ints, accounts: Records) -> None:
+def descend_pairs(
+    team: Team, listed: SpaceList, limits: Limits, pairs: Ints, accounts: Records
+) -> None:
     """Fill the status, the cost and, as the error, the gap of each column of `pairs`."""
-    spread(team, _pairs_worker, (shelf, limits, pairs, accounts, np.zeros(1, np.int64)))
+    spread(team, _pairs_worker, (listed, limits, pairs, accounts, np.zeros(1, np.int64)))

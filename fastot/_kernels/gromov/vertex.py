@@ -80,7 +80,8 @@ def sort_vertex(team: Team, work: Work, u: Floats, v: Floats, vertex: Vertex) ->
     """Make a new vertex the optimum under the slopes -u⊗v, which keeps both sides in order."""
     a, b = _ordered(team, work.a, u), _ordered(team, work.b, v)
     rows, columns, flows = vertex
-    count = merge(False, Line(a.mass, a.mass), Line(b.mass, b.mass), Steps(rows, columns, flows))[1]
+    sides = Line(a.mass, a.mass), Line(b.mass, b.mass)  # Only the order matters, not the positions.
+    count = merge((1.0, np.inf), sides[0], sides[1], Steps(rows, columns, flows))[1]
     for k in range(count):
         rows[k], columns[k] = a.bins[rows[k]], b.bins[columns[k]]
         work.changed[rows[k]] = True

@@ -8,7 +8,7 @@ from fastot._kernels.base.types import Ints
 from fastot._kernels.entropic import matrix_form
 from fastot._kernels.entropic.matrix_form import SLOTS, Group
 from fastot._kernels.entropic.tables import Tables
-from fastot._kernels.metrics.pairs import Job, new_rooms, read_pair, write_account
+from fastot._kernels.metrics.pairs import Job, new_copies, read_pair, write_account
 from fastot._kernels.model.ground import Side
 from fastot._kernels.model.solvers import Entropic, Textbook
 from fastot._runtime.compile import allocating, generic, helper, kernel
@@ -20,14 +20,14 @@ _account = generic({Entropic: matrix_form.optimum, Textbook: matrix_form.last_pl
 
 @helper
 def _take_groups(
-    team: Team, solver: Any, tables: Tables, job: Job, counter: Ints, rooms: Side, group: Group
+    team: Team, solver: Any, tables: Tables, job: Job, counter: Ints, copies: Side, group: Group
 ) -> None:
     while True:
         claimed = claim(team, counter, group.states.size, job.pairs.shape[1])
         if not len(claimed):
             return
         for k in claimed:
-            matrix_form.enter(group, k - claimed.start, read_pair(job, k, rooms))
+            matrix_form.enter(group, k - claimed.start, read_pair(job, k, copies))
         _sweep(solver, team, tables, group, len(claimed))
         for k in claimed:
             account = _account(solver, tables, group, k - claimed.start)
@@ -42,7 +42,7 @@ def _groups_worker(
     count = job.pairs.shape[1]
     groups = team.n_threads * -(-count // (SLOTS * team.n_threads))  # as many for each thread
     group = matrix_form.new_group(tables, -(-count // groups))
-    _take_groups(team, solver, tables, job, counter, new_rooms(job), group)
+    _take_groups(team, solver, tables, job, counter, new_copies(job), group)
 
 
 @kernel

@@ -30,8 +30,8 @@ _SOLVERS: dict[type, Any] = {
 _new_space = generic({kind: functions[0] for kind, functions in _SOLVERS.items()})
 _solve = generic({kind: functions[1] for kind, functions in _SOLVERS.items()})
 
-# The team, the ground, both sides and their totals, as plain tuples: Numba takes a tenth of a tiny
-# solve's time to recognise named ones.
+# The team, the ground, both sides, their totals, and `symmetric` as in `Job`. They are plain
+# tuples, since Numba takes a tenth of a tiny solve's time to recognise named ones.
 Fields = tuple[Any, ...]
 
 
@@ -54,9 +54,9 @@ class Job(NamedTuple):
 
 
 @inline
-def _copy(side: Side, rooms: Side, at: int) -> Side:
-    """The side, in `rooms` from `at`, where a solver may overwrite it."""
-    copy = Side(rooms.bins[at : at + side.bins.size], rooms.mass[at : at + side.bins.size])
+def _copy(side: Side, copies: Side, at: int) -> Side:
+    """The side, in `copies` from `at`, where a solver may overwrite it."""
+    copy = Side(copies.bins[at : at + side.bins.size], copies.mass[at : at + side.bins.size])
     for k in range(side.bins.size):
         copy.bins[k], copy.mass[k] = side.bins[k], side.mass[k]
     return copy
@@ -81,7 +81,7 @@ def _precedes(ground: Ground, a: Side, b: Side, totals: tuple[float, float]) -> 
 
 
 @allocating
-def new_rooms(job: Job) -> Side:
+def new_copies(job: Job) -> Side:
     """Room for `read_pair`."""
     return Side(
         np.empty(job.x.widest + job.y.widest, np.uint32), np.empty(job.x.widest + job.y.widest)
@@ -89,15 +89,16 @@ def new_rooms(job: Job) -> Side:
 
 
 @inline
-def read_pair(job: Job, k: int, rooms: Side) -> Pair:
-    """Pair k, copied to `rooms` and turned if the job is symmetric. For `helper` callers only."""
+def read_pair(job: Job, k: int, copies: Side) -> Pair:
+    """Pair k, copied to `copies` and turned if the job is symmetric. For `helper` callers only."""
     (kind, costs, points, scale), x, y = job.ground, job.x, job.y
     i, j = job.pairs[0, k], job.pairs[1, k]
     first = job.pairs[2, k] * job.height if job.height else 0
     ground = Ground(kind, costs[first:], points, scale)
-    a, b = _copy(item(x, i), rooms, 0), _copy(item(y, j), rooms, x.widest)
+    a, b = _copy(item(x, i), copies, 0), _copy(item(y, j), copies, x.widest)
     totals = x.totals[i], y.totals[j]
-    if job.symmetric and not _precedes(ground, a, b, totals):
+    job.accounts[k].turned = job.symmetric and not _precedes(ground, a, b, totals)
+    if job.accounts[k].turned:
         return Pair(ground, b, a, (totals[1], totals[0]))
     return Pair(ground, a, b, totals)
 
@@ -111,7 +112,7 @@ def write_account(job: Job, k: int, found: Account) -> None:
 
 @helper
 def _take_pairs(
-    team: Team, crew: Team, solver: Any, job: Job, counter: Ints, rooms: Side, space: Any
+    team: Team, inner: Team, solver: Any, job: Job, counter: Ints, copies: Side, space: Any
 ) -> None:
     x, y, count = job.x, job.y, job.pairs.shape[1]
     # Threads take pairs as they come free; tiny pairs by the handful, to spare the shared counter.
@@ -123,26 +124,26 @@ def _take_pairs(
         finished = 0
         for k in claimed:
             nodes = job.nodes[job.pairs[2, k] if len(job.pairs) > 2 else 0]
-            write_account(job, k, _solve(solver, crew, read_pair(job, k, rooms), space, nodes))
+            write_account(job, k, _solve(solver, inner, read_pair(job, k, copies), space, nodes))
             finished += job.accounts[k].status != status.DECLINED
         report(team, finished)
 
 
 @allocating
 def _pairs_worker(
-    team: Team, thread: int, crew: Team, solver: Any, job: Job, counter: Ints
+    team: Team, thread: int, inner: Team, solver: Any, job: Job, counter: Ints
 ) -> None:
     n, m = job.x.widest, job.y.widest
     if job.symmetric:  # The item with fewer bins comes first.
         n, m = min(n, m), max(n, m)
-    space = _new_space(solver, job.ground, n, m, crew.n_threads, job.tiles)
-    _take_pairs(team, crew, solver, job, counter, new_rooms(job), space)
+    space = _new_space(solver, job.ground, n, m, inner.n_threads, job.tiles)
+    _take_pairs(team, inner, solver, job, counter, new_copies(job), space)
 
 
 @kernel
-def solve_pairs(team: Team, crew: Team, solver: Any, job: Job) -> None:
-    """The `team` shares the pairs, and the `crew` works on each. One of the two is one thread."""
-    spread(team, _pairs_worker, (crew, solver, job, np.zeros(1, np.int64)))
+def solve_pairs(team: Team, inner: Team, solver: Any, job: Job) -> None:
+    """The `team` shares the pairs, and the `inner` team works on each. One has a single thread."""
+    spread(team, _pairs_worker, (inner, solver, job, np.zeros(1, np.int64)))
 
 
 @inline
@@ -156,11 +157,11 @@ def _as_items(side: Side, total: float, starts: Ints, totals: Floats) -> Items:
 def _solve_alone(
     solver: Any, fields: Fields, nodes: Records, tiles: Floats, room: tuple[Ints, Floats, Records]
 ) -> tuple[Any, ...]:
-    (team, ground, a, b, masses), (zeros, totals, accounts) = fields, room
+    (team, ground, a, b, masses, symmetric), (zeros, totals, accounts) = fields, room
     x = _as_items(Side(*a), masses[0], zeros[2:4], totals[:1])
     y = _as_items(Side(*b), masses[1], zeros[4:6], totals[1:])
     pairs, rows = zeros[:2].reshape(2, 1), nodes.reshape(1, nodes.size)
-    job = Job(Ground(*ground), 0, x, y, pairs, False, accounts, rows, tiles)
+    job = Job(Ground(*ground), 0, x, y, pairs, symmetric, accounts, rows, tiles)
     call(solve_pairs, (Team(1, 0, 0), Team(*team), solver, job))  # One pair reports no progress.
     one = accounts[0]
     return one.status, one.cost, one.objective, one.error, one.steps, one.n_rows, one.n_columns

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fastot._kernels.base.types import Floats, Indices
+from fastot._kernels.base.types import Floats, Indices, named
 from fastot._kernels.model.many_axes import MANY_AXES
 from fastot._runtime.compile import inline
 
@@ -17,6 +17,10 @@ class Ground(NamedTuple):
     x: Floats
     y: Floats  # unused for a matrix
     scale: float
+
+
+def of_matrix(costs: Floats, scale: float) -> Ground:
+    return named(Ground, (MATRIX, costs, costs, scale))
 
 
 class Side(NamedTuple):

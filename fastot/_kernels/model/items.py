@@ -21,5 +21,9 @@ class Items(NamedTuple):
         start, stop = self.starts[i], self.starts[i + 1]
         return Side(self.bins[start:stop], self.shares[start:stop])
 
+    def sizes(self, chosen: Ints) -> Ints:
+        """The non-empty bins of each of these items."""
+        return self.starts[chosen + 1] - self.starts[chosen]
+
 
 item = inline(Items.side)  # for `helper` callers only

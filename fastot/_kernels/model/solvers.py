@@ -34,7 +34,8 @@ class Account(NamedTuple):
     n_columns: int
 
 
-ACCOUNT = np.dtype(list(Account.__annotations__.items()), align=True)  # for arrays of them
+# For arrays of them. A pair is *turned* if it was solved as its reverse.
+ACCOUNT = np.dtype([*Account.__annotations__.items(), ("turned", bool)], align=True)
 
 
 class Defaults:
@@ -82,6 +83,15 @@ class Projected(_Projected, Defaults):
     """The mean of the exact optima along some lines."""
 
 
+class _Descent(NamedTuple):
+    tol: float
+    max_iter: int
+
+
+class Descent(_Descent, Defaults):
+    """A stationary point of Gromov-Wasserstein, between items that bring their own costs."""
+
+
 class _Entropic(NamedTuple):
     reg: float
     rho_a: float  # the penalties on the two marginals; inf where one must hold
@@ -122,4 +132,4 @@ class Textbook(Entropic):
     converges = False
 
 
-Solver = Exact | Projected | Entropic
+Solver = Exact | Projected | Descent | Entropic

@@ -6,22 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot._entropic.grid import SeparablePlan
-from fastot._entropic.iterate import run_by_axes, run_stored
 from fastot._entropic.options import Penalty, advice, ended_early, read_solver
-from fastot._entropic.solution import GibbsPlan
-from fastot._exact.solve import solve_exact
 from fastot._kernels.base import status
-from fastot._kernels.base.types import Floats, Records
-from fastot._kernels.entropic.gibbs import STORED_ENTRIES
-from fastot._kernels.model.solvers import GIBBS_NODE, MAX_ITER, Account, Entropic
-from fastot._model import inputs, labelling, method
+from fastot._kernels.base.types import Floats
+from fastot._kernels.model.solvers import MAX_ITER, Entropic
+from fastot._model import inputs, labelling
 from fastot._model.costs import Cost
 from fastot._model.errors import warn_not_converged
 from fastot._model.problem import Problem, pose, refuse_outcome
 from fastot._model.transport import Transport
 from fastot._runtime import threads
-from fastot._runtime.team import Team
+from fastot._solvers.emd import solve_exact
+from fastot._solvers.method import is_small, quick_sweeps
+from fastot._solvers.table import choose, needs_simplex_first
+
+_EASY_SOLVES, _MOST_SOLVES = 100, 1000  # sweeps; a trial that ends in between would waste much
 
 
 def sinkhorn(
@@ -109,40 +108,31 @@ def _start(init: Any, problem: Problem) -> Floats:
     return potential.reshape(-1)[problem.b.bins] / problem.geometry.unit
 
 
-def plan_of(problem: Problem, solver: Entropic, chosen: method.Method, nodes: Records) -> GibbsPlan:
-    """The solution in the `nodes` that the `chosen` method wrote."""
-    return (SeparablePlan if chosen == method.BY_AXES else GibbsPlan).of(problem, solver, nodes)
-
-
 def solve_entropic(
     problem: Problem, solver: Entropic, start: Floats | None, n_jobs: int | None
 ) -> Transport:
     """`sinkhorn` for checked input, without the warning."""
     geometry, n, m = problem.geometry, problem.a.bins.size, problem.b.bins.size
-    if method.needs_simplex_first(solver, geometry):
+    if needs_simplex_first(solver, geometry):
         solve_exact(problem)
     solver = solver.in_units(geometry.unit)
     solver = solver if start is None else solver._replace(warm=True)
-    chosen, nodes = method.choose(solver, geometry, n, m), np.empty(n + m, GIBBS_NODE)
-    run = run_by_axes if chosen == method.BY_AXES else run_stored
-
-    def attempt(team: Team, solver: Entropic = solver) -> Account:
-        if start is not None:
-            nodes["potential"][n:] = start
-        return run(solver, team, problem, nodes, STORED_ENTRIES)
-
+    method, found = choose(solver, geometry, n, m), None
     threads.check(n_jobs)
-    account = None
     if method.is_quick(solver, geometry, n, m):
-        account = attempt(threads.SOLO)
-    elif trial := method.trial_sweeps(solver, geometry, n, m):
-        account = attempt(threads.SOLO, solver._replace(max_iter=trial))
-        account = account if ended_early(account.steps, trial) else None
-    if account is None:
-        account = threads.run(attempt, n_jobs if method.suits_threads(chosen, solver, n, m) else 1)
+        found = method.solve(solver, threads.SOLO, problem, start)
+    elif solver.converges and is_small(geometry, n, m):  # Most end long before their limit.
+        trial = quick_sweeps(n, m)
+        trial = trial if trial >= _MOST_SOLVES else min(trial, _EASY_SOLVES)
+        found = method.solve(solver._replace(max_iter=trial), threads.SOLO, problem, start)
+        found = found if ended_early(found[0].steps, trial) else None
+    if found is None:
+        n_jobs = n_jobs if method.uses_threads(solver, n, m) else 1
+        found = threads.run(lambda team: method.solve(solver, team, problem, start), n_jobs)
 
+    account, plan = found
     cost, objective = account.cost * geometry.unit, account.objective * geometry.unit
     if account.status > status.STALLED or not math.isfinite(cost + objective):
         refuse_outcome(account.status, "a onto b")
-    converged, plan = account.status == status.SOLVED, plan_of(problem, solver, chosen, nodes)
+    converged = account.status == status.SOLVED
     return Transport(cost, objective, converged, account.steps, account.error, plan)

@@ -1,28 +1,17 @@
 """The exact earth mover's distance."""
 
-import functools
 import math
-from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot._exact.line import solve_on_line
-from fastot._exact.solution import Vertex, tree_of
 from fastot._kernels.base import status
-from fastot._kernels.base.types import Records
-from fastot._kernels.exact.multiscale import solve_multiscale, uncommon
-from fastot._kernels.metrics.pairs import solve_exact_pair
-from fastot._kernels.model.solvers import TREE_NODE, Account, Exact
-from fastot._model import method
+from fastot._kernels.model.solvers import Exact
 from fastot._model.costs import Cost
-from fastot._model.method import Method
 from fastot._model.problem import Problem, pose, pose_partial, refuse_outcome
-from fastot._model.stored_costs import on_stored_costs
 from fastot._model.transport import Transport
 from fastot._model.weights import read_mass
 from fastot._runtime import threads
-from fastot._runtime.team import Team
+from fastot._solvers.table import choose
 
 _SOLVERS = Exact(False), Exact(True)
 
@@ -83,7 +72,12 @@ def emd(
 
 
 def borrowing_emd(
-    a: Any, b: Any, cost: Any, mass: Any, normalize: bool, n_jobs: int | None
+    a: ArrayLike | None,
+    b: ArrayLike | None,
+    cost: Cost,
+    mass: float | None,
+    normalize: bool,
+    n_jobs: int | None,
 ) -> Transport:
     """`emd`, with a result that may still refer to a large cost array."""
     threads.check(n_jobs)
@@ -93,57 +87,30 @@ def borrowing_emd(
     return solve_exact(pose_partial(a, b, cost, mass, normalize=normalize), n_jobs, mass)
 
 
-def run_multiscale(solver: Exact, team: Team, problem: Problem, nodes: Records) -> Account:
-    """Solve from coarse to fine, and write the optimal tree to `nodes`."""
-    geometry, a, b, totals = problem
-    return solve_multiscale(solver, team, geometry.ground, a, b, totals[0], nodes)
-
-
-def run_stored_costs(solver: Exact, team: Team, problem: Problem, nodes: Records) -> Account:
-    """Compute the costs once on the whole team, and write the optimal tree to `nodes`."""
-    geometry, a, b, totals = problem
-    a, b = uncommon(a, b) if solver.cancel else (a, b)
-    if not (a.bins.size and b.bins.size):
-        return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0)
-
-    def run(posed: Problem) -> Account:
-        fields = (1, 0, team.signals), posed.geometry.ground[:], posed.a[:], posed.b[:], totals
-        return Account(*solve_exact_pair((False, solver.mass, False), fields, nodes))
-
-    return on_stored_costs(run, team, Problem(geometry, a, b, totals), nodes)
-
-
-def _run(chosen: Method, solver: Exact, problem: Problem, nodes: Records, team: Team) -> Any:
-    """The fields of the `Account`; if balanced, at unit mass, where nothing can overflow yet."""
-    geometry, a, b, totals = problem
-    totals = (1.0, 1.0) if solver.mass == math.inf else totals
-    if chosen == method.MULTISCALE:
-        return solve_multiscale(solver, team, geometry.ground, a, b, 1.0, nodes)
-    if chosen == method.STORED_COSTS:
-        return run_stored_costs(solver, team, problem._replace(totals=totals), nodes)
-    fields = team[:], geometry.ground[:], a[:], b[:], totals
-    return solve_exact_pair(solver[:], fields, nodes)
-
-
 def solve_exact(problem: Problem, n_jobs: int | None = 1, mass: float = math.inf) -> Transport:
     """`emd` for checked input."""
     geometry, a, b, totals = problem
     solver, n, m = _SOLVERS[geometry.is_distance], a.bins.size, b.bins.size
     solver, scale = (solver, totals[0]) if mass == math.inf else (Exact(False, mass), 1.0)
-    chosen = method.choose(solver, geometry, n, m)
-    solution: Vertex
-    if chosen == method.SORTING:
-        outcome, pivots, (cost, error, solution) = status.SOLVED, 0, solve_on_line(problem)
+    method = choose(solver, geometry, n, m)
+    if method.is_quick(solver, geometry, n, m):
+        account, solution = method.solve(solver, threads.SOLO, problem)
     else:
-        nodes = np.empty(n + m, TREE_NODE)
-        if method.is_quick(solver, geometry, n, m):
-            account = _run(chosen, solver, problem, nodes, threads.SOLO)
-        else:
-            job = functools.partial(_run, chosen, solver, problem, nodes)
-            account = threads.run(job, n_jobs if method.suits_threads(chosen, solver, n, m) else 1)
-        outcome, cost, _, error, pivots, n, m = account
-        solution = tree_of(problem, solver, n, nodes if n + m == nodes.size else nodes[: n + m])
+        n_jobs = n_jobs if method.uses_threads(solver, n, m) else 1
+        account, solution = threads.run(lambda team: method.solve(solver, team, problem), n_jobs)
+    outcome, cost, _, error, pivots, _, _ = account
     cost = cost * geometry.unit * scale
     if outcome != status.SOLVED or not math.isfinite(cost):
         refuse_outcome(outcome, "a onto b")
     return Transport(cost, cost, True, pivots, error, solution)
+
+
+def exact_value(solver: Exact, problem: Problem) -> float | None:
+    """The cost that the engine would give, if the problem is quick and has one."""
+    geometry, n, m = problem.geometry, problem.a.bins.size, problem.b.bins.size
+    method = choose(solver, geometry, n, m)
+    account = method.value(solver, problem) if method.is_quick(solver, geometry, n, m) else None
+    if account is None or account.status != status.SOLVED:
+        return None
+    cost = account.cost * geometry.unit
+    return cost if math.isfinite(cost) else None

@@ -3,7 +3,8 @@
 These kernels read arrays of any layout and dtype. They reach the solvers by symbol, with the very
 types that Python passes, so both share one compiled copy. Every failure is NaN.
 
-Users' cached machine code calls the three kernels by name, so their signatures never change.
+Users' cached machine code calls the three kernels by name. So this module never moves, and their
+signatures never change.
 """
 
 from typing import Any, NamedTuple
@@ -75,7 +76,7 @@ def _cost(account: tuple[Any, ...], posed: Posed, mass: float) -> float:
 def _solve_exact(posed: Posed, nodes: Records) -> float:
     if not posed.mass > 0:
         return np.nan
-    fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (1.0, 1.0)
+    fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (1.0, 1.0), False
     return _cost(call(solve_exact_pair, ((False, np.inf, False), fields, nodes)), posed, posed.mass)
 
 
@@ -119,11 +120,11 @@ def entropic_cost(a: Any, b: Any, C: Any, reg: float, tol: float, max_iter: int)
     posed = _pose(a, b, C)
     if not (posed.mass > 0 and 0 < reg < np.inf):
         return np.nan
-    # Compiled callers cannot ask `method.needs_simplex_first`, which gives the reason for this.
+    # Compiled callers cannot ask `needs_simplex_first`, which gives the reason for this.
     if posed.forbids and not _solve_exact(posed, np.empty(0, TREE_NODE)) < np.inf:
         return np.nan
     reg = reg if posed.ground.scale == 1 else min(reg * posed.ground.scale, WIDEST_REG)
     solver = Entropic(reg, np.inf, np.inf, tol, max_iter, False, True)
-    fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (posed.mass, posed.mass)
+    fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (posed.mass, posed.mass), False
     job = solver, fields, np.empty(0, GIBBS_NODE), np.empty(0)
     return _cost(call(solve_entropic_pair, job), posed, 1.0)

@@ -9,8 +9,6 @@ from numpy.typing import ArrayLike
 
 from fastot._entropic.options import read_solver
 from fastot._entropic.solution import GibbsPlan
-from fastot._entropic.solve import solve_entropic
-from fastot._exact.solve import solve_exact
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats
 from fastot._kernels.model import ground
@@ -21,6 +19,8 @@ from fastot._model.errors import InfeasibleError, warn_not_converged
 from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem, pose, refuse_outcome
 from fastot._model.transport import Transport
+from fastot._solvers.emd import solve_exact
+from fastot._solvers.sinkhorn import solve_entropic
 
 _TOL = 1e-6  # of the marginals, and of the cost
 _TIGHT = 1e-8  # relative, in the KL and in the cost

@@ -1,0 +1,136 @@
+"""Exact transport on many lines at once, or on circles, under any convex power of the distance."""
+
+import functools
+import math
+
+import numpy as np
+
+from fastot._kernels.base.types import Floats, Ints
+from fastot._kernels.exact.line import Law
+from fastot._kernels.exact.slices import match_lines
+
+ENTRIES = 1 << 20  # Callers with more positions take some of their lines at a time.
+_TIE = 1e-13  # Shares that differ by less are equal.
+_FEW = 512  # positions, which a plain stable sort orders soonest
+
+
+def _rough_order(positions: Floats) -> Ints:
+    """An argsort of rounded positions. Bare integers sort fastest, so each carries its index."""
+    bits, scaled = positions.shape[1].bit_length(), 0.5 * positions
+    scaled -= scaled.min()
+    scaled /= scaled.max() or 1.0
+    keys = np.multiply(scaled, 2.0 ** (62 - bits), out=scaled).astype(np.int64)
+    keys <<= bits
+    keys |= np.arange(keys.shape[1], dtype=np.uint32)
+    keys.sort()
+    keys &= (1 << bits) - 1
+    return keys
+
+
+def _take(values: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Each row of `values` in its `order`. A single row serves all orders."""
+    if values.size == values.shape[-1]:
+        return values.take(order)
+    return np.take_along_axis(values, order, 1)
+
+
+def arrange(positions: Floats, shares: Floats) -> tuple[Floats, Floats, Ints | None]:
+    """Both in the order of the positions, and that order, unless the cost does not need it."""
+    if positions.size <= _FEW:
+        order = positions.argsort(kind="stable")
+        return _take(positions, order), _take(shares, order), order
+    if len(positions) == 1 and shares.min() == shares.max():
+        return np.sort(positions), np.require(shares.reshape(1, -1), None, ["C", "W"]), None
+    order = _rough_order(np.ascontiguousarray(positions))
+    positions = _take(positions, order)
+    if (positions[:, 1:] < positions[:, :-1]).any():
+        mended = positions.argsort(kind="stable")  # It takes one pass if few are out of order.
+        order, positions = _take(order, mended), _take(positions, mended)
+    return positions, _take(shares, order), order
+
+
+def gap_costs(law: Law, gaps: Floats) -> Floats:
+    """On a line."""
+    return np.abs(gaps) ** law[0]
+
+
+def potential_steps(law: Law, x: Floats, y: Floats) -> Floats:
+    """How f changes from each arc of a staircase to the next. The last axis has the arcs' ends.
+
+    It must change by so much that neither crossed arc is negative. That leaves a choice only where
+    both ends advance, and the least change is the most exact.
+    """
+    used = gap_costs(law, x - y)
+    low = used[..., 1:] - gap_costs(law, x[..., :-1] - y[..., 1:])
+    high = gap_costs(law, x[..., 1:] - y[..., :-1]) - used[..., :-1]
+    return np.minimum(np.maximum(low, 0.0), high)
+
+
+class Lines:
+    """Line k has the shares a at the positions x[k], and b at y[k]. Making this solves them.
+
+    Each side's shares have a sum of 1, and may differ from line to line.
+    """
+
+    def __init__(self, x: Floats, a: Floats, y: Floats, b: Floats, law: Law) -> None:
+        self.law, self.positions, self.costs = law, (x, y), np.empty(len(x))
+        (x, a, x_order), (y, b, y_order) = arrange(x, a), arrange(y, b)
+        shape = len(x), x.shape[1] + y.shape[1]
+        places, flow = np.empty((2, *shape), np.uint32), np.empty(shape)
+        count, self.error = match_lines(law, (x, a, y, b), places, flow, self.costs)
+        self.sorted, self.orders = ((x, a), (y, b)), (x_order, y_order)
+        self.places, self.flow = places[:, :, :count], flow[:, :count]  # of the arcs, in order
+
+    def _order(self, side: int) -> Ints:
+        order = self.orders[side]
+        return self.positions[side].argsort() if order is None else order
+
+    @functools.cached_property
+    def bins(self) -> tuple[Ints, Ints]:
+        """The row and the column of each arc."""
+        return _take(self._order(0), self.places[0]), _take(self._order(1), self.places[1])
+
+    def _ends(self) -> tuple[Floats, Floats]:
+        assert self.law[1] == math.inf  # A circle's slopes come from its `Staircase`.
+        return _take(self.sorted[0][0], self.places[0]), _take(self.sorted[1][0], self.places[1])
+
+    def by_positions(self) -> tuple[Floats, Floats]:
+        """The gradients of each line's cost with respect to its x and its y."""
+        gaps, power = np.where(self.flow > 0, np.subtract(*self._ends()), 0.0), self.law[0]
+        slopes = self.flow * power * np.sign(gaps) * np.abs(gaps) ** (power - 1)
+
+        def summed(side: int) -> np.ndarray:
+            count, size = self.positions[side].shape
+            places = self.bins[side] + size * np.arange(count)[:, None]
+            return np.bincount(places.ravel(), slopes.ravel(), count * size).reshape(count, size)
+
+        return summed(0), -summed(1)
+
+    def potentials(self) -> tuple[Floats, Floats]:
+        """f and g on each line. At an empty bin they give the one-sided derivative."""
+        (x, y), along = self._ends(), np.zeros(self.flow.shape)
+        potential_steps(self.law, x, y).cumsum(axis=1, out=along[:, 1:])
+        f, g = (np.empty(side.shape) for side in self.positions)
+        np.put_along_axis(f, self.bins[0], along, 1)
+        np.put_along_axis(g, self.bins[1], gap_costs(self.law, x - y) - along, 1)
+        for side, potentials in enumerate((f, g)):
+            for k in np.flatnonzero((self.sorted[side][1] == 0).any(axis=1)):
+                self._set_empty_bins(side, int(k), potentials[k])
+        return f, g
+
+    def _set_empty_bins(self, side: int, k: int, f: Floats) -> None:
+        """Weight in an empty bin lowers the shares below each gap before it, and raises the rest.
+
+        Mass then crosses that gap to the target at that share. Where the share lies between two
+        targets, it matters which way it moves.
+        """
+        (x, a), (y, b) = ([part[k] for part in self.sorted[s]] for s in (side, ~side))
+        order, y, ends = self._order(side)[k], y[b > 0], b[b > 0].cumsum()[:-1]
+        below = a.cumsum()[:-1]
+        down, up = (
+            gap_costs(self.law, x[:-1] - target) - gap_costs(self.law, x[1:] - target)
+            for target in (y[ends.searchsorted(below + nudge)] for nudge in (-_TIE, _TIE))
+        )
+        after = np.r_[((1 - below) * up)[::-1].cumsum()[::-1], 0.0]
+        slopes = after - np.r_[0.0, (below * down).cumsum()]
+        f[order[a == 0]] = slopes[a == 0] + f[order] @ a

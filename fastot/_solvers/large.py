@@ -1,0 +1,98 @@
+"""The methods that never visit all moves of a large problem."""
+
+import math
+
+import numpy as np
+
+from fastot._entropic.grid import SeparablePlan
+from fastot._exact.c_transform import boxes_pay
+from fastot._kernels.base import status
+from fastot._kernels.base.types import Records
+from fastot._kernels.entropic import axes
+from fastot._kernels.entropic.grid import solve_separable
+from fastot._kernels.exact.multiscale import solve_multiscale
+from fastot._kernels.model.ground import Pair
+from fastot._kernels.model.solvers import Account, Entropic, Exact
+from fastot._model.geometry import Geometry
+from fastot._model.problem import Problem
+from fastot._model.transport import Solution
+from fastot._runtime import memory
+from fastot._runtime.team import Team
+from fastot._solvers.direct import Direct
+from fastot._solvers.method import Method, Sizes, Verdicts
+
+
+class CoarseToFine(Method[Exact]):
+    """The simplex on a pool of moves, from coarse to fine, certified by boxes."""
+
+    name, solvers, needs_points = "coarse to fine", (Exact,), True
+
+    def serves(self, solver: Exact, geometry: Geometry) -> bool:
+        return solver.balanced and geometry.has_boxes  # Boxes have no room for a reservoir.
+
+    def pays(self, solver: Exact, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
+        return geometry.axes > 1 and boxes_pay(geometry, n, m)
+
+    def shares_threads(self, count: int, n_threads: int) -> bool:
+        return count > 1  # Searches are parallel, but no pivot is.
+
+    def run(
+        self, solver: Exact, team: Team, problem: Problem, nodes: Records, entries: int
+    ) -> Account:
+        geometry, a, b, totals = problem
+        return solve_multiscale(solver, team, geometry.ground, a, b, totals[0], nodes)
+
+
+class ByAxes(Method[Entropic]):
+    """Sweeps of a grid's kernel, one axis at a time. If they prove slow, `Direct` goes on."""
+
+    name, solvers, needs_points = "axis by axis", (Entropic,), True
+
+    ENTRIES = 1 << 18  # A smaller kernel is quicker to store.
+    STORABLE_ENTRIES = 1 << 32
+    PATIENCE = 1000  # sweeps
+    BYTES_A_BIN = 300
+
+    @classmethod
+    def least(cls, geometry: Geometry) -> float:
+        """The number of entries above which these sweeps beat those of a stored kernel."""
+        if geometry.grid is None or geometry.shape[0] ** 2 <= cls.ENTRIES:
+            return math.inf
+        sizes = [profile.size for profile in geometry.profiles or ()]
+        return max(cls.ENTRIES, axes.sweep_time(sizes)) if len(sizes) > 1 else math.inf
+
+    def serves(self, solver: Entropic, geometry: Geometry) -> bool:
+        return solver.converges and geometry.profiles is not None
+
+    def pays(self, solver: Entropic, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
+        return n * m > self.least(geometry)
+
+    def _patience(self, solver: Entropic, geometry: Geometry, entries: int) -> int:
+        """The sweeps after which a stored kernel takes over, since it allows Newton's method."""
+        if entries > self.STORABLE_ENTRIES:
+            return solver.max_iter
+        advantage = entries / self.least(geometry)
+        return min(int(self.PATIENCE * min(max(1, advantage / 4), 10)), solver.max_iter)
+
+    def run(
+        self, solver: Entropic, team: Team, problem: Problem, nodes: Records, entries: int
+    ) -> Account:
+        geometry, a, b, totals = problem
+        costs, bins = geometry.profiles or [], geometry.shape[0]
+        memory.require(self.BYTES_A_BIN * bins, f"Sinkhorn on {bins:,} bins", "use a coarser grid")
+        with np.errstate(divide="ignore"):
+            weighted = [cost - solver.reg * np.log(cost) for cost in costs]
+        both = axes.of_profiles(costs), axes.of_profiles(weighted)
+        patience = self._patience(solver, geometry, a.bins.size * b.bins.size)
+        first = solver._replace(max_iter=patience)
+        account = solve_separable(first, team, Pair(geometry.ground, a, b, totals), both, nodes)
+        if account.status != status.NOT_CONVERGED or patience == solver.max_iter:
+            return account
+        rest = solver._replace(max_iter=solver.max_iter - account.steps, warm=True)
+        later = Direct().run(rest, team, problem, nodes, entries)
+        return later._replace(steps=account.steps + later.steps)
+
+    def solution(
+        self, solver: Entropic, problem: Problem, account: Account, nodes: Records
+    ) -> Solution:
+        return SeparablePlan.of(problem, solver, nodes)

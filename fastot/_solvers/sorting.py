@@ -1,0 +1,112 @@
+"""The method for convex costs on a line, on a circle, or along several directions."""
+
+import numpy as np
+
+from fastot._exact.lines import Lines
+from fastot._exact.staircase import Staircase, positions
+from fastot._kernels.base import status
+from fastot._kernels.base.types import Floats, Ints, Records, frozen, named
+from fastot._kernels.exact.line import Line
+from fastot._kernels.exact.slices import Slices, Slicing, add_costs, slice_items
+from fastot._kernels.model.items import Items
+from fastot._kernels.model.solvers import ACCOUNT, Account, Exact, Projected
+from fastot._model.geometry import Geometry
+from fastot._model.problem import Problem
+from fastot._model.transport import Solution
+from fastot._runtime import threads
+from fastot._runtime.team import Team
+from fastot._solvers.method import Method, Work
+
+_SORTED_AT_ONCE = 1 << 21  # projected bins, unless one direction has more
+_QUICK_STEPS, _QUICK_BINS = 1 << 18, 1 << 19
+_ALONG_THE_LINE = frozen(np.ones((1, 1)))
+
+
+def directions_of(solver: Exact | Projected) -> Floats:
+    return solver.directions if isinstance(solver, Projected) else _ALONG_THE_LINE
+
+
+class Sorting(Method[Exact | Projected]):
+    """A collection sorts each item once, however many pairs it is in, and keeps no plan."""
+
+    name, solvers, needs_points = "sorting", (Exact, Projected), True
+    leaves_nodes = False
+
+    def serves(self, solver: Exact | Projected, geometry: Geometry) -> bool:
+        # A line has no room for the reservoir of partial transport.
+        return isinstance(solver, Projected) or (geometry.law is not None and solver.balanced)
+
+    def uses_threads(self, solver: Exact | Projected, n: int, m: int) -> bool:
+        return False
+
+    def is_quick(self, solver: Exact | Projected, geometry: Geometry, n: int, m: int) -> bool:
+        return n + m <= _QUICK_BINS
+
+    def solve(
+        self, solver: Exact | Projected, team: Team, problem: Problem, start: Floats | None = None
+    ) -> tuple[Account, Solution]:
+        geometry, a, b, _ = problem
+        ground, law = geometry.ground, geometry.projected_law
+        line = Lines(positions(ground.x, a), a.mass, positions(ground.y, b), b.mass, law)
+        cost, (x_order, y_order) = line.costs.item() * ground.scale, line.orders
+        orders = None if x_order is None else x_order[0], None if y_order is None else y_order[0]
+        steps = line.places[0, 0], line.places[1, 0], line.flow[0]
+        account = named(Account, (status.SOLVED, cost, cost, line.error, 0, 0, 0))
+        return account, Staircase(problem, False, orders, steps)
+
+    def value(self, solver: Exact | Projected, problem: Problem) -> Account | None:
+        return self.solve(solver, threads.SOLO, problem)[0]
+
+    def solve_pairs(self, solver: Exact | Projected, work: Work) -> Records:
+        costs = _mean_costs(directions_of(solver), work) * work.geometry.ground.scale
+        a, b = work.x.totals[work.pairs[0]], work.y.totals[work.pairs[1]]  # equal up to rounding
+        accounts = np.zeros(costs.size, ACCOUNT)
+        with np.errstate(over="ignore"):
+            accounts["cost"] = costs * (np.minimum(a, b) if work.symmetric else a)
+        accounts["objective"] = accounts["cost"]
+        return accounts
+
+
+class _Chosen:
+    """The distinct items on one side of a list of pairs."""
+
+    def __init__(self, points: Floats, items: Items, wanted: Ints) -> None:
+        self.points, self.items = points, items
+        self.indices, self.places = np.unique(wanted, return_inverse=True)
+        sizes = items.sizes(self.indices)
+        self.starts, self.widest = np.concatenate([[0], sizes.cumsum()]), int(sizes.max())
+
+    def slices(self, team: Team, directions: Floats) -> Slices:
+        count = len(directions)
+        out = Slices(self.starts, count, Line(*np.empty((2, count * self.starts[-1]))))
+        slice_items(
+            team, Slicing(self.points, directions, self.items, self.indices, self.widest, out)
+        )
+        return out
+
+
+def _mean_costs(directions: Floats, work: Work) -> Floats:
+    """The mean over the directions of each pair's cost at unit mass."""
+    geometry, pairs, advance = work.geometry, work.pairs, work.advance
+    ground, sums = geometry.ground, np.zeros(pairs.shape[1])
+    x, y = _Chosen(ground.x, work.x, pairs[0]), _Chosen(ground.y, work.y, pairs[1])
+    places, steps = np.array([x.places, y.places], np.int64), x.widest + y.widest
+    at_once = max(1, _SORTED_AT_ONCE // int(x.starts[-1] + y.starts[-1]))
+    handful, merges = 1 + 4096 // (steps * len(directions)), 0
+
+    def job(team: Team) -> None:
+        for first in range(0, len(directions), at_once):
+            some = directions[first : first + at_once]
+            sides = x.slices(team, some), y.slices(team, some)
+            if not add_costs(team, geometry.projected_law, *sides, places, handful, sums):
+                break
+
+    def advance_by_merges(count: int) -> None:
+        nonlocal merges
+        if advance is not None:
+            advance((merges + count) // len(directions) - merges // len(directions))
+        merges += count
+
+    quick = sums.size * steps * len(directions) <= _QUICK_STEPS
+    threads.run(job, work.n_threads, advance_by_merges, quick=quick)
+    return sums / len(directions)

@@ -1,0 +1,63 @@
+"""The table of methods. A problem goes to the first one that serves it and pays."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fastot._kernels.model.solvers import Entropic, Exact, Solver
+from fastot._model.geometry import Geometry
+from fastot._solvers.descent import Descend
+from fastot._solvers.direct import Direct, StoredCosts
+from fastot._solvers.large import ByAxes, CoarseToFine
+from fastot._solvers.method import Method
+from fastot._solvers.shared import Gathered, MatrixForm
+from fastot._solvers.sorting import Sorting
+
+METHODS: tuple[Method[Any], ...] = (
+    Descend(),
+    Sorting(),
+    MatrixForm(),
+    Gathered(),
+    CoarseToFine(),
+    ByAxes(),
+    StoredCosts(),
+    Direct(),
+)
+
+
+def _listed(solver: type, has_points: bool, alone: bool) -> list[Method[Any]]:
+    """Tiny solves would notice the time to ask every method."""
+    listed = (m for m in METHODS if issubclass(solver, m.solvers) and m.solves_alone >= alone)
+    return [method for method in listed if has_points or not method.needs_points]
+
+
+_candidates: Callable[[type, bool, bool], list[Method[Any]]] = functools.cache(_listed)
+
+
+def choose(solver: Solver, geometry: Geometry, n: int, m: int) -> Method[Any]:
+    """The method for one pair of n and m non-empty bins."""
+    *special, general = _candidates(type(solver), geometry.axes > 0, True)
+    for method in special:
+        if method.pays(solver, geometry, n, m) and method.serves(solver, geometry):
+            return method
+    return general
+
+
+def serving(solver: Solver, geometry: Geometry, needs_nodes: bool) -> Iterator[Method[Any]]:
+    """The methods that a collection's pairs may go to, in order."""
+    listed = _candidates(type(solver), geometry.axes > 0, False)
+    return (m for m in listed if m.leaves_nodes >= needs_nodes and m.serves(solver, geometry))
+
+
+def needs_simplex_first(solver: Solver, geometry: Geometry) -> bool:
+    """Sweeps alone cannot tell an impossible problem from a hard one, but the simplex can."""
+    return geometry.forbids and isinstance(solver, Entropic) and solver.balanced
+
+
+def allows_pruning(solver: Solver, geometry: Geometry) -> bool:
+    """Whether every value is about the exact cost or more, so that lower bounds on that apply.
+
+    An infeasible pair or an overflow is an error, which must not depend on what is pruned.
+    """
+    is_optimum = isinstance(solver, Exact | Entropic) and solver.converges and solver.balanced
+    return is_optimum and not geometry.forbids and geometry.unit == 1
