@@ -12,6 +12,7 @@ from fastot._metrics.gromov import Gromov
 from fastot._metrics.metrics import EMD, Sinkhorn
 from fastot._metrics.sliced import Sliced
 from fastot._model.costs import Grid, Points
+from fastot._model.distances import Distance
 from fastot._model.errors import ConvergenceWarning, InfeasibleError
 from fastot._model.transport import Transport
 from fastot._neighbors.index import NeighborIndex
@@ -31,6 +32,7 @@ __version__ = "0.1.0"
 __all__ = [
     "EMD",
     "ConvergenceWarning",
+    "Distance",
     "Embedding",
     "Grid",
     "Gromov",

@@ -135,6 +135,7 @@ _VERSION_1 = {
     "trees": _without_completion,
     "partial trees": _without_completion,
 }
+_VERSION_2 = {"geometry": lambda old: old | {"power": 1.0, "periods": ()}}
 
 # By module, the names that have left it. A module that is gone is made anew.
 _MOVED: dict[str, dict[str, Any]] = {
@@ -170,7 +171,7 @@ _MOVED: dict[str, dict[str, Any]] = {
     "fastot._value": {"Value": Value, "_rebuild": lambda cls, arguments: cls(**arguments)},
 }
 
-for _version, _upgrades in enumerate([_UNVERSIONED, _VERSION_1]):
+for _version, _upgrades in enumerate([_UNVERSIONED, _VERSION_1, _VERSION_2]):
     UPGRADES.update({(label, _version): upgrade for label, upgrade in _upgrades.items()})
 for _path, _names in _MOVED.items():
     vars(sys.modules.setdefault(_path, ModuleType(_path))).update(_names)

@@ -44,6 +44,13 @@ def _exact_collections() -> None:
     fastot.linearize([_COSTS], _COSTS)
 
 
+def _distances() -> None:
+    torus, circle = fastot.Distance(power=3, period=48), fastot.Distance(period=8)
+    fastot.emd(np.eye(48) + 1, None, fastot.Grid((48, 48), torus), normalize=True)
+    fastot.Grid(8, torus).matrix()
+    _ = fastot.emd(None, _ITEMS[0] / 9, fastot.Grid(8, circle)).potentials
+
+
 def _entropic(sweeps: int | None) -> None:
     a, b = _ITEMS
     fastot.sinkhorn(a, b, _COSTS, 1.0, sweeps=sweeps).map(a)
@@ -100,6 +107,7 @@ STEPS: list[Callable[[], object]] = [
     functools.partial(_entropic, 1),
     _exact_collections,
     _rare_branches,
+    _distances,
     _gromov,
     _gradients,
     _embedded,

@@ -24,7 +24,7 @@ from fastot._metrics.batch.solve import read_any_solver, solve_stack  # noqa: E4
 from fastot._metrics.gromov import Gromov  # noqa: E402
 from fastot._metrics.metrics import EMD, Metric, require_metric  # noqa: E402
 from fastot._model import inputs  # noqa: E402
-from fastot._model.geometry import KINDS  # noqa: E402
+from fastot._model.distances import Named, read_distance  # noqa: E402
 from fastot._solvers.emd import borrowing_emd  # noqa: E402
 from fastot._solvers.sinkhorn import sinkhorn  # noqa: E402
 
@@ -90,7 +90,7 @@ def paired(X: Any, Y: Any, *, metric: Metric, n_jobs: int | None = None) -> torc
     Parameters
     ----------
     X, Y : collections of B items
-        On the bins of a cost, (B, bins) or (B, *grid) weights. Under a cost that is only a name,
+        On the bins of a cost, (B, bins) or (B, *grid) weights. If the cost is only a distance,
         (B, n, d) points, a tuple of those and (B, n) weights, or a list of clouds of any sizes.
     metric : EMD, Sinkhorn or Sliced
         With `sweeps`, a Sinkhorn metric has no gradient, and asking for one raises `ValueError`.
@@ -115,7 +115,7 @@ def paired(X: Any, Y: Any, *, metric: Metric, n_jobs: int | None = None) -> torc
             "fastot.torch.paired has no gradients for Gromov; use "
             "fastot.compat.gromov.gromov_wasserstein2, which has them"
         )
-    read = _clouds if isinstance(require_metric(metric).cost, str) else _histograms
+    read = _clouds if isinstance(require_metric(metric).cost, Named) else _histograms
     _refuse_tangents(X, Y)
     (x, x_parts), (y, y_parts) = read(X, "X"), read(Y, "Y")
     tensors = Tensors(*(part.given for part in x_parts + y_parts))
@@ -191,7 +191,7 @@ def solve(
 
 
 def match(
-    x: Any, y: Any, *, metric: str = "sqeuclidean", n_jobs: int | None = None
+    x: Any, y: Any, *, metric: Named = "sqeuclidean", n_jobs: int | None = None
 ) -> torch.Tensor:
     """The order of `y` that pairs it with `x` at the least total cost: ``y[match(x, y)]``.
 
@@ -199,7 +199,7 @@ def match(
     ----------
     x, y : Tensor, shape (n, d), or (n,) on a line, or (B, n, d) for B pairs of clouds
         Flatten images first, as with ``x.flatten(1)``.
-    metric : {"sqeuclidean", "euclidean", "cityblock", "cosine"}
+    metric : str or Distance
     n_jobs : int, optional
         As in `fastot.paired`.
 
@@ -224,7 +224,7 @@ def match(
     shape = sources.shape[:2] if sources.ndim == 3 else sources.shape[:1]
     count, n = (1, *shape)[-2:]
     X, Y = (_clouds(points.reshape(count, n, -1), "x")[0] for points in (sources, targets))
-    exact = EMD(inputs.choice(metric, "metric", tuple(KINDS)))
+    exact = EMD(read_distance(metric, "metric"))
     solved, order = Paired(exact, X, Y, n_jobs), np.empty(count * n, np.int64)
     if solved.on_lines:
         rows, columns = solved.pairs.geometry.ground.x.reshape(2, count, n).argsort(kind="stable")

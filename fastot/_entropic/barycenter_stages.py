@@ -39,13 +39,18 @@ def both_ways(geometry: Geometry) -> tuple[Axes, Axes]:
 def _nearest_cost(geometry: Geometry) -> float:
     """What it costs to tell a bin from its nearest neighbour, for all but 1% of the bins."""
     if geometry.profiles is not None:
-        return min(profile[1] if profile.size > 1 else np.inf for profile in geometry.profiles)
+        return min(steps.min(where=steps > 0, initial=np.inf) for steps in geometry.profiles)
     bins, nearest = np.arange(geometry.shape[0], dtype="u4"), []
     for part, costs in geometry.chunks(bins, bins):
         with np.errstate(invalid="ignore"):
             gaps = costs - costs[:, part].diagonal()[:, None]
         nearest.append(gaps.min(axis=1, where=gaps > 0, initial=np.inf))
     return float(np.quantile(np.concatenate(nearest), 0.01, method="lower"))
+
+
+def _is_convex_line(geometry: Geometry) -> bool:
+    """Whether mass that moves far passes the bins on its way."""
+    return geometry.projected_law[0] >= 1 and not geometry.ground.periods.size
 
 
 class Stages:
@@ -63,7 +68,7 @@ class Stages:
         self.max_iter, self.sweeps, self.advance = max_iter, 0, advance
         work = max(problem.log_items.size, problem.weights.size * self.ways[0].costs.size // 64)
         self.n_threads = n_threads if work >= axes.PARALLEL_BINS else 1
-        self.is_line = geometry.profiles is not None and len(geometry.profiles) == 1
+        self.is_line = len(geometry.profiles or ()) == 1 and _is_convex_line(geometry)
 
     def solve(self, tol: float) -> Outcome:
         problem = self.problem

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from fastot._metrics.pairs import solve_paired
 from fastot._metrics.solved import Solved
 from fastot._model import labelling
 from fastot._model.collection import clouds, histograms
+from fastot._model.distances import Named
 from fastot._model.transport import Solution
 from fastot._solvers.sorting import directions_of
 
@@ -46,10 +47,10 @@ class Paired:
     """Solves the pairs at once, and keeps what the gradients need, in linear memory."""
 
     def __init__(self, metric: Metric, X: Any, Y: Any, n_jobs: int | None) -> None:
-        self.metric, self.are_clouds = metric, isinstance(metric.cost, str)
+        self.metric, self.are_clouds = metric, isinstance(metric.cost, Named)
         self.given = [
-            clouds(items, name, str(metric.cost), keep_empty=True)
-            if self.are_clouds
+            clouds(items, name, metric.cost, keep_empty=True)
+            if isinstance(metric.cost, Named)
             else histograms(items, name)
             for items, name in ((X, "X"), (Y, "Y"))
         ]
@@ -102,7 +103,7 @@ class Paired:
             owners, tails, heads, shares = self.solved[0].arcs()
             moved = np.minimum(np.minimum(pairs.x.totals, pairs.y.totals), pairs.solver.mass)
             flows = shares * (factors * moved)[owners]
-            out.points[:] = points.of_arcs(pairs.geometry.ground, tails, heads, flows)
+            out.points[:] = points.of_arcs(pairs.geometry, tails, heads, flows)
             wanted = wanted._replace(points=(False, False))
         for k in np.flatnonzero(factors).tolist() if any(wanted.weights + wanted.points) else ():
             if self.on_lines:
@@ -113,7 +114,7 @@ class Paired:
         if not axes:
             return out
         given = np.concatenate([items.points for items in self.given])
-        cost = str(self.metric.cost)
+        cost = cast(Named, self.metric.cost)
         return out._replace(points=points.as_given(out.points, pairs.geometry, given, cost))
 
     def _add_weights(

@@ -1,50 +1,83 @@
 """From gradients with respect to costs to those with respect to the points behind them.
 
-All but `as_given` work on a ground's own points, before its scale. Where two points coincide, their
-distance has no gradient, and 0 stands in: it is the least of its subgradients.
+All but `as_given` work on a ground's own points, before its scale.
 """
-
-import math
 
 import numpy as np
 
 from fastot._kernels.base.types import Floats
-from fastot._kernels.model.ground import CITYBLOCK, EUCLIDEAN, SQEUCLIDEAN, Ground
+from fastot._model.distances import Named, distance_of
 from fastot._model.geometry import Geometry
+from fastot._model.point_sets import wrapped
+from fastot._runtime import memory
+
+Weighted = tuple[Floats, Floats]  # gradients, as a factor for each and a direction on the last axis
 
 
-def of_arcs(ground: Ground, tails: np.ndarray, heads: np.ndarray, weights: Floats) -> Floats:
-    """Of Σ weights[k]·C[tails[k], heads[k]], where both ends are points of ``ground.x``."""
+def _slopes(geometry: Geometry, x: Floats, y: Floats, weights: Floats) -> tuple[Weighted, Weighted]:
+    """Of the weights times the costs between points that broadcast: by x, and by y."""
+    record, power = geometry.record, geometry.ground.power
+    gaps = wrapped(x - y, geometry.ground.periods)
+    distances, steepness, direction = record.slope(x, y, gaps)
+    if power != 1:
+        weights = weights * power * _powers(distances, power - 1)
+    if record.degree:
+        return (weights := weights * steepness, direction), (-weights, direction)
+    back = record.slope(y, x, -gaps)
+    return (weights * steepness, direction), (weights * back.steepness, back.direction)
+
+
+def _powers(values: Floats, exponent: float) -> Floats:
+    """With 0 for 0, since two points that coincide do not pull at each other."""
+    if exponent == -1:
+        return np.divide(1.0, values, out=np.zeros(values.shape), where=values > 0)
+    return np.power(values, exponent, out=np.zeros(values.shape), where=values > 0)
+
+
+def of_arcs(geometry: Geometry, tails: np.ndarray, heads: np.ndarray, weights: Floats) -> Floats:
+    """Of Σ weights[k]·C[tails[k], heads[k]], where both ends are source points."""
     from scipy.sparse import csc_array
 
-    slopes = ground.x[tails] - ground.x[heads]
-    if ground.kind == EUCLIDEAN:
-        lengths = np.sqrt(np.einsum("kd,kd->k", slopes, slopes))
-        weights = np.divide(weights, lengths, out=np.zeros(weights.size), where=lengths > 0)
-    elif ground.kind == CITYBLOCK:
-        slopes = np.sign(slopes)
-    else:
-        weights = 2 * weights
-    ends, signed = np.column_stack([tails, heads]), np.column_stack([weights, -weights])
-    entries = signed.ravel(), ends.ravel(), np.arange(0, ends.size + 1, 2)
-    return csc_array(entries, (len(ground.x), weights.size)) @ slopes
+    def summed(ends: list[np.ndarray], factors: list[Floats], directions: Floats) -> Floats:
+        starts = len(ends) * np.arange(weights.size + 1)
+        entries = np.column_stack(factors).ravel(), np.column_stack(ends).ravel(), starts
+        return csc_array(entries, (len(points), weights.size)) @ directions
+
+    points = geometry.ground.x
+    (of_x, forth), (of_y, back) = _slopes(geometry, points[tails], points[heads], weights)
+    if forth is back:
+        return summed([tails, heads], [of_x, of_y], forth)
+    return summed([tails], [of_x], forth) + summed([heads], [of_y], back)
 
 
 def of_block(
     geometry: Geometry, rows: np.ndarray, columns: np.ndarray, weights: Floats
 ) -> tuple[Floats, Floats]:
     """Of Σ weights[i, j]·C[rows[i], columns[j]], for those rows and for those columns."""
-    kind, x, y = geometry.ground.kind, geometry.ground.x[rows], geometry.ground.y[columns]
-    if kind == CITYBLOCK:
-        of_x, of_y = np.empty(x.shape), np.empty(y.shape)
-        for axis in range(x.shape[1]):
-            slopes = weights * np.sign(x[:, axis, None] - y[:, axis])
-            of_x[:, axis], of_y[:, axis] = slopes.sum(axis=1), -slopes.sum(axis=0)
-        return of_x, of_y
-    if kind == EUCLIDEAN:
-        lengths = np.concatenate([costs for _, costs in geometry.chunks(rows, columns)])
-        weights = np.divide(weights, lengths, out=lengths, where=lengths > 0)
-    centre, factor = np.median(x, axis=0), 2.0 if kind == SQEUCLIDEAN else 1.0
+    if geometry.record.norm == 2 and not geometry.ground.periods.size:
+        return _by_products(geometry, rows, columns, weights)
+    x, y = geometry.ground.x[rows], geometry.ground.y[columns]
+    of_x, of_y = np.empty(x.shape), np.zeros(y.shape)
+    for part in memory.row_blocks(len(x), 16 * y.size):
+        by_x, by_y = _slopes(geometry, x[part, None], y, weights[part])
+        of_x[part] = np.einsum("ij,ijd->id", *by_x)
+        of_y += np.einsum("ij,ijd->jd", *by_y)
+    return of_x, of_y
+
+
+def _by_products(
+    geometry: Geometry, rows: np.ndarray, columns: np.ndarray, weights: Floats
+) -> tuple[Floats, Floats]:
+    """The gradient of |x - y|**p is a multiple of x - y, so matrix products sum it."""
+    ground, exponent = geometry.ground, geometry.projected_law[0]
+    x, y, factor = ground.x[rows], ground.y[columns], exponent
+    if exponent != 2:
+        costs = np.concatenate([costs for _, costs in geometry.chunks(rows, columns)])
+        weights, factor = (
+            weights * _powers(costs, 1 - 2 / exponent),
+            factor * ground.scale ** (2 / exponent - 1),
+        )
+    centre = np.median(x, axis=0)
     x, y = factor * (x - centre), factor * (y - centre)  # Far from 0, the products would cancel.
     return (
         x * weights.sum(axis=1)[:, None] - weights @ y,
@@ -52,13 +85,10 @@ def of_block(
     )
 
 
-def as_given(slopes: Floats, geometry: Geometry, points: Floats, metric: str) -> Floats:
+def as_given(slopes: Floats, geometry: Geometry, points: Floats, metric: Named) -> Floats:
     """From a ground's points back to the caller's `points`, which it may have rescaled."""
-    ground = geometry.ground
-    slopes = slopes * (ground.scale * math.sqrt(geometry.unit) ** (ground.kind == SQEUCLIDEAN))
-    if metric != "cosine":
-        return slopes
-    largest = np.abs(points).max(axis=1, keepdims=True)
-    lengths = largest * np.linalg.norm(points / largest, axis=1, keepdims=True)
-    along = points / lengths
-    return (slopes - along * (slopes * along).sum(axis=1, keepdims=True)) / lengths
+    slopes, embedding = (
+        slopes * (geometry.ground.scale * geometry.slope_unit),
+        distance_of(metric)._record.embedding,
+    )
+    return slopes if embedding is None else embedding.pull_back(points, slopes)

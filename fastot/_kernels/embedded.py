@@ -61,7 +61,9 @@ def _pose(a: Any, b: Any, C: Any) -> Posed:
     block = np.empty((rows.size, columns.size))
     _gather(C, rows, columns, block)
     unit, valid, forbids, _ = call(survey, ((1, 0, 0), read_only(block)))
-    ground = Ground(MATRIX, read_only(block), read_only(block), 1 / unit)
+    ground = Ground(
+        MATRIX, read_only(block), read_only(block), 1 / unit, 1.0, read_only(np.empty(0))
+    )
     return Posed(ground, source, target, rows, columns, a_total if valid else np.nan, forbids)
 
 

@@ -18,7 +18,7 @@ from fastot._metrics.engine import Engine, require_results
 from fastot._model import labelling
 from fastot._model.collection import Collection, cloud_chunks, clouds
 from fastot._model.costs import as_points, point_labels
-from fastot._model.geometry import point_geometry
+from fastot._model.point_sets import point_geometry
 from fastot._runtime import memory, threads
 from fastot._runtime import progress as bars
 from fastot._runtime.progress import Advance

@@ -12,7 +12,7 @@ from fastot._metrics.pairs import Pairs
 from fastot._model import inputs
 from fastot._model.collection import Collection, cloud, item_length
 from fastot._model.costs import Points
-from fastot._model.geometry import KINDS
+from fastot._model.distances import Named, read_distance
 from fastot._model.spaces import InnerCosts, Spaces, content
 from fastot._model.transport import Transport
 from fastot._runtime import memory
@@ -26,10 +26,10 @@ class Gromov(Metric):
 
     Parameters
     ----------
-    cost : str
-        With "precomputed", an item is a square array of the costs within it. With the name of a
-        metric of `Points`, it is an array of points, in any dimension. Either may come in a tuple
-        with its weights. A collection is a list of items, or a 3-D array.
+    cost : str or Distance
+        With "precomputed", an item is a square array of the costs within it. With a distance, it
+        is an array of points, in any dimension. Either may come in a tuple with its weights.
+        A collection is a list of items, or a 3-D array.
     tol, max_iter
         As in `gromov`.
 
@@ -42,14 +42,15 @@ class Gromov(Metric):
 
     _stored_as = "Gromov"
     _normalizes = _is_squared = True
+    cost: Named
     tol: float
     max_iter: int
 
     def __init__(
-        self, cost: str = "precomputed", *, tol: float = TOL, max_iter: int = MAX_STEPS
+        self, cost: Named = "precomputed", *, tol: float = TOL, max_iter: int = MAX_STEPS
     ) -> None:
         cost, limits = (
-            inputs.choice(cost, "cost", ("precomputed", *KINDS)),
+            read_distance(cost, "cost", ("precomputed",)),
             read_limits(tol, max_iter),
         )
         self._set(cost=cost, tol=float(tol), max_iter=limits.max_iter, _matrix=None)
@@ -57,7 +58,7 @@ class Gromov(Metric):
     def _space(self, item: Any, name: str) -> Space:
         if self.cost != "precomputed":
             points, weights = cloud(item, name)
-            item = Points(points, metric=str(self.cost)), weights
+            item = Points(points, metric=self.cost), weights
         elif not isinstance(item, tuple):
             item = item, None
         elif len(item) != 2:

@@ -23,7 +23,9 @@ from fastot._model.collection import (
 )
 from fastot._model.cost_arrays import matrix_geometry
 from fastot._model.costs import Cost, Grid, Labelled, Points, geometry_of
-from fastot._model.geometry import KINDS, Geometry, point_geometry
+from fastot._model.distances import Named, distance_of, read_distance
+from fastot._model.geometry import Geometry
+from fastot._model.point_sets import point_geometry
 from fastot._model.problem import pose
 from fastot._model.transport import Transport
 from fastot._model.weights import read_mass, require_enough
@@ -34,7 +36,7 @@ from fastot._solvers.sinkhorn import sinkhorn, solve_entropic
 class Metric(Labelled):
     """What all metrics share: reading items, and placing two collections on one geometry."""
 
-    cost: Grid | Points | Floats | str
+    cost: Grid | Points | Floats | Named
     _matrix: Geometry | None
     _version = 2
     _labelled_arguments = ("cost",), ("cost",)
@@ -43,10 +45,10 @@ class Metric(Labelled):
     def _labelled(self) -> Geometry | None:
         return self._matrix
 
-    def _set_cost(self, cost: Cost | str) -> None:
+    def _set_cost(self, cost: Cost | Named) -> None:
         matrix = None
-        if isinstance(cost, str):
-            inputs.choice(cost, "cost", tuple(KINDS))
+        if isinstance(cost, Named):
+            read_distance(cost, "cost")
         elif not isinstance(cost, Grid | Points):
             matrix = matrix_geometry(cost, own=True)
             cost = matrix.ground.x
@@ -62,12 +64,16 @@ class Metric(Labelled):
 
     @property
     def _is_squared(self) -> bool:
-        name = self.cost if isinstance(self.cost, str) else getattr(self.cost, "metric", None)
-        return name == "sqeuclidean"
+        """Whether its values grow at least as the square of a distance."""
+        named = self.cost.metric if isinstance(self.cost, Grid | Points) else self.cost
+        if not isinstance(named, Named):
+            return False
+        record, power = distance_of(named)._record, distance_of(named).power
+        return power * (record.degree if record.of_gaps else 1) >= 2
 
     def _collect(self, value: Any, name: str) -> Collection:
         """Check and compress the items of the argument `name`."""
-        if isinstance(self.cost, str):
+        if isinstance(self.cost, Named):
             items = clouds(value, name, self.cost)
         else:
             items = histograms(value, name)
@@ -86,8 +92,9 @@ class Metric(Labelled):
                     f"the points of {x.name} have {x.points.shape[1]} coordinates, "
                     f"but those of {y.name} have {y.points.shape[1]}"
                 )
-            points = frozen(np.concatenate(sets or [np.ones((1, 1))]))
-            return point_geometry(points, None, str(self.cost)), 0 if y is x else len(x.points)
+            assert isinstance(self.cost, Named)
+            points = np.concatenate(sets or [np.ones((1, distance_of(self.cost)._axes or 1))])
+            return point_geometry(frozen(points), None, self.cost), 0 if y is x else len(x.points)
         return self._fit(x, y), 0
 
     def _fit(self, x: Collection | None, y: Collection | None) -> Geometry:
@@ -96,7 +103,7 @@ class Metric(Labelled):
         return geometry_of(self._matrix or self.cost, rows, columns)
 
     def _one(self, item: Any, name: str) -> Collection:
-        if isinstance(self.cost, str):
+        if isinstance(self.cost, Named):
             return self._collect([item], f"[{name}]")
         if inputs.is_sparse(item):
             return self._collect(_sparse_row(item, name), f"[{name}]")
@@ -106,7 +113,7 @@ class Metric(Labelled):
 
     def _both(self, a: Any, b: Any) -> tuple[Collection, Collection]:
         """Two items as collections of one. On the bins of a cost, None is uniform."""
-        if isinstance(self.cost, str) or (a is not None and b is not None):
+        if isinstance(self.cost, Named) or (a is not None and b is not None):
             return self._one(a, "a"), self._one(b, "b")
         x, y = None if a is None else self._one(a, "a"), None if b is None else self._one(b, "b")
         n, m = self._fit(x, y).shape
@@ -121,7 +128,7 @@ class Metric(Labelled):
 
     def _unpack(self, a: Any, b: Any) -> tuple[ArrayLike | None, ArrayLike | None, Any]:
         """Two items of any kind, as a solver's first three arguments."""
-        if isinstance(self.cost, str):
+        if isinstance(self.cost, Named):
             (x, at_x), (y, at_y) = cloud(a, "a"), cloud(b, "b")
             a_axes, b_axes = map(coordinate_labels, (a, b), "ab")
             labelling.require_order(a_axes, "a", b_axes, "b")
@@ -151,9 +158,9 @@ class EMD(Metric):
 
     Parameters
     ----------
-    cost : Grid, Points, array_like or str
-        The cost between bins. With only a metric's name, such as "euclidean", each item brings its
-        own points: an (n, d) array, or a tuple ``(points, weights)``.
+    cost : Grid, Points, array_like, str or Distance
+        The cost between bins. With only a distance, such as "euclidean", each item brings its own
+        points: an (n, d) array, or a tuple ``(points, weights)``.
     mass : float, optional
         Move only this much, as in `emd`. With `normalize`, it is a share of each item.
     normalize : bool
@@ -173,7 +180,7 @@ class EMD(Metric):
     normalize: bool
 
     def __init__(
-        self, cost: Cost | str, *, normalize: bool = True, mass: float | None = None
+        self, cost: Cost | Named, *, normalize: bool = True, mass: float | None = None
     ) -> None:
         self._set_cost(cost)
         normalize, moved = inputs.flag(normalize, "normalize"), read_mass(mass)
@@ -193,7 +200,7 @@ class EMD(Metric):
     def __call__(self, a: Any, b: Any) -> float:
         """The value for one pair of items, as `pairwise` gives it."""
         # The engine would take ten times as long as a small solve.
-        is_plain = self.normalize and self.mass is None and not isinstance(self.cost, str)
+        is_plain = self.normalize and self.mass is None and not isinstance(self.cost, Named)
         if is_plain and not (inputs.is_sparse(a) or inputs.is_sparse(b)):
             problem = pose(a, b, self._matrix or self.cost, normalize=True)
             value = exact_value(Exact(problem.geometry.is_metric), problem)
@@ -223,7 +230,7 @@ class Sinkhorn(Metric):
 
     Parameters
     ----------
-    cost : Grid, Points, array_like or str
+    cost : Grid, Points, array_like, str or Distance
         As in `EMD`.
     reg, tol, max_iter, sweeps
         As in `sinkhorn`. A cloud's points of weight 0 take no part, even in the first sweep.
@@ -258,7 +265,7 @@ class Sinkhorn(Metric):
 
     def __init__(
         self,
-        cost: Cost | str,
+        cost: Cost | Named,
         reg: float,
         *,
         debias: bool | None = None,
@@ -286,7 +293,7 @@ class Sinkhorn(Metric):
             max_iter=int(max_iter),
             sweeps=None if sweeps is None else int(sweeps),
             normalize=None if normalize is None else inputs.flag(normalize, "normalize"),
-            _solver=solver._replace(shared_bins=not isinstance(cost, str)),
+            _solver=solver._replace(shared_bins=not isinstance(cost, Named)),
         )
 
     @property

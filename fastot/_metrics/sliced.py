@@ -12,6 +12,7 @@ from fastot._metrics.pairs import Pairs
 from fastot._model import inputs
 from fastot._model.collection import Collection
 from fastot._model.costs import Grid, Points
+from fastot._model.distances import Distance, Named, distance_of
 from fastot._runtime import memory
 
 
@@ -24,10 +25,11 @@ class Sliced(Metric):
 
     Parameters
     ----------
-    cost : Grid, Points or str
+    cost : Grid, Points, str or Distance
         As in `EMD`, but not an array, which has no points to project. A gap t on a line costs
         abs(t) under "euclidean" and "cityblock", and t² under "sqeuclidean"; no root is taken.
-        Under "cosine", points are scaled to length 1 and the cost is t²/2.
+        Under "cosine", points are scaled to length 1 and the cost is t²/2. A power applies to
+        that cost, which must stay convex. Periodic axes and the other distances are refused.
     n_projections : int
         The number of directions.
     random_state : int
@@ -46,14 +48,15 @@ class Sliced(Metric):
     random_state: int
 
     def __init__(
-        self, cost: Grid | Points | str, *, n_projections: int = 50, random_state: int = 0
+        self, cost: Grid | Points | Named, *, n_projections: int = 50, random_state: int = 0
     ) -> None:
-        if not isinstance(cost, Grid | Points | str):
+        if not isinstance(cost, Grid | Points | Named):
             raise TypeError(
-                "cost must be a Grid, a Points or a metric's name, since an array of costs has no "
+                "cost must be a Grid, a Points or a distance, since an array of costs has no "
                 "points to project; pass Points(x), or use EMD"
             )
         self._set_cost(cost)
+        _require_lines(distance_of(cost if isinstance(cost, Named) else cost.metric))
         self._set(
             n_projections=inputs.integer(n_projections, "n_projections"),
             random_state=inputs.integer(random_state, "random_state", 0),
@@ -74,6 +77,19 @@ class Sliced(Metric):
             "Sliced averages over many plans, so no one Transport is behind its value; "
             "use EMD(metric.cost).transport(a, b) for a plan"
         )
+
+
+def _require_lines(distance: Distance) -> None:
+    record = distance._record
+    if not record.norm:
+        why = "a gap on a straight line says too little about it"
+    elif distance.period is not None:
+        why = "a projection on a straight line does not wrap around"
+    elif record.degree * distance.power < 1:
+        why = "sorting does not solve a line under a concave cost"
+    else:
+        return
+    raise ValueError(f"Sliced cannot serve {distance!r}, since {why}; use EMD or Sinkhorn")
 
 
 @functools.lru_cache(maxsize=4)

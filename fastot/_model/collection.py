@@ -17,6 +17,7 @@ from fastot._kernels.model.items import Items
 from fastot._kernels.model.survey import compress_rows
 from fastot._model import inputs, labelling
 from fastot._model.costs import Layout, as_points, point_labels
+from fastot._model.distances import Named, distance_of
 from fastot._model.labelling import Labels
 from fastot._model.weights import REMEDY, mass_tolerance, refuse_weights
 from fastot._stored import Stored
@@ -141,10 +142,10 @@ def coordinate_labels(item: Any, name: str) -> Labels:
     return point_labels(item[0] if isinstance(item, tuple) else item, name)[1]
 
 
-def require_cloud_list(value: Any, name: str, metric: str) -> None:
+def require_cloud_list(value: Any, name: str, metric: Named) -> None:
     if not isinstance(value, list):
         raise TypeError(
-            f"under a cost that is only a name ({metric!r}), {name} must be a list of point "
+            f"under a cost that is only a distance ({metric!r}), {name} must be a list of point "
             f"clouds, not {type(value).__name__}; pass list({name}) if each item is an (n, d) "
             "array of points, or give the metric a Grid if they are images"
         )
@@ -161,14 +162,15 @@ def _is_plain(item: Any) -> bool:
 
 
 def clouds(
-    value: Any, name: str, metric: str, first: int = 0, *, keep_empty: bool = False
+    value: Any, name: str, metric: Named, first: int = 0, *, keep_empty: bool = False
 ) -> Collection:
     """Items that each bring their own points. Errors count them from `first`.
 
     Points of weight 0 are dropped, unless `keep_empty`; no bin refers to them in either case.
     """
     require_cloud_list(value, name, metric)
-    parts, axes = list(value), [()] * len(value)
+    parts, axes, distance = list(value), [()] * len(value), distance_of(metric)
+    is_particular = distance._axes or distance._record.embedding
     for i, item in enumerate(value):
         if not _is_plain(item):
             own = f"{name}[{first + i}]"
@@ -179,10 +181,8 @@ def clouds(
                 f"{name}[{first + i}] has {points.shape[1]} coordinates a point, "
                 f"but {name}[{first}] has {parts[0][0].shape[1]}"
             )
-        if metric == "cosine" and not points.any(axis=1).all():
-            raise ValueError(
-                f"{name}[{first + i}] has a point of all zeros, which has no direction; drop it"
-            )
+        if is_particular:
+            distance._require(points, f"{name}[{first + i}]")
     given = _starts(np.array([len(points) for points, _ in parts], np.int64))
     stacked = np.concatenate([points for points, _ in parts]) if parts else np.empty((0, 1))
     if not np.isfinite(stacked).all():
@@ -202,7 +202,9 @@ def clouds(
     )
 
 
-def cloud_chunks(value: Any, name: str, metric: str, more: int) -> Iterator[tuple[int, Collection]]:
+def cloud_chunks(
+    value: Any, name: str, metric: Named, more: int
+) -> Iterator[tuple[int, Collection]]:
     """`clouds` a part at a time, each with the index of its first. No copy of them all is needed.
 
     A part stays small even if each cloud takes the room of the largest, and of `more` points.

@@ -5,8 +5,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastot._kernels.base.types import Floats, Records, frozen, named
-from fastot._kernels.model.ground import MATRIX, Ground
+from fastot._kernels.base.types import Floats, Records, frozen
+from fastot._kernels.model.ground import of_matrix
 from fastot._kernels.model.survey import SURVEY, survey_rows
 from fastot._model import inputs, labelling
 from fastot._model.geometry import Geometry, absent_costs, stored_costs, survey_matrix
@@ -35,7 +35,7 @@ def matrix_geometry(cost: Any, *, own: bool, n_jobs: int | None = 1) -> Geometry
     unit, valid, forbids, digest = survey_matrix(matrix, n_jobs)
     if not valid:
         _refuse(matrix, "cost")
-    ground = named(Ground, (MATRIX, matrix, matrix, 1 / unit))
+    ground = of_matrix(matrix, 1 / unit)
     labels: Any = (), ()
     if cost is not array:
         labels = labelling.sides(*(None, None, *labelling.of(cost, "cost"))[-2:])
@@ -72,13 +72,13 @@ class Stack:
 
     def __getitem__(self, k: int) -> Geometry:
         matrix, (unit, digest, _, forbids) = frozen(self.costs[k]), self.surveys[k].item()
-        ground = Ground(MATRIX, matrix, matrix, 1 / unit)
+        ground = of_matrix(matrix, 1 / unit)
         return Geometry(ground, unit, forbids=forbids, digest=digest if self.is_borrowed else None)
 
     def whole(self, unit: float, forbids: bool) -> Geometry:
         """All matrices, one below another, for the problems with this `unit` and `forbids`."""
         tall = self.costs.reshape(-1, self.costs.shape[2])
-        ground = Ground(MATRIX, tall, tall, 1 / unit)
+        ground = of_matrix(tall, 1 / unit)
         return Geometry(ground, unit, forbids=forbids, height=self.costs.shape[1])
 
     def without_costs(self) -> "Stack":

@@ -8,10 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastot._kernels.base.types import Floats
+from fastot._kernels.model.survey import magnitudes
 from fastot._model import inputs, labelling
 from fastot._model.cost_arrays import matrix_geometry
-from fastot._model.geometry import KINDS, MOST_BINS, Geometry, point_geometry
+from fastot._model.distances import Distance, Named, distance_of, read_distance
+from fastot._model.geometry import MOST_BINS, Geometry
 from fastot._model.labelling import Labels
+from fastot._model.point_sets import point_geometry
 from fastot._model.value import Value
 from fastot._runtime import memory, threads
 from fastot._stored import State
@@ -20,7 +23,7 @@ _QUICK_TERMS = 1 << 24  # costs times axes, which are not worth starting threads
 
 
 class _Structured(Value):
-    metric: str
+    metric: Named
 
     @functools.cached_property
     def _geometry(self) -> Geometry:
@@ -54,7 +57,7 @@ class Grid(_Structured):
     shape : int or tuple of int
         The number of bins along each axis. An int is a line, and -1 is a line as long as the
         histograms.
-    metric : {"euclidean", "sqeuclidean", "cityblock"}
+    metric : {"euclidean", "sqeuclidean", "cityblock", "chebyshev"} or Distance
         No root is ever taken: the exact cost is W1 under "euclidean" and W2² under "sqeuclidean".
     spacing : float or tuple of float
         The distance between neighbouring bins, for all axes or for each.
@@ -73,7 +76,7 @@ class Grid(_Structured):
     spacing: float | tuple[float, ...]
 
     def __init__(
-        self, shape: int | tuple[int, ...], metric: str = "euclidean", spacing: ArrayLike = 1.0
+        self, shape: int | tuple[int, ...], metric: Named = "euclidean", spacing: ArrayLike = 1.0
     ) -> None:
         sizes: Any = shape if np.iterable(shape) and not isinstance(shape, str) else (shape,)
         sizes = tuple(inputs.integer(size, "shape", -1) for size in sizes)
@@ -85,9 +88,16 @@ class Grid(_Structured):
         if steps.shape not in ((), (len(sizes),)):
             raise ValueError(f"spacing must be one number, or {len(sizes)}: one for each axis")
         checked = tuple(inputs.positive(step, "spacing") for step in steps.reshape(-1).tolist())
+        distance = distance_of(read_distance(metric, "metric"))
+        if not distance._record.of_gaps:
+            raise ValueError(
+                f"a Grid has no origin, which the metric {distance.name!r} needs; "
+                "pass the coordinates of the bins to Points"
+            )
+        distance._require(np.zeros((1, len(sizes))), "the grid")
         self._set(
             shape=sizes,
-            metric=inputs.choice(metric, "metric", ("euclidean", "sqeuclidean", "cityblock")),
+            metric=metric,
             spacing=checked[0] if len(set(checked)) == 1 else checked,
         )
 
@@ -147,8 +157,8 @@ class Points(_Structured, Labelled):
         The source bins. A 1-D array is points on a line.
     y : array_like, shape (m, d) or (m,), optional
         The target bins; by default `x`.
-    metric : {"euclidean", "sqeuclidean", "cityblock", "cosine"}
-        "cosine" is one minus the cosine of the angle.
+    metric : str or Distance
+        `Distance` lists the names, and adds powers and periodic axes.
 
     Examples
     --------
@@ -164,8 +174,10 @@ class Points(_Structured, Labelled):
     _version = 2
     _labelled_arguments = ("x",), ("x", "y")
 
-    def __init__(self, x: ArrayLike, y: ArrayLike | None = None, metric: str = "euclidean") -> None:
-        if isinstance(y, str):
+    def __init__(
+        self, x: ArrayLike, y: ArrayLike | None = None, metric: Named = "euclidean"
+    ) -> None:
+        if isinstance(y, str | Distance):
             raise TypeError(f"y must be an array of points; did you mean metric={y!r}?")
         sources, targets = as_points(x, "x"), None if y is None else as_points(y, "y")
         if targets is not None and targets.shape[1] != sources.shape[1]:
@@ -175,9 +187,10 @@ class Points(_Structured, Labelled):
             )
         (x_bins, x_axes), (y_bins, y_axes) = point_labels(x, "x"), point_labels(y, "y")
         labelling.require_order(x_axes, "x", y_axes, "y")
-        metric = inputs.choice(metric, "metric", tuple(KINDS))
-        distinct = None if targets is None or np.array_equal(sources, targets) else targets
-        geometry = point_geometry(sources, distinct, metric)
+        are_same = targets is None or _are_equal(sources, targets)
+        geometry = point_geometry(
+            sources, None if are_same else targets, read_distance(metric, "metric")
+        )
         geometry.labels = labelling.sides(x_bins, x_bins if y is None else y_bins)
         self._set(x=sources, y=targets, metric=metric, _geometry=geometry)
 
@@ -196,8 +209,14 @@ def as_points(value: Any, name: str) -> Floats:
         raise ValueError(
             f"{name} must be (n, d) points, or (n,) points on a line, but has shape {points.shape}"
         )
-    inputs.require_finite(points, name)
-    return points.reshape(len(points), -1)
+    rows = points.reshape(len(points), -1)
+    if not magnitudes(rows)[0] < math.inf:
+        inputs.require_finite(points, name)
+    return rows
+
+
+def _are_equal(x: Floats, y: Floats) -> bool:
+    return x.item(0) == y.item(0) and np.array_equal(x, y)  # The first test is the quick one.
 
 
 def point_labels(value: Any, name: str) -> tuple[Any, Labels]:
@@ -237,7 +256,7 @@ def _require_labels(a: Layout | None, b: Layout | None, geometry: Geometry) -> N
 
 
 def geometry_of(
-    cost: Cost | Geometry, a: Layout | None, b: Layout | None, n_jobs: int | None = 1
+    cost: Cost | Named | Geometry, a: Layout | None, b: Layout | None, n_jobs: int | None = 1
 ) -> Geometry:
     """The geometry of a cost, if histograms like `a` fit its rows and like `b` its columns."""
     if isinstance(cost, Grid):
@@ -245,7 +264,7 @@ def geometry_of(
             cost = _line(cost, length)
         _require_shapes(a, b, cost._size, cost.shape)  # first, since the points may be many
         geometry = cost._geometry
-    elif isinstance(cost, str):
+    elif isinstance(cost, (str, Distance)):
         raise TypeError(
             f"cost must say where the bins are: pass Grid(shape, {cost!r}), "
             f"Points(x, y, {cost!r}) or an array"

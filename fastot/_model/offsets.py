@@ -23,7 +23,7 @@ def of_grid(first_row: Floats, shape: tuple[int, ...]) -> Offsets:
     return Offsets(table.ravel(), np.asarray(place, np.int64), float(first_row.max()))
 
 
-def of_matrix(costs: Floats) -> Offsets | None:
+def of_array(costs: Floats) -> Offsets | None:
     """The same, if an array is exactly such a cost between the pixels of an image, or on a line."""
     n = len(costs)
     if costs.shape != (n, n) or n < 2 or costs[0].min() < 0:

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Ints
-from fastot._kernels.model.ground import CITYBLOCK, MATRIX, SQEUCLIDEAN
 from fastot._kernels.neighbors.frontier import REFINED, SKETCHED, Round, Task, new_state, propose
 from fastot._kernels.neighbors.table import table_capacity
 from fastot._metrics.pairs import Pairs
-from fastot._neighbors.sketches import Sketches, box_of
+from fastot._model.point_sets import largest_cost
+from fastot._neighbors.sketches import Sketches
 from fastot._runtime import threads
 
 _MOST_QUERIES = 128  # in a block
@@ -31,14 +31,13 @@ def _mass_spread(pairs: Pairs) -> float:
 
 def _span(pairs: Pairs, sketches: Sketches | None) -> float:
     """A positive number that no cost exceeds in size."""
-    ground = pairs.geometry.ground
-    if ground.kind == MATRIX or sketches is None:
+    geometry, ground = pairs.geometry, pairs.geometry.ground
+    if not geometry.axes:
         return max(ground.x.max(), -ground.x.min()) or 1.0
-    corners = sketches.box
-    if pairs.x.points is not None or not pairs.geometry.shared:
-        corners = np.vstack([corners, box_of(ground.x)])
-    diagonal = float(np.linalg.norm(np.ptp(corners, axis=0), 1 if ground.kind == CITYBLOCK else 2))
-    return max(diagonal, 1e-140) ** (2 if ground.kind == SQEUCLIDEAN else 1) * ground.scale
+    sets = [ground.x, ground.y] if sketches is None else [sketches.box]
+    if sketches is not None and (pairs.x.points is not None or not geometry.shared):
+        sets.append(ground.x)
+    return max(largest_cost(geometry, sets), 1e-140 ** (geometry.record.degree or 1))
 
 
 class Bounds:
@@ -53,7 +52,7 @@ class Bounds:
         ground, bins, count = geometry.ground, geometry.shape[1], len(pairs.y)
 
         shared = pairs.y.points is None
-        # On a line the sketches are sharp, and leave nothing for a table to do.
+        # On a line or a circle, a table's bound would take as long as the solve.
         capacity = 0 if geometry.law else table_capacity(queries, items, bins, _TABLE_ENTRIES)
         pooled = shared and capacity == bins <= _BINS_A_SUPPORT * items.bins.size / count
         self._task = Task(

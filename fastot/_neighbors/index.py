@@ -5,6 +5,7 @@ from typing import Any
 from fastot._matrix.cluster import require_client
 from fastot._metrics.metrics import Metric, require_metric
 from fastot._model import inputs
+from fastot._model.distances import Named
 from fastot._neighbors.remote import search_on
 from fastot._neighbors.result import Neighbors
 from fastot._neighbors.search import Library, search
@@ -41,7 +42,7 @@ class NeighborIndex(Stored):
         items = require_metric(metric)._collect(X, "X")
         if not len(items):
             raise ValueError("X has no items, so nothing can be near them; pass at least one")
-        if not isinstance(metric.cost, str):
+        if not isinstance(metric.cost, Named):
             metric._fit(None, items)
         self._library = Library(metric, items)
 

@@ -11,12 +11,12 @@ from fastot._entropic.options import read_solver
 from fastot._entropic.solution import GibbsPlan
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats
-from fastot._kernels.model import ground
 from fastot._kernels.model.solvers import MAX_ITER, WIDEST_REG
 from fastot._model import inputs
 from fastot._model.costs import Cost
 from fastot._model.errors import InfeasibleError, warn_not_converged
 from fastot._model.geometry import Geometry
+from fastot._model.point_sets import largest_cost
 from fastot._model.problem import Problem, pose, refuse_outcome
 from fastot._model.transport import Transport
 from fastot._solvers.emd import solve_exact
@@ -100,11 +100,10 @@ def sinkhorn_constrained(
 
 def _extent(geometry: Geometry) -> float:
     """Roughly the largest finite cost in its `unit`, or 1 if that is 0."""
-    kind, x, y, scale = geometry.ground
-    if kind == ground.MATRIX:
-        return float(max(x.max(where=x < np.inf, initial=0), -x.min())) * scale or 1.0
-    sides = np.maximum(x.max(axis=0), y.max(axis=0)) - np.minimum(x.min(axis=0), y.min(axis=0))
-    return float(sides.sum()) ** (2 if kind == ground.SQEUCLIDEAN else 1) or 1.0
+    if geometry.axes:
+        return largest_cost(geometry) or 1.0
+    costs, scale = geometry.ground.x, geometry.ground.scale
+    return float(max(costs.max(where=costs < np.inf, initial=0), -costs.min())) * scale or 1.0
 
 
 def _typical(problem: Problem) -> float:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from fastot._gradients.backend import backend_of
 from fastot._model import inputs, labelling
 from fastot._model.costs import Points, as_points, point_labels
-from fastot._model.geometry import KINDS
+from fastot._model.distances import RECORDS, Distance
 from fastot.compat._arguments import Arguments, refuse_gradients, refuse_options
 
 
@@ -49,7 +49,7 @@ def dist(
 
 
 def _is_known(metric: Any) -> bool:
-    return isinstance(metric, str) and metric in KINDS
+    return isinstance(metric, Distance) or (isinstance(metric, str) and metric in RECORDS)
 
 
 def _samples(x1: Any, x2: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -19,6 +19,7 @@ from sklearn.utils.validation import (
 from fastot._metrics.metrics import Metric, require_metric
 from fastot._model import inputs, labelling
 from fastot._model.costs import Grid, geometry_of
+from fastot._model.distances import Named
 from fastot._model.value import Value
 from fastot._stored import State, Stored
 
@@ -99,7 +100,7 @@ class MetricEstimator(StoredEstimator):
         else:
             check_is_fitted(self)
         is_transport = isinstance(self._metric, Metric)
-        if isinstance(getattr(self._metric, "cost", None), str):
+        if isinstance(getattr(self._metric, "cost", None), Named):
             return X  # Point clouds have no columns.
         if isinstance(X, np.ma.MaskedArray):  # scikit-learn would drop the mask.
             inputs.real_array(X, "X")

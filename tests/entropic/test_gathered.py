@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastot import Grid, Points, Sinkhorn, paired, pairwise
 from fastot._kernels.base import status
 from fastot._kernels.entropic.gathered import Gathered
-from fastot._model.offsets import of_matrix
+from fastot._model.offsets import of_array
 from fastot._solvers import shared
 from tests.naive.transport import sinkhorn_objective, sinkhorn_plan
 
@@ -87,9 +87,9 @@ def test_pairs_that_float32_cannot_solve_are_handed_on(kept):
 def test_only_an_array_with_a_grids_very_costs_gets_offsets():
     for grid in GRIDS[0], GRIDS[1], Grid(30):
         costs = grid.matrix()
-        table, place, _ = of_matrix(costs)
+        table, place, _ = of_array(costs)
         assert_array_equal(table[table.size // 2 + place - place[:, None]], costs)
         costs[-2, 5] = np.nextafter(costs[-2, 5], 0)
-        assert of_matrix(costs) is None
-    assert of_matrix(Points(np.random.default_rng(0).random((20, 2))).matrix()) is None
-    assert of_matrix(np.ones((3, 4))) is None
+        assert of_array(costs) is None
+    assert of_array(Points(np.random.default_rng(0).random((20, 2))).matrix()) is None
+    assert of_array(np.ones((3, 4))) is None

@@ -65,7 +65,9 @@ def test_on_a_cluster():
 
 
 def test_one_warning_names_the_worst_pair():
-    with pytest.warns(fastot.ConvergenceWarning, match=r"X\[\d+\] to X.*; raise max_iter or tol") as caught:
+    with pytest.warns(
+        fastot.ConvergenceWarning, match=r"X\[\d+\] to X.*; raise max_iter or tol"
+    ) as caught:
         fastot.pairwise(SQUARES, metric=Gromov(max_iter=1))
     assert len(caught) == 1
 

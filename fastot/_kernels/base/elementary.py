@@ -1,10 +1,10 @@
-"""Vector `exp` and `log`. Numba's own are scalar calls into the C library."""
+"""Vector `exp`, `log`, powers and `arctan`. Numba's own are scalar calls into the C library."""
 
 import math
 
 from fastot._kernels.base import simd
 from fastot._kernels.base.simd import Vector, fma
-from fastot._runtime.compile import inline
+from fastot._runtime.compile import helper, inline
 
 LOG2_E = 1 / math.log(2)
 _LN2 = math.log(2)
@@ -40,6 +40,7 @@ _POWER_SERIES_SINGLE = (
     1.0,
 )
 _ATANH_SERIES = tuple(2 / k for k in range(19, 0, -2))
+_ARCTAN_SERIES = tuple((-1) ** k / (2 * k + 1) for k in range(19, -1, -1))
 
 
 @inline
@@ -101,3 +102,29 @@ def log(x: Vector) -> Vector:
     mantissa = simd.scale_by_power(x, _ROUND_DOUBLE - whole)  # within a factor √2 of 1
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
     return fma(whole, _LN2, ratio * _polynomial(_ATANH_SERIES, ratio * ratio))
+
+
+@inline
+def arctan(x: Vector) -> Vector:
+    """arctan of a float64 vector within ±tan(π/8), to about 3e-16."""
+    return x * _polynomial(_ARCTAN_SERIES, x * x)
+
+
+@helper
+def raised(x: Vector, power: float) -> Vector:
+    """x**power of a finite float64 vector x >= 0, for a positive power.
+
+    Whole powers and their halves take products and a root. Others lose about 1e-16·|log(x)|.
+    """
+    whole, fraction, result = int(min(power, 2.0**62)), power % 1.0, simd.double(1.0)
+    if fraction == 0.5:
+        result = simd.sqrt(x)
+    elif fraction:
+        lifted = simd.where_less(x, 1e-290, x * 2.0**128, x)  # `log` takes no denormals.
+        logs = log(lifted) - simd.where_less(x, 1e-290, 128 * _LN2, 0.0)
+        result = simd.where_less(lifted, 1e-300, 0.0, exp(logs * fraction))
+    while whole:
+        if whole & 1:
+            result *= x
+        x, whole = x * x, whole >> 1
+    return result

@@ -11,7 +11,7 @@ from fastot._kernels.entropic import dual
 from fastot._kernels.entropic.gibbs import new_gibbs
 from fastot._kernels.entropic.kinds import Kernel
 from fastot._kernels.model.block import Block, block_space, cost_at
-from fastot._kernels.model.ground import MATRIX, TRANSPOSED, Ground, Side
+from fastot._kernels.model.ground import Ground, Side, is_matrix
 from fastot._runtime.compile import allocating, helper, inline
 
 _OUT_OF_REACH = 745.0  # exp(-745) is the least positive float64
@@ -35,7 +35,7 @@ class Space(NamedTuple):
 @inline
 def _stored_rows(ground: Ground, n: int, stride: int) -> int:
     """Costs between points in few dimensions are computed sooner than fresh memory is touched."""
-    is_cheap = ground.kind not in (MATRIX, TRANSPOSED) and ground.x.shape[1] <= _CHEAP_AXES
+    is_cheap = not is_matrix(ground) and ground.x.shape[1] <= _CHEAP_AXES
     return min(n, _CACHED_COSTS // max(stride, 1)) if is_cheap else n
 
 

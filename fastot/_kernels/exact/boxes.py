@@ -1,36 +1,22 @@
 """The cheapest targets of each point, found without measuring most of them.
 
 Targets are in spatial order, so that WIDTH neighbours form a box, WIDTH boxes a larger one, and so
-on. Inside a box with the centre z, the potential g lies under a plane, and the convex cost lies
-over its tangent at z. Together these bound ``c(x, y) - g(y)`` from below. The bound is tight where
-the two slopes agree, which is near the best y, however far that is from x.
+on. A search passes over each box whose lower bound is no better than what it has found.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
 from fastot._kernels.base import simd
-from fastot._kernels.base.simd import WIDTH, Vector, load
+from fastot._kernels.base.simd import WIDTH
 from fastot._kernels.base.sorting import sort, sort_room
 from fastot._kernels.base.types import Floats, Indices, Ints, frozen, signed, unsigned
-from fastot._kernels.model.block import _add_axis, _finish, ground_cost
-from fastot._kernels.model.ground import CITYBLOCK, EUCLIDEAN, Ground
+from fastot._kernels.exact.bounds import ROUNDING, Boxes, lowest
+from fastot._kernels.model.block import ground_cost
+from fastot._kernels.model.ground import Ground
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, claim, spread, stopped
 
-_ROUNDING = 2.0**-49  # Each term of a bound gives way by this share, so that the bound is certain.
 _QUERIES = 256  # in one task
-
-
-class Boxes(NamedTuple):
-    """Level 0 is the targets. Each level is padded to whole vectors, with a height of -inf."""
-
-    starts: Ints  # of the levels
-    centre: Floats  # (axes, boxes)
-    radius: Floats  # (axes, boxes)
-    slope: Floats  # (axes, boxes)
-    height: Floats  # of the plane at the centre
 
 
 @kernel
@@ -108,7 +94,7 @@ def _fit(boxes: Boxes, box: int, above: int, first: int, stop: int, rest: Floats
             offset = boxes.centre[axis, unsigned(j)] - boxes.centre[axis, unsigned(box)]
             rise += boxes.slope[axis, unsigned(box)] * offset
         height = max(height, boxes.height[unsigned(j)] - rise)
-    boxes.height[box] = height + _ROUNDING * (abs(height) + allowance)
+    boxes.height[box] = height + ROUNDING * (abs(height) + allowance)
 
 
 @allocating
@@ -136,33 +122,6 @@ def _enclose(team: Team, y: Floats, g: Floats) -> Boxes:
 
 
 @inline
-def _costs(ground: Ground, boxes: Boxes, i: int, at: int) -> Vector:
-    """From ``x[i]`` to WIDTH centres, with the bits of `ground_cost`."""
-    distance, stride = simd.double(0.0), boxes.height.size
-    for axis in range(ground.x.shape[1]):
-        gap = load(boxes.centre, axis * stride + at) - ground.x[unsigned(i), axis]
-        distance = _add_axis(ground.kind, distance, gap)
-    return _finish(ground, distance)
-
-
-@inline
-def _bounds(ground: Ground, boxes: Boxes, i: int, at: int) -> Vector:
-    """No target in these WIDTH boxes has a lower ``c(x[i], y) - g(y)``."""
-    cost, drop, stride = _costs(ground, boxes, i, at), simd.double(0.0), boxes.height.size
-    steepness = simd.double(2 * ground.scale)
-    if ground.kind == EUCLIDEAN:
-        steepness = 1 / simd.maximum(cost, 1e-150)
-    for axis in range(ground.x.shape[1]):
-        gap = load(boxes.centre, axis * stride + at) - ground.x[unsigned(i), axis]
-        tangent = gap * steepness
-        if ground.kind == CITYBLOCK:
-            tangent = simd.where_less(gap, 0.0, -1.0, 1.0)
-        mismatch = simd.absolute(tangent - load(boxes.slope, axis * stride + at))
-        drop = simd.fma(mismatch, load(boxes.radius, axis * stride + at), drop)
-    return (cost - drop) - (cost + drop) * _ROUNDING - load(boxes.height, at)
-
-
-@inline
 def _insert(value: float, j: int, least: Floats, where: Indices) -> None:
     k = least.size - 1
     while k and least[k - 1] > value:
@@ -182,13 +141,13 @@ def _search(
         height -= 1
         place, level = stack[height] >> 4, stack[height] & 15
         if level:
-            bounds = _bounds(ground, boxes, i, boxes.starts[level] + place)
+            bounds = lowest(ground, boxes, i, boxes.starts[level] + place, level, lanes)
             promising = simd.mask_less(bounds, least[last])
             for lane in range(WIDTH):
                 stack[unsigned(height)] = 16 * WIDTH * (place + lane) + level - 1
                 height += promising >> lane & 1
             continue
-        values = _costs(ground, boxes, i, place) - load(boxes.height, place)
+        values = lowest(ground, boxes, i, place, 0, lanes)
         if simd.mask_less(values, least[last]):
             simd.store(lanes, 0, values)
             for lane in range(WIDTH):
@@ -217,7 +176,7 @@ def _search_tasks(
                 enough = -np.inf
                 for j in where[i - 1]:
                     enough = max(enough, ground_cost(ground, i, signed(j)) - boxes.height[j])
-            enough = min(enough + _ROUNDING * abs(enough) + 1e-300, limit[i])
+            enough = min(enough + ROUNDING * abs(enough) + 1e-300, limit[i])
             for k in range(least.shape[1]):
                 least[i, k], where[i, k] = enough, where[i - 1, k] if follows else 0
             _search(ground, boxes, i, least[i], where[i], stack, lanes)
@@ -227,7 +186,8 @@ def _search_tasks(
 def _search_worker(
     team: Team, thread: int, job: tuple[Ground, Boxes, Floats, Floats, Indices], counter: Ints
 ) -> None:
-    _search_tasks(team, job, counter, np.empty(16 * WIDTH, np.int64), np.empty(WIDTH))
+    lanes = np.empty(WIDTH * job[0].x.shape[1])
+    _search_tasks(team, job, counter, np.empty(16 * WIDTH, np.int64), lanes)
 
 
 @kernel

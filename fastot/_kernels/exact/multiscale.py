@@ -20,6 +20,7 @@ from fastot._kernels.exact.start import Forest, Quotas, Room
 from fastot._kernels.exact.tour import pivot_by_tour
 from fastot._kernels.exact.tree import Trail, Tree
 from fastot._kernels.model.block import NO_RESERVOIRS, Block
+from fastot._kernels.model.formulas import ANGLE
 from fastot._kernels.model.ground import Ground, Side
 from fastot._kernels.model.solvers import Account, Exact
 from fastot._runtime import memory
@@ -37,13 +38,17 @@ class _Cloud(NamedTuple):
     points: Floats
     mass: Floats
 
-    def merged(self, cell: int) -> "_Cloud":
+    def merged(self, cell: int, on_sphere: bool) -> "_Cloud":
         if cell == 1:
             return self
         starts = np.arange(0, self.mass.size, cell)
         mass = np.add.reduceat(self.mass, starts)
         shares = self.mass / mass.repeat(cell)[: self.mass.size]
-        return _Cloud(frozen(np.add.reduceat(self.points * shares[:, None], starts)), mass)
+        centres = np.add.reduceat(self.points * shares[:, None], starts)
+        if on_sphere:
+            centres[np.linalg.norm(centres, axis=1) < 1e-9] = 1.0
+            centres /= np.linalg.norm(centres, axis=1, keepdims=True)
+        return _Cloud(frozen(centres), mass)
 
 
 class _Level:
@@ -175,7 +180,11 @@ def _descend(team: Team, ground: Ground, x: _Cloud, y: _Cloud) -> tuple[_Level, 
     coarse, cells, pivots = None, (level.n, level.m), 0
     if max(cells) > _COARSEST:
         cells = _CELL if 2 * level.n > level.m else 1, _CELL if 2 * level.m > level.n else 1
-        coarse, _, _, pivots = _descend(team, ground, x.merged(cells[0]), y.merged(cells[1]))
+        x, y = (
+            cloud.merged(cell, ground.kind == ANGLE)
+            for cloud, cell in zip((x, y), cells, strict=True)
+        )
+        coarse, _, _, pivots = _descend(team, ground, x, y)
     level.start(coarse, cells)
     outcome, cost, steps = level.optimise()
     return level, outcome, cost, pivots + steps

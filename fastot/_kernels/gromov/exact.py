@@ -72,7 +72,7 @@ class _Latest(NamedTuple):
 @inline
 def linear_problem(team: Team, work: Work, slopes: Floats) -> tuple[Any, ...]:
     """The fields of a single solve on the slopes. For `helper` callers only."""
-    ground = MATRIX, read_only(slopes), read_only(slopes), 1.0
+    ground = MATRIX, read_only(slopes), read_only(slopes), 1.0, 1.0, read_only(work.a.mass[:0])
     return team[:], ground, work.a[:], work.b[:], (1.0, 1.0), False
 
 

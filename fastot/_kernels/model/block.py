@@ -10,19 +10,19 @@ import numpy as np
 
 from fastot._kernels.base import simd
 from fastot._kernels.base.intrinsics import prefetch
-from fastot._kernels.base.simd import WIDTH, Vector, load, store
+from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Indices, signed, unsigned
 from fastot._kernels.base.vectors import aligned
-from fastot._kernels.model import many_axes
-from fastot._kernels.model.ground import (
+from fastot._kernels.model import formulas, many_axes
+from fastot._kernels.model.formulas import (
     CITYBLOCK,
     EUCLIDEAN,
-    MATRIX,
-    SQEUCLIDEAN,
-    TRANSPOSED,
-    Ground,
+    add_tuned,
+    finish_tuned,
     has_many_axes,
+    is_tuned,
 )
+from fastot._kernels.model.ground import MATRIX, TRANSPOSED, Ground, is_matrix
 from fastot._kernels.model.many_axes import BAND
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.symbols import read_only
@@ -82,8 +82,7 @@ def scattering_step(count: int) -> int:
 def _layout_size(ground: Ground, m: int) -> int:
     if has_many_axes(ground):
         return many_axes.layout_size(m, ground.x.shape[1])
-    is_matrix = ground.kind == MATRIX or ground.kind == TRANSPOSED
-    return simd.padded(m) * (1 if is_matrix else ground.x.shape[1])
+    return simd.padded(m) * (1 if is_matrix(ground) else ground.x.shape[1])
 
 
 @allocating
@@ -95,32 +94,33 @@ def block_space(ground: Ground, n: int, m: int, n_threads: int) -> Floats:
 
 
 @inline
-def _add_axis(kind: int, distance: Vector, gap: Vector) -> Vector:
-    return distance + simd.absolute(gap) if kind == CITYBLOCK else simd.fma(gap, gap, distance)
-
-
-@inline
-def _finish(ground: Ground, distance: Vector) -> Vector:
-    return (simd.sqrt(distance) if ground.kind == EUCLIDEAN else distance) * ground.scale
+def _first_scale(ground: Ground) -> float:
+    """The factor of the distances. Under a power, the scale waits for `raise_all`."""
+    return ground.scale if ground.power == 1 else 1.0
 
 
 @inline
 def _measure_strip(block: Block, rows: _Rows, at: int, kind: int) -> None:
-    ground, x, stride = block.ground, block.ground.x, block.stride
+    ground, x, stride, scale = (
+        block.ground,
+        block.ground.x,
+        block.stride,
+        _first_scale(block.ground),
+    )
     step = min(stride, WIDTH)  # WIDTH; given a constant, LLVM unrolls and runs out of registers
     i0, i1, i2, i3 = unsigned(rows[0]), unsigned(rows[1]), unsigned(rows[2]), unsigned(rows[3])
     for j in range(0, stride, WIDTH):
         d0 = d1 = d2 = d3 = simd.double(0.0)
         for axis in range(x.shape[1]):
             y = load(block.layout, j * x.shape[1] + step * axis)
-            d0 = _add_axis(kind, d0, y - x[i0, axis])
-            d1 = _add_axis(kind, d1, y - x[i1, axis])
-            d2 = _add_axis(kind, d2, y - x[i2, axis])
-            d3 = _add_axis(kind, d3, y - x[i3, axis])
-        store(block.values, at + j, _finish(ground, d0))
-        store(block.values, at + stride + j, _finish(ground, d1))
-        store(block.values, at + 2 * stride + j, _finish(ground, d2))
-        store(block.values, at + 3 * stride + j, _finish(ground, d3))
+            d0 = add_tuned(kind, d0, y - x[i0, axis])
+            d1 = add_tuned(kind, d1, y - x[i1, axis])
+            d2 = add_tuned(kind, d2, y - x[i2, axis])
+            d3 = add_tuned(kind, d3, y - x[i3, axis])
+        store(block.values, at + j, finish_tuned(ground.kind, d0) * scale)
+        store(block.values, at + stride + j, finish_tuned(ground.kind, d1) * scale)
+        store(block.values, at + 2 * stride + j, finish_tuned(ground.kind, d2) * scale)
+        store(block.values, at + 3 * stride + j, finish_tuned(ground.kind, d3) * scale)
 
 
 @inline
@@ -167,11 +167,13 @@ def measure_rows(
     team: Team, ground: Ground, rows: Indices, m: int, layout: Floats, out: Floats, stride: int
 ) -> None:
     """Write the costs from `rows` to m columns of points with MANY_AXES, `stride` apart."""
-    form = ground.kind == CITYBLOCK, ground.kind == EUCLIDEAN, ground.scale
+    form = ground.kind == CITYBLOCK, ground.kind == EUCLIDEAN, _first_scale(ground)
     for first in range(0, rows.size, BAND):
         if not stopped(team):
             band = read_only(rows[first : first + BAND])
             many_axes.measure(ground.x, band, m, layout, form, out[first * stride :], stride)
+            for i in range(first, first + band.size if ground.power != 1 else first):
+                formulas.raise_all(out[i * stride : i * stride + m], ground.power, ground.scale)
 
 
 @inline
@@ -212,20 +214,32 @@ def _pad_strip(block: Block, strip: int, at: int) -> None:
             out[j] = np.inf
 
 
+@inline
+def _fill_from_points(block: Block, rows: _Rows, at: int) -> None:
+    ground, stride = block.ground, block.stride
+    if not is_tuned(ground):
+        for k in range(STRIP):
+            out = block.values[at + k * stride : at + (k + 1) * stride]
+            formulas.measure_row(ground, rows[k], block.layout, _first_scale(ground), out)
+    elif ground.kind == CITYBLOCK:  # A constant takes the branch out of the innermost loop.
+        _measure_strip(block, rows, at, CITYBLOCK)
+    else:
+        _measure_strip(block, rows, at, EUCLIDEAN)
+    if ground.power != 1:
+        formulas.raise_all(block.values[at : at + STRIP * stride], ground.power, ground.scale)
+
+
 @helper
 def _fill_strip(block: Block, strip: int, at: int) -> None:
     ground, rows = block.ground, _strip_bins(block.rows, strip)
-    # A constant `kind` takes the branch out of the innermost loop.
     if ground.kind == MATRIX:
         _gather_strip(block, rows, _strip_bins(block.rows, strip + 1), at)
     elif ground.kind == TRANSPOSED:
         _gather_transposed(block, rows, at)
     elif has_many_axes(ground):
         _measure_strips(Team(1, 0, 0), block, range(strip, strip + 1), at)
-    elif ground.kind == CITYBLOCK:
-        _measure_strip(block, rows, at, CITYBLOCK)
     else:
-        _measure_strip(block, rows, at, SQEUCLIDEAN)
+        _fill_from_points(block, rows, at)
     _pad_strip(block, strip, at)
 
 
@@ -327,6 +341,18 @@ def read_one_row(block: Block, i: int) -> int:
     return 0
 
 
+@inline
+def _tuned_distance(ground: Ground, i: int, j: int) -> float:
+    if has_many_axes(ground) and ground.kind != CITYBLOCK:
+        squares = many_axes.squared_distance(ground.x[i], ground.y[j])
+        if squares >= 0:
+            return simd.least(finish_tuned(ground.kind, simd.double(squares)))
+    total = simd.double(0.0)
+    for axis in range(ground.x.shape[1]):
+        total = add_tuned(ground.kind, total, simd.double(ground.y[j, axis] - ground.x[i, axis]))
+    return simd.least(finish_tuned(ground.kind, total))
+
+
 @helper
 def ground_cost(ground: Ground, i: int, j: int) -> float:
     """One cost, with the same bits as in a strip."""
@@ -334,15 +360,12 @@ def ground_cost(ground: Ground, i: int, j: int) -> float:
         return ground.x[i, j] * ground.scale
     if ground.kind == TRANSPOSED:
         return ground.x[j, i] * ground.scale
-    if has_many_axes(ground) and ground.kind != CITYBLOCK:
-        squares = many_axes.squared_distance(ground.x[i], ground.y[j])
-        if squares >= 0:
-            return simd.least(_finish(ground, simd.double(squares)))
-    distance = simd.double(0.0)
-    for axis in range(ground.x.shape[1]):
-        gap = simd.double(ground.y[j, axis] - ground.x[i, axis])
-        distance = _add_axis(ground.kind, distance, gap)
-    return simd.least(_finish(ground, distance))
+    length = (
+        _tuned_distance(ground, i, j) if is_tuned(ground) else formulas.measure_one(ground, i, j)
+    )
+    return (
+        length if ground.power == 1 else formulas.raise_one(length, ground.power)
+    ) * ground.scale
 
 
 @inline

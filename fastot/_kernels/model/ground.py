@@ -2,25 +2,32 @@
 
 from typing import NamedTuple
 
-from fastot._kernels.base.types import Floats, Indices, named
-from fastot._kernels.model.many_axes import MANY_AXES
+import numpy as np
+
+from fastot._kernels.base.types import Floats, Indices, frozen, named
 from fastot._runtime.compile import inline
 
-MATRIX, EUCLIDEAN, SQEUCLIDEAN, CITYBLOCK = range(4)
-TRANSPOSED = 4  # a matrix that is read as ``x[j, i]``; only `transposed` makes these
+MATRIX = 0
+TRANSPOSED = -1  # a matrix that is read as ``x[j, i]``; only `transposed` makes these
+NO_PERIODS = frozen(np.empty(0))
 
 
 class Ground(NamedTuple):
-    """The cost of moving bin i to bin j: `scale` times ``x[i, j]``, or a distance of x[i], y[j]."""
+    """The cost of moving bin i to bin j is `scale` times ``x[i, j]``, or times a distance.
+
+    That is between x[i] and y[j], by the formula of this `kind`, and raised to `power`.
+    """
 
     kind: int
     x: Floats
-    y: Floats  # unused for a matrix
+    y: Floats  # This, `power` and `periods` are unused for a matrix.
     scale: float
+    power: float
+    periods: Floats  # for each axis, or empty. A coordinate is within half its period of 0.
 
 
 def of_matrix(costs: Floats, scale: float) -> Ground:
-    return named(Ground, (MATRIX, costs, costs, scale))
+    return named(Ground, (MATRIX, costs, costs, scale, 1.0, NO_PERIODS))
 
 
 class Side(NamedTuple):
@@ -40,13 +47,14 @@ class Pair(NamedTuple):
 
 
 @inline
-def transposed(ground: Ground) -> Ground:
-    """The costs of the way back, for `open_block`. For `helper` callers only."""
-    if ground.kind == MATRIX:
-        return Ground(TRANSPOSED, ground.x, ground.y, ground.scale)
-    return Ground(ground.kind, ground.y, ground.x, ground.scale)
+def is_matrix(ground: Ground) -> bool:
+    return ground.kind <= MATRIX
 
 
 @inline
-def has_many_axes(ground: Ground) -> bool:
-    return ground.kind != MATRIX and ground.kind != TRANSPOSED and ground.x.shape[1] >= MANY_AXES
+def transposed(ground: Ground) -> Ground:
+    """The costs of the way back, for `open_block`. For `helper` callers only."""
+    kind, x, y, scale, power, periods = ground
+    if kind == MATRIX:
+        return Ground(TRANSPOSED, x, y, scale, power, periods)
+    return Ground(kind, y, x, scale, power, periods)

@@ -92,6 +92,16 @@ def survey(team: tuple[int, int, int], values: Floats) -> tuple[float, bool, boo
     return _survey(own, flat, np.empty((own.n_threads, 4), np.int64))
 
 
+@kernel
+def magnitudes(points: Floats) -> tuple[float, float]:
+    """The largest size of a coordinate, which is finite only if all are, and the least above 0."""
+    largest, least = 0, _INFINITY_BITS
+    for value in points.reshape(points.size):
+        bits = bits_of(value) & _MAGNITUDE
+        largest, least = max(largest, bits), min(least, bits if bits else _INFINITY_BITS)
+    return np.int64(largest).view(np.float64), np.int64(least).view(np.float64)
+
+
 @allocating
 def _survey_rows(team: Team, thread: int, rows: Floats, out: Records) -> None:
     found = np.empty((1, 4), np.int64)

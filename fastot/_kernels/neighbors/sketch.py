@@ -14,12 +14,12 @@ from fastot._kernels.base import simd
 from fastot._kernels.base.simd import WIDTH, Vector, load, store
 from fastot._kernels.base.sorting import SortRoom, sort, sort_room
 from fastot._kernels.base.types import Floats, Indices, Singles
-from fastot._kernels.model.ground import EUCLIDEAN, SQEUCLIDEAN
 from fastot._kernels.model.items import Items, item
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, share, spread, stopped
 
 _Room = tuple[Floats, Indices, SortRoom]
+Form = tuple[int, int]  # a distance's norm and degree: (1, 1), (2, 1) or (2, 2)
 
 
 class View(NamedTuple):
@@ -91,7 +91,8 @@ def sketch_items(
 
 
 @inline
-def _group_bound(kind: int, view: View, query: Singles, group: Singles) -> Vector:
+def _group_bound(form: Form, view: View, query: Singles, group: Singles) -> Vector:
+    squares, has_root = form[1] == 2, form[0] > form[1]
     best, at = simd.single(0.0), 0
     for _ in range(view.frames):
         frame = simd.single(0.0)
@@ -99,38 +100,42 @@ def _group_bound(kind: int, view: View, query: Singles, group: Singles) -> Vecto
             move = simd.single(0.0)
             for _ in range(view.slabs):
                 gap = load(group, at) - load(query, at)
-                move += gap * gap if kind == SQEUCLIDEAN else simd.absolute(gap)
+                move += gap * gap if squares else simd.absolute(gap)
                 at += WIDTH
-            frame += move * move if kind == EUCLIDEAN else move
+            frame += move * move if has_root else move
         best = simd.maximum(frame, best)
-    return (simd.sqrt(best) if kind == EUCLIDEAN else best) * (1 / view.slabs)
+    return (simd.sqrt(best) if has_root else best) * (1 / view.slabs)
 
 
 @helper
 def _compare_worker(
     team: Team,
     thread: int,
-    rule: tuple[int, View, float, float],
+    rule: tuple[Form, View, float, float],
     queries: Singles,
     items: Singles,
     out: Singles,
 ) -> None:
-    kind, view, factor, margin = rule
+    form, view, factor, margin = rule
     for group in share(
         team, thread, len(items)
     ):  # Groups outermost, so that the items are read once.
         if stopped(team):
             return
         for q in range(len(queries)):
-            bound = _group_bound(kind, view, queries[q], items[group])
+            bound = _group_bound(form, view, queries[q], items[group])
             store(out, q * out.shape[1] + WIDTH * group, bound * factor - margin)
 
 
 @kernel
 def compare_sketches(
-    team: Team, rule: tuple[int, View, float, float], queries: Singles, items: Singles, out: Singles
+    team: Team,
+    rule: tuple[Form, View, float, float],
+    queries: Singles,
+    items: Singles,
+    out: Singles,
 ) -> None:
-    """Set ``out[q, i]`` to ``factor * bound - margin``, by the rule (kind, view, factor, margin).
+    """Set ``out[q, i]`` to ``factor * bound - margin``, by the rule (form, view, factor, margin).
 
     `items` are as `sketch_items` writes them. Each of the `queries` fills a whole group.
     """

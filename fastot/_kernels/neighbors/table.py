@@ -59,7 +59,7 @@ def new_table(ground: Ground, widest: int, capacity: int) -> Table:
 def open_table(team: Team, table: Table, ground: Ground, query: Indices) -> Block:
     """Empty the table for a new query. The block has the query's bins as its columns."""
     table.filled[0] = 0
-    turned = Ground(ground.kind, ground.y, ground.x, ground.scale)
+    turned = Ground(ground.kind, ground.y, ground.x, ground.scale, ground.power, ground.periods)
     return open_block(team, turned, query[:0], query, table.space)
 
 

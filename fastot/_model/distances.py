@@ -1,0 +1,218 @@
+"""The distances between points: one record for each, and `Distance`, which names one."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastot._kernels.base.types import Floats
+from fastot._kernels.model import formulas
+from fastot._model import inputs
+from fastot._model.spheres import DIRECTIONS, GLOBE, Embedding
+from fastot._model.value import Value
+
+
+class Slope(NamedTuple):
+    """Distances, and their gradients by x as `steepness` times a `direction` on the last axis.
+
+    Where two points coincide, 0 stands in for the gradient: it is the least subgradient.
+    """
+
+    distance: Floats
+    steepness: Floats | float
+    direction: Floats
+
+
+@dataclass(frozen=True)
+class Record:
+    """What is known of a distance. Where it makes no claim, the general path runs.
+
+    All but `embedding` and `factor` concern the points as kernels see them. It is symmetric.
+    """
+
+    kind: int  # its formula in `formulas`
+    slope: Callable[[Floats, Floats, Floats], Slope]  # from x, y and the gaps x - y
+    largest: Callable[[Floats], float]  # between points that spread so far along each axis
+    is_metric: bool = False
+    # If positive, it is a norm of the gaps to this power. So it serves periods, lines and grids,
+    # and its points can be rescaled.
+    degree: int = 0
+    norm: int = 0  # 1 or 2, if it is that norm. Projections then bound it from below.
+    sums_axes: bool = False  # whether it is a sum of one term for each axis
+    has_boxes: bool = False  # whether `formulas.tangent` knows it
+    embedding: Embedding | None = None  # from the caller's points to the kernels'
+    factor: float = 1.0  # of the formula
+
+    @property
+    def of_gaps(self) -> bool:
+        """Whether the differences of the caller's coordinates decide it."""
+        return self.degree > 0 and self.embedding is None
+
+
+def _dot(x: Floats, y: Floats) -> Floats:
+    return np.einsum("...d,...d->...", x, y)
+
+
+def _inverse(values: Floats) -> Floats:
+    return np.divide(1.0, values, out=np.zeros(values.shape), where=values > 0)
+
+
+def _euclidean(x: Floats, y: Floats, gaps: Floats) -> Slope:
+    lengths = np.sqrt(_dot(gaps, gaps))
+    return Slope(lengths, _inverse(lengths), gaps)
+
+
+def _squared(x: Floats, y: Floats, gaps: Floats) -> Slope:
+    return Slope(_dot(gaps, gaps), 2.0, gaps)
+
+
+def _cityblock(x: Floats, y: Floats, gaps: Floats) -> Slope:
+    return Slope(_dot(signs := np.sign(gaps), gaps), 1.0, signs)
+
+
+def _chebyshev(x: Floats, y: Floats, gaps: Floats) -> Slope:
+    longest = np.abs(gaps).max(axis=-1)
+    ties = np.abs(gaps) == longest[..., None]
+    return Slope(longest, 1 / ties.sum(axis=-1), np.sign(gaps) * ties)
+
+
+def _angle(x: Floats, y: Floats, gaps: Floats) -> Slope:
+    along = gaps - _dot(gaps, x)[..., None] * x
+    angles = 2 * np.arctan2(np.sqrt(_dot(gaps, gaps)), np.sqrt(_dot(x + y, x + y)))
+    return Slope(angles, _inverse(np.sqrt(_dot(along, along))), along)
+
+
+def _diagonal(extents: Floats) -> float:
+    return float(np.linalg.norm(extents))
+
+
+_SQUARED: dict[str, Any] = {
+    "kind": formulas.SQEUCLIDEAN,
+    "slope": _squared,
+    "largest": lambda extents: _diagonal(extents) ** 2,
+    "degree": 2,
+    "norm": 2,
+    "sums_axes": True,
+    "has_boxes": True,
+}
+RECORDS = {
+    "euclidean": Record(
+        formulas.EUCLIDEAN, _euclidean, _diagonal, is_metric=True, degree=1, norm=2, has_boxes=True
+    ),
+    "sqeuclidean": Record(**_SQUARED),
+    "cityblock": Record(
+        formulas.CITYBLOCK,
+        _cityblock,
+        np.sum,
+        is_metric=True,
+        degree=1,
+        norm=1,
+        sums_axes=True,
+        has_boxes=True,
+    ),
+    "chebyshev": Record(
+        formulas.CHEBYSHEV, _chebyshev, np.max, is_metric=True, degree=1, has_boxes=True
+    ),
+    "cosine": Record(**_SQUARED, embedding=DIRECTIONS, factor=0.5),
+    "haversine": Record(
+        formulas.ANGLE,
+        _angle,
+        lambda extents: 2 * math.asin(min(_diagonal(extents) / 2 + 1e-15, 1)),
+        is_metric=True,
+        has_boxes=True,
+        embedding=GLOBE,
+    ),
+}
+NAMES = {record.kind: name for name, record in reversed(RECORDS.items())}  # of the formulas
+
+
+class Distance(Value):
+    """A distance between points, raised to a power. It stands wherever a distance's name does.
+
+    Parameters
+    ----------
+    name : {"euclidean", "sqeuclidean", "cityblock", "chebyshev", "cosine", "haversine"}
+        "chebyshev" is the longest gap along any axis, and "cosine" is one minus the cosine of the
+        angle. "haversine" is the angle between two (latitude, longitude) in radians.
+    power : float
+        The cost is the distance to this power, which may be any positive number.
+    period : float or sequence, optional
+        The length after which every axis wraps around, or one for each axis, with None for an axis
+        that does not wrap. It is in the units of the coordinates.
+
+    Examples
+    --------
+    >>> import fastot
+    >>> hours = fastot.Distance(period=24)
+    >>> fastot.Points([23, 6], [1], hours).matrix()
+    array([[2.],
+           [5.]])
+    >>> fastot.EMD(fastot.Distance("chebyshev", power=3))([[0, 0]], [[1, 2]])
+    8.0
+    """
+
+    _stored_as = "Distance"
+    name: str
+    power: float
+    period: float | tuple[float | None, ...] | None
+    _record: Record
+
+    def __init__(self, name: str = "euclidean", *, power: float = 1, period: Any = None) -> None:
+        record = RECORDS[inputs.choice(name, "name", tuple(RECORDS))]
+        power, period = inputs.positive(power, "power"), _read_period(period)
+        if period is not None and not record.of_gaps:
+            raise ValueError(f"the {name!r} distance has no axes that could wrap; leave period out")
+        self._set(name=name, power=power, period=period, _record=record)
+
+    @property
+    def _formula(self) -> tuple[Record, float]:
+        """A record and its power. A Euclidean power takes the one that needs the least work."""
+        record, exponent = self._record, self._record.degree * self.power
+        if record.norm != 2:
+            return record, self.power
+        if exponent % 2:
+            return RECORDS["euclidean"], exponent
+        return RECORDS["sqeuclidean"], exponent / 2
+
+    @property
+    def _axes(self) -> int | None:
+        """The coordinates that a point must have, if any number will not do."""
+        if isinstance(self.period, tuple):
+            return len(self.period)
+        return self._record.embedding.axes if self._record.embedding else None
+
+    def _require(self, points: Floats, name: str) -> None:
+        """Raise unless it can measure these (n, d) points."""
+        if self._axes not in (None, points.shape[1]):
+            raise ValueError(
+                f"{name} has {points.shape[1]} coordinates a point, but {self!r} takes {self._axes}"
+            )
+        if self._record.embedding:
+            self._record.embedding.require(points, name)
+
+
+def _read_period(period: Any) -> float | tuple[float | None, ...] | None:
+    if not isinstance(period, tuple | list) and getattr(period, "ndim", 0) != 1:
+        return None if period is None else inputs.positive(period, "period")
+    if not len(period):
+        raise ValueError("period is empty; pass a length or None for each axis, or just None")
+    lengths = enumerate(period)
+    return tuple(None if p is None else inputs.positive(p, f"period[{k}]") for k, p in lengths)
+
+
+Named = str | Distance
+_PLAIN = {name: Distance(name) for name in RECORDS}
+
+
+def read_distance(value: Any, name: str, others: tuple[str, ...] = ()) -> Named:
+    """Check the argument `name`, which may also be one of some `others`."""
+    if isinstance(value, Distance) or (isinstance(value, str) and value in (*RECORDS, *others)):
+        return value
+    names = ", ".join(map(repr, (*others, *RECORDS)))
+    raise ValueError(f"{name} must be one of {names}, or a Distance, not {value!r}")
+
+
+def distance_of(named: Named) -> Distance:
+    return _PLAIN[named] if isinstance(named, str) else named
