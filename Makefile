@@ -85,7 +85,8 @@ compare: $(COMPARE_VENV)/.has-peers
 		$(COMPARE_VENV)/bin/python -m bench.compare --render && exit $$status
 
 cliffs: $(COMPARE_VENV)/.has-peers
-	set -f; $(COMPARE_VENV)/bin/python -m bench.cliffs $(ARGS) $(W)
+	set -f; $(COMPARE_VENV)/bin/python -m bench.cliffs $(ARGS) $(W); status=$$?; \
+		$(COMPARE_VENV)/bin/python -m bench.compare --render && exit $$status
 
 bench: $(DEV)
 	$(BIN)/python -m pytest bench/test_tracked.py --benchmark-max-time=0.5 \

@@ -10,6 +10,7 @@ nav:
   - index.md
   - Compare two items:
       - solvers.md
+      - distances.md
       - unbalanced.md
       - large.md
       - gromov.md
@@ -33,11 +34,14 @@ nav:
       - convergence.md
       - formats.md
       - performance.md
+      - records.md
       - changelog.md
   - Development:
       - architecture.md
       - benchmarks.md
       - packaging.md
+
+hooks: [bench/mkdocs_hook.py]
 
 validation:
   omitted_files: warn

@@ -50,6 +50,17 @@ def load(workloads: Iterable[Workload], folder: Path = RESULTS) -> list[Result]:
     ]
 
 
+def load_cliffs(folder: Path = RESULTS) -> dict[str, Any]:
+    """For each series that has been walked, the hardware and its flags, the worst first."""
+    file = folder / "cliffs.json"
+    return json.loads(file.read_text()) if file.exists() else {}
+
+
+def save_cliffs(series: str, flags: list[str], folder: Path = RESULTS) -> None:
+    found = load_cliffs(folder) | {series: {"hardware": _hardware(), "flags": flags}}
+    (folder / "cliffs.json").write_text(json.dumps(found, indent=1) + "\n")
+
+
 def rows(item: Workload, *, once: bool = False) -> Iterator[Row]:
     """Run the workload at each of its sizes, and yield each row as it is measured."""
     for size in item.sizes:
@@ -131,10 +142,14 @@ def setting(item: Workload) -> dict[str, Any]:
     }
     return {
         "date": datetime.datetime.now(datetime.UTC).date().isoformat(),
-        "hardware": f"{_processor()}, {cores()} cores, {platform.system()} {platform.machine()}",
+        "hardware": _hardware(),
         "threads": min(item.threads or cores(), cores()),
         "versions": {"Python": platform.python_version()} | versions,
     }
+
+
+def _hardware() -> str:
+    return f"{_processor()}, {cores()} cores, {platform.system()} {platform.machine()}"
 
 
 def _processor() -> str:

@@ -1,4 +1,4 @@
-"""Write docs/performance.md from the recorded results."""
+"""The recorded results as docs/performance.md, and in full for the site."""
 
 import inspect
 import itertools
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bench import chart, summary, tables
-from bench.record import RESULTS, Result, load
+from bench.record import RESULTS, Result, load, load_cliffs
 from bench.spec import SYNTHETIC, Workload, subject
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
@@ -17,26 +17,26 @@ _TITLE = """\
 <!-- Written by `make compare` from bench/results/. Edit bench/render.py, not this page. -->
 
 A **speed-up** is the time of the quickest other library that was run on a case, over fastot's time.
-Below 1×, fastot is the slower. Each row covers all the cases of its task on this page, and names
-the worst of them.
+Below 1×, fastot is the slower. Each row covers all the cases of its task, and names the worst of
+them. `make compare` measures every figure, and the [records](records.md) have them all.
 """
-_READING = """\
-## How to read the tables
+_HEADLINES = """\
+## The workloads
 
-`make compare` measures every figure here and writes this page; `make compare W="NAME ..."`
-repeats single workloads. fastot and its **peers**, the other libraries, are timed in one run with
-the same number of threads. [Benchmarks](benchmarks.md) has the rules.
+Each row is the worst case of one workload, against the quickest other library.
+"""
+_CLIFFS = """\
+## Cliffs
 
-A time is the best of its samples, and the percentage after it is their **spread**: "200 µs +5%"
-says that at least three quarters of the samples took at most 210 µs. A time without a percentage
-has one sample, or no recorded spread. "Differ by" is the worst difference between two answers,
-relative unless the workload says otherwise. A target is a goal that this project has set itself.
+[`make cliffs`](benchmarks.md#find-the-cliffs) steps through series of problems on one thread. It
+flags a step where the time changes much more than the size, or where another library wins. Each row
+has the worst flag of one series. {flagged} of the {walked} series have any, on {hardware}.
 """
 _TASK_COLUMNS = ("Task", "Worst speed-up", "Median", "Cases", "The worst case", "Against")
 
 
 def _links(results: Iterable[Result]) -> str:
-    return ", ".join(f"[{result.title}](#{result.title})" for result in results)
+    return ", ".join(f"[{result.title}](records.md#{result.title})" for result in results)
 
 
 def _task_cells(task: summary.Task) -> list[str]:
@@ -46,7 +46,7 @@ def _task_cells(task: summary.Task) -> list[str]:
         f"**{tables.quantity(worst.speed_up, '×')}**",
         tables.quantity(task.median, "×"),
         str(len(task.cases)),
-        ", ".join(filter(None, [f"[{worst.title}](#{worst.title})", worst.label])),
+        ", ".join(filter(None, [f"[{worst.title}](records.md#{worst.title})", worst.label])),
         worst.peer,
     ]
 
@@ -57,7 +57,7 @@ def _caveats(results: list[Result]) -> str:
     sentences = [f"The hardware is {machines[0]}."] if len(machines) == 1 else []
     if len(machines) > 1:
         sentences.append(
-            f"The workloads were measured on {len(machines)} machines, and each section names its "
+            f"The workloads were measured on {len(machines)} machines, and each record names its "
             "own. Times from different machines cannot be compared."
         )
     if short := _links(filter(summary.falls_short, results)):
@@ -103,6 +103,26 @@ def _settings(results: list[Result]) -> list[str]:
     )
 
 
+def _headline(result: Result) -> list[str]:
+    worst = min(summary.counted(result))
+    speed_up = tables.quantity(worst.speed_up, "×")
+    time = tables.quantity(worst.seconds, "s") if worst.seconds else ""
+    return [_links([result]), worst.label, time, speed_up, worst.peer]
+
+
+def _cliffs(folder: Path) -> list[str]:
+    if not (series := load_cliffs(folder)):
+        return []
+    rows = [
+        [f"`{name}`", str(len(s["flags"])), s["flags"][0]]
+        for name, s in series.items()
+        if s["flags"]
+    ]
+    hardware = " and ".join(sorted({own["hardware"] for own in series.values()}))
+    text = _CLIFFS.format(flagged=len(rows), walked=len(series), hardware=hardware)
+    return [text, *tables.table(("Series", "Flags", "The worst"), rows)]
+
+
 def write_page(workloads: Iterable[Workload], folder: Path = RESULTS, page: Path = PAGE) -> None:
     """Write the page and its chart from the results in `folder`."""
     results = load(workloads, folder)
@@ -111,8 +131,17 @@ def write_page(workloads: Iterable[Workload], folder: Path = RESULTS, page: Path
     if tasks:
         chart.draw(tasks, page.with_suffix(".svg"))
         lines.append(f"![The worst and the median speed-up of each task]({page.stem}.svg)\n")
-    lines.append(_READING)
+    headlines = [_headline(result) for result in results if summary.counted(result)]
+    lines += [
+        _HEADLINES,
+        *tables.table(("Workload", "Case", "fastot", "Speed-up", "Against"), headlines),
+    ]
+    page.write_text("\n".join(lines + _cliffs(folder)), encoding="utf-8")
+
+
+def records(results: list[Result]) -> str:
+    """Every row of every workload, as the sections of a page."""
+    lines = []
     for heading, group in itertools.groupby(results, lambda result: subject(result.workload)):
         lines += [f"## {heading}\n", *itertools.chain.from_iterable(map(_section, group))]
-    lines += ["## Hardware and versions\n", *_settings(results)]
-    page.write_text("\n".join(lines), encoding="utf-8")
+    return "\n".join([*lines, "## Hardware and versions\n", *_settings(results)])

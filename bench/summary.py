@@ -23,7 +23,7 @@ _TASKS = {
     "Assignments": ("assignment",),
     "Embeddings and documents": ("embeddings", "dist", "wmd"),
     "Photographs and barycenters": ("photo-*", "barycenter"),
-    "Transport on a line, and sliced": ("line", "sliced"),
+    "Lines, circles and the sliced distance": ("line*", "circle", "sliced"),
     "t-SNE and its perplexity search": ("tsne-*", "perplexity"),
 }
 # The label of a figure that is a speed-up, from a workload that times its peers by itself.
@@ -37,6 +37,7 @@ class Case(NamedTuple):
     title: str  # of the workload
     label: str
     peer: str
+    seconds: float = 0.0  # fastot's, if it was recorded
 
 
 class Task(NamedTuple):
@@ -64,7 +65,7 @@ def _cases(result: Result) -> Iterator[Case]:
     for row in result.record["rows"]:
         if "peer" in row:
             if not row["baseline"] and (ratio := tables.speed_up(row)):
-                yield Case(ratio, result.title, row["label"], row["peer"])
+                yield Case(ratio, result.title, row["label"], row["peer"], row["seconds"])
         elif found := _RATIO.match(row["label"]):
             yield Case(row["value"], result.title, found["label"], found["peer"])
 
@@ -76,6 +77,12 @@ def _against_the_quickest(result: Result) -> list[Case]:
     return list(cases.values())
 
 
+def counted(result: Result) -> list[Case]:
+    """A workload that falls short can only count as a loss."""
+    cases = _against_the_quickest(result)
+    return [case for case in cases if case.speed_up < 1] if falls_short(result) else cases
+
+
 def _words(name: str) -> str:
     for words, patterns in _TASKS.items():
         if any(fnmatch.fnmatch(name, pattern) for pattern in patterns):
@@ -84,11 +91,8 @@ def _words(name: str) -> str:
 
 
 def tasks(results: list[Result]) -> list[Task]:
-    """Every case that has a peer, by task. A workload that falls short can only count as a loss."""
+    """Every case that has a peer, by task."""
     found: dict[str, list[Case]] = {words: [] for words in _TASKS}
     for result in results:
-        cases = _against_the_quickest(result)
-        if falls_short(result):
-            cases = [case for case in cases if case.speed_up < 1]
-        found.setdefault(_words(result.workload.name), []).extend(cases)
+        found.setdefault(_words(result.workload.name), []).extend(counted(result))
     return [Task(words, cases) for words, cases in found.items() if cases]

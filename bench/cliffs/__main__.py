@@ -1,4 +1,4 @@
-"""Walk the series on one thread, print each cliff, and fail if there is any."""
+"""Walk the series on one thread, print and record each cliff, and fail if there is any."""
 
 import argparse
 import importlib.util
@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-from bench import measure, spec
+from bench import measure, record, spec
 from bench.cliffs.rules import Reading, flags
 from bench.cliffs.series import SERIES
 from bench.cliffs.walk import walk
@@ -35,6 +35,7 @@ def _report(name: str, *, verbose: bool) -> int:
     for line in [*map(_line, readings if verbose else ()), *(f"  ! {flag.text}" for flag in found)]:
         print(line)
     sys.stdout.flush()
+    record.save_cliffs(name, [flag.text for flag in sorted(found, key=lambda flag: -flag.factor)])
     return len(found)
 
 

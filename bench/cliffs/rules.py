@@ -1,5 +1,6 @@
 """What counts as a cliff."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ class Reading(NamedTuple):
 
 class Flag(NamedTuple):
     places: tuple[int, ...]  # of the readings that it rests on
+    factor: float  # by which the time is off; inf for answers that differ
     text: str
 
 
@@ -30,31 +32,34 @@ def flags(readings: Sequence[Reading]) -> list[Flag]:
     for place, reading in enumerate(readings):
         if place:
             found += [
-                Flag((place - 1, place), text) for text in _edge(readings[place - 1], reading)
+                Flag((place - 1, place), *flag) for flag in _edge(readings[place - 1], reading)
             ]
-        found += [Flag((place,), text) for text in _against_peers(reading)]
+        found += [Flag((place,), *flag) for flag in _against_peers(reading)]
     return found
 
 
-def _edge(before: Reading, after: Reading) -> Iterator[str]:
+def _edge(before: Reading, after: Reading) -> Iterator[tuple[float, str]]:
     ratio, growth = after.seconds / before.seconds, max(1, after.size / before.size)
     steps = f"from {quantity(before.step)} to {quantity(after.step)}"
     times = f"{quantity(before.seconds, 's')} to {quantity(after.seconds, 's')}"
     if ratio > FACTOR * growth:
-        yield f"{steps}: the time jumps {ratio:.3g}-fold for {growth:.3g}× the size, {times}"
+        yield (
+            ratio / growth,
+            f"{steps}: the time jumps {ratio:.3g}-fold for {growth:.3g}× the size, {times}",
+        )
     if ratio < 1 / FACTOR:
-        yield f"{steps}: the time falls {1 / ratio:.3g}-fold, {times}"
+        yield 1 / ratio, f"{steps}: the time falls {1 / ratio:.3g}-fold, {times}"
 
 
-def _against_peers(reading: Reading) -> Iterator[str]:
+def _against_peers(reading: Reading) -> Iterator[tuple[float, str]]:
     step, ours = f"at {quantity(reading.step)}", reading.seconds
     agreeing = []
     for name, error in reading.errors.items():
         if error <= reading.tolerance:  # false for NaN
             agreeing.append((reading.peers[name], name))
         else:
-            yield f"{step}: the answer differs from {name}'s by {error:.2g}"
+            yield math.inf, f"{step}: the answer differs from {name}'s by {error:.2g}"
     theirs, name = min(agreeing, default=(ours, ""))
     if theirs < ours:
         times = f"{quantity(theirs, 's')} against {quantity(ours, 's')}"
-        yield f"{step}: {name} wins {ours / theirs:.3g}-fold, {times}"
+        yield ours / theirs, f"{step}: {name} wins {ours / theirs:.3g}-fold, {times}"

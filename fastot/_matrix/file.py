@@ -22,7 +22,7 @@ import numpy as np
 
 from fastot._kernels.base.types import Floats, Ints
 from fastot._matrix.order import Order
-from fastot._matrix.record import CORRECTED, SIZE, Record
+from fastot._matrix.record import SIZE, SUFFIX, Record
 from fastot._metrics.pairs import Shortfall
 
 _HEADER_BYTES = 128
@@ -124,7 +124,7 @@ class MatrixFile:
         if not content or not path.is_file():
             self._refuse(path, "exists, and has no progress record from fastot")
         stored = self._read_record(content)
-        if stored.metric + CORRECTED == self._record.metric:
+        if stored.metric + SUFFIX == self._record.metric:
             self._refuse(path, "is from an earlier fastot, which could get this matrix wrong")
         if differences := stored.differences(self._record):
             reason = f"belongs to a call with another {' and '.join(differences)}"

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fastot._matrix.record import CORRECTED
+from fastot._matrix.record import SUFFIX
 from fastot._metrics.metrics import Metric, Sinkhorn
 from fastot._model import inputs
 from fastot._model.collection import Collection, cloud
@@ -29,13 +29,12 @@ def of_value(value: Any) -> str:
 
 
 def of_metric(metric: Metric, same_items: bool) -> str:
-    """The digest of a metric, marked if a matrix stored under the plain digest may be wrong.
+    """The digest of a metric. A divergence between two sets of bins may get the SUFFIX.
 
-    Such matrices of a divergence between two sets of bins had one triangle mirrored where both
-    sides held the same items, and started `sweeps` on the non-empty bins alone.
+    For those calls, a matrix under the plain digest can hold wrong values, and must not match.
     """
     if isinstance(metric, Sinkhorn) and metric._debiases and metric._own_costs:
-        return of_value(metric) + (CORRECTED if same_items or metric.sweeps else "")
+        return of_value(metric) + (SUFFIX if same_items or metric.sweeps else "")
     return of_value(metric)
 
 

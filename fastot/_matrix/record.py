@@ -11,7 +11,7 @@ from fastot._metrics.pairs import Shortfall
 
 FORMAT, VERSION = "fastot-progress", 1
 SIZE = 512  # One disk sector: it is overwritten whole or not at all, and needs no new space.
-CORRECTED = "+1"  # ends the digest of a metric whose values have been corrected for this call
+SUFFIX = "+1"  # ends the digest of some metrics; see `fingerprint.of_metric`
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,12 +9,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from fastot._runtime import cgroups
-
 Mask = frozenset[int]
 
 _BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
-_QUOTA_FILES = (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
 
 _unbound: dict[Mask, Mask] = {}
 
@@ -69,7 +66,7 @@ def released() -> Iterator[None]:
 
 
 def count() -> int:
-    """The number of cores, by affinity and quota."""
+    """The number of cores, as joblib counts them."""
     return _count(allowed())
 
 
@@ -80,19 +77,9 @@ def _count(mask: Mask) -> int:
     try:
         import joblib
     except RuntimeError:  # It cannot be imported once Python is shutting down.
-        return min([len(mask) or os.cpu_count() or 1, *_nested_quotas()])
+        return len(mask) or os.cpu_count() or 1
     finally:
         if not was_set:  # Importing joblib sets it, but the environment is the host's.
             os.environ.pop("KMP_INIT_AT_FORK", None)
     with released():
-        return min([joblib.cpu_count(), *_nested_quotas()])
-
-
-def _nested_quotas() -> Iterator[int]:
-    """The quotas that joblib misses: it reads only the root group's."""
-    for folder in cgroups.nested("cpu"):
-        for names in _QUOTA_FILES:
-            with contextlib.suppress(OSError, ValueError):  # no such group, or "max"
-                quota, period = map(int, " ".join((folder / n).read_text() for n in names).split())
-                if quota > 0:
-                    yield -(-quota // period)
+        return int(joblib.cpu_count())

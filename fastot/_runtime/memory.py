@@ -3,12 +3,10 @@
 import contextlib
 import os
 from collections.abc import Iterator
-
-from fastot._runtime import cgroups
+from pathlib import Path
 
 _ALWAYS_FITS = 1 << 24
 _BLOCK_ENTRIES = 1 << 21
-_CGROUP_LIMITS = ("memory.max", "memory.limit_in_bytes")
 
 
 def available() -> int:
@@ -26,11 +24,20 @@ def available() -> int:
 
 
 def _group_limits() -> Iterator[int]:
-    """Those of a container or a Slurm job, which psutil does not read."""
-    for folder in (cgroups.ROOT, cgroups.ROOT / "memory", *cgroups.nested("memory")):
-        for name in _CGROUP_LIMITS:
+    """Those of a container or a Slurm job, which psutil does not read. Any ancestor may set one."""
+    groups, root = [], Path("/sys/fs/cgroup")
+    with contextlib.suppress(OSError):
+        lines = Path("/proc/self/cgroup").read_text(errors="surrogateescape").splitlines()
+        groups = [
+            Path(line.partition(":/")[2]) for line in lines if line.split(":")[1] in ("", "memory")
+        ]
+    for folder in {Path(), *groups, *(above for group in groups for above in group.parents)}:
+        for file in (
+            root / folder / "memory.max",
+            root / "memory" / folder / "memory.limit_in_bytes",
+        ):
             with contextlib.suppress(OSError, ValueError):  # no such group, or "max"
-                yield int((folder / name).read_text())
+                yield int(file.read_text())
 
 
 def require(n_bytes: int, what: str, instead: str) -> None:

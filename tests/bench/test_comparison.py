@@ -70,7 +70,8 @@ def test_the_page_shows_misses(tmp_path):
     (tmp_path / "sample.json").write_text(json.dumps(result))
     render.write_page([item], tmp_path, tmp_path / "page.md")
     page = (tmp_path / "page.md").read_text(encoding="utf-8")
-    assert "A target is missed in [sample](#sample)." in page
+    assert "A target is missed in [sample](records.md#sample)." in page
+    page = render.records(record.load([item], tmp_path))
     assert "| memory | 3 GB | ≤ 2 GB **missed** |" in page
     assert "| recall | 0.5 | ≥ 0.4 met |" in page
     assert "× other" in (tmp_path / "page.svg").read_text(encoding="utf-8")
@@ -94,7 +95,7 @@ def test_a_task_has_its_worst_case_against_the_quickest_peer():
         race_row(0.1, "our own", baseline=True),
         *rows(Figure("odd: other's time over that, stopped on 1 of 3", 2, "×", at_least=1)),
     )
-    assert task.worst == (0.5, "sample", "hard", "quick")
+    assert task.worst == (0.5, "sample", "hard", "quick", 1.0)
     assert (task.words, task.median, len(task.cases)) == ("sample", 2, 3)
 
 
@@ -126,8 +127,8 @@ def test_each_section_names_its_hardware(tmp_path):
         result = record.setting(item) | {"hardware": hardware, "rows": [race_row(2)]}
         (tmp_path / f"{name}.json").write_text(json.dumps(result))
     render.write_page([item], tmp_path, tmp_path / "page.md")
-    head, old, new = (tmp_path / "page.md").read_text(encoding="utf-8").split("### ")
-    assert "on 2 machines" in head
+    _, old, new = render.records(record.load([item], tmp_path)).split("### ")
+    assert "on 2 machines" in (tmp_path / "page.md").read_text(encoding="utf-8")
     assert "one thread on Old CPU." in old and "one thread on New CPU." in new
 
 
@@ -137,6 +138,21 @@ def test_the_committed_records_render_with_every_task_in_plain_words(tmp_path):
     found = summary.tasks(record.load(known.values()))
     assert not {task.words for task in found} & set(known)
     assert "equal-samples" in {case.title for task in found for case in task.cases}
+
+
+def test_the_manual_has_the_page_of_the_committed_records(tmp_path):
+    render.write_page(spec.discover().values(), page=tmp_path / render.PAGE.name)
+    page = render.PAGE.read_text(encoding="utf-8")
+    assert page == (tmp_path / render.PAGE.name).read_text(encoding="utf-8")
+    assert page.count("\n") < 250
+
+
+def test_the_table_of_cliffs_has_the_latest_walk_of_each_series(tmp_path):
+    for series, flags in ("a", ["old"]), ("b", []), ("a", ["worst", "other"]):
+        record.save_cliffs(series, flags, tmp_path)
+    render.write_page([], tmp_path, tmp_path / "page.md")
+    page = (tmp_path / "page.md").read_text(encoding="utf-8")
+    assert "1 of the 2 series" in page and "| `a` | 2 | worst |" in page and "`b`" not in page
 
 
 def test_the_stated_iterations_are_the_default():

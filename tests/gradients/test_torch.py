@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import fastot
 from fastot import EMD, Grid, Points, Sinkhorn, Sliced
@@ -50,7 +50,35 @@ def test_gradients_of_clouds(cost, kind):
     expected = fastot.paired(
         list(zip(x, a, strict=True)), list(zip(y, b, strict=True)), metric=metric
     )
-    assert_allclose(paired(arguments[:2], arguments[2:], metric=metric).detach(), expected, 1e-10)
+    assert_array_equal(paired(arguments[:2], arguments[2:], metric=metric).detach(), expected)
+
+
+@pytest.mark.parametrize("share", [0.2, 1])  # of the bins, which chooses how the kernel is shared
+@pytest.mark.parametrize("kind", [*KINDS, "divergence of counts"])
+def test_a_value_does_not_depend_on_requires_grad(kind, share):
+    grid, rng = Grid((6, 6), "sqeuclidean", 0.3), np.random.default_rng(0)
+    metric = metrics(grid).get(kind, Sinkhorn(grid, 0.3, unbalanced=2))
+    metric = metric.replace(tol=1e-6) if isinstance(metric, Sinkhorn) else metric
+    (a, b), way = (1 + rng.random((2, 6, 36))) * (rng.random((2, 6, 36)) < share), rng.random(36)
+    given = torch.tensor(a, requires_grad=True)
+    values = paired(given, b, metric=metric)
+    assert_array_equal(values.detach(), fastot.paired(a, b, metric=metric))
+    values.sum().backward()
+    exact = metric.replace(tol=1e-12) if isinstance(metric, Sinkhorn) else metric
+    up, down = (fastot.paired(a * (1 + step * way), b, metric=exact) for step in (1e-6, -1e-6))
+    assert_allclose((given.grad.numpy() * a) @ way, (up - down) / 2e-6, 1e-4, 1e-6)
+
+
+@pytest.mark.parametrize("mass", [1e-6, 1e16])
+def test_gradients_of_a_divergence_at_any_mass(mass):
+    metric = Sinkhorn("sqeuclidean", 0.3, unbalanced=2, tol=1e-12)
+    parts = leaf(1, 5, 2), leaf(1, 5, low=0.2), leaf(1, 4, 2), leaf(1, 4, low=0.3)
+    unit = mass ** (1 + 0.3 / 4.3)
+
+    def value(x, a, y, b):
+        return paired((x, mass * a), (y, mass * b), metric=metric) / unit
+
+    assert gradcheck(value, parts)
 
 
 @pytest.mark.parametrize(

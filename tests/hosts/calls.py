@@ -12,6 +12,8 @@ from fastot._runtime.cache import KernelCache
 rng = np.random.default_rng(0)
 ITEMS, POINTS = rng.random((24, 36)), rng.normal(size=(30_000, 3))
 GRID, CLOUDS = fastot.Grid((6, 6)), list(POINTS.reshape(-1, 50, 3))
+CIRCLE = fastot.EMD(fastot.Grid(36, fastot.Distance(period=36)))
+TORUS = fastot.EMD(fastot.Distance(power=1.5, period=3))
 LARGE_COSTS = rng.random((513, 513))
 
 
@@ -35,6 +37,8 @@ QUICK = {
         ITEMS * (ITEMS > 0.6), metric=fastot.Sinkhorn(GRID, 0.5), n_jobs=n_jobs
     ),
     "many axes": lambda n_jobs: fastot.emd(*embeddings(300), n_jobs=n_jobs).potentials[0],
+    "circles": lambda n_jobs: fastot.pairwise(ITEMS, metric=CIRCLE, n_jobs=n_jobs),
+    "torus": lambda n_jobs: fastot.pairwise(CLOUDS[:6], metric=TORUS, n_jobs=n_jobs),
     "affinities": lambda n_jobs: fastot.affinities(POINTS[:300], n_jobs=n_jobs).data,
     "tsne": lambda n_jobs: (
         fastot.tsne(POINTS[:600], method="fast", early_iter=10, n_iter=10, n_jobs=n_jobs).coords

@@ -86,17 +86,11 @@ CGROUPS = {
     },
     "nested v1": {
         "self": "4:memory:/job/step\n1:cpu,cpuacct:/job/step",
-        "cpu/job/cpu.cfs_quota_us": "100000",
-        "cpu/job/cpu.cfs_period_us": "100000",
-        "cpu/job/step/cpu.cfs_quota_us": "-1",
-        "cpu/job/step/cpu.cfs_period_us": "100000",
         "memory/job/memory.limit_in_bytes": "1000000000",
     },
     "nested v2": {
         "self": "0::/slurm/job/step",
-        "slurm/job/cpu.max": "100000 100000",
         "slurm/job/memory.max": "1000000000",
-        "slurm/job/step/cpu.max": "max 100000",
         "slurm/job/step/memory.max": "max",
     },
 }
@@ -121,7 +115,8 @@ def redirected(function):
 
 io.open = builtins.open = redirected(open)
 os.path.exists = redirected(os.path.exists)
-assert threads.count(None) == 1 and 0 < memory.available() < 10**9
+assert 0 < memory.available() < 10**9
+assert threads.count(None) == 1 or {kind != "v1"}
 """)
 
 

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from fastot import EMD, Grid, Points, Sinkhorn, pairwise
 from fastot._matrix.fingerprint import of_items, of_value
-from fastot._matrix.record import CORRECTED, SIZE, Record
+from fastot._matrix.record import SIZE, SUFFIX, Record
 from fastot._metrics.pairs import remedy
 from tests.matrix.watch import solved_pairs
 
@@ -153,9 +153,7 @@ def test_every_argument_counts(change):
 def test_the_longest_record_fits():
     big, long = 2**31, 1.2345678901234567e-100
     shortfall = big**2, long, f"X[{big}] to Y[{big}]; {remedy(Sinkhorn(Grid(3), 1)._solver, True)}"
-    record = Record(
-        (big, big), *["f" * 32] * 2, "f" * 32 + CORRECTED, long, big**2, 2**32, shortfall
-    )
+    record = Record((big, big), *["f" * 32] * 2, "f" * 32 + SUFFIX, long, big**2, 2**32, shortfall)
     assert len(record.encode()) == SIZE and Record.decode(record.encode()) == record
 
 

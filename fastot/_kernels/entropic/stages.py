@@ -117,8 +117,8 @@ def first_reg(reg: float, spread: float) -> float:
 def _is_neglected(dual: Dual, j: int, negligible: float, largest_gap: float) -> bool:
     """Whether the ascent leaves this column alone, or has starved it beyond its own reach."""
     wanted, got = dual.wanted[j], dual.x.sums[j]
-    is_slighted = wanted < negligible or got < _STARVED * wanted
-    return dual.b[j] > 0 and is_slighted and abs(wanted - got) <= largest_gap
+    is_underserved = wanted < negligible or got < _STARVED * wanted
+    return dual.b[j] > 0 and is_underserved and abs(wanted - got) <= largest_gap
 
 
 @helper

@@ -1,7 +1,7 @@
 """Pivots from few bins to many, at a price that depends on the few alone.
 
 The tree is then a few stars, and a subtree holds a fair share of all nodes. But each of the many
-hangs from one of the few, the *hubs*, so its price follows from its parent's. For a spell of
+hangs from one of the few, the *hubs*, so its price follows from its parent's. For a round of
 pivots, only the parents and the hubs' prices are kept, and the preorder is rebuilt afterwards.
 
 Only the few of the many that lie near a border between two stars are in doubt. So the pool is
@@ -22,7 +22,7 @@ from fastot._runtime.team import Team, stopped
 _FEWEST_ARCS = 64
 _MOST_BANDS = 32
 _LONGEST_SPELL = 1 << 22  # pivots, whose rounding stays well below TRUSTED
-_SHRINKAGE = 1024.0  # of the prices, which is worth another spell
+_SHRINKAGE = 1024.0  # of the prices, which is worth another round
 
 
 @inline
@@ -156,7 +156,7 @@ def _noise(tree: Tree, slack: Floats) -> float:
 
 
 @helper
-def _spell(
+def _pivot_round(
     team: Team, tree: Tree, trail: Trail, pool: Pool, ends: Floats, ceiling: float, noise: float
 ) -> tuple[int, float]:
     """Solve each band. Return the pivots, and `noise` raised to the largest shift of a price."""
@@ -205,7 +205,7 @@ def pivot_on_stars(
         # If the prices have shrunk, the rounding of the former ones may have hidden many arcs.
         if not _SHRINKAGE * noise < former:
             return pivots
-        steps, former = _spell(team, tree, trail, pool, ends[:bands], ceiling, noise)
+        steps, former = _pivot_round(team, tree, trail, pool, ends[:bands], ceiling, noise)
         pivots += steps
         if not steps or stopped(team):
             return pivots

@@ -1,10 +1,10 @@
 """Pivots for large trees, at a price of about the square root of their size.
 
 A pivot shifts the prices of a subtree and moves it in the preorder, and subtrees are a fair share
-of all nodes. So for a spell of pivots, the preorder gives way to the tree's Euler tour: the closed
+of all nodes. So for a round of pivots, the preorder gives way to the tree's Euler tour: the closed
 walk that takes each arc once down and once up. The tour is a linked ring of *runs* of steps. A
 subtree is a stretch of runs, moving it changes six links, and a price is the node's own plus the
-offset of its run. Each pivot cuts a few runs in two, so the tour is laid afresh after each spell.
+offset of its run. Each pivot cuts a few runs in two, so the tour is laid afresh after each round.
 """
 
 from typing import NamedTuple
@@ -29,7 +29,7 @@ class Tour(NamedTuple):
     run: Indices  # for each step
     down: Indices  # for each node: the step from its parent
     up: Indices  # the step back
-    home: Indices  # a step that reaches it, for the whole spell
+    home: Indices  # a step that reaches it, for the whole round
     label: Indices  # the run of that step
     first: Indices  # for each run: its steps are first..stop
     stop: Indices
@@ -40,12 +40,12 @@ class Tour(NamedTuple):
 
 
 @allocating
-def _tour_space(nodes: int, spell: int) -> Tour:
+def _tour_space(nodes: int, round_length: int) -> Tour:
     by_step, by_node = (
-        np.empty((2, 2 * (nodes + spell)), np.uint32),
+        np.empty((2, 2 * (nodes + round_length)), np.uint32),
         np.empty((4, nodes), np.uint32),
     )
-    runs = 2 * nodes // _RUN + 1 + _RUNS_A_PIVOT * spell
+    runs = 2 * nodes // _RUN + 1 + _RUNS_A_PIVOT * round_length
     by_run = np.empty((4, runs), np.uint32)
     return Tour(
         by_step[0], by_step[1], by_node[0], by_node[1], by_node[2], by_node[3],
@@ -243,8 +243,8 @@ def pivot_by_tour(
     A region is the (first, stop) of a run of the `arcs`. Only the last is optimal for certain.
     """
     nodes, last = tree.order.size, len(regions) - 1
-    spell = int(6 * np.sqrt(nodes))
-    tour, tail = _tour_space(nodes, spell), np.empty(nodes)
+    round_length = int(6 * np.sqrt(nodes))
+    tour, tail = _tour_space(nodes, round_length), np.empty(nodes)
     pivots = k = start = 0
     while k <= last and not stopped(team):
         recompute_prices(tree, ceiling, slack, tail)
@@ -262,7 +262,7 @@ def pivot_by_tour(
         # The nodes' own prices never change, so they err only once for each new arc, by `drift` in
         # all. Offsets are rounded again and again, but are only as large as the shifts.
         drift = largest_shift = 0.0
-        for turn in range(spell):
+        for turn in range(round_length):
             row, column = pool.row[arc], pool.column[arc]
             reduced = min(pool.cost[arc], ceiling) - _price(tree, tour, row)
             reduced += _price(tree, tour, column)

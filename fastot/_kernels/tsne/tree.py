@@ -134,6 +134,6 @@ def fit(team: Team, tree: Tree, coords: Floats, rule: tuple[float, float]) -> No
     """
     level = len(tree.spans) // 2
     while level:
-        crew = team if level >= _NODES_WORTH_THREADS else alone(team)
-        spread(crew, _fit_level, (tree, coords, rule, level))
+        workers = team if level >= _NODES_WORTH_THREADS else alone(team)
+        spread(workers, _fit_level, (tree, coords, rule, level))
         level //= 2
