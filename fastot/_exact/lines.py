@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from fastot._kernels.base.types import Floats, Ints
+from fastot._kernels.base.types import Floats, Indices, Ints
 from fastot._kernels.exact.line import Law
-from fastot._kernels.exact.slices import match_lines
+from fastot._kernels.exact.slices import are_even, match_lines
 
 ENTRIES = 1 << 20  # Callers with more positions take some of their lines at a time.
 _TIE = 1e-13  # Shares that differ by less are equal.
@@ -36,11 +36,12 @@ def _take(values: np.ndarray, order: np.ndarray) -> np.ndarray:
 
 def arrange(positions: Floats, shares: Floats) -> tuple[Floats, Floats, Ints | None]:
     """Both in the order of the positions, and that order, unless the cost does not need it."""
+    if len(positions) == 1 and are_even(shares := shares.ravel()):
+        (positions := positions.copy()).sort()
+        return positions, shares[None], None
     if positions.size <= _FEW:
         order = positions.argsort(kind="stable")
         return _take(positions, order), _take(shares, order), order
-    if len(positions) == 1 and shares.min() == shares.max():
-        return np.sort(positions), np.require(shares.reshape(1, -1), None, ["C", "W"]), None
     order = _rough_order(np.ascontiguousarray(positions))
     positions = _take(positions, order)
     if (positions[:, 1:] < positions[:, :-1]).any():
@@ -75,11 +76,26 @@ class Lines:
     def __init__(self, x: Floats, a: Floats, y: Floats, b: Floats, law: Law) -> None:
         self.law, self.positions, self.costs = law, (x, y), np.empty(len(x))
         (x, a, x_order), (y, b, y_order) = arrange(x, a), arrange(y, b)
-        shape = len(x), x.shape[1] + y.shape[1]
-        places, flow = np.empty((2, *shape), np.uint32), np.empty(shape)
-        count, self.error = match_lines(law, (x, a, y, b), places, flow, self.costs)
+        lines, size = len(x), x.shape[1] + y.shape[1]
+        places, flow = np.empty((2, lines, size), np.uint32), np.empty((lines, size))
+        self.count, self.error = match_lines(law, (x, a, y, b), places, flow, self.costs)
         self.sorted, self.orders = ((x, a), (y, b)), (x_order, y_order)
-        self.places, self.flow = places[:, :, :count], flow[:, :count]  # of the arcs, in order
+        self._places, self._flow = places, flow
+
+    @property
+    def places(self) -> np.ndarray:
+        """Of the arcs' two ends, in the sorted lines."""
+        return self._places[:, :, : self.count]
+
+    @property
+    def flow(self) -> Floats:
+        return self._flow[:, : self.count]
+
+    def staircase(self) -> tuple[tuple[Ints | None, Ints | None], tuple[Indices, Indices, Floats]]:
+        """The `orders` and the `steps` of the first line's `Staircase`."""
+        (x_order, y_order), places, arcs = self.orders, self._places, slice(self.count)
+        orders = None if x_order is None else x_order[0], None if y_order is None else y_order[0]
+        return orders, (places[0, 0, arcs], places[1, 0, arcs], self._flow[0, arcs])
 
     def _order(self, side: int) -> Ints:
         order = self.orders[side]

@@ -177,7 +177,7 @@ class Points(_Structured, Labelled):
     def __init__(
         self, x: ArrayLike, y: ArrayLike | None = None, metric: Named = "euclidean"
     ) -> None:
-        if isinstance(y, str | Distance):
+        if isinstance(y, Named):
             raise TypeError(f"y must be an array of points; did you mean metric={y!r}?")
         sources, targets = as_points(x, "x"), None if y is None else as_points(y, "y")
         if targets is not None and targets.shape[1] != sources.shape[1]:
@@ -185,13 +185,16 @@ class Points(_Structured, Labelled):
                 f"x has {sources.shape[1]} coordinates a point but y has {targets.shape[1]}; "
                 "each row is a point"
             )
-        (x_bins, x_axes), (y_bins, y_axes) = point_labels(x, "x"), point_labels(y, "y")
-        labelling.require_order(x_axes, "x", y_axes, "y")
-        are_same = targets is None or _are_equal(sources, targets)
+        are_same = targets is None or (
+            sources.item(0) == targets.item(0) and np.array_equal(sources, targets)  # quick first
+        )
         geometry = point_geometry(
             sources, None if are_same else targets, read_distance(metric, "metric")
         )
-        geometry.labels = labelling.sides(x_bins, x_bins if y is None else y_bins)
+        if type(x) is not np.ndarray or type(y) is not np.ndarray:  # Bare arrays have no labels.
+            (x_bins, x_axes), (y_bins, y_axes) = point_labels(x, "x"), point_labels(y, "y")
+            labelling.require_order(x_axes, "x", y_axes, "y")
+            geometry.labels = labelling.sides(x_bins, x_bins if y is None else y_bins)
         self._set(x=sources, y=targets, metric=metric, _geometry=geometry)
 
     @property
@@ -204,7 +207,7 @@ Cost = Grid | Points | ArrayLike
 
 def as_points(value: Any, name: str) -> Floats:
     """An owned, finite (n, d) array."""
-    points = inputs.floats(value, name, own=True)
+    points = inputs.for_kernels(inputs.real_array(value, name), True)
     if points.ndim not in (1, 2) or points.size == 0:
         raise ValueError(
             f"{name} must be (n, d) points, or (n,) points on a line, but has shape {points.shape}"
@@ -213,10 +216,6 @@ def as_points(value: Any, name: str) -> Floats:
     if not magnitudes(rows)[0] < math.inf:
         inputs.require_finite(points, name)
     return rows
-
-
-def _are_equal(x: Floats, y: Floats) -> bool:
-    return x.item(0) == y.item(0) and np.array_equal(x, y)  # The first test is the quick one.
 
 
 def point_labels(value: Any, name: str) -> tuple[Any, Labels]:
@@ -264,17 +263,20 @@ def geometry_of(
             cost = _line(cost, length)
         _require_shapes(a, b, cost._size, cost.shape)  # first, since the points may be many
         geometry = cost._geometry
-    elif isinstance(cost, (str, Distance)):
-        raise TypeError(
-            f"cost must say where the bins are: pass Grid(shape, {cost!r}), "
-            f"Points(x, y, {cost!r}) or an array"
-        )
     else:
-        if isinstance(cost, (Points, Geometry)):
-            geometry = cost._geometry if isinstance(cost, Points) else cost
-        else:
+        if isinstance(cost, Points):
+            geometry = cost._geometry
+        elif type(cost) is np.ndarray or not isinstance(cost, (Geometry, str, Distance)):
             geometry = matrix_geometry(cost, own=False, n_jobs=n_jobs)
-        _require_shapes(a, b, geometry.shape, None)
+        elif isinstance(cost, Geometry):
+            geometry = cost
+        else:
+            raise TypeError(
+                f"cost must say where the bins are: pass Grid(shape, {cost!r}), "
+                f"Points(x, y, {cost!r}) or an array"
+            )
+        if a or b:
+            _require_shapes(a, b, geometry.shape, None)
     if (a and a[2]) or (b and b[2]):
         _require_labels(a, b, geometry)
     return geometry

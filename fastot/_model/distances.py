@@ -1,5 +1,6 @@
 """The distances between points: one record for each, and `Distance`, which names one."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import numpy as np
 
 from fastot._kernels.base.types import Floats
 from fastot._kernels.model import formulas
+from fastot._kernels.model.ground import MATRIX
 from fastot._model import inputs
 from fastot._model.spheres import DIRECTIONS, GLOBE, Embedding
 from fastot._model.value import Value
@@ -126,6 +128,8 @@ RECORDS = {
     ),
 }
 NAMES = {record.kind: name for name, record in reversed(RECORDS.items())}  # of the formulas
+BY_KIND = {kind: RECORDS[name] for kind, name in NAMES.items()}
+BY_KIND[MATRIX] = Record(MATRIX, NotImplemented, NotImplemented)  # It has no points, and no claims.
 
 
 class Distance(Value):
@@ -166,7 +170,7 @@ class Distance(Value):
             raise ValueError(f"the {name!r} distance has no axes that could wrap; leave period out")
         self._set(name=name, power=power, period=period, _record=record)
 
-    @property
+    @functools.cached_property
     def _formula(self) -> tuple[Record, float]:
         """A record and its power. A Euclidean power takes the one that needs the least work."""
         record, exponent = self._record, self._record.degree * self.power
@@ -208,7 +212,9 @@ _PLAIN = {name: Distance(name) for name in RECORDS}
 
 def read_distance(value: Any, name: str, others: tuple[str, ...] = ()) -> Named:
     """Check the argument `name`, which may also be one of some `others`."""
-    if isinstance(value, Distance) or (isinstance(value, str) and value in (*RECORDS, *others)):
+    if isinstance(value, Distance) or (
+        isinstance(value, str) and (value in RECORDS or value in others)
+    ):
         return value
     names = ", ".join(map(repr, (*others, *RECORDS)))
     raise ValueError(f"{name} must be one of {names}, or a Distance, not {value!r}")

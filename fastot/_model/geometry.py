@@ -17,7 +17,7 @@ from fastot._kernels.model.fill import fill_costs
 from fastot._kernels.model.ground import MATRIX, Ground, of_matrix
 from fastot._kernels.model.survey import obeys_triangles, survey
 from fastot._model import inputs, labelling
-from fastot._model.distances import NAMES, RECORDS, Record
+from fastot._model.distances import BY_KIND, NAMES, RECORDS
 from fastot._model.labelling import Labels
 from fastot._model.offsets import Offsets, of_array, of_grid
 from fastot._runtime import memory, threads
@@ -45,36 +45,26 @@ class Geometry(Stored):
     height: int = 0  # of each matrix, if the ground is a stack of them
     slope_unit: float = 1.0  # as `unit`, for gradients by the points; not stored
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        x, y = self.ground.x, self.ground.y
-        return len(x), x.shape[1] if self.ground.kind == MATRIX else len(y)
-
-    @property
-    def axes(self) -> int:
-        """The coordinates of a point; 0 for a matrix."""
-        return 0 if self.ground.kind == MATRIX else self.ground.x.shape[1]
-
-    @property
-    def record(self) -> Record:
-        """That of the distance between its points."""
-        return RECORDS[NAMES[self.ground.kind]]
+    def __post_init__(self) -> None:
+        kind, x, y, _, _, _ = self.ground
+        n, width = x.shape
+        self.axes = 0 if kind == MATRIX else width  # the coordinates of a point
+        self.record = BY_KIND[kind]
+        self.shape = n, width if kind == MATRIX else len(y)
+        self.law: Law | None = None  # if sorting solves it: a line or a circle, under a convex cost
+        if self.axes == 1 and (law := self.projected_law)[0] >= 1:
+            self.law = law
 
     @property
     def has_boxes(self) -> bool:
         """Whether the costs into a box of points have a lower bound."""
-        return self.axes > 0 and self.record.has_boxes and self.ground.power >= 1
+        return self.record.has_boxes and self.ground.power >= 1
 
     @property
     def projected_law(self) -> Law:
         """What a gap along one direction costs, under a distance with a degree."""
         periods = self.ground.periods
         return self.record.degree * self.ground.power, periods.item(0) if periods.size else math.inf
-
-    @property
-    def law(self) -> Law | None:
-        """The same, if sorting solves it: on a line or a circle, under a convex cost."""
-        return law if self.axes == 1 and (law := self.projected_law)[0] >= 1 else None
 
     @property
     def is_distance(self) -> bool:

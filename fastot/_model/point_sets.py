@@ -88,9 +88,9 @@ def _has_close_points(sets: list[Floats], gap: float) -> bool:
 def _shift_for_points(sets: list[Floats], record: Record) -> int:
     """The power of two to divide the points by, so that no distance leaves float64 on the way."""
     (largest, least), (y_largest, y_least) = magnitudes(sets[0]), magnitudes(sets[-1])
-    largest, least = max(largest, y_largest), min(least, y_least)
-    if least > 1e-100 and largest < 1e100:
+    if least > 1e-100 and y_least > 1e-100 and largest < 1e100 and y_largest < 1e100:
         return 0
+    largest, least = max(largest, y_largest), min(least, y_least)
     top, has_root = math.frexp(largest)[1] - 1, record.norm > record.degree
     if top * record.degree > 1000:
         raise ValueError(f"costs between points as large as {largest:g} overflow; rescale them")

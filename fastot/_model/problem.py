@@ -1,5 +1,6 @@
 """One pair of histograms and their cost: checked and converted."""
 
+import functools
 import math
 from typing import Any, NamedTuple, NoReturn
 
@@ -14,6 +15,9 @@ from fastot._model.costs import Layout, geometry_of
 from fastot._model.errors import InfeasibleError
 from fastot._model.geometry import Geometry
 from fastot._model.weights import mass_tolerance, refuse_weights, require_enough, require_masses
+
+_FLOAT, _BIN = np.dtype(np.float64), np.dtype(np.uint32)
+_SHARED_BINS = 1024
 
 
 class Problem(NamedTuple):
@@ -34,18 +38,28 @@ def _read(value: Any, name: str) -> tuple[np.ndarray | None, Layout | None]:
     """One histogram as an array, and what a cost must fit. None, for uniform, fits any."""
     if value is None:
         return None, None
+    if type(value) is np.ndarray and value.dtype is _FLOAT:  # Tiny solves notice each call.
+        return value, (name, value.shape, ())
     array = inputs.real_array(value, name)
     return array, (name, array.shape, () if array is value else labelling.of(value, name))
 
 
 def uniform(bins: int) -> Side:
-    return Side(np.arange(bins, dtype=np.uint32), np.full(bins, 1 / bins))
+    """Small ones are shared, as making one takes a tenth of a tiny solve. Nothing writes to it."""
+    return _shared_uniform(bins) if bins <= _SHARED_BINS else _new_uniform(bins)
+
+
+def _new_uniform(bins: int) -> Side:
+    return Side(np.arange(bins, dtype=_BIN), np.full(bins, 1 / bins))
+
+
+_shared_uniform = functools.lru_cache(maxsize=16)(_new_uniform)
 
 
 def read_side(weights: np.ndarray, name: str) -> tuple[Side, float]:
     """The non-empty bins, and the mass."""
     bins = weights.size
-    places, shares = np.empty(bins, np.uint32), weights.astype(np.float64, "C").ravel()
+    places, shares = np.empty(bins, _BIN), weights.astype(_FLOAT, "C").ravel()
     count, total = compress(places, shares)
     if count == 0:
         refuse_weights(weights, name)

@@ -1,9 +1,11 @@
 """The methods that serve every cost: the simplex, or sweeps of a stored Gibbs kernel."""
 
+import math
 from typing import ClassVar
 
 import numpy as np
 
+from fastot._exact.solution import Tree
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records, frozen, named
 from fastot._kernels.entropic.gibbs import TILE, tile_entries
@@ -16,6 +18,7 @@ from fastot._kernels.model.many_axes import MANY_AXES
 from fastot._kernels.model.solvers import ACCOUNT, TREE_NODE, Account, Entropic, Exact
 from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem
+from fastot._model.transport import Solution
 from fastot._runtime import memory, threads
 from fastot._runtime.team import Team
 from fastot._solvers.method import Method, Sizes, Verdicts, Work
@@ -62,6 +65,19 @@ class Direct(Method[Exact | Entropic]):
         fields = team[:], geometry.ground[:], a[:], b[:], totals, False
         return named(Account, solve_entropic_pair(solver, fields, nodes, tiles))
 
+    def solve(
+        self, solver: Exact | Entropic, team: Team, problem: Problem, start: Floats | None = None
+    ) -> tuple[Account, Solution]:
+        """The exact case is spelled out, since a tiny solve would notice every further call."""
+        if not isinstance(solver, Exact) or solver.mass != math.inf:
+            return super().solve(solver, team, problem, start)
+        geometry, a, b, _ = problem
+        nodes = np.empty(a.bins.size + b.bins.size, TREE_NODE)
+        fields = team[:], geometry.ground[:], a[:], b[:], (1.0, 1.0), False
+        _, _, _, _, _, n, m = account = solve_exact_pair(solver[:], fields, nodes)
+        tree = Tree(problem, solver.cancel, n, nodes if n + m == nodes.size else nodes[: n + m])
+        return named(Account, account), tree
+
     def value(self, solver: Exact | Entropic, problem: Problem) -> Account | None:
         geometry, a, b, totals = problem
         if not isinstance(solver, Exact):
@@ -104,7 +120,8 @@ class StoredCosts(Direct):
     """
 
     name, needs_points = "stored costs", True
-    uses_threads, value, solve_pairs = Method.uses_threads, Method.value, Method.solve_pairs
+    uses_threads, solve = Method.uses_threads, Method.solve
+    value, solve_pairs = Method.value, Method.solve_pairs
 
     KEPT_COSTS = 1 << 16  # entries; a solver reads fewer in one pass, and keeps them by itself
 

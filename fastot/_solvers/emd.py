@@ -80,7 +80,8 @@ def borrowing_emd(
     n_jobs: int | None,
 ) -> Transport:
     """`emd`, with a result that may still refer to a large cost array."""
-    threads.check(n_jobs)
+    if n_jobs is not None:
+        threads.check(n_jobs)
     if mass is None:
         return solve_exact(pose(a, b, cost, normalize=normalize), n_jobs)
     mass = read_mass(mass)

@@ -78,7 +78,7 @@ class Method(Generic[Served]):
             if solver.max_iter > quick_sweeps(n, m):
                 return False
             m = m if solver.converges else geometry.shape[1]  # Textbook sweeps start on all.
-        return is_small(geometry, n, m)
+        return n * m * (1 + geometry.axes // 64) <= _QUICK_ENTRIES and n + m <= _QUICK_BINS
 
     def run(
         self, solver: Served, team: Team, problem: Problem, nodes: Records, entries: int
@@ -167,11 +167,6 @@ def _pose(work: Work, i: int, j: int) -> tuple[Problem, bool]:
     turned = work.symmetric and content(*both[1]) < content(*both[0])
     (a, a_total), (b, b_total) = both[::-1] if turned else both
     return Problem(work.geometry, a, b, (a_total, b_total)), turned
-
-
-def is_small(geometry: Geometry, n: int, m: int) -> bool:
-    """Whether a pass over the costs is quick."""
-    return n * m * (1 + geometry.axes // 64) <= _QUICK_ENTRIES and n + m <= _QUICK_BINS
 
 
 def quick_sweeps(n: int, m: int) -> int:

@@ -17,7 +17,7 @@ from fastot._model.problem import Problem, pose, refuse_outcome
 from fastot._model.transport import Transport
 from fastot._runtime import threads
 from fastot._solvers.emd import solve_exact
-from fastot._solvers.method import is_small, quick_sweeps
+from fastot._solvers.method import quick_sweeps
 from fastot._solvers.table import choose, needs_simplex_first
 
 _EASY_SOLVES, _MOST_SOLVES = 100, 1000  # sweeps; a trial that ends in between would waste much
@@ -121,11 +121,14 @@ def solve_entropic(
     threads.check(n_jobs)
     if method.is_quick(solver, geometry, n, m):
         found = method.solve(solver, threads.SOLO, problem, start)
-    elif solver.converges and is_small(geometry, n, m):  # Most end long before their limit.
-        trial = quick_sweeps(n, m)
-        trial = trial if trial >= _MOST_SOLVES else min(trial, _EASY_SOLVES)
-        found = method.solve(solver._replace(max_iter=trial), threads.SOLO, problem, start)
-        found = found if ended_early(found[0].steps, trial) else None
+    elif solver.converges:  # Most small solves end long before their limit, so try a few sweeps.
+        sweeps = quick_sweeps(n, m)
+        trial = solver._replace(
+            max_iter=sweeps if sweeps >= _MOST_SOLVES else min(sweeps, _EASY_SOLVES)
+        )
+        if method.is_quick(trial, geometry, n, m):
+            found = method.solve(trial, threads.SOLO, problem, start)
+            found = found if ended_early(found[0].steps, trial.max_iter) else None
     if found is None:
         n_jobs = n_jobs if method.uses_threads(solver, n, m) else 1
         found = threads.run(lambda team: method.solve(solver, team, problem, start), n_jobs)

@@ -34,7 +34,7 @@ class Sorting(Method[Exact | Projected]):
 
     def serves(self, solver: Exact | Projected, geometry: Geometry) -> bool:
         # A line has no room for the reservoir of partial transport.
-        return isinstance(solver, Projected) or (geometry.law is not None and solver.balanced)
+        return (geometry.law is not None and solver.balanced) or isinstance(solver, Projected)
 
     def uses_threads(self, solver: Exact | Projected, n: int, m: int) -> bool:
         return False
@@ -46,13 +46,12 @@ class Sorting(Method[Exact | Projected]):
         self, solver: Exact | Projected, team: Team, problem: Problem, start: Floats | None = None
     ) -> tuple[Account, Solution]:
         geometry, a, b, _ = problem
-        ground, law = geometry.ground, geometry.projected_law
+        ground, law = geometry.ground, geometry.law
+        assert law is not None  # Only collections are sliced.
         line = Lines(positions(ground.x, a), a.mass, positions(ground.y, b), b.mass, law)
-        cost, (x_order, y_order) = line.costs.item() * ground.scale, line.orders
-        orders = None if x_order is None else x_order[0], None if y_order is None else y_order[0]
-        steps = line.places[0, 0], line.places[1, 0], line.flow[0]
+        cost = line.costs.item() * ground.scale
         account = named(Account, (status.SOLVED, cost, cost, line.error, 0, 0, 0))
-        return account, Staircase(problem, False, orders, steps)
+        return account, Staircase(problem, False, *line.staircase())
 
     def value(self, solver: Exact | Projected, problem: Problem) -> Account | None:
         return self.solve(solver, threads.SOLO, problem)[0]

@@ -36,11 +36,13 @@ _candidates: Callable[[type, bool, bool], list[Method[Any]]] = functools.cache(_
 
 def choose(solver: Solver, geometry: Geometry, n: int, m: int) -> Method[Any]:
     """The method for one pair of n and m non-empty bins."""
-    *special, general = _candidates(type(solver), geometry.axes > 0, True)
-    for method in special:
-        if method.pays(solver, geometry, n, m) and method.serves(solver, geometry):
-            return method
-    return general
+    listed = _candidates(type(solver), geometry.axes > 0, True)
+    for method in listed:
+        if method is listed[-1] or (
+            method.pays(solver, geometry, n, m) and method.serves(solver, geometry)
+        ):
+            break
+    return method
 
 
 def serving(solver: Solver, geometry: Geometry, needs_nodes: bool) -> Iterator[Method[Any]]:

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastot._kernels.base import simd
+from fastot._kernels.base.simd import WIDTH, Vector, load, store
 from fastot._kernels.base.types import Floats, Ints, Records, unsigned
-from fastot._runtime.compile import helper, kernel
+from fastot._runtime.compile import helper, inline, kernel
 
 NOWHERE, _BUSY = -1, -2
 
@@ -21,45 +23,38 @@ class Completion(NamedTuple):
     partners: Ints  # of the idle bins; NOWHERE if all their moves are forbidden
 
 
-@helper
-def _complete_rows(
-    costs: Floats, scale: float, columns: Records, f: Floats, partners: Ints
-) -> None:
-    for i in range(f.size):
-        if partners[i] != _BUSY:
-            row, least, where = costs[i], np.inf, NOWHERE
-            for column in columns:
-                reduced = row[column.bin] * scale - column.potential
-                if reduced < least:
-                    least, where = reduced, column.bin
-            partners[i] = where
-            if np.isnan(f[i]):
-                f[i] = least if least < np.inf else 0.0
+@inline
+def _reduced(row: Floats, scale: float, j: int, prices: Vector) -> Vector:
+    return load(row, j) * scale - prices
 
 
 @helper
-def _complete_columns(
-    costs: Floats, scale: float, rows: Records, f: Floats, g: Floats, partners: Ints, least: Floats
-) -> None:
-    least[:] = np.inf
-    for node in rows:  # Whole rows without a branch, so that these loops vectorise.
-        row, price, index = costs[node.bin], node.potential, np.int64(node.bin)
-        for j in range(g.size):
-            reduced = row[j] * scale - price
-            partners[j] = index if reduced < least[j] else partners[j]
-            least[j] = reduced if reduced < least[j] else least[j]
-    place = 0
-    for i in range(f.size):  # An empty column's potential is feasible for the empty rows too.
-        if place < rows.size and rows[place].bin == i:
-            place += 1
-            continue
-        row, price = costs[i], f[i]
-        for j in range(g.size):
-            reduced = row[j] * scale - price
-            least[j] = reduced if reduced < least[j] else least[j]
-    for j in range(g.size):
-        if np.isnan(g[j]):
-            g[j] = least[j] if least[j] < np.inf else 0.0
+def _cheapest_column(row: Floats, scale: float, g: Floats) -> tuple[float, int]:
+    """The least cost less g, and its first column."""
+    whole, lanes, places = row.size & -WIDTH, simd.double(np.inf), simd.double(0.0)
+    for j in range(0, whole, WIDTH):
+        reduced = _reduced(row, scale, j, load(g, j))
+        places, lanes = simd.where_less(reduced, lanes, j, places), simd.minimum(reduced, lanes)
+    least = simd.least(lanes)
+    where = int(simd.least(simd.where_less(least, lanes, np.inf, places + simd.ramp())))
+    for j in range(whole, row.size):
+        if row[j] * scale - g[j] < least:
+            least, where = row[j] * scale - g[j], j
+    return least, where if least < np.inf else NOWHERE
+
+
+@helper
+def _offer(row: Floats, scale: float, price: float, i: int, least: Floats, where: Floats) -> None:
+    """Let row i be the cheapest of each column in which it beats `least`."""
+    whole = row.size & -WIDTH
+    for j in range(0, whole, WIDTH):
+        reduced, best = _reduced(row, scale, j, price), load(least, j)
+        if simd.mask_less(reduced, best):
+            store(where, j, simd.where_less(reduced, best, i, load(where, j)))
+            store(least, j, simd.minimum(reduced, best))
+    for j in range(whole, row.size):
+        if row[j] * scale - price < least[j]:
+            least[j], where[j] = row[j] * scale - price, i
 
 
 @helper
@@ -75,17 +70,34 @@ def _complete(
         if node.flow > 0:
             partners[unsigned(own + node.bin)] = partners[unsigned(other + node.parent)] = _BUSY
     f, g, idle = potentials[:n], potentials[n:], False
-    _complete_rows(costs, scale, nodes[n_rows:], f, partners[:n])
-    for partner in partners[n:]:
-        idle |= partner != _BUSY
-    if idle:
-        _complete_columns(costs, scale, nodes[:n_rows], f, g, partners[n:], scratch)
+    # Non-empty rows can be partners. An empty column's potential is feasible for empty rows too.
+    known, least, where, floor, unused = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    for j in range(g.size):
+        known[j], least[j], floor[j] = -np.inf if np.isnan(g[j]) else g[j], np.inf, np.inf
+        where[j], idle = NOWHERE, idle or partners[n + j] != _BUSY
+    for i in range(n):
+        is_empty = np.isnan(f[i])
+        if partners[i] != _BUSY:
+            price, partners[i] = _cheapest_column(costs[i], scale, known)
+            f[i] = f[i] if not is_empty else price if price < np.inf else 0.0
+        if idle:
+            _offer(
+                costs[i],
+                scale,
+                f[i],
+                i,
+                floor if is_empty else least,
+                unused if is_empty else where,
+            )
+    for j in range(g.size if idle else 0):
+        price, partners[n + j] = min(least[j], floor[j]), where[j]
+        g[j] = g[j] if not np.isnan(g[j]) else price if price < np.inf else 0.0
 
 
 @kernel
 def complete(costs: Floats, scales: Floats, nodes: Records, sizes: Ints, out: Completion) -> None:
     """Fill row k of `out` for matrix k, whose tree has ``sizes[k]`` row and column nodes."""
-    scratch = np.empty(costs.shape[2])
+    scratch = np.empty((5, costs.shape[2]))
     for k in range(len(costs)):
         own, (n, m) = Completion(out.potentials[k], out.partners[k]), sizes[k]
         _complete(costs[k], scales[k], nodes[k, : n + m], n, own, scratch)

@@ -28,6 +28,15 @@ def _marginal_error(mass: Floats, places: Indices, flow: Floats) -> float:
 
 
 @kernel
+def are_even(shares: Floats) -> bool:
+    """Whether all are equal. NumPy takes longer to say so than to sort a short line."""
+    same = 0
+    while same < shares.size and shares[same] == shares[0]:
+        same += 1
+    return same == shares.size
+
+
+@kernel
 def match_lines(
     law: Law, sides: tuple[Floats, ...], ends: Indices, flow: Floats, costs: Floats
 ) -> tuple[int, float]:

@@ -354,18 +354,21 @@ def _tuned_distance(ground: Ground, i: int, j: int) -> float:
 
 
 @helper
-def ground_cost(ground: Ground, i: int, j: int) -> float:
-    """One cost, with the same bits as in a strip."""
-    if ground.kind == MATRIX:
-        return ground.x[i, j] * ground.scale
-    if ground.kind == TRANSPOSED:
-        return ground.x[j, i] * ground.scale
+def _point_cost(ground: Ground, i: int, j: int) -> float:
     length = (
         _tuned_distance(ground, i, j) if is_tuned(ground) else formulas.measure_one(ground, i, j)
     )
     return (
         length if ground.power == 1 else formulas.raise_one(length, ground.power)
     ) * ground.scale
+
+
+@inline
+def ground_cost(ground: Ground, i: int, j: int) -> float:
+    """One cost, with the same bits as in a strip."""
+    if ground.kind == MATRIX:
+        return ground.x[i, j] * ground.scale
+    return ground.x[j, i] * ground.scale if ground.kind == TRANSPOSED else _point_cost(ground, i, j)
 
 
 @inline

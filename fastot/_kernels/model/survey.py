@@ -95,9 +95,9 @@ def survey(team: tuple[int, int, int], values: Floats) -> tuple[float, bool, boo
 @kernel
 def magnitudes(points: Floats) -> tuple[float, float]:
     """The largest size of a coordinate, which is finite only if all are, and the least above 0."""
-    largest, least = 0, _INFINITY_BITS
-    for value in points.reshape(points.size):
-        bits = bits_of(value) & _MAGNITUDE
+    values, largest, least = points.reshape(points.size), 0, _INFINITY_BITS
+    for k in range(values.size):
+        bits = bits_of(values[k]) & _MAGNITUDE
         largest, least = max(largest, bits), min(least, bits if bits else _INFINITY_BITS)
     return np.int64(largest).view(np.float64), np.int64(least).view(np.float64)
 
