@@ -2,7 +2,7 @@
 
 Numba optimises each function and generates its machine code, then does both again inside every
 caller, and again in the caller's caller. Our internal functions never run by themselves, so that
-work is left to the kernel that finally links them. This halves the time of a cold start.
+work is left to the kernel that finally links them. This saves most of a cold start.
 """
 
 import operator
@@ -12,9 +12,6 @@ from typing import Any, ClassVar
 from llvmlite import binding
 from numba.core.codegen import CPUCodeLibrary, JITCodeLibrary
 from numba.core.compiler import Compiler
-from numba.core.typed_passes import NativeLowering
-
-from fastot._runtime.lowering import LeanLowering
 
 # Without reference counts there is no variable to delete, and no array expression to fuse. Helpers
 # also do without `with`, `raise`, closures and literals. A name that Numba changes only costs time.
@@ -119,11 +116,7 @@ class DeferredCompiler(Compiler):
     def define_pipelines(self) -> Any:
         (pipeline,) = super().define_pipelines()
         if not self.state.flags.nrt:
-            pipeline.passes = [
-                (LeanLowering if step is NativeLowering else step, description)
-                for step, description in pipeline.passes
-                if step.__name__ not in _IDLE_PASSES
-            ]
+            pipeline.passes = [p for p in pipeline.passes if p[0].__name__ not in _IDLE_PASSES]
             pipeline.finalize()
         return [pipeline]
 
