@@ -86,7 +86,7 @@ def test_other_tensors_give_arrays():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda a, x: ot.dist(x, metric="chebyshev"),
+        lambda a, x: ot.dist(x, metric="canberra"),
         lambda a, x: ot.sinkhorn2([], [], M := ot.dist(x), M.max()),
         lambda a, x: ot.emd(a, a.flip(0), ot.dist(x))[0, 0].backward(),
         lambda a, x: ot.emd_1d(x[:, 0], x[:, 1], a, a),

@@ -25,7 +25,7 @@ def test_races_damage_and_unwritable_folders(start, run, tmp_path):
     for process in [start(SCRIPT, FASTOT_CACHE_DIR=folder) for _ in range(3)]:
         assert process.communicate()[0].startswith("5.0")
     assert run(SCRIPT, FASTOT_CACHE_DIR=folder) == "5.0 1"
-    (path,) = folder.iterdir()
+    (path,) = folder.glob("*fill_costs*")
     whole = path.read_bytes()
     for damaged in (b"", whole[:5000] + bytes([whole[5000] ^ 1]) + whole[5001:]):
         path.write_bytes(damaged)
@@ -88,7 +88,8 @@ def test_a_folder_that_denies_every_file_is_tried_once_for_each_kernel(run, tmp_
     sys.addaudithook(deny)
     """
     said = run(denying + SCRIPT, FASTOT_CACHE_DIR=tmp_path / "cache")
-    assert said.count("denied") == said.count("cannot be written") == 1 and said.endswith("5.0 0")
+    assert said.count("denied") == 2  # `Points` runs a kernel of its own.
+    assert said.count("cannot be written") == 1 and said.endswith("5.0 0")
 
 
 def test_nothing_compiles_after_precompile(run):

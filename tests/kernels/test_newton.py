@@ -10,7 +10,7 @@ from fastot._kernels.entropic import dual, laplacian, newton
 from fastot._kernels.entropic.gibbs import thread_tiles
 from fastot._kernels.entropic.result import new_space
 from fastot._kernels.model.block import open_block
-from fastot._kernels.model.ground import MATRIX, Ground
+from fastot._kernels.model.ground import of_matrix
 from fastot._model import inputs
 from fastot._runtime.compile import helper, kernel
 from fastot._runtime.threads import SOLO
@@ -78,7 +78,7 @@ def test_the_preconditioner_is_close_in_every_direction(costs):
     links = n * plan.T @ plan * (1 - np.eye(n))
     hessian = np.diag(links.sum(axis=1) + damping) - links
     bins, mass = np.arange(n, dtype=np.uint32), np.full(n, 1 / n)
-    invert(SOLO, Ground(MATRIX, costs, costs, 1.0), bins, mass, damping, inverse)
+    invert(SOLO, of_matrix(costs, 1.0), bins, mass, damping, inverse)
     ratios = np.linalg.eigvals(inverse @ hessian).real
     assert ratios.min() > 0.1 and ratios.max() < 10
 
