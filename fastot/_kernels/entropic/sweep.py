@@ -30,6 +30,9 @@ from fastot._runtime.compile import helper, inline
 from fastot._runtime.team import Team, share, spread, stopped
 
 _AHEAD = 12  # tiles to prefetch
+# The tiles of a row that are summed in float32. A longer sum would drop the small terms that it
+# meets late, and leave every column with more mass than any step can take from it.
+_SINGLE_RUN = 64
 _LINEAR = 2.0  # the power at which u is weights·z, of either sign
 
 Reals = Floats | Singles
@@ -110,20 +113,25 @@ def _sweep_group(
     # One strip's first half-step shares a loop with the second half-step of the strip before:
     # one waits for memory and for its own sums, while the other reads what is cached.
     starts, zero = gibbs.starts, simd.like(0.0, tiles)
+    run = _SINGLE_RUN if tiles.itemsize == 4 else block.stride
     earlier, u = range(0), (0.0, 0.0, 0.0, 0.0)
     for strip in group_strips(block, group):
         if stopped(team):
             return
-        span, z = strip_tiles(gibbs, block, strip, thread, slot), (zero, zero, zero, zero)
+        span, z = strip_tiles(gibbs, block, strip, thread, slot), (0.0, 0.0, 0.0, 0.0)
         both = min(span.stop - span.start, earlier.stop - earlier.start)
-        for k in range(both):
-            prefetch(tiles, TILE * (span.start + k + _AHEAD))
-            prefetch(tiles, TILE * (span.start + k + _AHEAD) + TILE // 2)
-            z = _add_to_rows(tiles, starts, span.start + k, v, z)
-            _add_to_columns(tiles, starts, earlier.start + k, u, sums)
-        for t in range(span.start + both, span.stop):
-            z = _add_to_rows(tiles, starts, t, v, z)
-        scaled = _scale_rows(x, strip, simd.totals(z[0], z[1], z[2], z[3]), power, least)
+        for first in range(0, span.stop - span.start, run):
+            stop, part = min(first + run, span.stop - span.start), (zero, zero, zero, zero)
+            for k in range(first, min(stop, both)):
+                prefetch(tiles, TILE * (span.start + k + _AHEAD))
+                prefetch(tiles, TILE * (span.start + k + _AHEAD) + TILE // 2)
+                part = _add_to_rows(tiles, starts, span.start + k, v, part)
+                _add_to_columns(tiles, starts, earlier.start + k, u, sums)
+            for k in range(max(first, both), stop):
+                part = _add_to_rows(tiles, starts, span.start + k, v, part)
+            z0, z1, z2, z3 = simd.totals(part[0], part[1], part[2], part[3])
+            z = z[0] + z0, z[1] + z1, z[2] + z2, z[3] + z3
+        scaled = _scale_rows(x, strip, z, power, least)
         for t in range(earlier.start + both, earlier.stop):
             _add_to_columns(tiles, starts, t, u, sums)
         earlier, u = span, scaled
