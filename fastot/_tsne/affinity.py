@@ -150,7 +150,7 @@ def affinities(
     metric: Any = "euclidean",
     k: int | None = None,
     squared: bool | None = None,
-    neighbors: str = "exact",
+    neighbors: str = "auto",
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Csr:
@@ -171,8 +171,9 @@ def affinities(
     squared : bool, optional
         Whether the distances are squared already. By default, true only for a transport metric
         on ``"sqeuclidean"``.
-    neighbors : {"exact", "pynndescent"}
-        How to search among vectors. PyNNDescent is approximate, and an optional extra.
+    neighbors : {"auto", "exact", "approximate", "pynndescent"}
+        How to search among vectors. "approximate" finds at least 95% of the true neighbours, and
+        "auto" takes it above 100,000 points, where it is the quicker. PyNNDescent is an extra.
     n_jobs : int, optional
         Threads. All cores by default.
     progress : bool, optional

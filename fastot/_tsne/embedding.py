@@ -118,7 +118,7 @@ def tsne(
     exaggeration: float = 1.0,
     n_iter: int = 400,
     learning_rate: float | None = None,
-    neighbors: str = "exact",
+    neighbors: str = "auto",
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Embedding:

@@ -119,11 +119,11 @@ class Transported(Stored):
 
 def choose(X: Any, metric: Any, neighbors: str, seed: int) -> Source:
     """The source for `X` under `metric`. An adapter may pass its own source as the metric."""
-    approximate = inputs.choice(neighbors, "neighbors", ("exact", "pynndescent")) != "exact"
+    inputs.choice(neighbors, "neighbors", ("auto", "exact", "approximate", "pynndescent"))
     if isinstance(metric, str) and metric in ("euclidean", "cosine"):
-        return Vectors(X, metric == "cosine", approximate, seed)
-    if approximate:
-        raise ValueError('neighbors="pynndescent" needs metric="euclidean" or "cosine"')
+        return Vectors(X, metric == "cosine", neighbors, seed)
+    if neighbors not in ("auto", "exact"):
+        raise ValueError(f'neighbors="{neighbors}" needs metric="euclidean" or "cosine"')
     if isinstance(metric, str) and metric == "precomputed":
         return Precomputed(X)
     if isinstance(metric, Metric):

@@ -14,9 +14,11 @@ from fastot._runtime import extras, memory, threads
 from fastot._runtime import progress as bars
 from fastot._runtime.team import Team
 from fastot._stored import Stored
-from fastot._tsne import matrices
+from fastot._tsne import approximate, matrices
 from fastot._tsne.matrices import Csr
 
+# Up to so many points or axes, or if more of the points must be searched, "auto" is exact.
+_EXACT_POINTS, _EXACT_AXES, _SEARCHED_SHARE = 100_000, 8, 0.5
 _FARTHEST_QUERY = 1e12  # in units of the data's extent
 _LARGEST_ORDINARY_EXPONENT = 333  # Data up to 1e100 loses only distances below 1e-54 to its scale.
 
@@ -72,29 +74,33 @@ class Vectors(Stored):
     """Points in a vector space. They are kept at a scale where no square overflows."""
 
     _stored_as = "vectors"
-    _kept = "points", "n", "_labels", "_features", "_cosine", "_exponent"
+    _kept = "points", "n", "_labels", "_features", "_cosine", "_exponent", "_search", "_seed"
+    _version = 2
 
-    def __init__(self, X: Any, cosine: bool, approximate: bool, seed: int) -> None:
+    def __init__(self, X: Any, cosine: bool, search: str, seed: int) -> None:
+        if search == "approximate" and inputs.is_sparse(X):
+            raise ValueError(
+                'neighbors="approximate" needs dense vectors; reduce X with TruncatedSVD first, '
+                'or use "exact" or "pynndescent"'
+            )
         self.points = _read(X, "X", cosine)
         self.n = self.points.shape[0]
         self._labels = list(X.columns) if hasattr(X, "columns") else None
         self._features = labelling.kept(labelling.of(X, "X")[-1:])
-        self._cosine, self._approximate, self._seed = cosine, approximate, seed
+        self._cosine, self._search, self._seed = cosine, search, seed
         self._exponent = 0 if cosine else math.frexp(_peak(self.points))[1]
         np.ldexp(_values(self.points), -self._exponent, out=_values(self.points))
 
     def neighbors(self, Q: Any, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
         """The distances from each query to its k nearest; without `Q`, from each point."""
         queries = self.points if Q is None else self._read_queries(Q)
-        if Q is None and self._approximate and k < self.n - 1:
+        if Q is None and self._search == "pynndescent" and k < self.n - 1:
             squared, labels = self._descend(k)
         else:
-            squared = np.full((queries.shape[0], k), np.inf)
-            labels = np.full(squared.shape, np.iinfo(np.int32).max, np.int32)
+            squared, labels = heaps = approximate.empty_heaps(queries.shape[0], k)
             search = self._search_sparse if inputs.is_sparse(queries) else self._search_dense
             if len(squared):
                 with bars.bar(len(squared), "point", progress) as advance:
-                    heaps = kernels.Heaps(squared, labels)
                     threads.run(lambda team: search(team, queries, heaps), n_jobs, advance)
         if self._exponent > _LARGEST_ORDINARY_EXPONENT:
             self._require_measured(queries, squared, labels)
@@ -140,7 +146,14 @@ class Vectors(Stored):
         return queries.toarray()
 
     def _search_dense(self, team: Team, queries: Floats, heaps: kernels.Heaps) -> None:
-        search_regions(team, self.points, queries, heaps)
+        is_large = self.n > _EXACT_POINTS and self.points.shape[1] > _EXACT_AXES
+        if self._search == "approximate" or (self._search == "auto" and is_large):
+            index = approximate.Index(team, self.points, self._seed)
+            probes, share = index.calibrate(queries, heaps)
+            if self._search == "approximate" or share < _SEARCHED_SHARE:
+                return index.search(queries, probes, heaps)
+            heaps.squared[:], heaps.labels[:] = approximate.empty_heaps(1, 1)
+        return search_regions(team, self.points, queries, heaps)
 
     def _search_sparse(self, team: Team, queries: Csr, heaps: kernels.Heaps) -> None:
         points = self.points

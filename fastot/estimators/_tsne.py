@@ -81,7 +81,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
         exaggeration: float = 1.0,
         n_iter: int = 400,
         learning_rate: float | str | None = None,
-        neighbors: str = "exact",
+        neighbors: str = "auto",
         n_jobs: int | None = None,
         progress: bool | None = None,
         max_iter: int | None = None,

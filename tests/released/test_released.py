@@ -19,7 +19,13 @@ STORED = {
 # A placement ends a descent, whose last digits depend on the CPU.
 TOLERANCES = {"placed": 1e-3}
 # Each of these has its upgrade step in the changelog.
-CHANGED = {"debias=False (keyword-only)": {"fastot.Sinkhorn": "debias=None (keyword-only)"}}
+CHANGED = {
+    "debias=False (keyword-only)": {"fastot.Sinkhorn": "debias=None (keyword-only)"},
+    "neighbors='exact' (keyword-only)": dict.fromkeys(
+        ["fastot.tsne", "fastot.affinities", "fastot.estimators.TSNE"],
+        "neighbors='auto' (keyword-only)",
+    ),
+}
 
 
 @pytest.mark.parametrize("name", STORED)

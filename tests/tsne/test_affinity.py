@@ -58,7 +58,7 @@ def test_neighbours_are_exact_with_ties_to_the_lower_index(seed, n, d, kind):
     elif kind == "sparse":
         points = points.round() * (rng.random((n, d)) < 0.3)
     k = int(rng.integers(1, min(n, 30)))
-    source = Vectors(sparse.csr_array(points) if kind == "sparse" else points, False, False, 0)
+    source = Vectors(sparse.csr_array(points) if kind == "sparse" else points, False, "exact", 0)
     graph = source.neighbors(None, k, 1, False).sorted_indices()
     true = cdist(points, points)
     expected = np.sort(naive.nearest(true, k), axis=1)

@@ -34,7 +34,7 @@ CLUSTERS = {
 
 
 def assert_exact(points, queries, k):
-    source = Vectors(points, False, False, 0)
+    source = Vectors(points, False, "exact", 0)
     graph, other = (source.neighbors(queries, k, n_jobs, False) for n_jobs in (1, 2))
     assert_array_equal(graph.indices, other.indices)
     true = cdist(points if queries is None else queries, points)

@@ -59,7 +59,7 @@ class Blocks(NamedTuple):
 
 
 @helper
-def _offer(values: Floats, labels: Labels, value: float, label: int) -> None:
+def offer(values: Floats, labels: Labels, value: float, label: int) -> None:
     """Let a candidate replace the heap's worst entry, if it is better."""
     if value > values[0] or (value == values[0] and label > labels[0]):
         return
@@ -76,7 +76,7 @@ def _offer(values: Floats, labels: Labels, value: float, label: int) -> None:
 
 
 @reassociating
-def _squared_distance(x: Floats, y: Floats) -> float:
+def squared_distance(x: Floats, y: Floats) -> float:
     total = 0.0
     for axis in range(len(x)):
         total += (x[axis] - y[axis]) ** 2
@@ -213,7 +213,7 @@ def _visit(
         while slots:
             j, slots = members[np.uint64(trailing_zeros(slots))], slots & (slots - 1)
             if not (skip_self and i == j):
-                _offer(values, labels, _squared_distance(point, data.points[j]), signed(j))
+                offer(values, labels, squared_distance(point, data.points[j]), signed(j))
         limits[query] = _limit(data, values[0])
     return True
 
@@ -313,7 +313,7 @@ def _search_rows(
             bound = (own_norm + norms[j]) * (1 - 1e-10) - 2 * products[j]
             products[j] = 0.0
             if bound < values[0] and not (skip_self and i == j):
-                _offer(values, labels, _sparse_distance(queries, i, rows, j), j)
+                offer(values, labels, _sparse_distance(queries, i, rows, j), j)
         report(team, 1)
 
 
