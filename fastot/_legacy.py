@@ -118,6 +118,14 @@ def _with_spaces(old: State) -> State:
     return old | {"items": Spaces(**fields)}
 
 
+def _with_name(old: State) -> State:
+    """The distance and the scaling of the points follow from the scale and the unit."""
+    degree = {"sqeuclidean": 2}.get(old["kind"], 1) * old["power"]
+    is_cosine = old["kind"] != "matrix" and old["unit"] == 1 and old["scale"] != 1
+    shift = 0 if is_cosine else round(math.log2(old["unit"] * old["scale"]) / degree)
+    return old | {"name": "cosine" if is_cosine else old["kind"], "shift": shift}
+
+
 def _without_completion(old: State) -> State:
     return old | {"completion": None}
 
@@ -130,12 +138,14 @@ _VERSION_1 = {
     "Sinkhorn": _with_stated_debias,
     "geometry": lambda old: old | {"labels": ((), ())},
     "NeighborIndex": _with_spaces,
+    "vectors": lambda old: old | {"search": "exact", "seed": 0},
     "tree": _without_completion,
     "partial tree": _without_completion,
     "trees": _without_completion,
     "partial trees": _without_completion,
 }
 _VERSION_2 = {"geometry": lambda old: old | {"power": 1.0, "periods": ()}}
+_VERSION_3 = {"geometry": _with_name}
 
 # By module, the names that have left it. A module that is gone is made anew.
 _MOVED: dict[str, dict[str, Any]] = {
@@ -171,7 +181,7 @@ _MOVED: dict[str, dict[str, Any]] = {
     "fastot._value": {"Value": Value, "_rebuild": lambda cls, arguments: cls(**arguments)},
 }
 
-for _version, _upgrades in enumerate([_UNVERSIONED, _VERSION_1, _VERSION_2]):
+for _version, _upgrades in enumerate([_UNVERSIONED, _VERSION_1, _VERSION_2, _VERSION_3]):
     UPGRADES.update({(label, _version): upgrade for label, upgrade in _upgrades.items()})
 for _path, _names in _MOVED.items():
     vars(sys.modules.setdefault(_path, ModuleType(_path))).update(_names)

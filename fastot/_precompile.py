@@ -56,6 +56,11 @@ def _entropic(sweeps: int | None) -> None:
     fastot.sinkhorn(a, b, _COSTS, 1.0, sweeps=sweeps).map(a)
 
 
+def _streamed() -> None:
+    x = np.random.default_rng(0).random((8192, 1))
+    fastot.sinkhorn(None, None, fastot.Points(x, x / 2, "sqeuclidean"), 1.0, tol=0.1)
+
+
 def _gradients() -> None:
     apart = fastot.sinkhorn(None, None, _COSTS, 0.01)._solution
     refined(cast(GibbsPlan, apart))
@@ -84,6 +89,7 @@ def _maps() -> None:
 
     points = np.arange(8.0).reshape(4, 2) ** 2
     fastot.affinities(sparse.csr_array(points), 2)
+    fastot.affinities(points, 2, neighbors="approximate")
     fastot.tsne(points, perplexity=2, method="fast", init="spectral").transform(points)
 
 
@@ -110,6 +116,7 @@ STEPS: list[Callable[[], object]] = [
     _distances,
     _gromov,
     _gradients,
+    _streamed,
     _embedded,
     threads.driver_address,
 ]

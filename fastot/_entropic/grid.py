@@ -61,7 +61,7 @@ class SeparablePlan(GibbsPlan):
                 means += np.exp((sums - whole)[0] / self.reg)
         return means
 
-    def mean(self, values: Floats, backwards: bool = False) -> Floats:
+    def _moments(self, values: Floats, backwards: bool) -> tuple[Floats, Floats]:
         (bins, h), means = self._partners(backwards), np.empty(values.shape)
         whole = self._product(bins, h[None])
         for first in range(0, values.shape[1], _COLUMNS):
@@ -74,7 +74,7 @@ class SeparablePlan(GibbsPlan):
                     with np.errstate(divide="ignore", over="ignore", under="ignore"):
                         sums = self._product(bins, h + self.reg * np.log(sizes))
                         means[:, part] += sign * np.exp((sums - whole) / self.reg).T
-        return means
+        return -whole[0], means
 
     def _levels(self) -> Levels:
         costs, bins = self._profiles, self.problem.b.bins

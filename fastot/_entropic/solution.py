@@ -8,15 +8,19 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices, Records
+from fastot._kernels.entropic.soft import soften
+from fastot._kernels.model.ground import transpose
 from fastot._kernels.model.solvers import Entropic
+from fastot._model.geometry import Geometry
+from fastot._model.point_sets import from_new_points
 from fastot._model.problem import Problem
 from fastot._model.transport import Solution, other_bins
-from fastot._runtime import memory
+from fastot._runtime import memory, threads
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_FAR = 1e300
+_QUICK_ENTRIES = 1 << 20
 
 
 def softmin(costs: Floats, reg: float, axis: int) -> Floats:
@@ -96,16 +100,42 @@ class GibbsPlan(Solution):
         indptr = indptr.astype(np.int32) if indptr[-1] < 2**31 else indptr
         return csr_array((np.concatenate(masses), np.concatenate(places), indptr), self.shape)
 
+    def _soften(
+        self,
+        bins: np.ndarray,
+        pull: Floats,
+        backwards: bool,
+        values: Floats | None = None,
+        onward: Geometry | None = None,
+    ) -> tuple[Floats, Floats, Floats]:
+        """`soften` from these source bins, or target bins, or the points of a geometry `onward`."""
+        geometry, others = self.problem.geometry, self._partners(backwards)[0]
+        geometry.verify()
+        ground = (
+            onward.ground
+            if onward
+            else transpose(geometry.ground)
+            if backwards
+            else geometry.ground
+        )
+        width = geometry.axes + (0 if values is None else values.shape[1])
+        return threads.run(
+            lambda team: soften(team, ground, (bins, others), pull, self.reg, values),
+            None,
+            quick=bins.size * others.size * (1 + width // 32) <= _QUICK_ENTRIES,
+        )
+
     def _soft_rows(self, rows: np.ndarray, pull: Floats) -> Floats:
         """Each row's soft minimum of its costs, less `pull`, over the non-empty columns."""
-        chunks = self.problem.geometry.chunks(rows, self.problem.b.bins)
-        return np.concatenate([softmin(costs - pull, self.reg, 1) for _, costs in chunks])
+        return self._soften(rows, pull, False)[0]
 
     def _soft_columns(self, columns: np.ndarray, pull: Floats) -> Floats:
-        soft = np.full(columns.size, np.inf)
-        for part, costs in self.problem.geometry.chunks(self.problem.a.bins, columns):
-            soft = softmin(np.vstack([costs - pull[part, None], soft]), self.reg, 0)
-        return soft
+        return self._soften(columns, pull, True)[0]
+
+    def _moments(self, values: Floats, backwards: bool) -> tuple[Floats, Floats]:
+        """For all source bins, or all target bins: the soft minima, and the `mean`."""
+        (others, h), bins = self._partners(backwards), np.arange(self.shape[backwards])
+        return self._soften(bins, h, backwards, values[others])[::2]
 
     def updated(self, g: Floats) -> Self:
         """The balanced plan a sweep after g. It sets the potentials of bins however light."""
@@ -151,25 +181,37 @@ class GibbsPlan(Solution):
 
     def mean_costs(self, backwards: bool = False) -> Floats:
         """For each source bin, the mean cost of its moves over `unit`; or for each target bin."""
-        (columns, h), means = self._partners(backwards), np.empty(self.shape[backwards])
-        rows = np.arange(means.size, dtype=np.uint32)
-        for part, costs in self.problem.geometry.chunks(rows, columns, backwards):
-            shares = costs - h
-            softmin(shares, self.reg, 1)
-            means[part] = np.einsum("ij,ij->i", shares, np.where(shares > 0, costs, 0.0))
-        return means
+        bins = np.arange(self.shape[backwards])
+        return self._soften(bins, self._partners(backwards)[1], backwards)[1]
+
+    def _received(self, soft: Floats) -> Floats:
+        """What each non-empty column gets, from its soft minimum over the rows."""
+        logs = np.where(soft < np.inf, self.h - soft, -np.inf)
+        if logs.max() == -np.inf:
+            return np.zeros(logs.size)
+        with np.errstate(over="ignore", under="ignore"):
+            shares = np.exp((logs - logs.max()) / self.reg)
+        return shares * (self.row_mass.sum() / shares.sum())
 
     def column_mass(self) -> Floats:
         """What the plan brings to each non-empty column."""
-        _, a, b, _ = self.problem
-        with np.errstate(divide="ignore", invalid="ignore", under="ignore"):
-            pull = self._soft_rows(a.bins, self.h) + self.reg * np.log(self.row_mass)
-            pull[self.row_mass == 0] = -_FAR
-            return np.exp((self.h - self._soft_columns(b.bins, pull)) / self.reg)
+        return self._received(self._soft_columns(self.problem.b.bins, self._partners(True)[1]))
+
+    def marginals(self) -> tuple[Floats, Floats]:
+        (_, a, b, _), (sent, received) = self.problem, map(np.zeros, self.shape)
+        sent[a.bins], received[b.bins] = self.row_mass, self.column_mass()
+        return sent, received
 
     def mean(self, values: Floats, backwards: bool = False) -> Floats:
-        targets = values[self._partners(backwards)[0]]
-        means = np.empty((self.shape[backwards], values.shape[1]))
-        for part, shares in self.shares(np.arange(len(means)), backwards):
-            means[part] = np.where(shares.any(axis=1, keepdims=True), shares @ targets, np.nan)
-        return means
+        return self._moments(values, backwards)[1]
+
+    def push(self, shares: Floats, backwards: bool = False) -> Floats:
+        (soft, means), own = self._moments(shares, not backwards), self._partners(backwards)[0]
+        mass, out = self.row_mass if backwards else self._received(soft[own]), np.zeros(means.shape)
+        out[own] = np.where(mass[:, None] > 0, mass[:, None] * means[own], 0.0)
+        return out
+
+    def mean_at(self, points: Floats, values: Floats, backwards: bool = False) -> Floats:
+        others, h = self._partners(backwards)
+        onward = from_new_points(self.problem.geometry, points, backwards)
+        return self._soften(np.arange(len(points)), h, backwards, values[others], onward)[2]

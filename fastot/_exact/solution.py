@@ -13,6 +13,7 @@ from fastot._kernels.base.types import Floats, Indices, Ints, Records
 from fastot._kernels.exact.completion import NOWHERE, Completion, complete
 from fastot._kernels.exact.plan import write_flows
 from fastot._kernels.model.solvers import Exact
+from fastot._model.point_sets import from_new_points
 from fastot._model.problem import Problem
 from fastot._model.transport import Solution, other_bins
 
@@ -91,6 +92,13 @@ class Vertex(Solution):
             where = self._partners(idle, backwards)
             means[idle] = np.where(where[:, None] == NOWHERE, np.nan, values[where])
         return means
+
+    def mean_at(self, points: Floats, values: Floats, backwards: bool = False) -> Floats:
+        geometry, a, b, _ = self.problem
+        targets = (a if backwards else b).bins
+        g = self.potentials()[not backwards][targets] / geometry.unit
+        onward = from_new_points(geometry, points, backwards)
+        return values[cheapest(onward, np.arange(len(points)), targets, g)[1]]
 
     def _partners(self, idle: np.ndarray, backwards: bool) -> Ints:
         """Where a vanishing mass would go from each of these source bins, or target bins."""

@@ -8,7 +8,7 @@ import numpy as np
 from fastot._kernels.base.types import Floats
 from fastot._model.distances import Named, distance_of
 from fastot._model.geometry import Geometry
-from fastot._model.point_sets import wrapped
+from fastot._model.point_sets import slope_unit, wrapped
 from fastot._runtime import memory
 
 Weighted = tuple[Floats, Floats]  # gradients, as a factor for each and a direction on the last axis
@@ -88,7 +88,7 @@ def _by_products(
 def as_given(slopes: Floats, geometry: Geometry, points: Floats, metric: Named) -> Floats:
     """From a ground's points back to the caller's `points`, which it may have rescaled."""
     slopes, embedding = (
-        slopes * (geometry.ground.scale * geometry.slope_unit),
+        slopes * (geometry.ground.scale * slope_unit(geometry)),
         distance_of(metric)._record.embedding,
     )
     return slopes if embedding is None else embedding.pull_back(points, slopes)

@@ -93,7 +93,7 @@ def _diagonal(extents: Floats) -> float:
 _SQUARED: dict[str, Any] = {
     "kind": formulas.SQEUCLIDEAN,
     "slope": _squared,
-    "largest": lambda extents: _diagonal(extents) ** 2,
+    "largest": lambda extents: float(np.square(_diagonal(extents))),
     "degree": 2,
     "norm": 2,
     "sums_axes": True,

@@ -34,7 +34,7 @@ class Geometry(Stored):
     """The kernels see the costs divided by `unit`, a power of two that keeps them in range."""
 
     _stored_as = "geometry"
-    _version = 3
+    _version = 4
     ground: Ground
     unit: float = 1.0
     shared: bool = False  # whether rows and columns are known to be the same points
@@ -43,7 +43,8 @@ class Geometry(Stored):
     digest: int | None = None  # of a matrix that is still the caller's
     labels: tuple[Labels, Labels] = ((), ())  # of the source bins and of the target bins
     height: int = 0  # of each matrix, if the ground is a stack of them
-    slope_unit: float = 1.0  # as `unit`, for gradients by the points; not stored
+    name: str = ""  # of the distance, whose record says how the caller's points were embedded
+    shift: int = 0  # They were then divided by two to this power.
 
     def __post_init__(self) -> None:
         kind, x, y, _, _, _ = self.ground
@@ -192,7 +193,13 @@ class Geometry(Stored):
         kind, x, y, scale, power, periods = self.ground
         own_y = None if y is x or self.shared else y
         points: State = {"kind": NAMES.get(kind, "matrix"), "x": stored_costs(x), "y": own_y}
-        points |= {"scale": scale, "power": power, "periods": periods}
+        points |= {
+            "scale": scale,
+            "power": power,
+            "periods": periods,
+            "name": self.name,
+            "shift": self.shift,
+        }
         labels = tuple(map(labelling.kept, self.labels))
         return points | {"unit": self.unit, "grid": self.grid, "labels": labels}
 
@@ -204,6 +211,7 @@ class Geometry(Stored):
         forbids = is_matrix and bool(x.max() == np.inf)
         shared, labels = y is x and not is_matrix, state["labels"]
         Geometry.__init__(self, ground, state["unit"], shared, forbids, state["grid"], None, labels)
+        self.name, self.shift = state["name"], state["shift"]
 
 
 def absent_costs(shape: tuple[int, ...]) -> Floats:

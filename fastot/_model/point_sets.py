@@ -24,7 +24,7 @@ def point_geometry(
     shift = _shift_for_points(sets, record) if record.degree else 0
     if power != 1:
         shift += _shift_for_power(np.ldexp(extents_of(sets, periods), -shift), record, power)
-    scale, unit, slope_unit = own.factor**distance.power, 1.0, 1.0
+    scale, unit = own.factor**distance.power, 1.0
     if shift:
         sets = [frozen(np.ldexp(points, -shift)) for points in sets]
         with np.errstate(over="ignore"):
@@ -33,9 +33,35 @@ def point_geometry(
         if whole > 1000:
             raise ValueError(f"costs under {distance!r} overflow; rescale the points")
         scale, unit = scale * 2**fraction, math.ldexp(1.0, max(int(whole), -1074))
-        slope_unit = math.ldexp(1.0, min(int(whole) - shift, 1023))
     ground = named(Ground, (record.kind, sets[0], sets[-1], scale, power, periods))
-    return Geometry(ground, unit, y is None, False, grid, slope_unit=slope_unit)
+    return Geometry(ground, unit, y is None, False, grid, name=distance.name, shift=shift)
+
+
+def from_new_points(geometry: Geometry, points: Floats, backwards: bool) -> Geometry:
+    """The costs from the caller's new `points` to the targets, or to the sources if `backwards`."""
+    ground, distance = geometry.ground, distance_of(geometry.name)
+    distance._require(points, "at")
+    embedding, others = distance._record.embedding, ground.x if backwards else ground.y
+    points = embedding.embed(points) if embedding else points
+    if points.shape[1] != geometry.axes:
+        raise ValueError(
+            f"at has {points.shape[1]} coordinates a point, but the bins have {geometry.axes}"
+        )
+    with np.errstate(over="ignore", invalid="ignore"):
+        points = np.ldexp(points, -geometry.shift)
+        if ground.periods.size:
+            points = wrapped(np.fmod(points, ground.periods), ground.periods)
+        onward = Geometry(ground._replace(x=frozen(points), y=others), geometry.unit)
+        reach = np.float64(geometry.record.largest(extents_of([points, others], ground.periods)))
+        if not reach**ground.power < 2.0**920:
+            raise ValueError("the costs from the points of at overflow; scale them as the bins are")
+    return onward
+
+
+def slope_unit(geometry: Geometry) -> float:
+    """As `unit`, for the gradients of the costs by the points."""
+    exponent = math.floor(geometry.shift * geometry.record.degree * geometry.ground.power)
+    return math.ldexp(1.0, min(exponent - geometry.shift, 1023))
 
 
 def _prepared(distance: Distance, sets: list[Floats]) -> tuple[list[Floats], Floats]:

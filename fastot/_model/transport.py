@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from fastot._kernels.base.types import Floats, frozen
 from fastot._kernels.model.ground import Side
 from fastot._model import inputs, labelling
+from fastot._model.costs import as_points
 from fastot._model.labelling import Labels
 from fastot._model.problem import Problem
 from fastot._runtime import memory
@@ -46,6 +47,18 @@ class Solution(Stored, abc.ABC):
     @abc.abstractmethod
     def mean(self, values: Floats, backwards: bool = False) -> Floats:
         """(m, k) values at the targets, averaged to (n, k) at the sources; or the reverse."""
+
+    def marginals(self) -> tuple[Floats, Floats]:
+        plan = self.sparse()
+        return plan.sum(axis=1), plan.sum(axis=0)
+
+    def push(self, shares: Floats, backwards: bool = False) -> Floats:
+        """(n, k) shares of the sources' mass, summed to (m, k) at the targets; or the reverse."""
+        return (self.sparse() if backwards else self.sparse().T) @ shares
+
+    def mean_at(self, points: Floats, values: Floats, backwards: bool = False) -> Floats:
+        """`mean` for new source points, or new target points. The geometry must have points."""
+        raise NotImplementedError
 
     def detached(self) -> "Solution":
         """The same solution, but if it can be, one that no longer needs a borrowed matrix."""
@@ -89,6 +102,15 @@ class Reversed(Solution):
 
     def mean(self, values: Floats, backwards: bool = False) -> Floats:
         return self.forward.mean(values, not backwards)
+
+    def marginals(self) -> tuple[Floats, Floats]:
+        return self.forward.marginals()[::-1]
+
+    def push(self, shares: Floats, backwards: bool = False) -> Floats:
+        return self.forward.push(shares, not backwards)
+
+    def mean_at(self, points: Floats, values: Floats, backwards: bool = False) -> Floats:
+        return self.forward.mean_at(points, values, not backwards)
 
     def reversed(self) -> Solution:
         return self.forward
@@ -161,6 +183,15 @@ class Transport(Stored):
         f, g = self._solution.potentials()
         return frozen(f), frozen(g)
 
+    @functools.cached_property
+    def marginals(self) -> tuple[Floats, Floats]:
+        """(P·1, Pᵀ·1): the mass that each source bin sends, and that each target bin receives.
+
+        They are flat, and no dense plan is built.
+        """
+        sent, received = self._solution.marginals()
+        return frozen(sent), frozen(received)
+
     @property
     def T(self) -> "Transport":
         """The same solution, from b to a. So ``.T.map`` carries values from sources to targets.
@@ -173,7 +204,7 @@ class Transport(Stored):
         """
         return dataclasses.replace(self, _solution=self._solution.reversed())
 
-    def map(self, values: ArrayLike) -> Floats:
+    def map(self, values: ArrayLike, *, at: ArrayLike | None = None) -> Floats:
         """For each source bin, the mean of `values` over its targets, weighted by the plan.
 
         No dense plan is built. A source bin that sends nothing gets the mean that a vanishing mass
@@ -183,10 +214,14 @@ class Transport(Stored):
         ----------
         values : array_like, shape (m, ...) or (*grid, ...)
             Something at each target bin: its position for a barycentric map, or its colour.
+        at : array_like, shape (q, d), optional
+            New source points, to map in place of the source bins, under a `Grid` or `Points`. After
+            `sinkhorn`, each weights the targets by b·exp((g - C) / reg). After `emd`, each takes
+            the target with the least C - g.
 
         Returns
         -------
-        ndarray, shape (n, ...) or (*grid, ...)
+        ndarray, shape (n, ...), (*grid, ...) or (q, ...)
 
         Examples
         --------
@@ -194,20 +229,62 @@ class Transport(Stored):
         >>> fastot.emd([0.5, 0.5], [0.25, 0.75], fastot.Grid(2)).map([0, 10])
         array([ 5., 10.])
         """
-        array = inputs.floats(values, "values")
-        inputs.require_finite(array, "values")
-        (n, m), grid = self._solution.shape, self._solution.problem.geometry.grid
+        columns, shape = self._read(values, "values", 1)
+        if at is None:
+            return self._solution.mean(columns).reshape(shape[0] + shape[1])
+        if not self._solution.problem.geometry.axes:
+            raise TypeError(
+                "at= needs the coordinates of the bins, which this result's costs lack; "
+                "solve with a Grid or Points"
+            )
+        points = as_points(at, "at")
+        return self._solution.mean_at(points, columns).reshape(len(points), *shape[1])
+
+    def push(self, shares: ArrayLike) -> Floats:
+        """Pᵀ·shares: where the plan takes these shares of the source bins' mass.
+
+        No dense plan is built. ``.T.push`` goes from the targets to the sources.
+
+        Parameters
+        ----------
+        shares : array_like, shape (n, ...) or (*grid, ...)
+            For each source bin, such as 1 for those with some label and 0 for the rest.
+
+        Returns
+        -------
+        ndarray, shape (m, ...) or (*grid, ...)
+
+        Examples
+        --------
+        >>> import fastot
+        >>> fastot.emd([0.5, 0.5], [0.25, 0.75], fastot.Grid(2)).push([1, 0])
+        array([0.25, 0.25])
+        """
+        columns, shape = self._read(shares, "shares", 0)
+        return self._solution.push(columns).reshape(shape[0] + shape[1])
+
+    def _read(
+        self, given: ArrayLike, name: str, side: int
+    ) -> tuple[Floats, tuple[tuple[int, ...], tuple[int, ...]]]:
+        """A row for each bin of a side, with the shapes of the other side's bins and of a row."""
+        array, which = inputs.floats(given, name), ("source", "target")[side]
+        inputs.require_finite(array, name)
+        sizes, grid = self._solution.shape, self._solution.problem.geometry.grid
         if grid and array.shape[: len(grid)] == grid:
-            shape, axes = array.shape, len(grid)
-        elif array.shape[:1] == (m,):
-            shape, axes = (n, *array.shape[1:]), 1
+            bins = grid
+        elif array.shape[:1] == (sizes[side],):
+            bins = (sizes[1 - side],)
         else:
             raise ValueError(
-                f"values has shape {array.shape}, but needs a row for each of the {m} target bins"
+                f"{name} has shape {array.shape}, but needs a row for each of the "
+                f"{sizes[side]} {which} bins"
             )
-        if len(of_bins := self._solution.labels[1]) == axes:
-            labelling.require_order(labelling.own(values)[:axes], "values", of_bins, "the target")
-        return self._solution.mean(array.reshape(m, array.size // m)).reshape(shape)
+        if len(of_bins := self._solution.labels[side]) == len(bins):
+            labelling.require_order(
+                labelling.own(given)[: len(bins)], name, of_bins, f"the {which}"
+            )
+        rows = array.reshape(sizes[side], array.size // sizes[side])
+        return rows, (bins, array.shape[len(bins) :])
 
     def _detached(self) -> "Transport":
         if self._solution.problem.geometry.digest is None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -63,3 +64,22 @@ def bar(total: int | None, unit: str, progress: bool | None) -> Iterator[Callabl
     finally:
         if shown is not None:
             shown.close()
+
+
+@contextlib.contextmanager
+def towards(goal: float, progress: bool | None) -> Iterator[Callable[[int], None]]:
+    """`bar` for one solve, whose error falls from 1 to `goal` at about an even rate.
+
+    It takes hundredths of a decade, and shows their share of the way.
+    """
+    way, gained, shown = max(-100 * math.log10(goal), 1.0), 0, 0
+    with bar(100, "%", progress) as advance:
+
+        def gain(count: int) -> None:
+            nonlocal gained, shown
+            gained, before = gained + count, shown
+            shown = min(int(100 * gained / way), 99)
+            advance(shown - before)
+
+        yield gain
+        advance(100 - shown)

@@ -12,6 +12,10 @@ An exception cannot leave a `prange` loop. So the first worker that fails leaves
 the frame that all share and tells the others to stop, and `spread` raises it once all are back.
 """
 
+import contextlib
+import ctypes
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -19,10 +23,10 @@ from numba import prange, types
 from numba.core import callconv, cgutils
 from numba.extending import intrinsic
 
-from fastot._runtime.compile import inline, parallel_kernel
+from fastot._runtime.compile import inline, kernel, parallel_kernel
 
 # The words of a team's signals, a cache line apart.
-STOP, DONE, SIGNAL_WORDS = 0, 8, 16
+STOP, DONE, GAINED, SIGNAL_WORDS = 0, 8, 16, 24
 
 # The fields of a frame: (team, args), then a failure's return code (0 for none) and exception.
 _JOB, _CODE, _EXCEPTION = range(3)
@@ -180,3 +184,30 @@ def report(team: Team, count: int) -> None:
     """Advance the progress bar."""
     if team.signals != 0:
         _add_atomically(team.signals + 8 * DONE, count)
+
+
+@inline
+def note_left(team: Team, share: float) -> None:
+    """Say what `share` of one solve's error is left. GAINED has the most hundredths of a decade."""
+    if team.signals != 0 and 0 < share < 1:
+        address = team.signals + 8 * GAINED
+        known = _read_atomically(address)
+        if known >= 0:
+            _add_atomically(address, max(int(-100 * math.log10(share)) - known, 0))
+
+
+@kernel
+def tell_left(team: Team, share: float) -> None:
+    """`note_left`, from Python."""
+    note_left(team, share)
+
+
+@contextlib.contextmanager
+def unnoted(team: Team) -> Iterator[None]:
+    """Pass over what the solves in here note, since they are only a start."""
+    gained = (
+        ctypes.c_int64.from_address(team.signals + 8 * GAINED) if team.signals else ctypes.c_int64()
+    )
+    before, gained.value = gained.value, -1
+    yield
+    gained.value = before

@@ -192,12 +192,14 @@ def run(
     advance: Callable[[int], object] | None = None,
     *,
     quick: bool = False,
+    word: int = DONE,
 ) -> Result:
     """Run a long ``job(team)`` so that Ctrl-C stops it, and pass its `report`s to `advance`.
 
     Python cannot handle a signal while its thread is inside a kernel. So the job gets a thread of
     its own, and this one waits, ready to raise the flag that kernels poll with `stopped`. A job
-    that is `quick`, and so over before Ctrl-C would be missed, runs on this thread alone.
+    that is `quick`, and so over before Ctrl-C would be missed, runs on this thread alone. For the
+    bar of a single solve, the `word` to watch is GAINED.
     """
     signals = np.zeros(SIGNAL_WORDS, np.int64)
     if quick:
@@ -229,7 +231,7 @@ def run(
         while not over:
             over = finished.wait(_POLL_SECONDS)
             if advance is not None:
-                done = int(signals[DONE])
+                done = max(int(signals[word]), shown)
                 advance(done - shown)
                 shown = done
     except BaseException:

@@ -8,7 +8,7 @@ import numpy as np
 from fastot._exact.solution import Tree
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records, frozen, named
-from fastot._kernels.entropic.gibbs import TILE, tile_entries
+from fastot._kernels.entropic.gibbs import STORED_ENTRIES, TILE, tile_entries
 from fastot._kernels.entropic.solve import solved_shape
 from fastot._kernels.exact.boxes import in_spatial_order
 from fastot._kernels.exact.multiscale import uncommon
@@ -116,7 +116,7 @@ def _tiles(n: int, m: int, entries: int, n_threads: int) -> Floats:
 class StoredCosts(Direct):
     """`Direct`, on costs between points in many dimensions that are computed only once.
 
-    Where memory is short they are not stored. The result has the same bits either way.
+    Beyond 1 GB, or where memory is short, they are not stored. That changes no bit.
     """
 
     name, needs_points = "stored costs", True
@@ -140,23 +140,24 @@ class StoredCosts(Direct):
         if not (a.bins.size and b.bins.size):
             return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0)
         problem, alone = problem._replace(a=a, b=b), Team(1, 0, team.signals)
-        stored = _with_stored_costs(team, problem)
+        stored = with_stored_costs(team, problem)
         account = super().run(Exact(False, solver.mass), alone, stored, nodes, entries)
-        return account if stored is problem else _renumbered(account, problem, nodes)
+        return account if stored is problem else renumbered(account, problem, nodes)
 
     def _sweep(
         self, solver: Entropic, team: Team, problem: Problem, nodes: Records, tiles: Floats
     ) -> Account:
-        stored = _with_stored_costs(team, problem)
+        is_small = tiles.size + problem.a.bins.size * problem.b.bins.size <= STORED_ENTRIES
+        stored = with_stored_costs(team, problem) if is_small else problem
         account = super()._sweep(solver, team, stored, nodes, tiles)
-        return account if stored is problem else _renumbered(account, problem, nodes)
+        return account if stored is problem else renumbered(account, problem, nodes)
 
 
 def has_room_for_costs(n: int, m: int) -> bool:
-    return memory.spare(8 * n * m) == 8 * n * m
+    return n * m <= STORED_ENTRIES and memory.spare(8 * n * m) == 8 * n * m
 
 
-def _with_stored_costs(team: Team, problem: Problem) -> Problem:
+def with_stored_costs(team: Team, problem: Problem) -> Problem:
     """The problem on a matrix between its non-empty bins, if memory allows."""
     geometry, a, b, totals = problem
     if not has_room_for_costs(a.bins.size, b.bins.size):
@@ -166,7 +167,7 @@ def _with_stored_costs(team: Team, problem: Problem) -> Problem:
     return Problem(Geometry(of_matrix(costs, 1.0)), rows, columns, totals)
 
 
-def _renumbered(account: Account, problem: Problem, nodes: Records) -> Account:
+def renumbered(account: Account, problem: Problem, nodes: Records) -> Account:
     """Turn the rows and columns of that matrix in `nodes` into the problem's own bins."""
     _, a, b, _ = problem
     n, m = a.bins.size, b.bins.size

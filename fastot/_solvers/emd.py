@@ -24,6 +24,7 @@ def emd(
     mass: float | None = None,
     normalize: bool = False,
     n_jobs: int | None = None,
+    progress: bool | None = None,
 ) -> Transport:
     """Exact optimal transport: the least ⟨P, C⟩ over all P ≥ 0 with P1 = a and Pᵀ1 = b.
 
@@ -45,6 +46,9 @@ def emd(
     n_jobs : int, optional
         The threads that search a large `Grid` or `Points`; by default all cores. The pivots run
         on one thread.
+    progress : bool, optional
+        Show a bar, which follows the number of moves that could still improve the plan. By default
+        it appears on a terminal or in a notebook, once the solve proves long.
 
     Returns
     -------
@@ -68,7 +72,7 @@ def emd(
     >>> round(fastot.emd([0.5, 0.3, 0.2], [0.1, 0.3, 0.6], fastot.Grid(3), mass=0.8).cost, 12)
     0.4
     """
-    return borrowing_emd(a, b, cost, mass, normalize, n_jobs)._detached()
+    return borrowing_emd(a, b, cost, mass, normalize, n_jobs, progress)._detached()
 
 
 def borrowing_emd(
@@ -78,27 +82,29 @@ def borrowing_emd(
     mass: float | None,
     normalize: bool,
     n_jobs: int | None,
+    progress: bool | None = False,
 ) -> Transport:
     """`emd`, with a result that may still refer to a large cost array."""
     if n_jobs is not None:
         threads.check(n_jobs)
     if mass is None:
-        return solve_exact(pose(a, b, cost, normalize=normalize), n_jobs)
+        return solve_exact(pose(a, b, cost, normalize=normalize), n_jobs, math.inf, progress)
     mass = read_mass(mass)
-    return solve_exact(pose_partial(a, b, cost, mass, normalize=normalize), n_jobs, mass)
+    return solve_exact(pose_partial(a, b, cost, mass, normalize=normalize), n_jobs, mass, progress)
 
 
-def solve_exact(problem: Problem, n_jobs: int | None = 1, mass: float = math.inf) -> Transport:
+def solve_exact(
+    problem: Problem, n_jobs: int | None = 1, mass: float = math.inf, progress: bool | None = False
+) -> Transport:
     """`emd` for checked input."""
     geometry, a, b, totals = problem
     solver, n, m = _SOLVERS[geometry.is_distance], a.bins.size, b.bins.size
     solver, scale = (solver, totals[0]) if mass == math.inf else (Exact(False, mass), 1.0)
     method = choose(solver, geometry, n, m)
-    if method.is_quick(solver, geometry, n, m):
+    if (progress is None or progress is False) and method.is_quick(solver, geometry, n, m):
         account, solution = method.solve(solver, threads.SOLO, problem)
     else:
-        n_jobs = n_jobs if method.uses_threads(solver, n, m) else 1
-        account, solution = threads.run(lambda team: method.solve(solver, team, problem), n_jobs)
+        account, solution = method.watched(solver, problem, None, n_jobs, progress)
     outcome, cost, _, error, pivots, _, _ = account
     cost = cost * geometry.unit * scale
     if outcome != status.SOLVED or not math.isfinite(cost):

@@ -18,8 +18,8 @@ from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem
 from fastot._model.transport import Solution
 from fastot._runtime import threads
-from fastot._runtime.progress import Advance
-from fastot._runtime.team import Team
+from fastot._runtime.progress import Advance, towards
+from fastot._runtime.team import GAINED, Team
 
 Served = TypeVar("Served", bound=Solver)
 Sizes = int | Ints  # the non-empty bins of one item, or of each item in a list
@@ -113,6 +113,24 @@ class Method(Generic[Served]):
             posed = Problem(geometry, a, b, (1.0, 1.0))
         account = self.run(solver, team, posed, nodes, STORED_ENTRIES)
         return account, self.solution(solver, problem, account, nodes)
+
+    def watched(
+        self,
+        solver: Served,
+        problem: Problem,
+        start: Floats | None,
+        n_jobs: int | None,
+        progress: bool | None,
+    ) -> tuple[Account, Solution]:
+        """`solve` on threads, with a progress bar and Ctrl-C."""
+        n, m = problem.a.bins.size, problem.b.bins.size
+        with towards(solver.tol or 1 / (n + m), progress) as gain:
+            return threads.run(
+                lambda team: self.solve(solver, team, problem, start),
+                n_jobs if self.uses_threads(solver, n, m) else 1,
+                gain,
+                word=GAINED,
+            )
 
     def value(self, solver: Served, problem: Problem) -> Account | None:
         """What `solve_pairs` would give for a quick pair, if there is a shorter way to its bits."""

@@ -36,6 +36,7 @@ def sinkhorn(
     init: tuple[ArrayLike, ArrayLike] | None = None,
     normalize: bool = False,
     n_jobs: int | None = None,
+    progress: bool | None = None,
 ) -> Transport:
     """Entropic optimal transport: the least ⟨P, C⟩ + reg·KL(P | a⊗b/M) with P1 = a and Pᵀ1 = b.
 
@@ -64,6 +65,9 @@ def sinkhorn(
         The `Transport.potentials` of a similar problem, to start from.
     n_jobs : int, optional
         The threads for a large problem; by default all cores. They do not change the result.
+    progress : bool, optional
+        Show a bar, which follows the digits of the marginals on their way to `tol`. By default it
+        appears on a terminal or in a notebook, once the solve proves long.
 
     Returns
     -------
@@ -84,7 +88,7 @@ def sinkhorn(
     solver = read_solver(reg, tol, max_iter, sweeps, unbalanced)
     problem = pose(a, b, cost, normalize=normalize, balanced=solver.balanced, n_jobs=n_jobs)
     start = None if init is None else _start(init, problem)
-    result = solve_entropic(problem, solver, start, n_jobs)
+    result = solve_entropic(problem, solver, start, n_jobs, progress)
     if not result.converged and solver.converges:
         warn_not_converged(
             f"sinkhorn stopped after {result.n_iter} sweeps with a marginal error of "
@@ -109,7 +113,11 @@ def _start(init: Any, problem: Problem) -> Floats:
 
 
 def solve_entropic(
-    problem: Problem, solver: Entropic, start: Floats | None, n_jobs: int | None
+    problem: Problem,
+    solver: Entropic,
+    start: Floats | None,
+    n_jobs: int | None,
+    progress: bool | None = False,
 ) -> Transport:
     """`sinkhorn` for checked input, without the warning."""
     geometry, n, m = problem.geometry, problem.a.bins.size, problem.b.bins.size
@@ -119,9 +127,10 @@ def solve_entropic(
     solver = solver if start is None else solver._replace(warm=True)
     method, found = choose(solver, geometry, n, m), None
     threads.check(n_jobs)
-    if method.is_quick(solver, geometry, n, m):
+    is_unseen = progress is None or progress is False
+    if is_unseen and method.is_quick(solver, geometry, n, m):
         found = method.solve(solver, threads.SOLO, problem, start)
-    elif solver.converges:  # Most small solves end long before their limit, so try a few sweeps.
+    elif is_unseen and solver.converges:  # Most small solves end long before their limit.
         sweeps = quick_sweeps(n, m)
         trial = solver._replace(
             max_iter=sweeps if sweeps >= _MOST_SOLVES else min(sweeps, _EASY_SOLVES)
@@ -129,11 +138,7 @@ def solve_entropic(
         if method.is_quick(trial, geometry, n, m):
             found = method.solve(trial, threads.SOLO, problem, start)
             found = found if ended_early(found[0].steps, trial.max_iter) else None
-    if found is None:
-        n_jobs = n_jobs if method.uses_threads(solver, n, m) else 1
-        found = threads.run(lambda team: method.solve(solver, team, problem, start), n_jobs)
-
-    account, plan = found
+    account, plan = found or method.watched(solver, problem, start, n_jobs, progress)
     cost, objective = account.cost * geometry.unit, account.objective * geometry.unit
     if account.status > status.STALLED or not math.isfinite(cost + objective):
         refuse_outcome(account.status, "a onto b")

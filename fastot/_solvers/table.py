@@ -12,6 +12,7 @@ from fastot._solvers.large import ByAxes, CoarseToFine
 from fastot._solvers.method import Method
 from fastot._solvers.shared import Gathered, MatrixForm
 from fastot._solvers.sorting import Sorting
+from fastot._solvers.streamed import Streamed
 
 METHODS: tuple[Method[Any], ...] = (
     Descend(),
@@ -20,6 +21,7 @@ METHODS: tuple[Method[Any], ...] = (
     Gathered(),
     CoarseToFine(),
     ByAxes(),
+    Streamed(),
     StoredCosts(),
     Direct(),
 )

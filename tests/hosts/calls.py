@@ -36,6 +36,12 @@ QUICK = {
     "gathered": lambda n_jobs: fastot.pairwise(
         ITEMS * (ITEMS > 0.6), metric=fastot.Sinkhorn(GRID, 0.5), n_jobs=n_jobs
     ),
+    "streamed": lambda n_jobs: fastot.sinkhorn(*clouds(8192), 9.0, tol=0.01, n_jobs=n_jobs).map(
+        POINTS[:8192], at=POINTS[:400]
+    ),
+    "cells": lambda n_jobs: (
+        fastot.affinities(POINTS[:900], neighbors="approximate", n_jobs=n_jobs).data
+    ),
     "many axes": lambda n_jobs: fastot.emd(*embeddings(300), n_jobs=n_jobs).potentials[0],
     "circles": lambda n_jobs: fastot.pairwise(ITEMS, metric=CIRCLE, n_jobs=n_jobs),
     "torus": lambda n_jobs: fastot.pairwise(CLOUDS[:6], metric=TORUS, n_jobs=n_jobs),

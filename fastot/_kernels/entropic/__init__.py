@@ -11,6 +11,8 @@ gradient. `solve` runs one pair through the two phases in `stages`. `objective` 
 - `scaling` is the textbook's loop, for a fixed number of sweeps.
 - The pairs of a collection first try `matrix_form`, on `tables`, or `gathered`. These may decline.
 
+`stream` passes over a kernel that is too large to store, and `soft` over a finished plan.
+
 On a grid whose cost is a sum over the axes, `separable` stands in for the stored kernel, through
 `kinds`, and `nesterov` for `lbfgs`. `grid` is the entry point. It shares the log-domain `product`,
 whose tiles `axes` lays out, with `barycenter`. `entries` lists such a plan.

@@ -19,7 +19,7 @@ from fastot._kernels.entropic.kinds import Kernel, build, measure, sweep
 from fastot._kernels.entropic.sweep import Scalings
 from fastot._kernels.model.block import Block
 from fastot._runtime.compile import helper, inline
-from fastot._runtime.team import Team
+from fastot._runtime.team import Team, note_left
 
 ROW_ARRAYS, COLUMN_ARRAYS = 5, 8
 # The entries of `Dual.scalars`.
@@ -225,6 +225,7 @@ def evaluate(team: Team, dual: Dual) -> float:
     sweep(dual.gibbs, team, dual.block, dual.x, reg / (rho + reg))
     error = _set_gradient(dual)
     keep_if_best(dual, error)
+    note_left(team, dual.scalars[LEAST_ERROR])
     return error
 
 

@@ -24,7 +24,7 @@ from fastot._kernels.model.formulas import ANGLE
 from fastot._kernels.model.ground import Ground, Side
 from fastot._kernels.model.solvers import Account, Exact
 from fastot._runtime import memory
-from fastot._runtime.team import Team
+from fastot._runtime.team import Team, tell_left
 
 _CELL = 4
 _COARSEST = 64  # points on the larger side
@@ -122,7 +122,7 @@ class _Level:
         split_plan(self.team, block, self.a, self.b, room, Quotas(source, np.append(quota, 0.0)))
         self.keys = best
 
-    def optimise(self) -> tuple[int, float, int]:
+    def optimise(self, reports: bool) -> tuple[int, float, int]:
         """Return the status, the cost and the pivots."""
         tree, n, nodes = self.tree, self.n, self.n + self.m
         slack, rng = np.empty(nodes), np.random.default_rng(0)
@@ -138,6 +138,8 @@ class _Level:
             # The search errs on the side of feasibility: what it finds is negative for certain.
             f, g = tree.price[:n] - 4 * slack[:n], -tree.price[n:] - 4 * slack[n:]
             found = self._best(f, g, _LATER_PICKS, 0.0)
+            if reports:
+                tell_left(self.team, found.size / (_LATER_PICKS * nodes))
             if not found.size:
                 verdict = check_level(tree, self.a, self.b, ceiling, lowered_at)
                 outcome, cost, ceiling, lowered_at = verdict
@@ -174,7 +176,9 @@ def uncommon(a: Side, b: Side) -> tuple[Side, Side]:
     return Side(a.bins[:n], a.mass[:n]), Side(b.bins[:m], b.mass[:m])
 
 
-def _descend(team: Team, ground: Ground, x: _Cloud, y: _Cloud) -> tuple[_Level, int, float, int]:
+def _descend(
+    team: Team, ground: Ground, x: _Cloud, y: _Cloud, is_finest: bool
+) -> tuple[_Level, int, float, int]:
     """Solve a coarser problem, and from it this one. Return it, its status, cost and all pivots."""
     level = _Level(team, ground._replace(x=x.points, y=y.points), x.mass, y.mass)
     coarse, cells, pivots = None, (level.n, level.m), 0
@@ -184,9 +188,9 @@ def _descend(team: Team, ground: Ground, x: _Cloud, y: _Cloud) -> tuple[_Level, 
             cloud.merged(cell, ground.kind == ANGLE)
             for cloud, cell in zip((x, y), cells, strict=True)
         )
-        coarse, _, _, pivots = _descend(team, ground, x, y)
+        coarse, _, _, pivots = _descend(team, ground, x, y, False)
     level.start(coarse, cells)
-    outcome, cost, steps = level.optimise()
+    outcome, cost, steps = level.optimise(is_finest)
     return level, outcome, cost, pivots + steps
 
 
@@ -202,7 +206,7 @@ def solve_multiscale(
     i, x = in_spatial_order(team, ground.x, a.bins)
     j, y = in_spatial_order(team, ground.y, b.bins)
     level, outcome, cost, pivots = _descend(
-        team, ground, _Cloud(x, a.mass[i]), _Cloud(y, b.mass[j])
+        team, ground, _Cloud(x, a.mass[i]), _Cloud(y, b.mass[j]), True
     )
     tree, bins = level.tree, np.concatenate([a.bins[i], b.bins[j]])
     out = nodes[: n + m]

@@ -147,7 +147,9 @@ def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Record
     if solver.warm:
         block = open_block(team, ground, a.bins, b.bins, space.block)
         count = restore_basis(team, block, a.mass, b.mass, nodes, space)
-        outcome, cost, pivots = optimise(team, block, a.mass, b.mass, lay_out(space, n, m), count)
+        outcome, cost, pivots = optimise(
+            team, block, a.mass, b.mass, lay_out(space, n, m), count, False
+        )
     elif reservoirs == NO_RESERVOIRS and is_assignment(a.mass, b.mass):
         if ground.kind == MATRIX and n > 256:  # Its rows are read too seldom to repay a copy.
             block = lay_out_block(ground, a.bins, b.bins, space.block)

@@ -35,7 +35,7 @@ from fastot._kernels.model.block import (
 )
 from fastot._kernels.model.ground import Ground, Side
 from fastot._runtime.compile import helper, inline
-from fastot._runtime.team import Team, stopped
+from fastot._runtime.team import Team, note_left, stopped
 
 LARGEST = 1e300  # for the ceiling
 HEADROOM = 1024.0  # how far the prices may tower over the plan's costs
@@ -143,11 +143,12 @@ def _first_basis(
 
 @helper
 def optimise(
-    team: Team, block: Block, a: Floats, b: Floats, parts: Parts, count: int
+    team: Team, block: Block, a: Floats, b: Floats, parts: Parts, count: int, reports: bool
 ) -> tuple[int, float, int]:
     """Go from any basis, and `count` pooled arcs, to the optimum.
 
-    Return the status, the cost and the pivots.
+    Return the status, the cost and the pivots. If it `reports`, that is the share of the rows with
+    an arc that could still lower the cost.
     """
     tree, trail, pool, picks = parts.tree, parts.trail, parts.pool, parts.picks
     n, nodes, picked = a.size, a.size + b.size, pick_count(a.size, b.size)
@@ -168,6 +169,10 @@ def optimise(
         if stopped(team):
             return status.STOPPED, 0.0, pivots
         if least < 0:
+            open_rows = 0
+            for i in range(n if reports and team.signals else 0):
+                open_rows += picks.by_row[i * WIDTH] < np.inf
+            note_left(team, open_rows / n)
             if 2 * count > 3 * picked:
                 count = thin(pool, count, tree.price, picked)
             count = add_picks(block, picks, -least, pool, count)  # near misses too
@@ -293,7 +298,9 @@ def network_simplex(
             known = guessed and node < height + width
             price[node] = 0.0 if not known else f[node] if node < height else -g[node - height]
         count = _first_basis(team, block, rows.mass, columns.mass, parts, likely)
-        outcome, cost, steps = optimise(team, block, rows.mass, columns.mass, parts, count)
+        outcome, cost, steps = optimise(
+            team, block, rows.mass, columns.mass, parts, count, level == 0
+        )
         pivots += steps
         if outcome == status.STOPPED:
             break

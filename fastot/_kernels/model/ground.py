@@ -8,7 +8,7 @@ from fastot._kernels.base.types import Floats, Indices, frozen, named
 from fastot._runtime.compile import inline
 
 MATRIX = 0
-TRANSPOSED = -1  # a matrix that is read as ``x[j, i]``; only `transposed` makes these
+TRANSPOSED = -1  # a matrix that is read as ``x[j, i]``; only `transpose` makes these
 NO_PERIODS = frozen(np.empty(0))
 
 
@@ -51,10 +51,12 @@ def is_matrix(ground: Ground) -> bool:
     return ground.kind <= MATRIX
 
 
-@inline
-def transposed(ground: Ground) -> Ground:
-    """The costs of the way back, for `open_block`. For `helper` callers only."""
+def transpose(ground: Ground) -> Ground:
+    """The costs of the way back, for `open_block`."""
     kind, x, y, scale, power, periods = ground
     if kind == MATRIX:
         return Ground(TRANSPOSED, x, y, scale, power, periods)
     return Ground(kind, y, x, scale, power, periods)
+
+
+transposed = inline(transpose)  # for `helper` callers only
