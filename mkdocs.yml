@@ -13,6 +13,7 @@ nav:
       - distances.md
       - unbalanced.md
       - large.md
+      - populations.md
       - gromov.md
       - gradients.md
   - Work with many items:

@@ -1,6 +1,7 @@
 """Inputs that several workloads share."""
 
 import functools
+import itertools
 import os
 
 import numpy as np
@@ -10,7 +11,7 @@ from fastot.datasets import load_mnist
 
 SIDE = 28
 PIXELS = np.indices((SIDE, SIDE), dtype=float).reshape(2, -1).T
-_TRAINING_DIGITS = 60_000
+_TRAINING_DIGITS, _ALL_DIGITS = 60_000, 70_000
 
 
 def has_mnist() -> bool:
@@ -34,6 +35,18 @@ def digits(count: int, *, test: bool = False) -> tuple[np.ndarray, np.ndarray]:
         return images[start : start + count], labels[start : start + count]
     indices = np.arange(start, start + count)
     return np.array([_stroke(index) for index in indices]), (indices % 10).astype(np.uint8)
+
+
+def digit_components(count: int, axes: int) -> np.ndarray:
+    """The first digits on their principal axes. After 70,000 they come again, shifted."""
+    images = digits(min(count, _ALL_DIGITS))[0].astype(np.float32)
+    mean = images.mean(axis=0)
+    pixels = (images - mean).reshape(len(images), -1)
+    basis, parts = np.linalg.eigh(pixels.T @ pixels)[1][:, : -axes - 1 : -1], []
+    shifts = sorted(itertools.product(range(-2, 3), repeat=2), key=lambda s: np.hypot(*s))
+    for shift in shifts[: -(-count // len(images))]:
+        parts.append((np.roll(images, shift, (1, 2)) - mean).reshape(len(images), -1) @ basis)
+    return np.concatenate(parts)[:count].astype(np.float64)
 
 
 def _stroke(index: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 from tqdm import tqdm
 
-from bench.census import grids
+from bench.census import clouds, grids
 from bench.census.checks import Verdict, examine
 from bench.census.problems import FAMILIES, LARGEST
 
@@ -30,6 +30,7 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=4_000_000, help="the first seed")
     parser.add_argument("--count", type=int, default=5040, help="the number of seeds")
     parser.add_argument("--largest", type=int, default=LARGEST, help="the most points on a side")
+    parser.add_argument("--large", type=int, default=24, help="the number of large clouds")
     parser.add_argument("--jobs", type=int, help="the number of processes; by default all cores")
     args = parser.parse_args()
 
@@ -37,14 +38,16 @@ def main() -> None:
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
         work = pool.map(functools.partial(examine, largest=args.largest), seeds)
         on_grids = list(itertools.product(grids.GRID_FAMILIES, seeds[:: len(FAMILIES)]))
-        more = pool.map(grids.examine, *zip(*on_grids, strict=True), itertools.repeat(args.largest))
-        total = args.count + len(on_grids)
+        on_grid = functools.partial(grids.examine, largest=args.largest)
+        more = pool.map(on_grid, *zip(*on_grids, strict=True))
+        large = pool.map(clouds.examine, range(args.first, args.first + args.large))
+        total = args.count + len(on_grids) + args.large
         verdicts = list(
-            tqdm(itertools.chain(work, more), total=total, unit="problem", disable=None)
+            tqdm(itertools.chain(work, more, large), total=total, unit="problem", disable=None)
         )
 
     print("| " + " | ".join(_COLUMNS) + " |\n|---|" + "--:|" * (len(_COLUMNS) - 1))
-    for family in (*FAMILIES, *grids.GRID_FAMILIES):
+    for family in (*FAMILIES, *grids.GRID_FAMILIES, clouds.FAMILY):
         if own := [verdict for verdict in verdicts if verdict.family == family]:
             print(_row(family.capitalize(), own))
     routes = collections.Counter(verdict.route for verdict in verdicts if verdict.route)

@@ -68,6 +68,17 @@ def points(n: int, m: int, reg: float | None, axes: int = 2) -> Case:
     return Case(race, n * m * axes)
 
 
+def large(n: int, reg: float | None, real: bool, tol: float = 1e-6) -> Case:
+    """Digits on 30 principal components, or normal samples in as many. No peer has the memory."""
+    x, y = (
+        data.digit_components(2 * n, 30).reshape(2, n, 30) if real else data.normal_points(n, n, 30)
+    )
+    cost, median = fastot.Points(x, y, "sqeuclidean"), np.median(cdist(x[:300], y[:300]) ** 2)
+    if reg is None:
+        return Case(Race(lambda: fastot.emd(None, None, cost)), n * n)
+    return Case(Race(lambda: fastot.sinkhorn(None, None, cost, reg * median, tol=tol)), n * n)
+
+
 def assignment(cost: np.ndarray) -> Case:
     return Case(Race(lambda: fastot.emd(None, None, cost).cost, assignment_peers(cost)), cost.size)
 

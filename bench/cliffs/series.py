@@ -60,6 +60,15 @@ def _by_reg() -> Named:
     yield "grid-reg", Series(shares, lambda reg: cases.grid(40, "sqeuclidean", reg))
 
 
+def _large() -> Named:
+    sizes = counts(2000, 50_000)
+    yield "digits-size", Series(sizes, lambda n: cases.large(n, 0.05, True))
+    yield "normal-size", Series(sizes, lambda n: cases.large(n, 0.05, False))
+    yield "tol", Series(ladder(1e-3, 1e-10, 3), lambda tol: cases.large(10_000, 0.05, True, tol))
+    yield "reg", Series(ladder(0.3, 0.005), lambda reg: cases.large(10_000, reg, True))
+    yield "exact-size", Series(counts(5000, 20_000), lambda n: cases.large(n, None, True))
+
+
 def _assignments() -> Named:
     sizes, copy = counts(4, 2500), data.noisy_copy_costs
     yield "random-size", Series(sizes, lambda n: cases.assignment(data.random_costs(n)))
@@ -85,6 +94,7 @@ SERIES = {
         ("exact", _either_solver(None)),
         ("sinkhorn", _either_solver(_REG)),
         ("sinkhorn", _by_reg()),
+        ("large", _large()),
         ("assignment", _assignments()),
         ("pairwise-exact", _pairwise(None)),
         ("pairwise-sinkhorn", _pairwise(_PIXEL_REG)),

@@ -25,14 +25,11 @@ _MODES = {"Barnes-Hut": "bh", "FFT": "fft"}  # of openTSNE
 @functools.cache
 def _components(n: int) -> np.ndarray:
     """The first n digits on their 50 principal axes."""
-    pixels = data.digits(n)[0].reshape(n, -1).astype(np.float32)
-    pixels -= pixels.mean(axis=0)
-    axes = np.linalg.eigh(pixels.T @ pixels)[1][:, :-51:-1]
-    return (pixels @ axes).astype(np.float64)
+    return data.digit_components(n, 50)
 
 
 def _graph(X: np.ndarray, k: int) -> sparse.csr_array:
-    return Vectors(X, False, False, 0).neighbors(None, k, None, False)
+    return Vectors(X, False, "exact", 0).neighbors(None, k, None, False)
 
 
 def _recall(true: np.ndarray, coords: np.ndarray) -> float:
