@@ -17,7 +17,10 @@ _BLOCK = 128
 
 def _clouds(n: int, share: float) -> tuple[fastot.Points, float]:
     """Two clouds of digits, and a `reg` that is this share of their median cost."""
-    x, y = data.digit_components(2 * n, 30).reshape(2, n, -1)
+    digits = data.digit_components(2 * n, 30)
+    if len(digits) > 70_000:  # So that both have the same shifts.
+        digits = np.random.default_rng(0).permutation(digits)
+    x, y = digits.reshape(2, n, -1)
     reg = share * np.median(cdist(x[:500], y[:500], "sqeuclidean"))
     return fastot.Points(x, y, "sqeuclidean"), float(reg)
 
