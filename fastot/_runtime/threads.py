@@ -18,7 +18,7 @@ import numba
 import numpy as np
 
 from fastot._runtime import cores
-from fastot._runtime.team import DONE, SIGNAL_WORDS, STOP, Team, drive
+from fastot._runtime.team import DONE, GAINED, SIGNAL_WORDS, STOP, Team, drive
 
 Result = TypeVar("Result")
 
@@ -202,6 +202,7 @@ def run(
     bar of a single solve, the `word` to watch is GAINED.
     """
     signals = np.zeros(SIGNAL_WORDS, np.int64)
+    signals[GAINED] = 0 if word == GAINED else -1  # Solves note nothing that nobody watches.
     if quick:
         result = job(Team(1, 0, signals.ctypes.data))
         if advance is not None:
