@@ -12,6 +12,9 @@ from typing import Any, ClassVar
 from llvmlite import binding
 from numba.core.codegen import CPUCodeLibrary, JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.typed_passes import NativeLowering
+
+from fastot._runtime.lowering import LeanLowering
 
 # Without reference counts there is no variable to delete, and no array expression to fuse. Helpers
 # also do without `with`, `raise`, closures and literals. A name that Numba changes only costs time.
@@ -116,7 +119,11 @@ class DeferredCompiler(Compiler):
     def define_pipelines(self) -> Any:
         (pipeline,) = super().define_pipelines()
         if not self.state.flags.nrt:
-            pipeline.passes = [p for p in pipeline.passes if p[0].__name__ not in _IDLE_PASSES]
+            pipeline.passes = [
+                (LeanLowering if step is NativeLowering else step, description)
+                for step, description in pipeline.passes
+                if step.__name__ not in _IDLE_PASSES
+            ]
             pipeline.finalize()
         return [pipeline]
 

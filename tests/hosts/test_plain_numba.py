@@ -12,9 +12,9 @@ BREAKAGES = {
         del compiler.CompileResult._rebuild, compiler.CompileResult._reduce
     """,
     "halfway": """
-        from fastot._runtime import deferred
-        turns, add = itertools.count(), deferred._LinkOnlyLibrary.add_ir_module
-        deferred._LinkOnlyLibrary.add_ir_module = lambda *args: add(*args) or 1 / (next(turns) - 12)
+        from fastot._runtime import lowering
+        turns, post_block = itertools.count(), lowering._LeanLower.post_block
+        lowering._LeanLower.post_block = lambda *args: post_block(*args) or 1 / (next(turns) - 60)
         compiler.CompileResult._rebuild = compiler.CompileResult._reduce = lambda *_: 1 / 0
     """,
 }
