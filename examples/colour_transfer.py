@@ -10,8 +10,7 @@ import fastot
 def recolour(image, palette):
     x, places, a = np.unique(image.reshape(-1, 3), axis=0, return_inverse=True, return_counts=True)
     y, b = np.unique(palette.reshape(-1, 3), axis=0, return_counts=True)
-    # A little entropy averages over similar targets, which keeps smooth areas smooth.
-    result = fastot.sinkhorn(a, b, fastot.Points(x, y, "sqeuclidean"), reg=0.02, normalize=True)
+    result = fastot.emd(a, b, fastot.Points(x, y, "sqeuclidean"), normalize=True)
     return result.map(y)[places.ravel()].reshape(image.shape)
 
 
