@@ -83,6 +83,18 @@ def test_circles_and_lines_are_optimal(seed, n, m, draw, shares, power, period):
     assert EMD(distance)(there, there) <= 1e-3 * rounding
 
 
+@pytest.mark.parametrize("power", [1, 2, 7.5])
+def test_arcs_that_meet_across_the_ends_of_the_period(power):
+    rng, distance = np.random.default_rng(0), Distance(power=power, period=24)
+    for _ in range(300):
+        x, y = rng.uniform(-12, -1, rng.choice([1, 3, 12])), rng.uniform(8, 12, rng.choice([2, 5]))
+        for both in (x, y), (y, x), (-x, -y):
+            a, b = (np.full(side.size, 1 / side.size) for side in both)
+            matrix, result = cost_matrix(*both, distance), emd(a, b, Points(*both, distance))
+            (f, g), wanted = result.potentials, emd(a, b, matrix).cost
+            assert_allclose([result.cost, a @ f + b @ g], wanted, 1e-9, 1e-12 * matrix.max())
+
+
 @pytest.mark.parametrize("power", [1, 2, 2.5])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_a_large_circle_has_a_certificate(power, weighted):

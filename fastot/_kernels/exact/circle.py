@@ -1,7 +1,7 @@
 """Exact transport on a circle: where to cut it, so that the rest is a line.
 
 See Delon, Salomon and Sobolevski 2010, "Fast transport optimization for Monge costs on the circle".
-Unroll the sources over three turns, and shift the targets' quantiles by θ. The cost is convex and
+Unroll the sources over five turns, and shift the targets' quantiles by θ. The cost is convex and
 piecewise linear in θ. Its slope is a sum over the *junctions*, where one target ends and the next
 begins: each adds what its source would pay more at the next target. A junction changes its source
 at a *breakpoint*, so the search is for the breakpoint where the slope passes 0.
@@ -49,16 +49,16 @@ def _accumulate(mass: Floats, out: Floats) -> None:
 @allocating
 def _new_search(period: float, x: Line, y: Line) -> _Search:
     n, m = x.mass.size, y.mass.size
-    sources, targets = Line(np.empty(3 * n), np.empty(3 * n)), Line(np.empty(m + 1), np.empty(m))
-    _accumulate(x.mass, sources.mass[n:])
+    sources, targets = Line(np.empty(5 * n), np.empty(5 * n)), Line(np.empty(m + 1), np.empty(m))
+    _accumulate(x.mass, sources.mass[2 * n :])
     _accumulate(y.mass, targets.mass)
     for i in range(n):
-        for turn in range(-1, 2):
-            sources.position[i + n * (turn + 1)] = x.position[i] + turn * period
-            sources.mass[i + n * (turn + 1)] = sources.mass[n + i] + turn
+        for turn in range(-2, 3):  # The best θ may be -1 or 1, and the slope counts on both sides.
+            sources.position[i + n * (turn + 2)] = x.position[i] + turn * period
+            sources.mass[i + n * (turn + 2)] = sources.mass[2 * n + i] + turn
     ends, junctions = np.empty((3, m), np.int64), np.empty(m, np.uint32)
     for j in range(m):
-        targets.position[j], junctions[j], ends[0, j], ends[1, j] = y.position[j], j, 0, 3 * n - 1
+        targets.position[j], junctions[j], ends[0, j], ends[1, j] = y.position[j], j, 0, 5 * n - 1
     targets.position[m] = y.position[0] + period
     return _Search(sources, targets, ends[0], ends[1], ends[2], junctions)
 
