@@ -61,6 +61,11 @@ def _streamed() -> None:
     fastot.sinkhorn(None, None, fastot.Points(x, x / 2, "sqeuclidean"), 1.0, tol=0.1)
 
 
+def _shortlisted() -> None:
+    x, y = np.random.default_rng(0).random((2, 4096, 7))
+    fastot.emd(None, None, fastot.Points(x, y))
+
+
 def _gradients() -> None:
     apart = fastot.sinkhorn(None, None, _COSTS, 0.01)._solution
     refined(cast(GibbsPlan, apart))
@@ -117,6 +122,7 @@ STEPS: list[Callable[[], object]] = [
     _gromov,
     _gradients,
     _streamed,
+    _shortlisted,
     _embedded,
     threads.driver_address,
 ]

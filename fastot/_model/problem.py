@@ -56,6 +56,14 @@ def _new_uniform(bins: int) -> Side:
 _shared_uniform = functools.lru_cache(maxsize=16)(_new_uniform)
 
 
+def sampled(side: Side, shrinkage: int) -> Side:
+    """One bin from each of some equal shares of the mass: one for so many bins, or 256."""
+    count = max(side.bins.size // shrinkage, min(side.bins.size, 256))
+    levels = (np.arange(count) + np.random.default_rng(0).random(count)) / count
+    places, repeats = np.unique(side.mass.cumsum()[:-1].searchsorted(levels), return_counts=True)
+    return Side(side.bins[places], repeats / count)
+
+
 def read_side(weights: np.ndarray, name: str) -> tuple[Side, float]:
     """The non-empty bins, and the mass."""
     bins = weights.size

@@ -179,6 +179,11 @@ def stopped(team: Team) -> bool:
     return team.signals != 0 and _read_atomically(team.signals + 8 * STOP) != 0
 
 
+def has_stopped(team: Team) -> bool:
+    """`stopped`, from Python."""
+    return bool(team.signals and ctypes.c_int64.from_address(team.signals + 8 * STOP).value)
+
+
 @inline
 def report(team: Team, count: int) -> None:
     """Advance the progress bar."""

@@ -25,6 +25,7 @@ from fastot._solvers.method import Method, Sizes, Verdicts, Work
 
 _SMALL_ENTRIES = 1 << 14  # The loop over pairs allocates such a kernel in less time.
 _ORDERED_ENTRIES = 1 << 22  # From here on, close points go side by side, so that few tiles matter.
+_STORED_AXES = 96
 _NO_NODES = np.empty(0, TREE_NODE)
 
 
@@ -151,6 +152,17 @@ class StoredCosts(Direct):
         stored = with_stored_costs(team, problem) if is_small else problem
         account = super()._sweep(solver, team, stored, nodes, tiles)
         return account if stored is problem else renumbered(account, problem, nodes)
+
+
+def general(solver: Exact | Entropic, geometry: Geometry, n: int, m: int) -> Direct:
+    """The quicker of the two methods that serve everything."""
+    return StoredCosts() if StoredCosts().pays(solver, geometry, n, m) else Direct()
+
+
+def are_worth_storing(problem: Problem) -> bool:
+    """Whether even a method of few passes should compute the costs only once."""
+    geometry, a, b, _ = problem
+    return geometry.axes >= _STORED_AXES and a.bins.size * b.bins.size <= STORED_ENTRIES
 
 
 def has_room_for_costs(n: int, m: int) -> bool:

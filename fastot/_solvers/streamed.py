@@ -13,15 +13,11 @@ from fastot._kernels.exact.boxes import Stopped
 from fastot._kernels.model.ground import Side, transpose
 from fastot._kernels.model.solvers import Account, Entropic
 from fastot._model.geometry import Geometry
-from fastot._model.problem import Problem
+from fastot._model.problem import Problem, sampled
 from fastot._runtime import memory, threads
 from fastot._runtime.team import Team, unnoted
-from fastot._solvers.direct import Direct, StoredCosts, renumbered, with_stored_costs
+from fastot._solvers.direct import Direct, are_worth_storing, general, renumbered, with_stored_costs
 from fastot._solvers.method import Method, Sizes, Verdicts
-
-
-def _stored(solver: Entropic, geometry: Geometry, n: int, m: int) -> Direct:
-    return StoredCosts() if StoredCosts().pays(solver, geometry, n, m) else Direct()
 
 
 def _is_mirrored(solver: Entropic, problem: Problem) -> bool:
@@ -40,7 +36,6 @@ class Streamed(Method[Entropic]):
 
     ENTRIES = 1 << 26  # A smaller kernel is quicker to store.
     SPARSE_AXES, DEPTH = 6, 25.0  # In so few, a stored kernel drops what is below exp(-DEPTH).
-    STORED_AXES = 96  # From so many on, costs that fit are computed only once.
     BINS = 1024  # on the smaller side
     SHRINKAGE = 8  # from each side to its sample
     SAMPLE_SWEEPS = 150  # If the samples need more, the plan is too sharp for this method.
@@ -60,7 +55,7 @@ class Streamed(Method[Entropic]):
     ) -> Account:
         n, m = problem.a.bins.size, problem.b.bins.size
         if (
-            self._stores_costs(problem)
+            are_worth_storing(problem)
             and (stored := with_stored_costs(team, problem)) is not problem
         ):
             account = self.run(solver, team, stored, nodes, min(entries, STORED_ENTRIES - n * m))
@@ -75,12 +70,8 @@ class Streamed(Method[Entropic]):
         if point is not None and (solved := self._account(solver, problem, point, nodes)):
             return solved._replace(steps=spent)
         rest = solver._replace(max_iter=solver.max_iter - spent, warm=solver.warm or spent > 0)
-        account = _stored(rest, problem.geometry, n, m).run(rest, team, problem, nodes, entries)
+        account = general(rest, problem.geometry, n, m).run(rest, team, problem, nodes, entries)
         return account._replace(steps=spent + account.steps)
-
-    def _stores_costs(self, problem: Problem) -> bool:
-        geometry, a, b, _ = problem
-        return geometry.axes >= self.STORED_AXES and a.bins.size * b.bins.size <= STORED_ENTRIES
 
     def _stream(
         self, solver: Entropic, team: Team, problem: Problem, nodes: Records, entries: int
@@ -94,7 +85,7 @@ class Streamed(Method[Entropic]):
         n, turn = a.bins.size, a.bins.size * (b.bins.size > a.bins.size)
         posed = solver._replace(rho_a=solver.rho_b, rho_b=solver.rho_a) if turn else solver
         ground, sides = (transpose(geometry.ground), (b, a)) if turn else (geometry.ground, (a, b))
-        power = 0 if self._stores_costs(problem) else product_power(geometry)  # the same bits
+        power = 0 if are_worth_storing(problem) else product_power(geometry)  # the same bits
         passes = Passes(team, posed, ground, sides, power)
         ascent = Ascent(
             passes, np.roll(start, -turn) / solver.reg, solver.tol, _is_mirrored(solver, problem)
@@ -125,11 +116,11 @@ class Streamed(Method[Entropic]):
         if solver.warm:
             g = nodes["potential"][a.bins.size :]
             return np.r_[of_f * update(a, b, g), g]
-        few = Problem(geometry, self._sample(a), self._sample(b), (1.0, 1.0))
+        few = Problem(geometry, sampled(a, self.SHRINKAGE), sampled(b, self.SHRINKAGE), (1.0, 1.0))
         n, m = few.a.bins.size, few.b.bins.size
         rough = solver._replace(tol=1e-2, max_iter=self.SAMPLE_SWEEPS)
         is_large = n * m >= self.ENTRIES and self.pays(rough, geometry, n, m)
-        method: Streamed | Direct = self if is_large else _stored(rough, geometry, n, m)
+        method: Streamed | Direct = self if is_large else general(rough, geometry, n, m)
         found = np.empty(n + m, solver.node)
         with unnoted(team):
             if method.run(rough, team, few, found, entries).status != status.SOLVED:
@@ -147,14 +138,6 @@ class Streamed(Method[Entropic]):
         reduced = geometry.costs(threads.SOLO, a.bins[:: 1 + a.bins.size // 64], b.bins) - g
         share = np.mean(reduced - reduced.min(axis=1, keepdims=True) < self.DEPTH * reg)
         return float(share) if share < 0.25 else np.inf
-
-    def _sample(self, side: Side) -> Side:
-        """One bin from each of some equal shares of the mass."""
-        count = max(side.bins.size // self.SHRINKAGE, min(side.bins.size, 256))
-        levels = (np.arange(count) + np.random.default_rng(0).random(count)) / count
-        drawn = side.mass.cumsum()[:-1].searchsorted(levels)
-        places, repeats = np.unique(drawn, return_counts=True)
-        return Side(side.bins[places], repeats / count)
 
     def _account(
         self, solver: Entropic, problem: Problem, point: Point, nodes: Records

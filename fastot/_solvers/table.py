@@ -11,6 +11,7 @@ from fastot._solvers.direct import Direct, StoredCosts
 from fastot._solvers.large import ByAxes, CoarseToFine
 from fastot._solvers.method import Method
 from fastot._solvers.shared import Gathered, MatrixForm
+from fastot._solvers.shortlisted import Shortlisted
 from fastot._solvers.sorting import Sorting
 from fastot._solvers.streamed import Streamed
 
@@ -22,6 +23,7 @@ METHODS: tuple[Method[Any], ...] = (
     CoarseToFine(),
     ByAxes(),
     Streamed(),
+    Shortlisted(),
     StoredCosts(),
     Direct(),
 )

@@ -43,6 +43,9 @@ QUICK = {
         fastot.affinities(POINTS[:900], neighbors="approximate", n_jobs=n_jobs).data
     ),
     "many axes": lambda n_jobs: fastot.emd(*embeddings(300), n_jobs=n_jobs).potentials[0],
+    "shortlisted": lambda n_jobs: fastot.emd(
+        None, None, fastot.Points(*POINTS.ravel()[:57_344].reshape(2, 4096, 7)), n_jobs=n_jobs
+    ).potentials[0],
     "circles": lambda n_jobs: fastot.pairwise(ITEMS, metric=CIRCLE, n_jobs=n_jobs),
     "torus": lambda n_jobs: fastot.pairwise(CLOUDS[:6], metric=TORUS, n_jobs=n_jobs),
     "affinities": lambda n_jobs: fastot.affinities(POINTS[:300], n_jobs=n_jobs).data,

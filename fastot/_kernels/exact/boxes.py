@@ -11,6 +11,7 @@ from fastot._kernels.base.simd import WIDTH
 from fastot._kernels.base.sorting import sort, sort_room
 from fastot._kernels.base.types import Floats, Indices, Ints, frozen, signed, unsigned
 from fastot._kernels.exact.bounds import ROUNDING, Boxes, lowest
+from fastot._kernels.exact.network import insert
 from fastot._kernels.model.block import ground_cost
 from fastot._kernels.model.ground import Ground
 from fastot._runtime.compile import allocating, helper, inline, kernel
@@ -122,15 +123,6 @@ def _enclose(team: Team, y: Floats, g: Floats) -> Boxes:
 
 
 @inline
-def _insert(value: float, j: int, least: Floats, where: Indices) -> None:
-    k = least.size - 1
-    while k and least[k - 1] > value:
-        least[k], where[k] = least[k - 1], where[k - 1]
-        k -= 1
-    least[k], where[k] = value, j
-
-
-@inline
 def _search(
     ground: Ground, boxes: Boxes, i: int, least: Floats, where: Indices, stack: Ints, lanes: Floats
 ) -> None:
@@ -152,7 +144,7 @@ def _search(
             simd.store(lanes, 0, values)
             for lane in range(WIDTH):
                 if lanes[lane] < least[last]:
-                    _insert(lanes[lane], place + lane, least, where)
+                    insert(lanes[lane], place + lane, least, where)
 
 
 @helper

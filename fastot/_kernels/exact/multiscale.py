@@ -3,7 +3,7 @@
 Each level merges runs of four points in spatial order. Its optimal plan, split up, is the next
 level's first basis. The simplex pivots on a pool of arcs, and searches of boxes certify the result
 against all arcs, or refill the pool. The idea is that of Schmitzer 2016, "A sparse multiscale
-algorithm for dense optimal transport". This loop runs in Python, and its steps are kernels.
+algorithm for dense optimal transport".
 """
 
 from typing import NamedTuple
@@ -12,25 +12,20 @@ import numpy as np
 
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Ints, Records, frozen
+from fastot._kernels.exact.basis import FIRST_PICKS, LATER_PICKS, Basis
 from fastot._kernels.exact.boxes import in_spatial_order, search
 from fastot._kernels.exact.pool import Pool
-from fastot._kernels.exact.refine import cancel_masses, check_level, measure_arcs, split_plan
-from fastot._kernels.exact.simplex import LARGEST
+from fastot._kernels.exact.refine import cancel_masses, measure_arcs, split_plan
 from fastot._kernels.exact.start import Forest, Quotas, Room
-from fastot._kernels.exact.tour import pivot_by_tour
-from fastot._kernels.exact.tree import Trail, Tree
 from fastot._kernels.model.block import NO_RESERVOIRS, Block
 from fastot._kernels.model.formulas import ANGLE
 from fastot._kernels.model.ground import Ground, Side
 from fastot._kernels.model.solvers import Account, Exact
 from fastot._runtime import memory
-from fastot._runtime.team import Team, tell_left
+from fastot._runtime.team import Team
 
 _CELL = 4
 _COARSEST = 64  # points on the larger side
-_FIRST_PICKS, _LATER_PICKS = 6, 3  # arcs from each row and each column, in one search
-_SMALLEST_REGION = 16  # rows
-_POOL_ARCS = 8  # for each node; a larger pool is halved
 _BYTES_A_NODE = 1500
 
 
@@ -51,17 +46,13 @@ class _Cloud(NamedTuple):
         return _Cloud(frozen(centres), mass)
 
 
-class _Level:
+class _Level(Basis):
     """One problem and its basis. An arc's key is ``row * m + column``."""
 
     def __init__(self, team: Team, ground: Ground, a: Floats, b: Floats) -> None:
-        self.team, self.ground, self.a, self.b = team, ground, a, b
-        self.reverse = ground._replace(x=ground.y, y=ground.x)
+        super().__init__(team, a.size, a, b)
+        self.ground, self.reverse = ground, ground._replace(x=ground.y, y=ground.x)
         self.n, self.m = a.size, b.size
-        nodes = self.n + self.m
-        self.tree = Tree(self.n, *np.empty((4, nodes), np.uint32), *np.zeros((3, nodes)))
-        self.trail = Trail(*np.empty((3, nodes), np.uint32))
-        self.keys = np.empty(0, np.int64)
 
     def arcs(self) -> tuple[Ints, Ints, Floats]:
         """The rows, columns and flows of the tree's arcs."""
@@ -93,7 +84,7 @@ class _Level:
         columns, rank = np.nonzero(least < (g + below)[:, None])
         return np.concatenate([keys, where[columns, rank].astype(np.int64) * self.m + columns])
 
-    def start(self, coarse: "_Level | None", cells: tuple[int, int]) -> None:
+    def start(self, coarse: "_Level | None", cells: tuple[int, int]) -> Pool:
         """Get a basis and a pool from the optimum of the level whose points merge `cells`."""
         f, g = np.zeros(self.n), np.zeros(self.m)
         rows = columns = np.zeros(1, np.int64)
@@ -108,7 +99,7 @@ class _Level:
         origin, i, j = np.indices((quota.size, *cells)).reshape(3, -1)
         i, j = i + cells[0] * rows[origin], j + cells[1] * columns[origin]
         exists = (i < self.n) & (j < self.m)
-        best = _distinct(self._best(f, g, _FIRST_PICKS, np.inf))
+        best = _distinct(self._best(f, g, FIRST_PICKS, np.inf))
         keys = np.concatenate([(i * self.m + j)[exists], best])
         source = np.concatenate([origin[exists], np.full(best.size, quota.size)]).astype(np.uint32)
         self.tree.price[:] = np.concatenate([f, -g])
@@ -120,48 +111,12 @@ class _Level:
         forest = Forest(row, column, flow, left, leader)
         room = Room(self.tree, self.trail, self._pool(keys), forest, ranking)
         split_plan(self.team, block, self.a, self.b, room, Quotas(source, np.append(quota, 0.0)))
-        self.keys = best
+        return self._pool(best)
 
-    def optimise(self, reports: bool) -> tuple[int, float, int]:
-        """Return the status, the cost and the pivots."""
-        tree, n, nodes = self.tree, self.n, self.n + self.m
-        slack, rng = np.empty(nodes), np.random.default_rng(0)
-        outcome, cost = status.NOT_CONVERGED, 0.0
-        ceiling, lowered_at = LARGEST, np.inf
-        pool = self._pool(self.keys)
-        pivots = pivot_by_tour(self.team, tree, self.trail, pool, _regions(pool, n), ceiling, slack)
-        while outcome == status.NOT_CONVERGED:
-            keys = rng.permutation(self.keys)  # Each batch of arcs then samples the whole problem.
-            pool = self._pool(keys)
-            whole = np.array([[0, keys.size]], np.int64)
-            pivots += pivot_by_tour(self.team, tree, self.trail, pool, whole, ceiling, slack)
-            # The search errs on the side of feasibility: what it finds is negative for certain.
-            f, g = tree.price[:n] - 4 * slack[:n], -tree.price[n:] - 4 * slack[n:]
-            found = self._best(f, g, _LATER_PICKS, 0.0)
-            if reports:
-                tell_left(self.team, found.size / (_LATER_PICKS * nodes))
-            if not found.size:
-                verdict = check_level(tree, self.a, self.b, ceiling, lowered_at)
-                outcome, cost, ceiling, lowered_at = verdict
-            elif keys.size > _POOL_ARCS * nodes:
-                reduced = pool.cost - tree.price[pool.row] + tree.price[pool.column]
-                keys = keys[np.argpartition(reduced, keys.size // 2)[: keys.size // 2]]
-            self.keys = _distinct(np.concatenate([keys, found]))
-        return outcome, cost, pivots
-
-
-def _regions(pool: Pool, n: int) -> Ints:
-    """The runs of a sorted pool whose rows are near each other, from small regions to large ones.
-
-    A split plan errs mostly within small regions. Mending those first takes a third of the pivots,
-    and these go round short cycles that stay in the cache.
-    """
-    regions, size = [np.empty((0, 2), np.int64)], _SMALLEST_REGION
-    while 2 * size <= n:
-        edges = pool.row.searchsorted(np.arange(0, n + size, size, dtype=np.uint32))
-        regions.append(np.stack([edges[:-1], edges[1:]], axis=1))
-        size *= _CELL
-    return np.concatenate(regions)
+    def violated(self, as_tail: Floats, as_head: Floats) -> Pool:
+        return self._pool(
+            _distinct(self._best(as_tail[: self.n], -as_head[self.n :], LATER_PICKS, 0.0))
+        )
 
 
 def _distinct(keys: Ints) -> Ints:
@@ -178,20 +133,20 @@ def uncommon(a: Side, b: Side) -> tuple[Side, Side]:
 
 def _descend(
     team: Team, ground: Ground, x: _Cloud, y: _Cloud, is_finest: bool
-) -> tuple[_Level, int, float, int]:
-    """Solve a coarser problem, and from it this one. Return it, its status, cost and all pivots."""
+) -> tuple[_Level, int]:
+    """Solve a coarser problem, and from it this one. Return it and its status."""
     level = _Level(team, ground._replace(x=x.points, y=y.points), x.mass, y.mass)
-    coarse, cells, pivots = None, (level.n, level.m), 0
+    coarse, cells = None, (level.n, level.m)
     if max(cells) > _COARSEST:
         cells = _CELL if 2 * level.n > level.m else 1, _CELL if 2 * level.m > level.n else 1
         x, y = (
             cloud.merged(cell, ground.kind == ANGLE)
             for cloud, cell in zip((x, y), cells, strict=True)
         )
-        coarse, _, _, pivots = _descend(team, ground, x, y, False)
-    level.start(coarse, cells)
-    outcome, cost, steps = level.optimise(is_finest)
-    return level, outcome, cost, pivots + steps
+        coarse = _descend(team, ground, x, y, False)[0]
+        level.pivots = coarse.pivots
+    level.pivot_locally(pool := level.start(coarse, cells))
+    return level, level.optimise(pool, is_finest)
 
 
 def solve_multiscale(
@@ -205,11 +160,10 @@ def solve_multiscale(
     memory.require(_BYTES_A_NODE * (n + m), f"moving {n:,} bins onto {m:,}", "use Sliced")
     i, x = in_spatial_order(team, ground.x, a.bins)
     j, y = in_spatial_order(team, ground.y, b.bins)
-    level, outcome, cost, pivots = _descend(
-        team, ground, _Cloud(x, a.mass[i]), _Cloud(y, b.mass[j]), True
-    )
+    level, outcome = _descend(team, ground, _Cloud(x, a.mass[i]), _Cloud(y, b.mass[j]), True)
     tree, bins = level.tree, np.concatenate([a.bins[i], b.bins[j]])
     out = nodes[: n + m]
     out["bin"], out["parent"], out["flow"] = bins, bins[tree.parent], tree.flow
     out["potential"] = np.concatenate([tree.price[:n], -tree.price[n:]])
-    return Account(outcome, cost * mass, cost * mass, level.marginal_error(), pivots, n, m)
+    cost = level.cost * mass
+    return Account(outcome, cost, cost, level.marginal_error(), level.pivots, n, m)

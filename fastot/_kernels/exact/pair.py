@@ -24,7 +24,7 @@ from fastot._runtime.team import Team
 
 # No bin can send more than all that moves. So a cap above that changes neither the plan nor the
 # potentials, and it keeps a small mass from drowning in the rounding of a large one.
-_PLENTY = 2.0
+PLENTY = 2.0
 
 
 @allocating
@@ -61,7 +61,7 @@ def _with_reservoir(side: Side, scale: float, other_side: float, room: Side, at:
     """
     bins, mass, size = room.bins[at:], room.mass[at:], side.bins.size
     for k in range(size):
-        bins[k], mass[k] = side.bins[k], min(side.mass[k] * scale, _PLENTY)
+        bins[k], mass[k] = side.bins[k], min(side.mass[k] * scale, PLENTY)
     bins[size], mass[size] = side.bins[size - 1], other_side
     return Side(bins[: size + (other_side > 0)], mass[: size + (other_side > 0)])
 
@@ -71,7 +71,7 @@ def _surplus(side: Side, scale: float) -> float:
     """What a side holds, as `_with_reservoir` copies it, beyond the mass to move."""
     total = lost = 0.0
     for share in side.mass:  # Kahan's sum, so that the two sides' masses agree at any size.
-        term = min(share * scale, _PLENTY) - lost
+        term = min(share * scale, PLENTY) - lost
         total, lost = total + term, ((total + term) - total) - term
     return total - 1 if scale > 1 else 0.0
 

@@ -43,21 +43,24 @@ _COARSEST_SIDE = 96
 _STAR_RATIO = 16  # From this ratio of the two sides on, the tree is a few stars.
 
 
+@inline
+def _weight(a: Floats, b: Floats, node: int) -> float:
+    return a[node] if node < a.size else b[node - a.size]
+
+
 @helper
 def _clean_flows(tree: Tree, a: Floats, b: Floats, moved: Floats, below: Floats) -> None:
     """Copy the flows to `moved`, without those that are only the rounding of the masses."""
-    n = a.size
     for node in range(tree.order.size):
-        below[node] = a[node] if node < n else b[node - n]
+        below[node] = _weight(a, b, node)
     for place in range(tree.order.size - 1, 0, -1):
         below[tree.parent[tree.order[place]]] += below[tree.order[place]]
     for node in range(tree.order.size):
-        parent = signed(tree.parent[node])
-        row, column = min(node, parent), max(node, parent) - n
         flow, noise = tree.flow[node], 2.0**-48 * below[node]
-        if flow > 0 and tree.cost[node] < np.inf:  # A light bin keeps its own flow.
-            noise = min(noise, 2.0**-20 * min(a[row], b[column]))
-        moved[node] = 0.0 if flow <= noise else flow
+        if flow != 0 and tree.cost[node] < np.inf:  # A light bin keeps its own flow.
+            lighter = min(_weight(a, b, node), _weight(a, b, signed(tree.parent[node])))
+            noise = min(noise, 2.0**-20 * lighter)
+        moved[node] = 0.0 if abs(flow) <= noise else flow
 
 
 @helper
@@ -86,13 +89,13 @@ def _review(tree: Tree, a: Floats, b: Floats, moved: Floats) -> tuple[float, flo
     cost = size = mass = height = 0.0
     dearest = -np.inf
     for node in range(tree.order.size):
-        height += abs(tree.price[node]) * (a[node] if node < a.size else b[node - a.size])
-        if moved[node] > 0:
-            cost += moved[node] * tree.cost[node]
-            size += moved[node] * abs(tree.cost[node])
-            mass += moved[node]
+        height += abs(tree.price[node]) * _weight(a, b, node)
+        if moved[node] != 0:
+            cost += abs(moved[node]) * tree.cost[node]
+            size += abs(moved[node] * tree.cost[node])
+            mass += abs(moved[node])
             dearest = max(dearest, tree.cost[node])
-    return cost, size / mass, dearest, height / mass
+    return (cost, size / mass, dearest, height / mass) if mass else (0.0, 0.0, 0.0, 0.0)
 
 
 @inline

@@ -64,7 +64,7 @@ def _rank(pool: Pool, count: int, price: Floats, ranked: Indices, buckets: Indic
 
 
 @inline
-def _find(leader: Indices, node: np.uint32) -> np.uint32:
+def find_leader(leader: Indices, node: np.uint32) -> np.uint32:
     while leader[node] != node:
         leader[node] = leader[leader[node]]
         node = leader[node]
@@ -72,11 +72,13 @@ def _find(leader: Indices, node: np.uint32) -> np.uint32:
 
 
 @inline
-def _join(forest: Forest, arcs: int, row: int, column: int, flow: float) -> int:
+def join(forest: Forest, arcs: int, row: int, column: int, flow: float) -> int:
     forest.row[arcs], forest.column[arcs], forest.flow[arcs] = row, column, flow
     forest.left[row] -= flow
     forest.left[column] -= flow
-    forest.leader[_find(forest.leader, np.uint32(row))] = _find(forest.leader, np.uint32(column))
+    forest.leader[find_leader(forest.leader, np.uint32(row))] = find_leader(
+        forest.leader, np.uint32(column)
+    )
     return arcs + 1
 
 
@@ -102,7 +104,7 @@ def _place_rest(
                     least, best = reduced, k
             other = signed(unfilled[best])
             flow = min(left[node], left[other])
-            arcs = _join(forest, arcs, min(node, other), max(node, other), flow)
+            arcs = join(forest, arcs, min(node, other), max(node, other), flow)
             if left[other] == 0:
                 count -= 1
                 unfilled[best] = unfilled[count]
@@ -110,7 +112,7 @@ def _place_rest(
 
 
 @inline
-def _heaviest(mass: Floats) -> int:
+def heaviest(mass: Floats) -> int:
     best = 0
     for k in range(mass.size):
         best = k if mass[k] > mass[best] else best
@@ -118,10 +120,8 @@ def _heaviest(mass: Floats) -> int:
 
 
 @helper
-def _root_forest(
-    block: Block, forest: Forest, root: int, tree: Tree, links: Indices, stack: Indices
-) -> None:
-    """Turn the spanning forest into the tree, by a depth-first walk from `root`."""
+def root_forest(forest: Forest, root: int, tree: Tree, links: Indices, stack: Indices) -> None:
+    """Turn the spanning forest into the tree, but for its costs, by a walk from `root`."""
     nodes = tree.order.size
     first, following = links[:nodes], links[nodes:]  # Arc k has the ends 2k and 2k + 1.
     for node in range(nodes):
@@ -141,7 +141,6 @@ def _root_forest(
             child = row if link & 1 else column
             if child != tree.parent[owner]:
                 tree.parent[child], tree.flow[child] = owner, forest.flow[link >> 1]
-                tree.cost[child] = cost_at(block, signed(row), signed(column) - tree.n_rows)
                 stack[height] = child
                 height += 1
             link = following[link]
@@ -149,13 +148,11 @@ def _root_forest(
 
 
 @helper
-def build_basis(
-    team: Team, block: Block, a: Floats, b: Floats, room: Room, count: int, quotas: Quotas | None
-) -> None:
-    """Build a basis greedily from `count` arcs of the pool, cheap ones under `tree.price` first.
+def fill_greedily(a: Floats, b: Floats, room: Room, count: int, quotas: Quotas | None) -> int:
+    """Fill `count` arcs of the pool, cheap ones under `tree.price` first. Return how many got mass.
 
     Each arc uses up its row, its column or its quota, and a cycle would need all three again, so
-    there is none. Under quotas, no mass is left over to travel far.
+    they form a forest. Under quotas, no mass is left over to travel far.
     """
     tree, trail, pool, forest, ranking = room
     for node in range(a.size + b.size):
@@ -170,10 +167,22 @@ def build_basis(
             flow = min(flow, quotas.left[quotas.owner[arc]])
             quotas.left[quotas.owner[arc]] -= flow
         if flow > 0:
-            arcs = _join(forest, arcs, signed(row), signed(column), flow)
+            arcs = join(forest, arcs, signed(row), signed(column), flow)
+    return arcs
+
+
+@helper
+def build_basis(
+    team: Team, block: Block, a: Floats, b: Floats, room: Room, count: int, quotas: Quotas | None
+) -> None:
+    """Build a basis from the greedy plan on `count` arcs of the pool."""
+    (tree, trail, _, forest, ranking), arcs = room, fill_greedily(a, b, room, count, quotas)
     if quotas is None:
         arcs = _place_rest(team, block, tree.price, forest, arcs, trail.moved)
-    _root_forest(block, forest, _span(a, b, room, count, arcs), tree, ranking, trail.moved)
+    root_forest(forest, _span(a, b, room, count, arcs), tree, ranking, trail.moved)
+    for node in tree.order[1:]:
+        ends = signed(node), signed(tree.parent[node])
+        tree.cost[node] = cost_at(block, min(ends), max(ends) - a.size)
 
 
 @inline
@@ -182,27 +191,31 @@ def _span(a: Floats, b: Floats, room: Room, count: int, arcs: int) -> int:
     _, trail, pool, forest, ranking = room
     n, nodes, left, ranked = a.size, a.size + b.size, forest.left, ranking[:count]
     # Rounding can leave light bins unserved. The heaviest bins take them, and hardly notice.
-    heaviest_row, root = _heaviest(a), n + _heaviest(b)
+    heaviest_row, root = heaviest(a), n + heaviest(b)
     for node in range(nodes):
         if left[node] > 0 and left[node] == (a[node] if node < n else b[node - n]):
             source, target = (node, root) if node < n else (heaviest_row, node)
-            if _find(forest.leader, np.uint32(source)) != _find(forest.leader, np.uint32(target)):
-                arcs = _join(forest, arcs, source, target, left[node])
+            if find_leader(forest.leader, np.uint32(source)) != find_leader(
+                forest.leader, np.uint32(target)
+            ):
+                arcs = join(forest, arcs, source, target, left[node])
 
     # Every part but the root's gets one empty arc, from one of its rows towards the root.
     part, linked = trail.from_row, trail.from_column
     for node in range(nodes):
-        part[node], linked[node] = _find(forest.leader, np.uint32(node)), False
+        part[node], linked[node] = find_leader(forest.leader, np.uint32(node)), False
     linked[part[root]] = True
     for arc in ranked:
         if arcs == nodes - 1:
             break
         row, column = pool.row[arc], pool.column[arc]
-        if not linked[part[row]] and _find(forest.leader, row) != _find(forest.leader, column):
-            arcs = _join(forest, arcs, signed(row), signed(column), 0.0)
+        if not linked[part[row]] and find_leader(forest.leader, row) != find_leader(
+            forest.leader, column
+        ):
+            arcs = join(forest, arcs, signed(row), signed(column), 0.0)
             linked[part[row]] = True
     for node in range(n):
         if not linked[part[node]]:
-            arcs = _join(forest, arcs, node, root, 0.0)
+            arcs = join(forest, arcs, node, root, 0.0)
             linked[part[node]] = True
     return root

@@ -13,7 +13,14 @@ import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices, Ints, signed, unsigned
 from fastot._kernels.exact.pool import TRUSTED, Pool, best_certain
-from fastot._kernels.exact.tree import Trail, Tree, count_sizes, push_round, recompute_prices
+from fastot._kernels.exact.tree import (
+    Trail,
+    Tree,
+    count_sizes,
+    push_round,
+    push_round_network,
+    recompute_prices,
+)
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, stopped
 
@@ -189,16 +196,20 @@ def _pivot(
 ) -> None:
     row, column, cost = pool.row[arc], pool.column[arc], pool.cost[arc]
     rise, fall = paths_to_apex(tree, trail, row, column, stamp)
-    flow, on_column_path, cut = push_round(tree, trail.from_row[:rise], trail.from_column[:fall])
+    paths = trail.from_row[:rise], trail.from_column[:fall]
+    if tree.n_rows:
+        (flow, on_column_path, cut), turn = push_round(tree, *paths), 1.0
+    else:
+        (flow, on_column_path, cut), turn = push_round_network(tree, *paths), -1.0
     if on_column_path:
-        stem, parent, shift = trail.from_column[: cut + 1], row, -reduced
+        stem, parent, shift, flow = trail.from_column[: cut + 1], row, -reduced, turn * flow
     else:
         stem, parent, shift = trail.from_row[: cut + 1], column, reduced
     step = _move_subtree(tour, signed(stem[cut]), signed(stem[0]), signed(parent), shift)
     down, up = np.uint32(step), np.uint32(step + 1)
     for node in stem:  # Each arc of the stem turns round, and passes to the next node.
         tree.parent[node], parent = parent, node
-        tree.flow[node], flow = flow, tree.flow[node]
+        tree.flow[node], flow = flow, turn * tree.flow[node]
         tree.cost[node], cost = cost, tree.cost[node]
         tour.down[node], tour.up[node], down, up = down, up, tour.up[node], tour.down[node]
 

@@ -5,6 +5,9 @@ to its parent; every arc runs from its row to its column. The price of row i is 
 column j is -g[j], so an arc's reduced cost is ``cost - price[row] + price[column]``, and 0 in
 the tree. A subtree is a run of `order`, the nodes in preorder.
 
+In the tree of a *network*, `n_rows` is 0, and any node can be an arc's tail (its "row") or its head
+(its "column"). The flow is then negative on the arcs that point away from the root.
+
 Invariant: the tree is strongly feasible. Every arc without flow has its row as the child, so it
 points to the root. Hence degenerate pivots never cycle (Cunningham 1976, "A network simplex
 method").
@@ -80,6 +83,37 @@ def push_round(tree: Tree, row_path: Indices, column_path: Indices) -> tuple[flo
         _push(tree, column_path, -amount)
     on_column_path = column_room <= row_room
     return amount, on_column_path, column_cut if on_column_path else row_cut
+
+
+@inline
+def push_round_network(
+    tree: Tree, row_path: Indices, column_path: Indices
+) -> tuple[float, bool, int]:
+    """`push_round` where the arcs of a path do not alternate."""
+    row_room, row_cut = np.inf, 0
+    for k in range(row_path.size):
+        flow = tree.flow[row_path[unsigned(k)]]
+        room = flow if flow >= 0 else np.inf
+        row_cut, row_room = k if room < row_room else row_cut, min(room, row_room)
+    column_room, column_cut = np.inf, 0
+    for k in range(column_path.size):
+        flow = tree.flow[column_path[unsigned(k)]]
+        room = -flow if flow < 0 else np.inf
+        column_cut, column_room = k if room <= column_room else column_cut, min(room, column_room)
+    amount = min(row_room, column_room)
+    if amount > 0:
+        for node in row_path:
+            tree.flow[node] -= amount
+        for node in column_path:
+            tree.flow[node] += amount
+    on_column_path = column_room <= row_room
+    return amount, on_column_path, column_cut if on_column_path else row_cut
+
+
+@inline
+def points_up(tree: Tree, node: np.uint32) -> bool:
+    """Whether the node is the tail of the arc to its parent."""
+    return node < tree.n_rows if tree.n_rows else tree.flow[node] >= 0
 
 
 @inline
@@ -200,7 +234,7 @@ def recompute_prices(tree: Tree, ceiling: float, slack: Floats, tail: Floats) ->
     for node in tree.order[1:]:
         parent = tree.parent[node]
         above = tree.price[parent]
-        step = min(tree.cost[node], ceiling) * (1.0 if node < tree.n_rows else -1.0)
+        step = min(tree.cost[node], ceiling) * (1.0 if points_up(tree, node) else -1.0)
         head, low = two_sum(above, step)
         low += tail[parent]
         tree.price[node] = head + low

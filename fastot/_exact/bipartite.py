@@ -1,0 +1,70 @@
+"""Two histograms as the nodes of a network, whose arcs all lead from a row to a column."""
+
+import math
+
+import numpy as np
+
+from fastot._kernels.base import status
+from fastot._kernels.base.types import Floats, Records
+from fastot._kernels.exact.basis import Flow
+from fastot._kernels.exact.pair import PLENTY
+from fastot._kernels.model.solvers import Account
+from fastot._model.problem import Problem
+
+
+class Bipartite:
+    """The nodes are the n rows, then from `first` on the m columns. The mass that moves is 1.
+
+    For a given `mass`, each side may end in a reservoir, as in `_kernels.exact.pair`.
+    """
+
+    def __init__(self, problem: Problem, mass: float) -> None:
+        _, self.a, self.b, totals = problem
+        self.n, self.m = self.a.bins.size, self.b.bins.size
+        self.moved = totals[0] if mass == math.inf else min(mass, *totals)
+        sides = [self.a.mass, self.b.mass]
+        if mass < math.inf:
+            sides = [
+                np.minimum(x * (total / self.moved), PLENTY)
+                for x, total in zip(sides, totals, strict=True)
+            ]
+            spare = [
+                (math.fsum(x) - 1) * (total > self.moved)
+                for x, total in zip(sides, totals, strict=True)
+            ]
+            sides = [
+                np.append(x, other) if other > 0 else x
+                for x, other in zip(sides, spare[::-1], strict=True)
+            ]
+        self.first, self.weight = sides[0].size, np.concatenate(sides)
+        self.supply = np.concatenate([sides[0], -sides[1]])
+        self.reservoirs = self.first > self.n, sides[1].size > self.m
+        self.columns = slice(self.first, self.first + self.m)
+
+    def prices(self, f: Floats, g: Floats) -> Floats:
+        """Of all nodes, from the potentials of the bins."""
+        row, column = self.reservoirs
+        return np.concatenate([f, [-g.max()] * row, -g, [f.max()] * column])
+
+    def account(self, flow: Flow, outcome: int, nodes: Records) -> Account:
+        """Write an optimal tree to the TREE_NODE records, without the arcs of the reservoirs."""
+        n, m, tree = self.n, self.m, flow.tree
+        if outcome != status.SOLVED:
+            return Account(outcome, 0.0, 0.0, 0.0, flow.pivots, n, m)
+        tails, heads, mass = flow.arcs()
+        sides = (tails, slice(self.first)), (heads, slice(self.first, None))
+        error = max(
+            np.abs(np.bincount(ends, mass, flow.size) - self.weight)[side].sum()
+            for ends, side in sides
+        )
+        is_real = (tails < n) & (heads < self.first + m)
+        tails, heads, mass = tails[is_real], heads[is_real], mass[is_real]
+        out, is_up = nodes[: n + m], tree.parent[tails] == heads
+        out["bin"], out["flow"] = np.concatenate([self.a.bins, self.b.bins]), 0.0
+        out["parent"] = np.repeat([self.b.bins[0], self.a.bins[0]], [n, m])
+        heads = heads - (self.first - n)
+        child, parent = np.where(is_up, tails, heads), np.where(is_up, heads, tails)
+        out["parent"][child], out["flow"][child] = out["bin"][parent], mass
+        out["potential"] = np.concatenate([tree.price[:n], -tree.price[self.columns]])
+        cost = flow.cost * self.moved
+        return Account(outcome, cost, cost, float(error), flow.pivots, n, m)

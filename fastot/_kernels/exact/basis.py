@@ -1,0 +1,154 @@
+"""The simplex on a large problem. Its loop runs in Python, and its steps are kernels."""
+
+import numpy as np
+
+from fastot._kernels.base import status
+from fastot._kernels.base.types import Floats, Indices, Ints
+from fastot._kernels.exact.boxes import Stopped
+from fastot._kernels.exact.network import Network, greedy_edges, pick_arcs, plant, recount_flows
+from fastot._kernels.exact.pool import Pool
+from fastot._kernels.exact.refine import check_level
+from fastot._kernels.exact.simplex import LARGEST
+from fastot._kernels.exact.tour import pivot_by_tour
+from fastot._kernels.exact.tree import Trail, Tree
+from fastot._runtime.team import Team, has_stopped, tell_left
+
+FIRST_PICKS, LATER_PICKS = 6, 3  # arcs from each node, in one search
+_POOL_ARCS = 8  # for each node; a larger pool is halved
+_SMALLEST_REGION = 16  # nodes
+
+
+def part(pool: Pool, which: np.ndarray | slice) -> Pool:
+    return Pool(*(field[which] for field in pool))
+
+
+def _regions(pool: Pool) -> Ints:
+    """The runs of a sorted pool whose rows are near each other, from small regions to large ones.
+
+    A first basis errs mostly within small regions. Mending those first takes a third of the pivots,
+    and these go round short cycles that stay in the cache.
+    """
+    regions, size, n = [np.empty((0, 2), np.int64)], _SMALLEST_REGION, int(pool.row.max(initial=0))
+    while 2 * size <= n + 1:
+        edges = pool.row.searchsorted(np.arange(0, n + 1 + size, size, dtype=np.uint32))
+        regions.append(np.stack([edges[:-1], edges[1:]], axis=1))
+        size *= 4
+    return np.concatenate(regions)
+
+
+class Basis:
+    """A tree over nodes of the weights `a` and `b`. A subclass plants it, and knows all arcs."""
+
+    def __init__(self, team: Team, n_rows: int, a: Floats, b: Floats) -> None:
+        self.team, self.a, self.b, self.size = team, a, b, a.size + b.size
+        self.tree = Tree(n_rows, *np.empty((4, self.size), np.uint32), *np.zeros((3, self.size)))
+        self.trail, self.slack = Trail(*np.empty((3, self.size), np.uint32)), np.empty(self.size)
+        self.ceiling, self.lowered_at, self.cost, self.pivots = LARGEST, np.inf, 0.0, 0
+
+    def violated(self, as_tail: Floats, as_head: Floats) -> Pool:
+        """The best few arcs with a negative ``cost - as_tail + as_head``, if any."""
+        raise NotImplementedError
+
+    def _pivot(self, pool: Pool, regions: Ints) -> None:
+        tree, trail = self.tree, self.trail
+        self.pivots += pivot_by_tour(
+            self.team, tree, trail, pool, regions, self.ceiling, self.slack
+        )
+        if has_stopped(self.team):
+            raise Stopped
+
+    def _check(self) -> int:
+        """The status of a tree that no arc improves under its ceiling."""
+        verdict = check_level(self.tree, self.a, self.b, self.ceiling, self.lowered_at)
+        outcome, self.cost, self.ceiling, self.lowered_at = verdict
+        return outcome
+
+    def pivot_locally(self, pool: Pool) -> None:
+        """For a pool that is sorted by its rows, which are numbered so that neighbours are near."""
+        self._pivot(pool, _regions(pool))
+
+    def optimise(self, pool: Pool, reports: bool) -> int:
+        """Pivot on the pool and refill it, until the tree is certified. Return the status."""
+        price, rng, outcome = self.tree.price, np.random.default_rng(0), status.NOT_CONVERGED
+        while outcome == status.NOT_CONVERGED:
+            count = pool.cost.size
+            pool = part(pool, rng.permutation(count))  # Each batch then samples the whole problem.
+            self._pivot(pool, np.array([[0, count]], np.int64))
+            # The search errs on the side of feasibility: what it finds is negative for certain.
+            found = self.violated(price - 4 * self.slack, price + 4 * self.slack)
+            if reports:
+                tell_left(self.team, found.cost.size / (LATER_PICKS * self.size))
+            if not found.cost.size:
+                outcome = self._check()
+            elif count > _POOL_ARCS * self.size:
+                reduced = pool.cost - price[pool.row] + price[pool.column]
+                pool = part(pool, np.argpartition(reduced, count // 2)[: count // 2])
+            pool = Pool(*map(np.concatenate, zip(pool, found, strict=True)))
+        return outcome
+
+
+class Flow(Basis):
+    """The cheapest flow on a network, with this `supply` leaving each node.
+
+    A node's `weight` is the mass from which its supply was rounded. No cost exceeds `largest` in
+    size, and none is below ``-floor``.
+    """
+
+    def __init__(
+        self,
+        team: Team,
+        network: Network,
+        supply: Floats,
+        weight: Floats,
+        largest: float,
+        floor: float = 0.0,
+    ) -> None:
+        super().__init__(team, 0, weight, weight[:0])
+        self.network, self.supply, self.largest, self.floor = network, supply, largest, floor
+
+    def best(self, as_tail: Floats, as_head: Floats, most: int, below: float) -> Pool:
+        """See `pick_arcs`."""
+        room = most * self.network.starts.size + self.size
+        out = Pool(*np.empty((2, room), np.uint32), np.empty(room))
+        return part(out, slice(pick_arcs(self.network, as_tail, as_head, most, below, out)))
+
+    def violated(self, as_tail: Floats, as_head: Floats) -> Pool:
+        return self.best(as_tail, as_head, LATER_PICKS, 0.0)
+
+    def plant(self, edges: Indices, order: np.ndarray) -> None:
+        """See `network.plant`."""
+        self.tree.order[:] = order
+        plant(self.network, self.tree, self.supply, self.a, np.ascontiguousarray(edges, np.uint32))
+        self._cap_absent_arcs()
+
+    def _cap_absent_arcs(self) -> None:
+        costs = np.abs(self.tree.cost)
+        if (is_absent := costs == np.inf).any() and self.ceiling == LARGEST:
+            self.ceiling = min(max(4 * (costs[~is_absent].max() or 0.25), self.floor), LARGEST)
+
+    def plant_greedily(self, price: Floats) -> Pool:
+        """Start from the best arcs at these prices, from rows to columns, and return them."""
+        self.tree.price[:] = price
+        pool = self.best(price, price, FIRST_PICKS, np.inf)
+        edges, left = np.empty((2, self.size), np.uint32), np.empty(self.size)
+        count = greedy_edges(self.tree, self.trail, pool, self.a, edges, left)
+        self.plant(edges[:, :count], np.argsort(left == 0, kind="stable"))
+        return pool
+
+    def _check(self) -> int:
+        if recount_flows(self.network, self.tree, self.supply, self.a):
+            self._cap_absent_arcs()
+            return status.NOT_CONVERGED
+        is_high, former = self.ceiling > 4 * self.size * self.largest, self.ceiling
+        outcome = super()._check()
+        self.ceiling = max(self.ceiling, self.floor)  # A lower one could close a negative cycle.
+        if self.cost == np.inf and is_high:
+            self.ceiling = former
+            return status.INFEASIBLE
+        return outcome
+
+    def arcs(self) -> tuple[Ints, Ints, Floats]:
+        """The tails, heads and flows of the tree's arcs that carry mass."""
+        nodes = np.flatnonzero(np.abs(self.tree.flow) > 5e-324)
+        parents, flow = self.tree.parent[nodes].astype(np.int64), self.tree.flow[nodes]
+        return np.where(flow > 0, nodes, parents), np.where(flow > 0, parents, nodes), np.abs(flow)

@@ -1,0 +1,128 @@
+"""The method for many points in many dimensions, whose costs are too slow to compute often."""
+
+import math
+
+import numpy as np
+
+from fastot._exact.bipartite import Bipartite
+from fastot._kernels.base import status
+from fastot._kernels.base.types import Floats, Records
+from fastot._kernels.entropic.soft import in_chunks, soften
+from fastot._kernels.exact.basis import Flow
+from fastot._kernels.exact.boxes import Stopped
+from fastot._kernels.exact.multiscale import uncommon
+from fastot._kernels.exact.network import Network
+from fastot._kernels.exact.pool import Pool
+from fastot._kernels.exact.shortlist import CHUNK, LISTED, Lists, list_rows
+from fastot._kernels.model.ground import Ground, transpose
+from fastot._kernels.model.solvers import Account, Exact
+from fastot._model.geometry import Geometry
+from fastot._model.problem import Problem, sampled
+from fastot._runtime import memory
+from fastot._runtime.team import Team, unnoted
+from fastot._solvers.direct import are_worth_storing, general, renumbered, with_stored_costs
+from fastot._solvers.method import Method, Sizes, Verdicts
+
+
+class _ListedFlow(Flow):
+    """A flow on each row's list of likely columns.
+
+    Where no listed arc helps, the rows whose other arcs might are listed anew.
+    """
+
+    def __init__(self, team: Team, ground: Ground, ends: Bipartite, g: Floats) -> None:
+        n, m, first = ends.n, ends.m, ends.first
+        starts, size = (LISTED + 1) * np.arange(first), (LISTED + 1) * n + m
+        network = Network(starts, starts + m, np.empty(size, np.uint32), np.zeros(size))
+        network.heads[-m:] = first + np.arange(m)  # the arcs of a reservoir
+        super().__init__(team, network, ends.supply, ends.weight, math.inf)
+        columns, padded = (
+            in_chunks(ends.b.bins, CHUNK, ends.b.bins[0]),
+            in_chunks(g, CHUNK, -np.inf),
+        )
+        self.lists = Lists(network, np.empty(n), ends.a.bins, columns, padded.ravel(), first)
+        self.ground, self.ends = ground, ends
+        self._list(np.arange(n))
+
+    def _list(self, rows: np.ndarray) -> None:
+        if not list_rows(self.team, self.ground, self.lists, rows.astype(np.uint32)):
+            raise Stopped
+        if self.ends.reservoirs[1]:
+            _, stops, heads, costs = self.network
+            heads[stops[rows]], costs[stops[rows]] = self.size - 1, 0.0
+            stops[rows] += 1
+
+    def violated(self, as_tail: Floats, as_head: Floats) -> Pool:
+        if (found := super().violated(as_tail, as_head)).cost.size:
+            return found
+        g, former, rest = -as_head[self.ends.columns], self.lists.g[: self.ends.m], self.lists.rest
+        rounding = 2.0**-50 * (np.abs(g).max() + np.abs(former).max())
+        rest[:] = rest * (1 - 2.0**-50 * np.sign(rest)) - ((g - former).max() + rounding)
+        former[:] = g
+        self._list(np.flatnonzero(rest < as_tail[: rest.size]))
+        return super().violated(as_tail, as_head)
+
+
+class Shortlisted(Method[Exact]):
+    """It computes all costs about twice: under the potentials of a sample, and to certify."""
+
+    name, solvers, needs_points = "shortlisted", (Exact,), True
+
+    ENTRIES, BINS = 1 << 24, 1024
+    AXES = 7  # In fewer, the lists of a sample's potentials miss too many moves.
+    SHRINKAGE = 8  # from each side to its sample
+    BYTES_A_BIN = 4500
+
+    def serves(self, solver: Exact, geometry: Geometry) -> bool:
+        return not solver.warm
+
+    def pays(self, solver: Exact, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
+        is_large = (n * m >= self.ENTRIES) & (n >= self.BINS) & (m >= self.BINS)
+        return geometry.axes >= self.AXES and is_large
+
+    def run(
+        self, solver: Exact, team: Team, problem: Problem, nodes: Records, entries: int
+    ) -> Account:
+        geometry, a, b, totals = problem
+        a, b = uncommon(a, b) if solver.cancel else (a, b)
+        n, m = a.bins.size, b.bins.size
+        if not (n and m):
+            return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0)
+        memory.require(self.BYTES_A_BIN * max(n, m), f"moving {n:,} bins onto {m:,}", "use Sliced")
+        posed = Problem(geometry, a, b, totals)
+        if are_worth_storing(posed) and (stored := with_stored_costs(team, posed)) is not posed:
+            account = self.run(Exact(False, solver.mass), team, stored, nodes, entries)
+            return renumbered(account, posed, nodes)
+        try:
+            f, g = self._start(Exact(False, solver.mass), team, posed)
+            ground = geometry.ground
+            if m > n:  # The larger side has the lists, so that these reach all of the other.
+                ground, posed, f, g = transpose(ground), Problem(geometry, b, a, totals[::-1]), g, f
+            ends = Bipartite(posed, solver.mass)
+            flow = _ListedFlow(team, ground, ends, g)
+            outcome = flow.optimise(flow.plant_greedily(ends.prices(f, g)), True)
+        except Stopped:
+            return Account(status.STOPPED, 0.0, 0.0, 0.0, 0, n, m)
+        account = ends.account(flow, outcome, nodes)
+        nodes[: n + m] = np.roll(nodes[: n + m], n * (m > n))
+        return account._replace(n_rows=n, n_columns=m)
+
+    def _start(self, solver: Exact, team: Team, problem: Problem) -> tuple[Floats, Floats]:
+        """f and g, each as the c-transform of the other on a sample."""
+        geometry, a, b, totals = problem
+        few = Problem(geometry, sampled(a, self.SHRINKAGE), sampled(b, self.SHRINKAGE), totals)
+        n, m = few.a.bins.size, few.b.bins.size
+        method = (
+            self
+            if n * m >= self.ENTRIES and min(n, m) >= self.BINS
+            else general(solver, geometry, n, m)
+        )
+        found = np.zeros(n + m, solver.node)
+        with unnoted(team):
+            method.run(solver, team, few, found, 0)
+        f, g = np.split(np.nan_to_num(found["potential"]), [n])
+        reg, ground = 1e-3 * np.median(np.abs(g - np.median(g))) + 1e-290, geometry.ground
+        return (
+            soften(team, ground, (a.bins, few.b.bins), g, reg)[0],
+            soften(team, transpose(ground), (b.bins, few.a.bins), f, reg)[0],
+        )
