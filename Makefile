@@ -11,7 +11,7 @@ ASV := $(BIN)/asv
 ONLY = $(foreach name,$(W),--bench '\.$(subst -,_,$(name))(_synthetic)?\.')
 
 .PHONY: demo wheel examples docs lint test test-long test-bounds test-bounds-all test-package
-.PHONY: test-slow test-plain test-tbb test-lowest test-newest census compare cliffs
+.PHONY: test-slow test-plain test-tbb test-lowest test-newest test-lowest-torch census compare cliffs
 .PHONY: bench bench-check asv-continuous asv-publish
 
 demo: $(VENV)/.has-demo
@@ -60,6 +60,11 @@ test-lowest test-newest:
 	.venv-$@/bin/python -m pip install --quiet --editable . pytest hypothesis pandas $(PINS)
 	.venv-$@/bin/python -m pytest tests/test_smoke.py tests/runtime tests/kernels $(MORE) $(ARGS)
 
+test-lowest-torch:
+	$(PYTHON) -m venv --clear .venv-$@
+	.venv-$@/bin/python -m pip install --quiet --editable . pytest hypothesis pandas POT \
+		$(shell grep -oE 'torch>=[0-9.]+' pyproject.toml | sed 's/>=/==/')
+	.venv-$@/bin/python -m pytest tests/gradients tests/compat $(ARGS)
 # Numba prefers TBB wherever it is installed, so it lives apart. Its library is off the loader's path.
 test-tbb:
 	test -x .venv-$@/bin/python || $(PYTHON) -m venv .venv-$@

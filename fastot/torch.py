@@ -4,7 +4,10 @@ The gradients are those of the returned value at the solution, so no iteration i
 Results take the dtype and the device of the input. The solves run in float64 on the CPU.
 """
 
-from typing import Any, NamedTuple
+import functools
+import inspect
+import math
+from typing import Any
 
 import numpy as np
 
@@ -15,73 +18,92 @@ _extras.load("torch", "torch")
 import torch  # noqa: E402
 
 from fastot._entropic.options import Penalty  # noqa: E402
-from fastot._gradients.paired import Paired, Wanted  # noqa: E402
-from fastot._gradients.tensors import Tensors, numpy, refuse_tangent  # noqa: E402
-from fastot._kernels.base.types import Floats  # noqa: E402
+from fastot._gradients import bridge as _bridge  # noqa: E402, F401 - before any code is traced
+from fastot._gradients import losses as _losses  # noqa: E402
+from fastot._gradients.adapter import Given, backend_of, takes_tensors  # noqa: E402
+from fastot._gradients.paired import Paired  # noqa: E402
 from fastot._kernels.model.solvers import MAX_ITER  # noqa: E402
-from fastot._matrix.pairwise import paired as paired_values  # noqa: E402
-from fastot._metrics.batch.solve import read_any_solver, solve_stack  # noqa: E402
+from fastot._metrics.batch.solve import read_any_solver  # noqa: E402
 from fastot._metrics.gromov import Gromov  # noqa: E402
-from fastot._metrics.metrics import EMD, Metric, require_metric  # noqa: E402
+from fastot._metrics.metrics import EMD, Metric, Sinkhorn, require_metric  # noqa: E402
+from fastot._metrics.sliced import Sliced  # noqa: E402
 from fastot._model import inputs  # noqa: E402
-from fastot._model.distances import Named, read_distance  # noqa: E402
+from fastot._model.costs import Grid, Points  # noqa: E402
+from fastot._model.distances import Distance, Named, read_distance  # noqa: E402
 from fastot._solvers.emd import borrowing_emd  # noqa: E402
 from fastot._solvers.sinkhorn import sinkhorn  # noqa: E402
 
 __all__ = ["match", "paired", "solve"]
 
-
-class _Part(NamedTuple):
-    """Some of a collection's weights or points."""
-
-    given: Any
-    kind: int  # the field of a `Gradient`: 0 for weights, 1 for points
-    first: int  # the item that it starts at
-    items: int
+for _kind in Distance, Grid, Points, EMD, Sinkhorn, Sliced:  # A compiled function may make them.
+    _kind.__init__ = torch.compiler.disable(_kind.__init__)  # type: ignore[method-assign]
 
 
-def _clouds(X: Any, name: str) -> tuple[list[Any], list[_Part]]:
-    """The items as `fastot.paired` takes them, and their parts."""
-    if isinstance(X, list):
-        both = [item if isinstance(item, tuple) else (item,) for item in X]
-        items = [tuple(map(numpy, item)) if isinstance(item, tuple) else numpy(item) for item in X]
-        return items, [
-            _Part(part, kind, k, 1)
-            for k, item in enumerate(both)
-            for part, kind in zip(item, (1, 0), strict=False)
-        ]
-    at, held = X if isinstance(X, tuple) and len(X) == 2 else (X, None)
-    points = inputs.floats(numpy(at), name)
-    if points.ndim != 3 or 0 in points.shape[1:]:
-        raise ValueError(
-            f"{name} has shape {points.shape}, but under a named cost it must be B clouds of shape "
-            f"(B, n, d), or a list of clouds; for a single cloud pass {name}[None]"
+def _by_name(function: Any, calls: list[Given], *names: str) -> tuple[list[Any], Any]:
+    """The values of some arguments in all calls, and a call with their other arguments."""
+    bound = [inspect.signature(function).bind(*args, **more).arguments for args, more in calls]
+    values = [[one.pop(name) for one in bound] for name in names]
+    return values, lambda *given: function.__wrapped__(*given, **bound[0])
+
+
+def _are_single(X: Any, Y: Any, metric: Metric) -> bool:
+    points = (_losses.points_and_weights(side)[0] for side in (X, Y))
+    return isinstance(metric.cost, Named) and all(getattr(x, "ndim", 0) in (1, 2) for x in points)
+
+
+def _many_pairs(calls: list[Given]) -> list[Any]:
+    (X, Y), solved = _by_name(paired, calls, "X", "Y")
+    metric = require_metric(calls[0][1]["metric"])
+    if _are_single(X[0], Y[0], metric):
+        return list(solved(X, Y))
+
+    def items(one: Any) -> Any:
+        if isinstance(metric.cost, Named) and not isinstance(one, list):
+            points, weights = _losses.points_and_weights(one)
+            _losses.read_clouds(one, "each batch")  # for its checks
+            return points if weights is None else zip(points, weights, strict=True)
+        return one
+
+    return list(
+        solved(*([item for one in side for item in items(one)] for side in (X, Y))).reshape(
+            len(calls), -1
         )
-    count, n, _ = points.shape
-    weights = np.full((count, n), 1 / n) if held is None else numpy(held)
-    if np.shape(weights) != (count, n):
-        raise ValueError(f"the weights of {name} have shape {np.shape(weights)}, not {count, n}")
-    items = list(zip(points, weights, strict=True))
-    return items, [_Part(at, 1, 0, count), _Part(held, 0, 0, count)]
+    )
 
 
-def _histograms(X: Any, name: str) -> tuple[Any, list[_Part]]:
-    if isinstance(X, list | tuple):
-        return list(map(numpy, X)), [_Part(item, 0, k, 1) for k, item in enumerate(X)]
-    return numpy(X), [_Part(X, 0, 0, len(X))] if isinstance(X, torch.Tensor) and X.ndim else []
+def _many_solves(calls: list[Given]) -> list[Any]:
+    (a, b, costs), solved = _by_name(solve, calls, "a", "b", "costs")
+    *batch, n, m = np.shape(costs[0])
+    shapes = zip((a, b, costs), ((n,), (m,), (n, m)), strict=True)
+    stacks = (
+        side[0] if side[0] is None else _losses.stacked(side, (*batch, *shape)).reshape(-1, *shape)
+        for side, shape in shapes
+    )
+    return list(solved(*stacks).reshape(len(calls), *batch))
 
 
-def _refuse_tangents(*arguments: Any) -> None:
-    for argument in arguments:
-        refuse_tangent(argument)
-        if isinstance(argument, list | tuple):
-            _refuse_tangents(*(part for part in argument if not isinstance(part, float | int)))
+def _many_matches(calls: list[Given]) -> list[Any]:
+    (x, y), solved = _by_name(match, calls, "x", "y")
+    shape = _matched_shape(np.shape(x[0]), np.shape(y[0]))
+    both = (
+        np.reshape(
+            list(map(_losses.plain, side)), (len(calls) * math.prod(shape[:-1]), shape[-1], -1)
+        )
+        for side in (x, y)
+    )
+    return list(solved(*both).reshape(len(calls), *shape))
 
 
-def _needs_gradient(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled()
+def _matched_shape(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...]:
+    if x != y or not 1 <= len(x) <= 3 or 0 in x:
+        raise ValueError(
+            f"x and y must both have one shape, (n, d) or (B, n, d), not {tuple(x)} and "
+            f"{tuple(y)}; flatten images with x.flatten(1), or use emd for unequal sizes"
+        )
+    return x[:2] if len(x) == 3 else x[:1]
 
 
+@functools.partial(takes_tensors, many=_many_pairs, always=True)
 def paired(X: Any, Y: Any, *, metric: Metric, n_jobs: int | None = None) -> torch.Tensor:
     """The metric between ``X[i]`` and ``Y[i]`` for each i, in one parallel call.
 
@@ -92,6 +114,7 @@ def paired(X: Any, Y: Any, *, metric: Metric, n_jobs: int | None = None) -> torc
     X, Y : collections of B items
         On the bins of a cost, (B, bins) or (B, *grid) weights. If the cost is only a distance,
         (B, n, d) points, a tuple of those and (B, n) weights, or a list of clouds of any sizes.
+        Two single clouds of shape (n, d), or (n,) on a line, need no axis for the batch.
     metric : EMD, Sinkhorn or Sliced
         With `sweeps`, a Sinkhorn metric has no gradient, and asking for one raises `ValueError`.
     n_jobs : int, optional
@@ -99,7 +122,7 @@ def paired(X: Any, Y: Any, *, metric: Metric, n_jobs: int | None = None) -> torc
 
     Returns
     -------
-    Tensor, shape (B,)
+    Tensor, shape (B,), or () for two single clouds
 
     Examples
     --------
@@ -115,32 +138,12 @@ def paired(X: Any, Y: Any, *, metric: Metric, n_jobs: int | None = None) -> torc
             "fastot.torch.paired has no gradients for Gromov; use "
             "fastot.compat.gromov.gromov_wasserstein2, which has them"
         )
-    read = _clouds if isinstance(require_metric(metric).cost, Named) else _histograms
-    _refuse_tangents(X, Y)
-    (x, x_parts), (y, y_parts) = read(X, "X"), read(Y, "Y")
-    tensors = Tensors(*(part.given for part in x_parts + y_parts))
-    tracked = [
-        (side, part)
-        for side, parts in enumerate((x_parts, y_parts))
-        for part in parts
-        if _needs_gradient(part.given)
-    ]
-    if not tracked:
-        return tensors.result(paired_values(x, y, metric=metric, n_jobs=n_jobs, progress=False))
-    solved = Paired(metric, x, y, n_jobs)
-
-    def backward(by_values: Floats, needed: tuple[bool, ...]) -> list[Floats]:
-        kinds = {(part.kind, side) for side, part in tracked}
-        wanted = Wanted(*(((kind, 0) in kinds, (kind, 1) in kinds) for kind in (0, 1)))
-        gradient, found = solved.gradient(by_values, wanted), []
-        for side, (_, kind, first, count) in tracked:
-            starts = solved.starts[side * by_values.size + first :]
-            found.append(gradient[kind][starts[0] : starts[count]])
-        return found
-
-    return tensors.attach(solved.values, backward, *(part.given for _, part in tracked))
+    if _are_single(X, Y, require_metric(metric)):
+        return _losses.paired_losses([X], [Y], metric, n_jobs)[0]
+    return _losses.paired_losses(X, Y, metric, n_jobs)
 
 
+@functools.partial(takes_tensors, many=_many_solves, always=True)
 def solve(
     a: Any,
     b: Any,
@@ -176,20 +179,19 @@ def solve(
     [[0.0, 0.5], [0.5, 0.0]]
     """
     solver = read_any_solver(reg, tol, max_iter, None, unbalanced, mass)
-    _refuse_tangents(a, b, costs)
-    a_has, b_has = numpy(a), numpy(b)
-    given = inputs.real_array(numpy(costs), "costs", inputs.ABSENT_MOVES)
-    entropic: Any = {"reg": reg, "tol": tol, "max_iter": max_iter, "unbalanced": unbalanced}
-    result: Any
+    a_has, b_has = _losses.plain(a), _losses.plain(b)
+    given = inputs.real_array(_losses.plain(costs), "costs", inputs.ABSENT_MOVES)
     if given.ndim != 2:
-        result = solve_stack(solver, a_has, b_has, given, normalize, n_jobs, False)
-    elif reg is None:
+        return _losses.stack_losses(solver, (a, b, costs), normalize, n_jobs)
+    if reg is None:
         result = borrowing_emd(a_has, b_has, given, mass, normalize, n_jobs)
     else:
+        entropic: Any = {"reg": reg, "tol": tol, "max_iter": max_iter, "unbalanced": unbalanced}
         result = sinkhorn(a_has, b_has, given, **entropic, normalize=normalize, n_jobs=n_jobs)
-    return Tensors(costs, a, b).objective(result, solver, (a, b, costs), normalize)
+    return backend_of(a, b, costs).objective(result, solver, (a, b, costs), normalize)
 
 
+@functools.partial(takes_tensors, many=_many_matches, always=True)
 def match(
     x: Any, y: Any, *, metric: Named = "sqeuclidean", n_jobs: int | None = None
 ) -> torch.Tensor:
@@ -213,17 +215,14 @@ def match(
     >>> fastot.torch.match(torch.tensor([[0.0, 0], [5, 5]]), torch.tensor([[6.0, 5], [1, 0]]))
     tensor([1, 0])
     """
-    sources, targets = inputs.floats(numpy(x), "x"), inputs.floats(numpy(y), "y")
-    if sources.shape != targets.shape or not 1 <= sources.ndim <= 3 or not sources.size:
-        raise ValueError(
-            f"x and y must both have one shape, (n, d) or (B, n, d), not {sources.shape} and "
-            f"{targets.shape}; flatten images with x.flatten(1), or use emd for unequal sizes"
-        )
+    sources, targets = inputs.floats(_losses.plain(x), "x"), inputs.floats(_losses.plain(y), "y")
+    shape = _matched_shape(sources.shape, targets.shape)
     inputs.require_finite(sources, "x")
     inputs.require_finite(targets, "y")
-    shape = sources.shape[:2] if sources.ndim == 3 else sources.shape[:1]
     count, n = (1, *shape)[-2:]
-    X, Y = (_clouds(points.reshape(count, n, -1), "x")[0] for points in (sources, targets))
+    X, Y = (
+        _losses.read_clouds(points.reshape(count, n, -1), "x")[0] for points in (sources, targets)
+    )
     exact = EMD(read_distance(metric, "metric"))
     solved, order = Paired(exact, X, Y, n_jobs), np.empty(count * n, np.int64)
     if solved.on_lines:
@@ -233,4 +232,4 @@ def match(
         _, tails, heads, shares = solved.solved[0].arcs()
         tails, heads = (ends[shares > 0.5 / n] for ends in (tails, heads))  # The rest is rounding.
         order[np.minimum(tails, heads)] = np.maximum(tails, heads) % n
-    return torch.from_numpy(order.reshape(shape)).to(Tensors(y, x).device)
+    return order.reshape(shape)

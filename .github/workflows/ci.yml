@@ -28,6 +28,7 @@ jobs:
           - { python: "3.11", command: make test-plain }
           - { python: "3.11", command: make test-tbb }
           - { python: "3.11", command: make test-lowest }
+          - { python: "3.11", command: make test-lowest-torch }
           - { python: "3.15", command: make test-newest }
     steps:
       - uses: actions/checkout@v6

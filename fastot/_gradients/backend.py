@@ -1,7 +1,6 @@
 """How an adapter takes arrays and gives results: as they are, or as tensors with gradients."""
 
 import math
-import sys
 from types import ModuleType
 from typing import Any
 
@@ -32,6 +31,13 @@ class Backend:
         """What `array` gave, in float64."""
         return np.asarray(value, float)
 
+    def balanced(self, a: Any, b: Any, centred: bool = False) -> tuple[Any, Any]:
+        """Weights whose masses must stay equal. A step against their gradients keeps them so.
+
+        If `centred`, it keeps each mass. `b` may have a histogram in each column.
+        """
+        return a, b
+
     def valued(self, formula: Any, value: float) -> Any:
         """`value`, with the gradient of a `formula` that need not give it as precisely."""
         return np.float64(value)
@@ -59,17 +65,13 @@ class Backend:
             costs.append(lines.Lines(*part, (power, math.inf)).costs)  # type: ignore[call-arg]
         return np.concatenate(costs)
 
+    def attach(self, result: Any, backward: Any, *inputs: Any) -> Any:
+        """`result`, which depends on the `inputs` as `backward` says."""
+        return result
+
+    def objective(self, result: Any, solver: Any, problem: Any, normalized: bool = False) -> Any:
+        """That of a `Transport` or a `TransportBatch`, for the `problem` (a, b, costs)."""
+        return result.objective
+
 
 NUMPY = Backend()
-
-
-def backend_of(*arguments: Any) -> Backend:
-    """Tensors if any of the arguments needs a gradient."""
-    tracks = False
-    for argument in arguments:
-        if hasattr(argument, "requires_grad") and "torch" in sys.modules:
-            from fastot._gradients import tensors
-
-            tensors.refuse_tangent(argument)
-            tracks |= argument.requires_grad
-    return tensors.Tensors(*arguments) if tracks else NUMPY

@@ -1,13 +1,14 @@
-"""Results as PyTorch tensors whose gradients come from the solutions. Needs ``fastot[torch]``."""
+"""Results as float64 tensors on the CPU, whose gradients come from the solutions.
 
-import functools
+Needs ``fastot[torch]``. Only `bridge` sees the caller's own tensors.
+"""
+
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd import forward_ad
 
 from fastot._entropic.solution import GibbsPlan
 from fastot._exact.lines import Lines
@@ -17,6 +18,7 @@ from fastot._gradients.backend import Backend
 from fastot._kernels.base.types import Floats
 from fastot._model.costs import Points
 from fastot._model.transport import Transport
+from fastot._model.weights import BFLOAT16
 
 # From the gradient with respect to a result, and which inputs need theirs, to those gradients.
 Backward = Callable[[Floats, tuple[bool, ...]], Sequence[Floats | None]]
@@ -28,41 +30,48 @@ def numpy(value: Any) -> Any:
         return value
     if value.layout != torch.strided:
         raise TypeError("a sparse tensor's absent entries are ambiguous; pass a dense one")
-    return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+    if value.dtype == torch.bfloat16:
+        return value.detach().cpu().float().numpy().view(BFLOAT16)
+    return value.detach().cpu().numpy(force=True)
 
 
 class _Solved(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, make: Callable[[], Any], backward: Backward, *inputs: Any) -> Any:
-        ctx.backward_by_solution, ctx.inputs = backward, inputs
-        return make()
+    def forward(ctx: Any, result: Any, backward: Backward, *inputs: Any) -> Any:
+        ctx.backward_by_solution, ctx.shapes = backward, [getattr(x, "shape", ()) for x in inputs]
+        return torch.from_numpy(np.require(result, np.float64, ["C", "W"]))
 
     @staticmethod
     def backward(ctx: Any, by_result: Any) -> tuple[Any, ...]:
         needed = ctx.needs_input_grad[2:]
-        found = ctx.backward_by_solution(numpy(by_result.double()), needed)
-        gradients = []
-        for given, is_needed, slopes in zip(ctx.inputs, needed, found, strict=True):
-            gradient = torch.tensor(slopes).reshape(given.shape).to(given) if is_needed else None
-            if is_needed and torch.is_grad_enabled():
-                gradient = _Final.apply(gradient, by_result, *ctx.inputs)
-            gradients.append(gradient)
-        return None, None, *gradients
-
-
-class _Final(torch.autograd.Function):
-    """A gradient that refuses to be differentiated, where a plain tensor would give 0."""
-
-    @staticmethod
-    def forward(ctx: Any, gradient: Any, *sources: Any) -> Any:
-        return gradient.clone()
-
-    @staticmethod
-    def backward(ctx: Any, by_gradient: Any) -> None:
-        raise RuntimeError(
-            "fastot has no second derivatives: its gradients come from the solution, and cannot "
-            "be differentiated again; detach them, or do without create_graph=True"
+        found = zip(
+            ctx.backward_by_solution(numpy(by_result), needed), ctx.shapes, needed, strict=True
         )
+        return (
+            None,
+            None,
+            *(torch.tensor(x).reshape(shape) if on else None for x, shape, on in found),
+        )
+
+
+class _Balanced(torch.autograd.Function):
+    """Between equal masses, a constant may pass from one side's gradient to the other's."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Any, b: Any, centred: bool) -> tuple[Any, Any]:
+        ctx.centred = centred
+        both = a.clone(), b.clone()
+        ctx.mark_non_differentiable(
+            *(x for x, on in zip(both, ctx.needs_input_grad, strict=False) if not on)
+        )
+        return both
+
+    @staticmethod
+    def backward(ctx: Any, u: Any, v: Any) -> tuple[Any, ...]:
+        n, m, total = len(u), len(v), 0.0  # what each histogram's gradient then sums to
+        if all(ctx.needs_input_grad[:2]) and not ctx.centred:
+            total = (u.sum() / n + v.sum() / m) / (1 / n + v[0].numel() / m)
+        return u - u.mean() + total / n, v - v.mean(0) + total / m, None
 
 
 def _by_weights(result: Any, solver: Any, normalized: bool) -> weights.Both:
@@ -75,64 +84,32 @@ def _by_weights(result: Any, solver: Any, normalized: bool) -> weights.Both:
     return u, v
 
 
-def refuse_tangent(value: Any) -> None:
-    """Raise for a tensor in forward-mode differentiation, which would get a derivative of 0."""
-    if isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None:
-        raise NotImplementedError(
-            "fastot has no forward-mode derivatives; use backward(), or the reverse mode"
-        )
-
-
 class Tensors(Backend):
-    """Results take the dtype that the floating `arguments` promote to, and their device.
-
-    Under autocast it is at least float32, as that of PyTorch's own losses is.
-    """
-
     xp, tracks = torch, True
-
-    def __init__(self, *arguments: Any) -> None:
-        tensors = [value for value in arguments if isinstance(value, torch.Tensor)]
-        kinds = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
-        self.dtype = functools.reduce(torch.promote_types, kinds) if kinds else torch.float64
-        self.device = tensors[0].device if tensors else torch.device("cpu")
-        kind = self.device.type
-        if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
-            self.dtype = torch.promote_types(self.dtype, torch.float32)
 
     def numpy(self, value: Any) -> Any:
         return numpy(value)
 
     def array(self, value: Any, checked: Any = None) -> Any:
         if isinstance(value, torch.Tensor) and value.numel():
-            return (value if checked is None else value.reshape(checked.shape)).to(self.dtype)
-        numbers = np.array(value if checked is None else checked, np.float64)
-        return torch.from_numpy(numbers).to(self.device, self.dtype)
-
-    def result(self, values: Any) -> Any:
-        """A solver's finite `values` as a tensor, in which they must stay finite."""
-        largest = max(np.max(values, initial=0), -np.min(values, initial=0))
-        if largest > torch.finfo(self.dtype).max:
-            raise ValueError(
-                f"a value of {largest:.6g} overflows {self.dtype}; rescale the input, or convert "
-                "it to a wider dtype"
-            )
-        return self.array(values)
+            return (value if checked is None else value.reshape(checked.shape)).double()
+        return torch.from_numpy(np.array(numpy(value) if checked is None else checked, np.float64))
 
     def precise(self, value: Any) -> Any:
-        return value  # The solvers convert it, and not every device has float64.
+        return value
+
+    def balanced(self, a: Any, b: Any, centred: bool = False) -> tuple[Any, Any]:
+        return _Balanced.apply(a, b, centred) if a.requires_grad or b.requires_grad else (a, b)
 
     def valued(self, formula: Any, value: float) -> Any:
-        return self.result(value) + (formula - formula.detach())
+        return value + (formula - formula.detach())
 
     def attach(self, result: Any, backward: Backward, *inputs: Any) -> Any:
-        """`result` as a tensor that depends on the `inputs` as `backward` says."""
-        return _Solved.apply(lambda: self.result(result), backward, *inputs)
+        return _Solved.apply(result, backward, *inputs)
 
     def objective(
         self, result: Any, solver: Any, problem: Sequence[Any], normalized: bool = False
     ) -> Any:
-        """That of a `Transport` or a `TransportBatch`, for the `problem` (a, b, costs)."""
         given = self._weights(problem)
 
         def backward(by_value: Floats, needed: tuple[bool, ...]) -> list[Floats | None]:
@@ -208,4 +185,7 @@ class Tensors(Backend):
             )
             return [of_x, of_a, of_y, of_b]
 
-        return self.attach(solved.costs, backward, x, a, y, b)
+        return self.attach(solved.costs.copy(), backward, x, a, y, b)
+
+
+TENSORS = Tensors()

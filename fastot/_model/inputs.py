@@ -48,6 +48,15 @@ def require_array_like(value: Any, name: str) -> None:
     item, foreign = value, None
     for _ in range(_DEEPEST_NESTING):
         if type(item) not in (list, tuple):
+            if (
+                getattr(item, "requires_grad", False) is True
+                and sys.modules["torch"].is_grad_enabled()
+            ):
+                raise ValueError(
+                    f"{name} needs gradients, which this call would lose; they come from "
+                    "fastot.torch.paired(x, y, metric=metric) and fastot.torch.solve. For the "
+                    "value alone, use detach()"
+                )
             if isinstance(item, float | int) or _converts_itself(item) or is_sparse(item):
                 return
             if isinstance(item, str | bytes) or not hasattr(item, "__len__"):

@@ -11,11 +11,14 @@ from fastot._kernels.model.survey import MASS_TOLERANCE
 from fastot._model import inputs
 
 REMEDY = "weights must be finite and not negative"
+BFLOAT16 = np.dtype(np.float32, metadata={"from": "bfloat16"})  # which NumPy lacks
 _NORMALIZE = "pass normalize=True to scale both to 1, or use mass= or Sinkhorn's unbalanced="
 
 
 def mass_tolerance(dtype: np.dtype[Any]) -> float:
     """How far two masses may differ, relatively, when stored in this dtype."""
+    if dtype.metadata is not None and dtype.metadata == BFLOAT16.metadata:
+        return 2.0**-6  # two roundings on each side
     coarse = dtype.kind == "f" and dtype.itemsize < 4
     return 4 * float(np.finfo(dtype).eps) if coarse else MASS_TOLERANCE
 

@@ -1,7 +1,7 @@
 """POT's most used calls, on fastot's solvers: ``from fastot import compat as ot``.
 
 The paths, arguments, defaults and return shapes are POT's. Results are float64 NumPy arrays, unless
-an input is a PyTorch tensor that needs gradients: then they are tensors that carry them.
+an input is a PyTorch tensor: then they are tensors of its dtype and device, with gradients.
 """
 
 from typing import Any
@@ -16,7 +16,7 @@ from fastot.compat.gromov import (
     gromov_wasserstein,
     gromov_wasserstein2,
 )
-from fastot.compat.lp import emd, emd2, emd2_1d, emd_1d, wasserstein_1d
+from fastot.compat.lp import emd, emd2, emd2_1d, emd_1d, wasserstein_1d, wasserstein_circle
 from fastot.compat.sliced import sliced_wasserstein_distance
 from fastot.compat.unbalanced import sinkhorn_unbalanced, sinkhorn_unbalanced2
 from fastot.compat.utils import dist, unif
@@ -48,6 +48,7 @@ __all__ = [
     "unif",
     "utils",
     "wasserstein_1d",
+    "wasserstein_circle",
 ]
 
 _stored.publish(__name__)

@@ -1,10 +1,12 @@
 """POT's arguments `a`, `b` and `M`, and what its solvers share."""
 
+import inspect
 from typing import Any
 
 import numpy as np
 
-from fastot._gradients.backend import Backend, backend_of
+from fastot._gradients.adapter import Function, Many, backend_of, takes_tensors
+from fastot._gradients.backend import Backend
 from fastot._kernels.base.types import Floats
 from fastot._kernels.model.solvers import Solver
 from fastot._kernels.model.survey import MASS_TOLERANCE
@@ -19,12 +21,25 @@ from fastot._model.weights import mass_tolerance, require_masses
 MANY_COLUMNS = 16  # From here on, it pays to study the cost's structure and to start threads.
 _UNLABELLED = np.ndarray, list, type(None)
 _DIVIDE = "normalize each by dividing it by its sum"
+# Keywords that POT passes on to its iterations, and that only tune these.
+HINTS = frozenset({
+    "tau", "tol", "stopThr", "stopThr2", "stabThr", "numItermax", "numItermaxEmd",
+    "numInnerItermax", "epsilon0", "print_period", "isLazy", "batchSize", "numThreads",
+})  # fmt: skip
+
+
+def adapted(
+    function: Function, many: Many | None = None, hints: frozenset[str] = HINTS
+) -> Function:
+    """One of POT's calls. It gives tensors for tensors, and drops the hints that it lacks."""
+    return takes_tensors(function, hints.difference(inspect.signature(function).parameters), many)
 
 
 class Arguments:
     """POT's first three arguments as arrays that fit each other. `M` may also be `Points`.
 
     `given` has them as the `backend` computes with them. If `rescale`, b takes the mass of a.
+    The gradients of balanced weights are `centred` where POT's are.
     """
 
     __slots__ = "M", "a", "b", "backend", "balanced", "given"
@@ -37,6 +52,7 @@ class Arguments:
         balanced: bool = True,
         rescale: bool = False,
         backend: Backend | None = None,
+        centred: bool = False,
     ) -> None:
         self.backend, self.balanced, given = backend or backend_of(a, b, M), balanced, (a, b, M)
         if self.backend.tracks:
@@ -52,6 +68,8 @@ class Arguments:
         self.a, self.b, self.M = self.given = a, b, costs
         if self.backend.tracks:
             self.given = tuple(map(self.backend.array, given, self.given))
+            if balanced and not rescale:
+                self.given = *self.backend.balanced(*self.given[:2], centred), self.given[2]
 
     def columns(self) -> list["Arguments"]:
         """The problem of each column of a 2-D `b`."""
@@ -61,14 +79,14 @@ class Arguments:
         ]
 
     def pose(self) -> Problem:
-        """`pose`, with a remedy for unequal masses that POT's arguments allow."""
+        """`pose`, with the tolerance of `with_mass_of`, and a remedy that POT's arguments allow."""
         try:
             return pose(self.a, self.b, self.M, normalize=False, balanced=self.balanced)
         except ValueError as error:
             refusal = error
-        if self.balanced:
-            with_mass_of(self.a, self.b)
-        raise refusal
+        if not self.balanced or (b := with_mass_of(self.a, self.b)) is self.b:
+            raise refusal
+        return pose(self.a, b, self.M, normalize=False)
 
     def field(self, result: Transport, name: str, solver: Solver) -> Any:
         """The "cost", "objective" or writable "plan" of this problem's `result`."""
@@ -109,7 +127,7 @@ def _mass_ratios(a: np.ndarray, b: np.ndarray) -> Floats:
 
 
 def with_mass_of(a: np.ndarray, b: np.ndarray, names: tuple[str, str] = ("a", "b")) -> Floats:
-    """`b`, if each of its columns has the mass of `a`, or misses it as a float32 sum may."""
+    """`b`, if each of its columns has the mass of `a`, or misses it only by rounding."""
     ratios = _mass_ratios(a, b)
     unequal = abs(ratios - 1) > MASS_TOLERANCE
     if not unequal.any():
@@ -119,6 +137,10 @@ def with_mass_of(a: np.ndarray, b: np.ndarray, names: tuple[str, str] = ("a", "b
         allowed = max(allowed, min(max(128, len(a), len(b)) * 2.0**-23, 1e-3))
     with np.errstate(all="ignore"):
         mass, masses = a.sum(axis=0, dtype=float), b.sum(axis=0, dtype=float)
+        are_rounded = all(np.allclose(x, x.round(6), 2.0**-23, 0) for x in (a, b))  # as in a file
+        allowed = max(
+            allowed, min(5e-7 * max(3, (len(a) + len(b)) * are_rounded) / np.max(mass), 1e-3)
+        )
 
     def name(k: int) -> tuple[str, str]:
         return names[0], names[1] if b.ndim == 1 else f"{names[1]}[:, {k}]"
@@ -152,11 +174,11 @@ def refuse_gradients(**arguments: Any) -> None:
 
 
 def number(value: Any, name: str) -> Any:
-    """A scalar option, which may come as a tensor."""
-    if type(value) is float or not hasattr(value, "requires_grad"):
+    """A scalar option, which may come as an array or a tensor with one entry."""
+    if type(value) is float or not hasattr(value, "shape"):
         return value
     refuse_gradients(**{name: value})
-    return value.tolist()
+    return value.item() if value.size == 1 else value
 
 
 def refuse_options(**options: Any) -> None:

@@ -13,7 +13,8 @@ from fastot._model import inputs
 from fastot._model.costs import Cost, Grid, as_points
 from fastot._model.errors import warn_not_converged
 from fastot._model.weights import item_shares
-from fastot.compat._arguments import read_weights, refuse_gradients, with_mass_of
+from fastot._solvers.sinkhorn import sinkhorn
+from fastot.compat._arguments import adapted, number, read_weights, refuse_gradients, with_mass_of
 from fastot.compat._sweeps import TIGHTEST_TOL, sweep_limit
 
 _METHODS = "sinkhorn", "sinkhorn_log", "sinkhorn_stabilized"
@@ -32,7 +33,7 @@ def _entropic(
     warn: bool,
 ) -> Any:
     inputs.choice(str(method).lower(), "method", _METHODS)
-    tol = max(inputs.real(stop, "stopThr"), TIGHTEST_TOL)
+    reg, tol = number(reg, "reg"), max(inputs.real(stop, "stopThr"), TIGHTEST_TOL)
     columns = items.reshape(len(items), -1).T
     with_mass_of(columns[:, 0], columns, ("the first histogram", "A"))
     found = find_barycenter(items, cost, reg, weights, False, tol, sweep_limit(limit), None, False)
@@ -42,7 +43,26 @@ def _entropic(
     if warn and not found.converged:
         warn_not_converged(f"the barycenter did not converge: {summary}; raise numItermax or reg")
     mean = found.histogram * columns[:, 0].sum(dtype=float)
-    return (mean, {"err": [found.error], "niter": found.sweeps}) if log else mean
+    if not log:
+        return mean
+    scalings = _scalings(items, mean, cost, reg, tol) if isinstance(cost, Grid) else {}
+    return mean, {"err": [found.error], "niter": found.sweeps} | scalings
+
+
+def _scalings(
+    images: np.ndarray, mean: np.ndarray, grid: Grid, reg: float, tol: float
+) -> dict[str, Any]:
+    """For each image, the plan diag(U)·exp(-M/reg)·diag(V) from it to their `mean`."""
+    logs, mass = np.empty((2, *images.shape)), mean.sum()
+    for k, image in enumerate(images):
+        f, g = sinkhorn(image, mean, grid, reg, tol=tol, normalize=True, progress=False).potentials
+        with np.errstate(divide="ignore"):
+            logs[0, k] = f.reshape(mean.shape) / reg + np.log(image / mass)
+            logs[1, k] = g.reshape(mean.shape) / reg + np.log(mean)
+        shift = (logs[1, k].max() - logs[0, k].max()) / 2
+        logs[0, k], logs[1, k] = logs[0, k] + shift, logs[1, k] - shift
+    with np.errstate(over="ignore", under="ignore"):
+        return dict(zip("UV", np.exp(logs), strict=True))
 
 
 def _stack(A: Any, axes: int, shape: str) -> np.ndarray:
@@ -52,6 +72,7 @@ def _stack(A: Any, axes: int, shape: str) -> np.ndarray:
     return items
 
 
+@adapted
 def barycenter(
     A: ArrayLike,
     M: ArrayLike,
@@ -80,6 +101,7 @@ def barycenter(
     return _entropic(items, costs, reg, weights, method, numItermax, stopThr, verbose, log, warn)
 
 
+@adapted
 def convolutional_barycenter2d(
     A: ArrayLike,
     reg: float,
@@ -91,13 +113,17 @@ def convolutional_barycenter2d(
     log: bool = False,
     warn: bool = True,
 ) -> Any:
-    """`barycenter` for (k, height, width) images, under squared distances on the unit square."""
+    """`barycenter` for (k, height, width) images, under squared distances on the unit square.
+
+    The log also has the scalings ``U`` and ``V`` of the plans, which take a solve for each image.
+    """
     refuse_gradients(A=A, reg=reg, weights=weights)
     images = _stack(A, 3, "(k, height, width)")
     grid = Grid(images.shape[1:], "sqeuclidean", [1 / max(n - 1, 1) for n in images.shape[1:]])
     return _entropic(images, grid, reg, weights, method, numItermax, stopThr, verbose, log, warn)
 
 
+@adapted
 def free_support_barycenter(
     measures_locations: Any,
     measures_weights: Any,

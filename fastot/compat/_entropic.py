@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastot._metrics.metrics import Sinkhorn
 from fastot._model import inputs
-from fastot.compat._arguments import MANY_COLUMNS, Arguments
+from fastot.compat._arguments import MANY_COLUMNS, Arguments, adapted
 from fastot.compat._sweeps import Sweeps, warm_starts
 from fastot.compat._utils import between_samples
 
@@ -64,6 +64,7 @@ def _answer(
     return value, found
 
 
+@adapted
 def sinkhorn(
     a: ArrayLike | None,
     b: ArrayLike | None,
@@ -119,6 +120,7 @@ def sinkhorn(
     return _answer("plan", Arguments(a, b, M), reg, method, *options)
 
 
+@adapted
 def sinkhorn2(
     a: ArrayLike | None,
     b: ArrayLike | None,
@@ -148,6 +150,52 @@ def sinkhorn2(
     return _answer("cost", Arguments(a, b, M), reg, method, *options)
 
 
+@adapted
+def sinkhorn_stabilized(
+    a: ArrayLike | None,
+    b: ArrayLike | None,
+    M: ArrayLike,
+    reg: float,
+    numItermax: int = 1000,
+    tau: float = 1e3,
+    stopThr: float = 1e-9,
+    warmstart: tuple[ArrayLike, ArrayLike] | None = None,
+    verbose: bool = False,
+    print_period: int = 20,
+    log: bool = False,
+    warn: bool = True,
+) -> Any:
+    """`sinkhorn` with this `method`. `tau` and `print_period` have no effect."""
+    options = numItermax, stopThr, verbose, log, warn, warmstart
+    return _answer("plan", Arguments(a, b, M), reg, "sinkhorn_stabilized", *options)
+
+
+@adapted
+def sinkhorn_epsilon_scaling(
+    a: ArrayLike | None,
+    b: ArrayLike | None,
+    M: ArrayLike,
+    reg: float,
+    numItermax: int = 100,
+    epsilon0: float = 1e4,
+    numInnerItermax: int = 100,
+    tau: float = 1e3,
+    stopThr: float = 1e-9,
+    warmstart: tuple[ArrayLike, ArrayLike] | None = None,
+    verbose: bool = False,
+    print_period: int = 10,
+    log: bool = False,
+    warn: bool = True,
+) -> Any:
+    """`sinkhorn` with this `method`, and at most `numItermax` times `numInnerItermax` sweeps.
+
+    The solver has stages of its own, so `epsilon0`, `tau` and `print_period` have no effect.
+    """
+    options = numItermax * numInnerItermax, stopThr, verbose, log, warn, warmstart
+    return _answer("plan", Arguments(a, b, M), reg, "sinkhorn_epsilon_scaling", *options)
+
+
+@adapted
 def empirical_sinkhorn_divergence(
     X_s: ArrayLike,
     X_t: ArrayLike,

@@ -1,14 +1,18 @@
 """POT's exact solvers."""
 
+import functools
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from fastot._gradients.adapter import Given
+from fastot._gradients.losses import stack_losses
 from fastot._kernels.model.solvers import Exact
 from fastot._metrics.metrics import EMD
 from fastot._model.transport import Transport
 from fastot._solvers.emd import solve_exact
-from fastot.compat._arguments import MANY_COLUMNS, Arguments
+from fastot.compat._arguments import MANY_COLUMNS, Arguments, adapted, with_mass_of
 
 EXACT = Exact(False)
 
@@ -35,6 +39,19 @@ def _value(problem: Arguments, log: bool, with_plan: bool, center: bool) -> Any:
     ]
 
 
+def _many_costs(calls: list[Given]) -> list[Any]:
+    """`emd2` under `vmap`. Plain calls are one batch."""
+    first, keywords = calls[0]
+    if len(first) != 3 or keywords or len(np.shape(first[1])) > 1:
+        return [emd2.__wrapped__(*args, **more) for args, more in calls]  # type: ignore[attr-defined]
+    each = [Arguments(a, b, M, centred=True) for (a, b, M), _ in calls]
+    a, b, M = map(each[0].backend.xp.stack, zip(*(one.given for one in each), strict=True))
+    for one in each:
+        with_mass_of(one.a, one.b)
+    return list(stack_losses(EXACT, (a, b * (a.sum(1) / b.sum(1))[:, None], M), False, None))
+
+
+@adapted
 def emd(
     a: ArrayLike | None,
     b: ArrayLike | None,
@@ -77,12 +94,13 @@ def emd(
     array([[0. , 0.5],
            [0.5, 0. ]])
     """
-    problem = Arguments(a, b, M, True, not check_marginals)
+    problem = Arguments(a, b, M, True, not check_marginals, None, True)
     result = solve_exact(problem.pose())
     plan = problem.field(result, "plan", EXACT)
     return (plan, exact_log(problem, result, center_dual)) if log else plan
 
 
+@functools.partial(adapted, many=_many_costs)
 def emd2(
     a: ArrayLike | None,
     b: ArrayLike | None,
@@ -117,7 +135,7 @@ def emd2(
     >>> ot.emd2([1, 0], [[0.5, 0], [0.5, 1]], [[0, 2], [2, 0]])
     [1.0, 2.0]
     """
-    problem = Arguments(a, b, M, True, not check_marginals)
+    problem = Arguments(a, b, M, True, not check_marginals, None, True)
     if problem.b.ndim == 1:
         return _value(problem, log, return_matrix, center_dual)
     if log or return_matrix or problem.backend.tracks or problem.b.shape[1] < MANY_COLUMNS:

@@ -1,4 +1,4 @@
-"""POT's exact solvers on a line."""
+"""POT's exact solvers on a line, and on a circle."""
 
 import math
 from typing import Any
@@ -7,12 +7,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastot._exact.lines import Lines
-from fastot._gradients.backend import Backend, backend_of
+from fastot._gradients.adapter import backend_of
+from fastot._gradients.backend import Backend
+from fastot._gradients.losses import paired_losses
 from fastot._kernels.base.types import Floats
+from fastot._metrics.metrics import EMD
 from fastot._model import inputs
+from fastot._model.distances import Distance
 from fastot._model.weights import require_weights
 from fastot._runtime import memory
-from fastot.compat._arguments import read_weights, refuse_gradients, refuse_options, with_mass_of
+from fastot.compat._arguments import (
+    adapted,
+    read_weights,
+    refuse_gradients,
+    refuse_options,
+    with_mass_of,
+)
 
 _POWERS = {"sqeuclidean": 2, "euclidean": 1, "cityblock": 1, "minkowski": None}
 
@@ -40,9 +50,10 @@ class OnLines:
         if not rescale:
             with_mass_of(a, b, (labels[2], labels[3]))
         self.checked = [side.reshape(len(side), -1) for side in (x, y)] + [a, b]
-        self.x, self.y, self.a, self.b = (
-            _turned(on.array(*both)) for both in zip(given, self.checked, strict=True)
-        )
+        own = list(map(on.array, given, self.checked))
+        if not rescale and a.ndim == 1:
+            own[2:] = on.balanced(*own[2:])
+        self.x, self.y, self.a, self.b = map(_turned, own)
 
     def _positions(self, value: Any, name: str) -> Floats:
         positions = inputs.floats(self.on.numpy(value), name)
@@ -75,6 +86,13 @@ class OnLines:
             raise ValueError("the costs overflow; rescale the positions, or lower p")
         return self.on.array(costs).reshape(self.shape)[()]
 
+    def circle_costs(self) -> Any:
+        """`costs` on circles of length 1, with an axis even for one."""
+        xp, metric = self.on.xp, EMD(Distance(power=self.power, period=1))
+        sides = (self.x, self.a), (self.y, self.b)
+        X, Y = ((x[..., None], xp.broadcast_to(a, x.shape)) for x, a in sides)
+        return (paired_losses(X, Y, metric, None) * self.a.sum(-1)).reshape(self.shape or 1)
+
     def plan(self, dense: bool) -> tuple[Any, np.ndarray, np.ndarray]:
         """That of the only line, and the rows and columns of its staircase."""
         from scipy.sparse import coo_matrix
@@ -86,7 +104,7 @@ class OnLines:
         plan = coo_matrix((solved.flow[0] * a.sum(), (rows, columns)), (a.size, b.size))
         if dense:
             memory.require(8 * a.size * b.size, "the dense plan", "pass dense=False")
-        return self.on.array(plan.toarray()) if dense else plan, rows, columns
+        return plan.toarray() if dense else plan, rows, columns
 
 
 def _turned(side: Any) -> Any:
@@ -103,6 +121,7 @@ def _one_line(x_a: Any, x_b: Any, a: Any, b: Any, metric: str, p: float, rescale
     return OnLines(on, (x_a, x_b, a, b), "x_a x_b a b", power, rescale)
 
 
+@adapted
 def emd_1d(
     x_a: ArrayLike,
     x_b: ArrayLike,
@@ -139,6 +158,7 @@ def emd_1d(
     return (plan, {"cost": line.costs(), "perms_x_a": rows, "perms_x_b": columns}) if log else plan
 
 
+@adapted
 def emd2_1d(
     x_a: ArrayLike,
     x_b: ArrayLike,
@@ -154,6 +174,7 @@ def emd2_1d(
     return (line.costs(), {"G": line.plan(dense)[0]}) if log else line.costs()
 
 
+@adapted
 def wasserstein_1d(
     u_values: ArrayLike,
     v_values: ArrayLike,
@@ -177,3 +198,32 @@ def wasserstein_1d(
     refuse_options(return_plans=return_plans)
     given = u_values, v_values, u_weights, v_weights
     return OnLines(backend_of(*given), given, "u_values v_values u_weights v_weights", p).costs()
+
+
+@adapted
+def wasserstein_circle(
+    u_values: ArrayLike,
+    v_values: ArrayLike,
+    u_weights: ArrayLike | None = None,
+    v_weights: ArrayLike | None = None,
+    p: float = 1,
+    Lm: int = 10,
+    Lp: int = 10,
+    tm: float = -1,
+    tp: float = 1,
+    eps: float = 1e-6,
+    require_sort: bool = True,
+) -> Any:
+    """`wasserstein_1d` on a circle of length 1. It is exact, so the last six have no effect.
+
+    Examples
+    --------
+    >>> from fastot import compat as ot
+    >>> ot.wasserstein_circle([0.125], [0.875])
+    array([0.25])
+    """
+    given, names = (
+        (u_values, v_values, u_weights, v_weights),
+        "u_values v_values u_weights v_weights",
+    )
+    return OnLines(backend_of(*given), given, names, p).circle_costs()

@@ -22,7 +22,11 @@ def is_weighted(reg_type: Any) -> bool:
 def penalties(value: Any, name: str) -> Penalty:
     """POT gives one penalty, alone or in a list, or two."""
     value = number(value, name)
-    both = [number(rho, name) for rho in value] if np.ndim(value) == 1 else [value]
+    both = (
+        [number(rho, name) for rho in value]
+        if isinstance(value, list | tuple | np.ndarray)
+        else [value]
+    )
     return read_penalty(both * 2 if len(both) == 1 else both, name)
 
 

@@ -11,13 +11,18 @@ from fastot._model import inputs
 from fastot._model.transport import Transport
 from fastot._solvers.emd import solve_exact
 from fastot._stored import Stored
-from fastot.compat._arguments import Arguments, number, refuse_options
+from fastot.compat._arguments import Arguments, adapted, number, refuse_options
 from fastot.compat._exact import EXACT, exact_log
 from fastot.compat._regularised import Regularised, is_weighted, penalties
 from fastot.compat._sweeps import POT_LIMIT, Sweeps, warm_starts
 from fastot.compat._utils import between_samples
 
 _GRADIENTS = "autodiff", "envelope", "last_step", "detach"
+
+
+@adapted
+def _plan(transport: Transport, like: Any) -> Any:
+    return NUMPY.field(transport, "plan", None)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -51,8 +56,17 @@ class OTResult(Stored):
     def plan(self) -> Any:
         """The (n, m) plan, built on first use."""
         if self._tracked_plan is None:
-            return NUMPY.field(self._transport, "plan", None)
+            return _plan(self._transport, self.value)
         return self._tracked_plan
+
+    def _numbers(self, whole: bool) -> dict[str, Any]:
+        """The fields that become tensors. Under `vmap`, no plan can wait for its first use."""
+        fields = {
+            name: getattr(self, name) for name in ("value", "value_linear", "potentials", "log")
+        }
+        if whole:
+            return fields | {"_tracked_plan": self.plan, "_transport": None}
+        return fields | {"_tracked_plan": self._tracked_plan}
 
     @property
     def sparse_plan(self) -> Any:
@@ -86,6 +100,7 @@ class _Method:
         self.reg, self.verbose = number(reg, "reg"), verbose
         self.limit, self.tol = POT_LIMIT if limit is None else limit, 1e-9 if tol is None else tol
         self.detaches = inputs.choice(grad, "grad", _GRADIENTS) == "detach"
+        self.centres = not self.reg or grad == "envelope"
         self.penalty = None if unbalanced is None else penalties(unbalanced, "unbalanced")
         self.balanced = self.penalty is None or self.penalty == (float("inf"),) * 2
         self.weighted = not self.reg or is_weighted(reg_type)
@@ -118,6 +133,7 @@ class _Method:
         return OTResult(value, cost, (u, v), status, {}, solved.result, plan)
 
 
+@adapted
 def solve(
     M: ArrayLike,
     a: ArrayLike | None = None,
@@ -161,9 +177,10 @@ def solve(
     """
     refuse_options(c=c)
     how = _Method(reg, reg_type, unbalanced, unbalanced_type, max_iter, tol, verbose, grad)
-    return how.solve(Arguments(a, b, M, how.balanced), potentials_init)
+    return how.solve(Arguments(a, b, M, how.balanced, centred=how.centres), potentials_init)
 
 
+@adapted
 def solve_sample(
     X_a: ArrayLike,
     X_b: ArrayLike,
@@ -210,7 +227,9 @@ def solve_sample(
     how = _Method(reg, reg_type, unbalanced, unbalanced_type, max_iter, tol, verbose, grad)
 
     def between(x: Any, y: Any, of_x: Any, of_y: Any, hint: Any = None) -> OTResult:
-        problem = between_samples(x, y, of_x, of_y, metric, (X_a, X_b, a, b), how.balanced)
+        problem = between_samples(
+            x, y, of_x, of_y, metric, (X_a, X_b, a, b), how.balanced, how.centres
+        )
         return how.solve(problem, hint)
 
     ab = between(X_a, X_b, a, b, potentials_init)

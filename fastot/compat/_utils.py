@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot._gradients.backend import backend_of
+from fastot._gradients.adapter import backend_of
 from fastot._model import inputs, labelling
 from fastot._model.costs import Points, as_points, point_labels
 from fastot._model.distances import RECORDS, Distance
-from fastot.compat._arguments import Arguments, refuse_gradients, refuse_options
+from fastot.compat._arguments import Arguments, adapted, refuse_gradients, refuse_options
 
 
+@adapted
 def dist(
     x1: ArrayLike,
     x2: ArrayLike | None = None,
@@ -59,13 +60,26 @@ def _samples(x1: Any, x2: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def between_samples(
-    x1: Any, x2: Any, a: Any, b: Any, metric: Any, call: tuple[Any, ...], balanced: bool = True
+    x1: Any,
+    x2: Any,
+    a: Any,
+    b: Any,
+    metric: Any,
+    call: tuple[Any, ...],
+    balanced: bool = True,
+    centred: bool = False,
 ) -> Arguments:
     """The problem between two clouds. It has no cost matrix, unless the `call` needs gradients."""
     on = backend_of(*call)
     if _is_known(metric) and not on.tracks:
         return Arguments(a, b, Points(x1, x2, metric), balanced)
-    return Arguments(a, b, on.array(dist(x1, x2, metric)), balanced, backend=on)
+    return Arguments(a, b, on.array(dist.__wrapped__(x1, x2, metric)), balanced, False, on, centred)  # type: ignore[attr-defined]
+
+
+def dist0(n: int, method: str = "lin_square") -> Any:
+    """The (n, n) squared distances between 0, 1, ..., n - 1."""
+    inputs.choice(method, "method", ("lin_square",))
+    return dist(np.arange(inputs.integer(n, "n")))
 
 
 def unif(n: int, type_as: Any = None) -> Any:

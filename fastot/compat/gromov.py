@@ -5,17 +5,20 @@ is looser than the default `tol` of `fastot.gromov`, it takes its place. Plans c
 and the exact values carry those at the plan.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastot._gradients import objective
-from fastot._gradients.backend import backend_of
+from fastot._gradients.adapter import backend_of
 from fastot._gromov.solve import TOL, read_limits, solve_gromov
 from fastot._model import inputs
 from fastot._model.errors import warn_not_converged
 from fastot.compat._arguments import (
+    HINTS,
+    adapted,
     number,
     read_weights,
     refuse_gradients,
@@ -33,6 +36,8 @@ __all__ = [
     "gromov_wasserstein",
     "gromov_wasserstein2",
 ]
+
+_entropic = functools.partial(adapted, hints=HINTS | {"method", "warn"})  # those of its Sinkhorn
 
 
 class _Call:
@@ -81,6 +86,7 @@ class _Call:
             for own, array in zip(self.given, self.arrays, strict=True)
             if array is not None
         )
+        p, q = self.on.balanced(p, q, True)
         slopes = objective.by_weights(EXACT, self.result._solution._linear, False)  # type: ignore[attr-defined]
         (f, g), rows, columns = map(self.on.array, slopes), plan.sum(1), plan.sum(0)
         squares = rows @ C1**2 @ rows + columns @ C2**2 @ columns
@@ -92,11 +98,14 @@ class _Call:
     def log(self, key: str) -> dict[str, Any]:
         u, v = map(self.on.array, self.result.potentials)
         found = {key: self.value(), "loss": [self.result.cost], "u": u, "v": v}
+        p, q = (np.asarray(side, float) for side in self.arrays[:2])  # Of the last linear problem:
+        cost = p @ self.result.potentials[0] + q @ self.result.potentials[1]
+        found |= {"cost": cost, "warning": None, "result_code": 1}
         if self.arrays[4] is None:
             return found
-        linear = float((self.result.sparse_plan * np.asarray(self.arrays[4])).sum())
-        linear *= 1 - self.alpha
-        return found | {"lin_loss": linear, "quad_loss": self.result.cost - linear}
+        M = self.on.array(self.given[4], np.asarray(self.arrays[4]))
+        linear = (1 - self.alpha) * (self.on.xp.where(self.plan > 0, M, 0.0) * self.plan).sum()
+        return found | {"lin_loss": linear, "quad_loss": found[key] - linear}
 
     def answer(self, want_plan: bool, log: bool, key: str) -> Any:
         if not log:
@@ -125,6 +134,7 @@ def _exact(
     return _Call(given, loss_fun, G0, max_iter, tol, alpha, None, verbose)
 
 
+@adapted
 def gromov_wasserstein(
     C1: ArrayLike,
     C2: ArrayLike,
@@ -154,6 +164,7 @@ def gromov_wasserstein(
     return call.answer(True, log, "gw_dist")
 
 
+@adapted
 def gromov_wasserstein2(
     C1: ArrayLike,
     C2: ArrayLike,
@@ -174,6 +185,7 @@ def gromov_wasserstein2(
     return call.answer(False, log, "gw_dist")
 
 
+@adapted
 def fused_gromov_wasserstein(
     M: ArrayLike,
     C1: ArrayLike,
@@ -196,6 +208,7 @@ def fused_gromov_wasserstein(
     return call.answer(True, log, "fgw_dist")
 
 
+@adapted
 def fused_gromov_wasserstein2(
     M: ArrayLike,
     C1: ArrayLike,
@@ -218,6 +231,7 @@ def fused_gromov_wasserstein2(
     return call.answer(False, log, "fgw_dist")
 
 
+@_entropic
 def entropic_gromov_wasserstein(
     C1: ArrayLike,
     C2: ArrayLike,
@@ -244,6 +258,7 @@ def entropic_gromov_wasserstein(
     return (call.plan, {"gw_dist": call.value(), "err": [call.gap]}) if log else call.plan
 
 
+@_entropic
 def entropic_gromov_wasserstein2(
     C1: ArrayLike,
     C2: ArrayLike,
@@ -262,5 +277,5 @@ def entropic_gromov_wasserstein2(
 ) -> Any:
     """The value of `entropic_gromov_wasserstein`, without the entropy. The log has ``T``."""
     options = epsilon, symmetric, G0, max_iter, tol, solver, warmstart, verbose
-    plan, found = entropic_gromov_wasserstein(C1, C2, p, q, loss_fun, *options, True)
+    plan, found = entropic_gromov_wasserstein.__wrapped__(C1, C2, p, q, loss_fun, *options, True)  # type: ignore[attr-defined]
     return (found["gw_dist"], found | {"T": plan}) if log else found["gw_dist"]

@@ -9,7 +9,7 @@ from fastot._model.problem import pose_partial
 from fastot._model.transport import Transport
 from fastot._model.weights import read_mass
 from fastot._solvers.emd import solve_exact
-from fastot.compat._arguments import Arguments, number
+from fastot.compat._arguments import Arguments, adapted, number
 from fastot.compat._exact import exact_log
 
 __all__ = ["partial_wasserstein", "partial_wasserstein2"]
@@ -31,6 +31,7 @@ def _log(problem: Arguments, result: Transport, solver: Exact) -> dict[str, Any]
     return log | {"partial_w_dist": log["cost"]}
 
 
+@adapted
 def partial_wasserstein(
     a: ArrayLike | None,
     b: ArrayLike | None,
@@ -65,6 +66,7 @@ def partial_wasserstein(
     return (plan, _log(problem, result, solver)) if log else plan
 
 
+@adapted
 def partial_wasserstein2(
     a: ArrayLike | None,
     b: ArrayLike | None,

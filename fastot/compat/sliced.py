@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot._gradients.backend import backend_of
+from fastot._gradients.adapter import backend_of
 from fastot._model import inputs
 from fastot._model.costs import Points
 from fastot._runtime import memory
-from fastot.compat._arguments import refuse_options
+from fastot.compat._arguments import adapted, refuse_options
 from fastot.compat._lines import OnLines
 
 __all__ = ["sliced_wasserstein_distance"]
 
 
+@adapted
 def sliced_wasserstein_distance(
     X_s: ArrayLike,
     X_t: ArrayLike,
@@ -33,8 +34,8 @@ def sliced_wasserstein_distance(
     ----------
     projections : array_like of shape (d, k), optional
         The directions. By default, `n_projections` of them are drawn.
-    seed : int or numpy.random.RandomState, optional
-        It gives the directions that POT draws for NumPy input.
+    seed : int, numpy.random.RandomState or torch.Generator, optional
+        It gives the directions that POT draws. An int gives those for NumPy input.
     log : bool
         Also return a dict with the ``projections`` and their ``projected_emds``.
     scaler : None
@@ -51,7 +52,14 @@ def sliced_wasserstein_distance(
     clouds = Points(on.numpy(X_s), on.numpy(X_t))
     assert clouds.y is not None
     axes = clouds.x.shape[1]
-    if projections is None:
+    if projections is None and hasattr(seed, "manual_seed"):
+        import torch
+
+        dtype = torch.float64 if np.asarray(on.numpy(X_s)).itemsize == 8 else torch.float32
+        shape = axes, inputs.integer(n_projections, "n_projections")
+        drawn = torch.randn(shape, generator=seed, dtype=dtype, device=seed.device).cpu().double()
+        projections = (drawn / drawn.norm(dim=0)).numpy()
+    elif projections is None:
         rng = seed if isinstance(seed, np.random.RandomState) else np.random.RandomState(seed)
         projections = rng.randn(axes, inputs.integer(n_projections, "n_projections"))
         projections /= np.linalg.norm(projections, axis=0)

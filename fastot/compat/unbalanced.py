@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastot._model import inputs
-from fastot.compat._arguments import Arguments, refuse_options
+from fastot.compat._arguments import Arguments, adapted, refuse_options
 from fastot.compat._regularised import Regularised, is_weighted, penalties
 from fastot.compat._sweeps import Sweeps, warm_starts
 
@@ -20,6 +20,7 @@ _METHODS = (
 )
 
 
+@adapted
 def sinkhorn_unbalanced(
     a: ArrayLike | None,
     b: ArrayLike | None,
@@ -70,6 +71,7 @@ def sinkhorn_unbalanced(
     return _answer("plan", a, b, M, reg, reg_m, *options)
 
 
+@adapted
 def sinkhorn_knopp_unbalanced(
     a: ArrayLike | None,
     b: ArrayLike | None,
@@ -89,6 +91,7 @@ def sinkhorn_knopp_unbalanced(
     return _answer("plan", a, b, M, reg, reg_m, "sinkhorn", *options)
 
 
+@adapted
 def sinkhorn_unbalanced2(
     a: ArrayLike | None,
     b: ArrayLike | None,

@@ -1,5 +1,5 @@
 """POT's ``ot.utils``: costs and weights."""
 
-from fastot.compat._utils import dist, unif
+from fastot.compat._utils import dist, dist0, unif
 
-__all__ = ["dist", "unif"]
+__all__ = ["dist", "dist0", "unif"]

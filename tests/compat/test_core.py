@@ -172,7 +172,7 @@ def test_a_short_run_warns_once(k):
         (lambda: compat.emd(A[:2], B, L), ValueError, "a has shape"),
         (lambda: compat.emd(A, B, L + np.inf), fastot.InfeasibleError, "forbidden"),
         (lambda: compat.sinkhorn(A, B, L, 1, method="screenkhorn"), ValueError, "method"),
-        (lambda: compat.sinkhorn(A, B, L, 1, tau=1e3), TypeError, "tau"),
+        (lambda: compat.sinkhorn(A, B, L, 1, reg_m=1), TypeError, "reg_m"),
         (lambda: compat.sinkhorn(A, B, L, 1, warmstart=(A, B[:2])), ValueError, "warmstart"),
         (lambda: compat.factored_optimal_transport, AttributeError, "covers"),
     ],

@@ -38,6 +38,7 @@ LOSSES = {
     "partial, all": lambda a, b, x, y: ot.partial.partial_wasserstein2(a, b * b, ot.dist(x, y)),
     "emd2_1d": lambda a, b, x, y: ot.emd2_1d(x[:, 0], y[:, :1], a, b, "minkowski", 1.5),
     "wasserstein_1d": lambda a, b, x, y: ot.wasserstein_1d(x, y, a, b, p=3),
+    "circle": lambda a, b, x, y: ot.wasserstein_circle(x, y, a, b, p=2),
     "sliced": lambda a, b, x, y: ot.sliced_wasserstein_distance(x, y, a, b, 5, seed=0),
     "solve": lambda a, b, x, y: ot.solve(ot.dist(x, y), a, b).value,
     "solve, KL": lambda a, b, x, y: (
@@ -78,9 +79,54 @@ def test_a_gradient_is_pots():
     assert_allclose(*found, atol=1e-7)
 
 
-def test_other_tensors_give_arrays():
-    x = leaves()[2].detach()
-    assert type(ot.dist(x)) is type(ot.emd([], [], torch.cdist(x, x))) is np.ndarray
+def test_the_usual_minibatch_loss_with_and_without_gradients():
+    _, _, x, y = leaves(torch.float32)
+
+    def loss():
+        M = ot.dist(x[:3], y)
+        M /= M.max().item()
+        return (ot.emd(u := torch.full((3,), 1 / 3), u, M.detach()) * M).sum()
+
+    loss().backward()
+    with torch.no_grad():
+        assert loss().item() > 0 and x.grad.abs().sum() > 0
+
+
+@pytest.mark.parametrize("both", [False, True])
+@pytest.mark.parametrize("name", ["emd2", "sinkhorn2", "solve", "wasserstein_1d", "gromov"])
+def test_a_step_keeps_the_masses_equal(name, both):
+    a, b, x, y = (leaf.detach() for leaf in leaves())
+    a, b = (a / a.sum()).requires_grad_(), (b / b.sum()).requires_grad_(both)
+    gromov = {"gromov": lambda *_: ot.gromov_wasserstein2(ot.dist(x), ot.dist(y), a, b)}
+    (LOSSES | gromov)[name](a, b, x, y).sum().backward()
+    assert a.grad.abs().max() > 1e-3
+    assert a.grad.sum().item() == pytest.approx(b.grad.sum().item() if both else 0, abs=1e-12)
+
+
+def test_the_gradient_for_weights_is_centred():
+    a = torch.tensor([0.3, 0.7], requires_grad=True)
+    ot.emd2(a, torch.tensor([0.6, 0.4]), 1 - torch.eye(2)).backward()
+    assert a.grad.tolist() == [-0.5, 0.5]
+
+
+@pytest.mark.parametrize("n", [6, 7, 300])
+def test_weights_that_are_rounded(n):
+    M, even = torch.ones(n, 4), torch.full((4,), 0.25)
+    coarse = torch.full((n,), 1 / n, dtype=torch.bfloat16)
+    assert ot.emd2(coarse, even, M).item() == pytest.approx(1, abs=0.005)
+    assert ot.sinkhorn2(coarse.requires_grad_(), even, M, 1).item() == pytest.approx(1, abs=0.005)
+    assert ot.emd(np.full(n, 1 / n).round(6), [], M.numpy()).sum() == pytest.approx(1, abs=2e-4)
+    with pytest.raises(ValueError, match="mass"):
+        ot.emd(np.full(n, 1.002 / n).round(6), [], M.numpy())
+
+
+def test_the_scalings_of_a_barycenter_give_its_plans():
+    images = np.random.default_rng(0).dirichlet(np.ones(12), 2).reshape(2, 3, 4) * 3
+    mean, log = ot.bregman.convolutional_barycenter2d(images, 0.1, stopThr=1e-10, log=True)
+    kernel = np.exp(-ot.dist(np.indices((3, 4)).reshape(2, -1).T / [2, 3]) / 0.1)
+    for image, U, V in zip(images, log["U"], log["V"], strict=True):
+        plan = U.reshape(-1, 1) * kernel * V.ravel()
+        assert_allclose([plan.sum(1), plan.sum(0)], [image.ravel(), mean.ravel()], atol=1e-8)
 
 
 @pytest.mark.parametrize(

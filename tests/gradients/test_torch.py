@@ -221,11 +221,13 @@ def test_match_is_an_optimal_permutation(shape, metric):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda x: paired(x[0], x[0], metric=EMD("euclidean")), r"X\[None\]"),
+        (lambda x: paired(x[0], x, metric=EMD("euclidean")), "both be one cloud"),
         (lambda x: paired(x, x[:1], metric=EMD("euclidean")), "as many"),
         (lambda x: paired((x, x), x, metric=EMD("euclidean")), "weights of X"),
         (lambda x: paired(x / 0, x, metric=EMD("euclidean")), "inf"),
         (lambda x: paired(x, x, metric=Sinkhorn("euclidean", 1, sweeps=3)), "sweeps"),
+        (lambda x: EMD("euclidean")(x[0], x[1]), "fastot.torch.paired"),
+        (lambda x: fastot.pairwise(list(x), metric=EMD("euclidean")), "fastot.torch.paired"),
         (lambda x: match(x[0], x[0, :2]), "one shape"),
     ],
 )

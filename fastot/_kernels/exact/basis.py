@@ -19,7 +19,7 @@ _SMALLEST_REGION = 16  # nodes
 
 
 def part(pool: Pool, which: np.ndarray | slice) -> Pool:
-    return Pool(*(field[which] for field in pool))
+    return Pool(pool.row[which], pool.column[which], pool.cost[which])
 
 
 def _regions(pool: Pool) -> Ints:
@@ -83,7 +83,7 @@ class Basis:
             elif count > _POOL_ARCS * self.size:
                 reduced = pool.cost - price[pool.row] + price[pool.column]
                 pool = part(pool, np.argpartition(reduced, count // 2)[: count // 2])
-            pool = Pool(*map(np.concatenate, zip(pool, found, strict=True)))
+            pool = Pool._make(np.concatenate([pool[k], found[k]]) for k in range(3))
         return outcome
 
 
@@ -109,7 +109,7 @@ class Flow(Basis):
     def best(self, as_tail: Floats, as_head: Floats, most: int, below: float) -> Pool:
         """See `pick_arcs`."""
         room = most * self.network.starts.size + self.size
-        out = Pool(*np.empty((2, room), np.uint32), np.empty(room))
+        out = Pool(np.empty(room, np.uint32), np.empty(room, np.uint32), np.empty(room))
         return part(out, slice(pick_arcs(self.network, as_tail, as_head, most, below, out)))
 
     def violated(self, as_tail: Floats, as_head: Floats) -> Pool:

@@ -111,7 +111,7 @@ def push_round_network(
 
 
 @inline
-def points_up(tree: Tree, node: np.uint32) -> bool:
+def points_up(tree: Tree, node: np.uint32) -> np.bool_:
     """Whether the node is the tail of the arc to its parent."""
     return node < tree.n_rows if tree.n_rows else tree.flow[node] >= 0
 
