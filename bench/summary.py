@@ -23,6 +23,7 @@ _TASKS = {
     "Assignments": ("assignment",),
     "Embeddings and documents": ("embeddings", "dist", "wmd"),
     "Photographs and barycenters": ("photo-*", "barycenter"),
+    "Graphs and sparse moves": ("sparse-*", "graph-w1"),
     "Lines, circles and the sliced distance": ("line*", "circle", "sliced"),
     "t-SNE and its perplexity search": ("tsne-*", "perplexity"),
 }

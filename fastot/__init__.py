@@ -14,6 +14,7 @@ from fastot._metrics.sliced import Sliced
 from fastot._model.costs import Grid, Points
 from fastot._model.distances import Distance
 from fastot._model.errors import ConvergenceWarning, InfeasibleError
+from fastot._model.sparse_costs import Graph, Moves
 from fastot._model.transport import Transport
 from fastot._neighbors.index import NeighborIndex
 from fastot._neighbors.result import Neighbors
@@ -34,7 +35,9 @@ __all__ = [
     "ConvergenceWarning",
     "Distance",
     "Embedding",
+    "Graph",
     "Grid",
+    "Moves",
     "Gromov",
     "InfeasibleError",
     "NeighborIndex",

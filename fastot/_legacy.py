@@ -26,7 +26,7 @@ from fastot._metrics.metrics import EMD, Metric, Sinkhorn
 from fastot._metrics.sliced import Sliced
 from fastot._model.collection import Collection
 from fastot._model.cost_arrays import Stack
-from fastot._model.costs import Grid, Points, _Structured
+from fastot._model.costs import Grid, Points, Structured
 from fastot._model.geometry import Geometry
 from fastot._model.spaces import Spaces
 from fastot._model.transport import Transport
@@ -156,7 +156,7 @@ _MOVED: dict[str, dict[str, Any]] = {
     "fastot._batch.solve": {"solve_batch": solve_batch},
     "fastot._collection": {"Collection": Collection},
     "fastot._constrained": {"sinkhorn_constrained": sinkhorn_constrained},
-    "fastot._costs": {"Grid": Grid, "Points": Points, "_Structured": _Structured},
+    "fastot._costs": {"Grid": Grid, "Points": Points, "_Structured": Structured},
     "fastot._entropic": {"sinkhorn": sinkhorn},
     "fastot._entropic.constrained": {"sinkhorn_constrained": sinkhorn_constrained},
     "fastot._entropic.solve": {"sinkhorn": sinkhorn},

@@ -66,6 +66,26 @@ def _shortlisted() -> None:
     fastot.emd(None, None, fastot.Points(x, y))
 
 
+def _sparse() -> None:
+    from scipy.sparse import csr_array
+
+    n = 300
+    path = csr_array(
+        (
+            np.ones(2 * n),
+            np.sort((np.arange(n)[:, None] + [0, 1]) % n).ravel(),
+            2 * np.arange(n + 1),
+        )
+    )
+    moves, graph, ramp = fastot.Moves(path), fastot.Graph(path), np.arange(n) / (n * (n - 1) / 2)
+    fastot.emd(None, None, moves)
+    _ = fastot.emd(ramp, None, moves, mass=0.1).potentials
+    _ = fastot.emd(ramp, None, graph).plan
+    few = fastot.emd(np.eye(n)[0], ramp, graph)
+    _ = few.flow, few.potentials
+    fastot.sinkhorn(None, None, moves, 1.0)
+
+
 def _gradients() -> None:
     apart = fastot.sinkhorn(None, None, _COSTS, 0.01)._solution
     refined(cast(GibbsPlan, apart))
@@ -123,6 +143,7 @@ STEPS: list[Callable[[], object]] = [
     _gradients,
     _streamed,
     _shortlisted,
+    _sparse,
     _embedded,
     threads.driver_address,
 ]

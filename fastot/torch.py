@@ -30,12 +30,22 @@ from fastot._metrics.sliced import Sliced  # noqa: E402
 from fastot._model import inputs  # noqa: E402
 from fastot._model.costs import Grid, Points  # noqa: E402
 from fastot._model.distances import Distance, Named, read_distance  # noqa: E402
+from fastot._model.sparse_costs import Graph, Moves  # noqa: E402
 from fastot._solvers.emd import borrowing_emd  # noqa: E402
 from fastot._solvers.sinkhorn import sinkhorn  # noqa: E402
 
 __all__ = ["match", "paired", "solve"]
 
-for _kind in Distance, Grid, Points, EMD, Sinkhorn, Sliced:  # A compiled function may make them.
+for _kind in (
+    Distance,
+    Grid,
+    Points,
+    Moves,
+    Graph,
+    EMD,
+    Sinkhorn,
+    Sliced,
+):  # A compiled function may make them.
     _kind.__init__ = torch.compiler.disable(_kind.__init__)  # type: ignore[method-assign]
 
 

@@ -15,6 +15,7 @@ SMALL = {
     "flow_matching": 20,
     "gradient_flow": 30,
     "point_clouds": 400,
+    "road_flow": 14,
     "sand_piles": 5,
     "shapes": 6,
     "transport_plan": (5, 3, 2),

@@ -16,6 +16,7 @@ from fastot._model.point_sets import from_new_points
 from fastot._model.problem import Problem
 from fastot._model.transport import Solution, other_bins
 from fastot._runtime import memory, threads
+from fastot._runtime.team import Team
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -111,19 +112,17 @@ class GibbsPlan(Solution):
         """`soften` from these source bins, or target bins, or the points of a geometry `onward`."""
         geometry, others = self.problem.geometry, self._partners(backwards)[0]
         geometry.verify()
-        ground = (
-            onward.ground
-            if onward
-            else transpose(geometry.ground)
-            if backwards
-            else geometry.ground
-        )
         width = geometry.axes + (0 if values is None else values.shape[1])
-        return threads.run(
-            lambda team: soften(team, ground, (bins, others), pull, self.reg, values),
-            None,
-            quick=bins.size * others.size * (1 + width // 32) <= _QUICK_ENTRIES,
-        )
+
+        def job(team: Team) -> tuple[Floats, Floats, Floats]:
+            if backwards and not onward:
+                ground, columns, rows = geometry.restricted(team, others, bins)
+                return soften(team, transpose(ground), (rows, columns), pull, self.reg, values)
+            ground, rows, columns = (onward or geometry).restricted(team, bins, others)
+            return soften(team, ground, (rows, columns), pull, self.reg, values)
+
+        quick = bins.size * others.size * (1 + width // 32) <= _QUICK_ENTRIES
+        return threads.run(job, None, quick=quick)
 
     def _soft_rows(self, rows: np.ndarray, pull: Floats) -> Floats:
         """Each row's soft minimum of its costs, less `pull`, over the non-empty columns."""

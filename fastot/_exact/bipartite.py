@@ -8,6 +8,7 @@ from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records
 from fastot._kernels.exact.basis import Flow
 from fastot._kernels.exact.pair import PLENTY
+from fastot._kernels.model.network import Network
 from fastot._kernels.model.solvers import Account
 from fastot._model.problem import Problem
 
@@ -40,6 +41,21 @@ class Bipartite:
         self.supply = np.concatenate([sides[0], -sides[1]])
         self.reservoirs = self.first > self.n, sides[1].size > self.m
         self.columns = slice(self.first, self.first + self.m)
+
+    def network(self, moves: Network) -> Network:
+        """The nodes' arcs, from the `moves` between the bins."""
+        starts, stops, heads, costs = moves._replace(heads=moves.heads + np.uint32(self.first))
+        if self.reservoirs[1]:
+            heads, costs = (
+                np.insert(heads, stops, self.first + self.m),
+                np.insert(costs, stops, 0.0),
+            )
+            starts, stops = starts + np.arange(self.n), stops + np.arange(1, self.n + 1)
+        if self.reservoirs[0]:
+            starts, stops = np.append(starts, heads.size), np.append(stops, heads.size + self.m)
+            heads = np.append(heads, np.arange(self.first, self.first + self.m, dtype=np.uint32))
+            costs = np.append(costs, np.zeros(self.m))
+        return Network(starts, stops, heads, costs)
 
     def prices(self, f: Floats, g: Floats) -> Floats:
         """Of all nodes, from the potentials of the bins."""

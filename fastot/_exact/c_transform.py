@@ -9,6 +9,7 @@ from fastot._kernels.exact.boxes import in_spatial_order, search
 from fastot._kernels.exact.line import Law, cheapest_on_line
 from fastot._kernels.model.ground import Ground
 from fastot._model.geometry import Geometry
+from fastot._model.networks import SparseGeometry
 from fastot._runtime import threads
 from fastot._runtime.team import Team
 
@@ -29,10 +30,13 @@ def cheapest(
 
     `bins` are sources and `others` targets, or the reverse if `backwards`.
     """
-    ground, law = geometry.ground, geometry.law
     least, where = np.full(bins.size, np.inf), np.zeros(bins.size, np.uint32)
     if not bins.size or not others.size:
         return np.zeros(bins.size), where
+    if isinstance(geometry, SparseGeometry):
+        least, where = geometry.cheapest(others, g, backwards)
+        return least[bins], where[bins]
+    ground, law = geometry.ground, geometry.law
     if law or (geometry.has_boxes and boxes_pay(geometry, bins.size, others.size)):
         ground = ground._replace(x=ground.y, y=ground.x) if backwards else ground
         find = functools.partial(_on_line, law) if law else _by_boxes

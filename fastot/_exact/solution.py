@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 from fastot._exact.c_transform import cheapest
 from fastot._kernels.base.types import Floats, Indices, Ints, Records
 from fastot._kernels.exact.completion import NOWHERE, Completion, complete
+from fastot._kernels.exact.paths import route
 from fastot._kernels.exact.plan import write_flows
 from fastot._kernels.model.solvers import Exact
+from fastot._model.networks import GraphGeometry, network_of
 from fastot._model.point_sets import from_new_points
 from fastot._model.problem import Problem
 from fastot._model.transport import Solution, other_bins
@@ -63,6 +65,19 @@ class Vertex(Solution):
         rows, columns, flow = self.arcs()
         places = rows.astype(np.int32), columns.astype(np.int32)
         return csr_array((flow * self.moved, places), self.shape)
+
+    def flow(self) -> "csr_array":
+        graph = self.problem.geometry
+        if not isinstance(graph, GraphGeometry):
+            return super().flow()
+        # Each search starts on the side with fewer bins.
+        plan, flow = self.sparse(), graph.matrix.copy()
+        if backwards := self.problem.b.bins.size < self.problem.a.bins.size:
+            plan, flow = plan.T.tocsr(), flow.T.tocsr()
+        flow.data = np.zeros(flow.nnz)
+        route(graph.back if backwards else graph.forth, network_of(plan), flow.data)
+        flow.eliminate_zeros()
+        return flow.T.tocsr() if backwards else flow
 
     def potentials(self) -> tuple[Floats, Floats]:
         geometry, (n, m) = self.problem.geometry, self.shape

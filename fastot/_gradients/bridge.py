@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from fastot._gradients.adapter import Given, Many, is_nest
-from fastot._gradients.tensors import numpy
+from fastot._gradients.tensors import as_tensor, numpy
 from fastot._model import inputs
 
 _SLOT = object()  # stands for a tensor that was taken out of a nest
@@ -58,18 +58,6 @@ def _result_type(tensors: Sequence[Any]) -> tuple[Any, Any]:
     if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
         kinds.append(torch.float32)
     return functools.reduce(torch.promote_types, kinds), device
-
-
-def _as_tensor(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value
-    if inputs.is_sparse(value):
-        value = value.tocoo()
-        places = torch.tensor(np.array([value.row, value.col]))
-        return torch.sparse_coo_tensor(
-            places, torch.tensor(value.data), value.shape, check_invariants=False
-        )
-    return torch.from_numpy(np.require(value, requirements=["C", "W"]))
 
 
 @dataclasses.dataclass(eq=False)
@@ -115,7 +103,7 @@ class _Call:
         found, logs = [], []
 
         def take(value: Any, logged: bool) -> Any:
-            found.append(_as_tensor(value))
+            found.append(value if isinstance(value, torch.Tensor) else as_tensor(value))
             logs.append(logged)
             return _SLOT
 

@@ -64,7 +64,10 @@ class Paired:
             )
         self.solved = pairs.keep_solutions()
         self.values = solve_paired(pairs, n_jobs, False)
-        self.on_lines = not self.solved[0].has_nodes and pairs.geometry.projected_law[1] == math.inf
+        is_sorted = isinstance(pairs.solver, Projected) or (
+            pairs.geometry.law is not None and not self.solved[0].has_nodes
+        )
+        self.on_lines = is_sorted and pairs.geometry.projected_law[1] == math.inf
         if self.are_clouds:
             sizes = [len(item[0] if isinstance(item, tuple) else item) for item in (*X, *Y)]
         else:

@@ -38,7 +38,7 @@ def refined(plan: GibbsPlan) -> tuple[GibbsPlan, "Clusters | None"]:
     size = (a.mass @ np.abs(plan.f) + b.mass @ np.abs(plan.g)) / plan.reg
     tol = max(_TOL, 4e-15 * float(size), 1e-13 * plan.reg / min(plan.rho))
     solver = Entropic(plan.reg, *plan.rho, tol, MAX_ITER)
-    plain = problem._replace(geometry=replace(geometry, unit=1.0))
+    plain = problem._replace(geometry=geometry.in_own_unit())
     result = solve_entropic(plain, solver, plan.g, None)
     plan = replace(cast(GibbsPlan, result._solution), problem=problem)
     if not solver.balanced:  # The penalties hold every potential in its place.

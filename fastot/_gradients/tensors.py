@@ -16,6 +16,7 @@ from fastot._gradients import objective, points, weights
 from fastot._gradients.adjoint import Adjoint
 from fastot._gradients.backend import Backend
 from fastot._kernels.base.types import Floats
+from fastot._model import inputs
 from fastot._model.costs import Points
 from fastot._model.transport import Transport
 from fastot._model.weights import BFLOAT16
@@ -29,17 +30,29 @@ def numpy(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
     if value.layout != torch.strided:
-        raise TypeError("a sparse tensor's absent entries are ambiguous; pass a dense one")
+        from scipy.sparse import coo_array
+
+        listed = value.detach().cpu().to_sparse_coo().coalesce()
+        return coo_array((listed.values().double().numpy(), listed.indices().numpy()), value.shape)
     if value.dtype == torch.bfloat16:
         return value.detach().cpu().float().numpy().view(BFLOAT16)
     return value.detach().cpu().numpy(force=True)
 
 
+def as_tensor(value: Any) -> Any:
+    """It may share the memory of an array."""
+    if inputs.is_sparse(value):
+        listed = value.tocoo()
+        places, data = torch.tensor(np.array([listed.row, listed.col])), torch.tensor(listed.data)
+        return torch.sparse_coo_tensor(places, data, value.shape, check_invariants=False)
+    return torch.from_numpy(np.require(value, requirements=["C", "W"]))
+
+
 class _Solved(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, result: Any, backward: Backward, *inputs: Any) -> Any:
-        ctx.backward_by_solution, ctx.shapes = backward, [getattr(x, "shape", ()) for x in inputs]
-        return torch.from_numpy(np.require(result, np.float64, ["C", "W"]))
+    def forward(ctx: Any, result: Any, backward: Backward, *given: Any) -> Any:
+        ctx.backward_by_solution, ctx.shapes = backward, [getattr(x, "shape", ()) for x in given]
+        return as_tensor(np.asarray(result, np.float64))
 
     @staticmethod
     def backward(ctx: Any, by_result: Any) -> tuple[Any, ...]:
@@ -50,7 +63,12 @@ class _Solved(torch.autograd.Function):
         return (
             None,
             None,
-            *(torch.tensor(x).reshape(shape) if on else None for x, shape, on in found),
+            *(
+                (as_tensor(x) if inputs.is_sparse(x) else torch.tensor(x).reshape(shape))
+                if on
+                else None
+                for x, shape, on in found
+            ),
         )
 
 
@@ -120,7 +138,9 @@ class Tensors(Backend):
                 for side, own in enumerate(slopes):
                     own = own * by_value[..., None]
                     found[side] = own if own.size == given[side].size else own.sum(axis=0)
-            if needed[2]:
+            if needed[2] and problem[2].layout != torch.strided:
+                found[2] = result.sparse_plan * by_value.item()
+            elif needed[2]:
                 found[2] = result.plan * by_value[..., None, None]
             return found
 
@@ -130,7 +150,9 @@ class Tensors(Backend):
         """Copies of a and b. None is uniform."""
         a, b = (
             np.full(size, 1 / size) if side is None else np.array(numpy(side), np.float64)
-            for side, size in zip(problem, np.shape(problem[2])[-2:], strict=False)
+            for side, size in zip(
+                problem, getattr(problem[2], "_size", 0) or np.shape(problem[2])[-2:], strict=False
+            )
         )
         return a, b
 

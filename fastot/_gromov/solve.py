@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastot._gromov.graphs import FilledNodes
 from fastot._gromov.solution import Coupling
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, frozen
@@ -15,11 +16,12 @@ from fastot._kernels.gromov.slopes import PANEL, Space, Spaces
 from fastot._kernels.gromov.value import Ending
 from fastot._model import inputs, labelling
 from fastot._model.cost_arrays import matrix_geometry
-from fastot._model.costs import Cost, Grid, Points
+from fastot._model.costs import Cost, Grid, Points, Structured
 from fastot._model.errors import warn_not_converged
 from fastot._model.labelling import Labels
 from fastot._model.problem import Problem, read_side, refuse_outcome
 from fastot._model.spaces import require_room
+from fastot._model.sparse_costs import Graph
 from fastot._model.transport import Transport
 from fastot._model.weights import mass_tolerance, require_masses
 from fastot._runtime import progress as bars
@@ -57,7 +59,7 @@ def gromov(
     ----------
     a, b : array_like of shapes (n,) and (m,), or None
         The weights, as in `emd`.
-    cost_a, cost_b : array_like of shapes (n, n) and (m, m), or Grid, or Points
+    cost_a, cost_b : array_like of shapes (n, n) and (m, m), or Grid, Points or Graph
         Finite, and not necessarily symmetric.
     between : array_like of shape (n, m), or Grid, or Points, optional
         Finite costs M from one side to the other. The objective is then *fused*:
@@ -122,7 +124,7 @@ def require_range(costs: Floats, name: str) -> None:
 
 def _table(cost: Any, name: str) -> tuple[Floats, tuple[Labels, Labels]]:
     """Checked costs, and the labels of their rows and columns."""
-    if isinstance(cost, Grid | Points):
+    if isinstance(cost, Structured):
         costs, labels = frozen(cost.matrix()), cost._geometry.labels
     else:
         costs = inputs.floats(inputs.real_array(cost, name, inputs.ABSENT_MOVES), name, ndim=2)
@@ -243,6 +245,18 @@ def solve_gromov(
 ) -> tuple[Transport, float]:
     """`gromov` without the warning, and what `tol` bounds. The kernels work at mass 1."""
     threads.check(n_jobs)
+    if isinstance(cost_a, Graph) or isinstance(cost_b, Graph):
+        filled = FilledNodes(a, b, cost_a, cost_b, n_jobs)
+        options: Any = {
+            "reg": reg,
+            "init": filled.part(init, "init"),
+            "n_jobs": n_jobs,
+            "progress": progress,
+        }
+        result, gap = solve_gromov(
+            *filled.sides, filled.part(between, "between"), alpha, limits, **options
+        )  # type: ignore[call-arg]
+        return filled.whole(result), gap
     if not 0 <= inputs.real(alpha, "alpha") <= 1:
         raise ValueError(f"alpha is the share of the quadratic term, from 0 to 1, not {alpha!r}")
     reg = None if reg is None else inputs.positive(reg, "reg")

@@ -16,6 +16,7 @@ from fastot._matrix.record import SUFFIX
 from fastot._metrics.metrics import Metric, Sinkhorn
 from fastot._model import inputs
 from fastot._model.collection import Collection, cloud
+from fastot._model.networks import stored_matrix
 from fastot._model.value import Value
 
 _CHUNK_ENTRIES = 1 << 20
@@ -71,6 +72,8 @@ def _encode(value: Any) -> Iterator[bytes]:
         yield _tag(b"l", len(value))
         for part in value:
             yield from _encode(part)
+    elif inputs.is_sparse(value):  # a cost's own, whose indices are sorted
+        yield from _encode(("sparse", *stored_matrix(value)))
     elif isinstance(value, float | np.ndarray):
         array = np.asarray(value)
         yield _tag(b"a", array.ndim) + np.array(array.shape, "<i8").tobytes()

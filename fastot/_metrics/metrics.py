@@ -22,11 +22,12 @@ from fastot._model.collection import (
     require_same_labels,
 )
 from fastot._model.cost_arrays import matrix_geometry
-from fastot._model.costs import Cost, Grid, Labelled, Points, geometry_of
+from fastot._model.costs import Cost, Grid, Labelled, Points, Structured, geometry_of
 from fastot._model.distances import Named, distance_of, read_distance
 from fastot._model.geometry import Geometry
 from fastot._model.point_sets import point_geometry
 from fastot._model.problem import pose
+from fastot._model.sparse_costs import SparseCost
 from fastot._model.transport import Transport
 from fastot._model.weights import read_mass, require_enough
 from fastot._solvers.emd import emd, exact_value
@@ -36,7 +37,7 @@ from fastot._solvers.sinkhorn import sinkhorn, solve_entropic
 class Metric(Labelled):
     """What all metrics share: reading items, and placing two collections on one geometry."""
 
-    cost: Grid | Points | Floats | Named
+    cost: Structured | Floats | Named
     _matrix: Geometry | None
     _version = 2
     _labelled_arguments = ("cost",), ("cost",)
@@ -49,7 +50,7 @@ class Metric(Labelled):
         matrix = None
         if isinstance(cost, Named):
             read_distance(cost, "cost")
-        elif not isinstance(cost, Grid | Points):
+        elif not isinstance(cost, Structured):
             matrix = matrix_geometry(cost, own=True)
             cost = matrix.ground.x
         self._set(cost=cost, _matrix=matrix)
@@ -158,7 +159,7 @@ class EMD(Metric):
 
     Parameters
     ----------
-    cost : Grid, Points, array_like, str or Distance
+    cost : Grid, Points, Moves, Graph, array_like, str or Distance
         The cost between bins. With only a distance, such as "euclidean", each item brings its own
         points: an (n, d) array, or a tuple ``(points, weights)``.
     mass : float, optional
@@ -230,7 +231,7 @@ class Sinkhorn(Metric):
 
     Parameters
     ----------
-    cost : Grid, Points, array_like, str or Distance
+    cost : Grid, Points, Moves, Graph, array_like, str or Distance
         As in `EMD`.
     reg, tol, max_iter, sweeps
         As in `sinkhorn`. A cloud's points of weight 0 take no part, even in the first sweep.
@@ -278,13 +279,14 @@ class Sinkhorn(Metric):
         self._set_cost(cost)
         debias = None if debias is None else inputs.flag(debias, "debias")
         solver = read_solver(reg, tol, max_iter, sweeps, unbalanced)
-        if debias and self._matrix is not None and len(set(self._matrix.shape)) > 1:
+        table = cost._geometry if isinstance(cost, SparseCost) else self._matrix
+        if debias and table is not None and len(set(table.shape)) > 1:
             raise ValueError(
                 "debias=True compares each item with itself, so a cost array must be square, "
-                f"not {self._matrix.shape}; Points(x, y) may have any sizes"
+                f"not {table.shape}; Points(x, y) may have any sizes"
             )
-        if debias is None and not solver.balanced and self._matrix is not None:
-            _require_one_set_of_bins(self._matrix)
+        if debias is None and not solver.balanced and table is not None:
+            _require_one_set_of_bins(table)
         self._set(
             reg=solver.reg,
             debias=debias,

@@ -22,7 +22,7 @@ from fastot._stored import State
 _QUICK_TERMS = 1 << 24  # costs times axes, which are not worth starting threads for
 
 
-class _Structured(Value):
+class Structured(Value):
     metric: Named
 
     @functools.cached_property
@@ -40,7 +40,7 @@ class _Structured(Value):
         instead = f"pass the {type(self).__name__} itself as the cost"
         memory.require(8 * n * m, f"a cost matrix of {n:,} by {m:,}", instead)
         geometry, bins = self._geometry, np.arange(max(n, m), dtype="u4")
-        quick = n * m * geometry.ground.x.shape[1] <= _QUICK_TERMS
+        quick = n * m * (geometry.axes or 256) <= _QUICK_TERMS
         matrix = threads.run(
             lambda team: geometry.costs(team, bins[:n], bins[:m]), None, quick=quick
         )
@@ -49,7 +49,7 @@ class _Structured(Value):
         return matrix
 
 
-class Grid(_Structured):
+class Grid(Structured):
     """Distances between the bins of a regular grid, numbered in C order.
 
     Parameters
@@ -148,7 +148,7 @@ class Labelled(Value):
             self._labelled.labels = labels
 
 
-class Points(_Structured, Labelled):
+class Points(Structured, Labelled):
     """Distances between bins at given points.
 
     Parameters
@@ -202,7 +202,7 @@ class Points(_Structured, Labelled):
         return self._geometry
 
 
-Cost = Grid | Points | ArrayLike
+Cost = Structured | ArrayLike
 
 
 def as_points(value: Any, name: str) -> Floats:
@@ -264,7 +264,7 @@ def geometry_of(
         _require_shapes(a, b, cost._size, cost.shape)  # first, since the points may be many
         geometry = cost._geometry
     else:
-        if isinstance(cost, Points):
+        if isinstance(cost, Structured):
             geometry = cost._geometry
         elif type(cost) is np.ndarray or not isinstance(cost, (Geometry, str, Distance)):
             geometry = matrix_geometry(cost, own=False, n_jobs=n_jobs)

@@ -50,6 +50,7 @@ class Geometry(Stored):
         kind, x, y, _, _, _ = self.ground
         n, width = x.shape
         self.axes = 0 if kind == MATRIX else width  # the coordinates of a point
+        self.form = "points" if self.axes else "matrix"  # See `networks` for "moves" and "graph".
         self.record = BY_KIND[kind]
         self.shape = n, width if kind == MATRIX else len(y)
         self.law: Law | None = None  # if sorting solves it: a line or a circle, under a convex cost
@@ -120,7 +121,7 @@ class Geometry(Stored):
         """A copy whose bins have the labels of two histograms, where the cost gave them none."""
         if self.has_same_bins:
             source, target = source or target, target or source
-        twin = object.__new__(Geometry)
+        twin = object.__new__(type(self))
         vars(twin).update(vars(self))  # with all that is known of its structure
         twin.labels = self.labels[0] or source, self.labels[1] or target
         return twin
@@ -129,6 +130,10 @@ class Geometry(Stored):
         """The costs from some of the source points to some of the target points."""
         ground = self.ground._replace(x=self.ground.x[rows], y=self.ground.y[columns])
         return replace(self, ground=ground, shared=False)
+
+    def in_own_unit(self) -> "Geometry":
+        """The costs as the kernels see them."""
+        return self if self.unit == 1 else replace(self, unit=1.0)
 
     def without_costs(self) -> "Geometry":
         """What a result needs of a matrix that it will not read again."""
@@ -148,6 +153,12 @@ class Geometry(Stored):
         out = np.empty((rows.size, columns.size))
         fill_costs(team, self.ground, np.array(rows, "u4"), np.array(columns, "u4"), out)
         return out
+
+    def restricted(
+        self, team: Team, rows: np.ndarray, columns: np.ndarray
+    ) -> tuple[Ground, Any, Any]:
+        """A ground that has the costs between two lists of bins, and their numbers in it."""
+        return self.ground, rows, columns
 
     def _latest(self, name: str, key: Any, build: Callable[[], Any]) -> Any:
         """``build()``, which is kept for callers that ask pair by pair with one `key`."""
@@ -200,8 +211,10 @@ class Geometry(Stored):
             "name": self.name,
             "shift": self.shift,
         }
-        labels = tuple(map(labelling.kept, self.labels))
-        return points | {"unit": self.unit, "grid": self.grid, "labels": labels}
+        return points | {"unit": self.unit, "grid": self.grid, "labels": self._state_of_labels()}
+
+    def _state_of_labels(self) -> tuple[Labels, ...]:
+        return tuple(map(labelling.kept, self.labels))
 
     def _restore(self, state: State) -> None:
         is_matrix, x = state["kind"] == "matrix", restored_costs(state["x"])

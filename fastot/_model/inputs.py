@@ -20,8 +20,8 @@ _ABSENT_IS_A_NUMBER = (
     "in a sparse one or {name}.filled(value) for a masked one"
 )
 ABSENT_MOVES = (
-    "if {name} holds the edges of a graph, pass scipy.sparse.csgraph.shortest_path({name}); if "
-    "absent moves are forbidden, pass a dense array with np.inf for them, and 0 where mass may stay"
+    "pass Moves({name}) if its entries are the only moves, or Graph({name}) if they are edges that "
+    "mass may travel along. Where those do not serve, pass a dense array with np.inf for no move"
 )
 ABSENT_DISTANCES = "pass all the distances as a dense array, since an absent one is not 0"
 

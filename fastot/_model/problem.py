@@ -27,8 +27,10 @@ class Problem(NamedTuple):
     totals: tuple[float, float]
 
 
-def refuse_outcome(outcome: int, what: str) -> NoReturn:
+def refuse_outcome(outcome: int, what: str, cause: str = "") -> NoReturn:
     """Raise for a solve that has no result."""
+    if cause:
+        raise InfeasibleError(f"no plan moves {what}: {cause}")
     if outcome == status.INFEASIBLE:
         raise InfeasibleError(f"no plan moves {what} without a forbidden move (a cost of +inf)")
     raise ValueError(f"moving {what} overflows float64; rescale the costs, the masses or reg")

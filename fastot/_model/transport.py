@@ -60,6 +60,9 @@ class Solution(Stored, abc.ABC):
         """`mean` for new source points, or new target points. The geometry must have points."""
         raise NotImplementedError
 
+    def flow(self) -> "csr_array":
+        raise AttributeError("only the result of emd on a Graph has a flow; use .sparse_plan")
+
     def detached(self) -> "Solution":
         """The same solution, but if it can be, one that no longer needs a borrowed matrix."""
         return self
@@ -111,6 +114,9 @@ class Reversed(Solution):
 
     def mean_at(self, points: Floats, values: Floats, backwards: bool = False) -> Floats:
         return self.forward.mean_at(points, values, not backwards)
+
+    def flow(self) -> "csr_array":
+        return self.forward.flow().T.tocsr()
 
     def reversed(self) -> Solution:
         return self.forward
@@ -171,6 +177,11 @@ class Transport(Stored):
         together hold at most a share `tol` of the mass.
         """
         return self._solution.sparse()
+
+    @functools.cached_property
+    def flow(self) -> "csr_array":
+        """After `emd` on a `Graph`: the mass that goes along the edge from node i to node j."""
+        return self._solution.flow()
 
     @functools.cached_property
     def potentials(self) -> tuple[Floats, Floats]:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fastot._model.inputs import is_sparse
 from fastot._stored import State, Stored
 
 
@@ -52,13 +53,13 @@ class Value(Stored):
 
     def __hash__(self) -> int:
         parts = self._arguments.values()
-        return hash(tuple(p.shape if isinstance(p, np.ndarray) else p for p in parts))
+        return hash(tuple(p.shape if _is_array(p) else p for p in parts))
 
     def __repr__(self) -> str:
         shown = []
         for name, parameter in self._parameters.items():
-            value = getattr(self, name)
-            text = f"<array {value.shape}>" if isinstance(value, np.ndarray) else repr(value)
+            value = self._arguments[name]
+            text = f"<array {value.shape}>" if _is_array(value) else repr(value)
             if parameter.default is parameter.empty:
                 shown.append(text)
             elif not _same(value, parameter.default):
@@ -66,7 +67,14 @@ class Value(Stored):
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or is_sparse(value)
+
+
 def _same(x: Any, y: Any) -> bool:
+    if is_sparse(x) and is_sparse(y):
+        parts = "shape", "indptr", "indices", "data"
+        return all(np.array_equal(getattr(x, part), getattr(y, part)) for part in parts)
     if isinstance(x, np.ndarray) or isinstance(y, np.ndarray):
         return type(x) is type(y) and np.array_equal(x, y)
     return bool(x == y)

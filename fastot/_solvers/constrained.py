@@ -16,6 +16,7 @@ from fastot._model import inputs
 from fastot._model.costs import Cost
 from fastot._model.errors import InfeasibleError, warn_not_converged
 from fastot._model.geometry import Geometry
+from fastot._model.networks import SparseGeometry
 from fastot._model.point_sets import largest_cost
 from fastot._model.problem import Problem, pose, refuse_outcome
 from fastot._model.transport import Transport
@@ -77,7 +78,7 @@ def sinkhorn_constrained(
     if alpha > 0 and alpha >= min(-side.mass @ np.log(side.mass) for side in problem[1:3]):
         return solve_exact(problem)._detached()
     # The search runs at unit mass and in the geometry's unit, where nothing can overflow.
-    plain = dataclasses.replace(problem.geometry, unit=1.0)
+    plain = problem.geometry.in_own_unit()
     search = _Search(Problem(plain, problem.a, problem.b, (1.0, 1.0)), alpha, n_jobs)
     trial = search.run()
     if trial is None:
@@ -102,6 +103,8 @@ def _extent(geometry: Geometry) -> float:
     """Roughly the largest finite cost in its `unit`, or 1 if that is 0."""
     if geometry.axes:
         return largest_cost(geometry) or 1.0
+    if isinstance(geometry, SparseGeometry):
+        return geometry.largest * (geometry.shape[0] if geometry.form == "graph" else 1) or 1.0
     costs, scale = geometry.ground.x, geometry.ground.scale
     return float(max(costs.max(where=costs < np.inf, initial=0), -costs.min())) * scale or 1.0
 

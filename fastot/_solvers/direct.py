@@ -120,7 +120,7 @@ class StoredCosts(Direct):
     Beyond 1 GB, or where memory is short, they are not stored. That changes no bit.
     """
 
-    name, needs_points = "stored costs", True
+    name, forms = "stored costs", ("points",)
     uses_threads, solve = Method.uses_threads, Method.solve
     value, solve_pairs = Method.value, Method.solve_pairs
 

@@ -11,6 +11,7 @@ from fastot._model.problem import Problem, pose, pose_partial, refuse_outcome
 from fastot._model.transport import Transport
 from fastot._model.weights import read_mass
 from fastot._runtime import threads
+from fastot._solvers.networks import unserved
 from fastot._solvers.table import choose
 
 _SOLVERS = Exact(False), Exact(True)
@@ -36,7 +37,7 @@ def emd(
     a, b : array_like of shapes (n,) and (m,), or shaped like the grid, or None
         The weights; None is uniform with mass 1. The masses must agree to a relative 1e-6, and `b`
         is then rescaled to the mass of `a`.
-    cost : Grid, Points or array_like of shape (n, m)
+    cost : Grid, Points, Moves, Graph or array_like of shape (n, m)
         In an array any finite value is allowed, and ``+inf`` forbids a move.
     mass : float, optional
         Partial transport: move exactly this much, with P1 ≤ a and Pᵀ1 ≤ b. The two masses may then
@@ -108,7 +109,7 @@ def solve_exact(
     outcome, cost, _, error, pivots, _, _ = account
     cost = cost * geometry.unit * scale
     if outcome != status.SOLVED or not math.isfinite(cost):
-        refuse_outcome(outcome, "a onto b")
+        refuse_outcome(outcome, "a onto b", unserved(outcome, problem) if mass == math.inf else "")
     return Transport(cost, cost, True, pivots, error, solution)
 
 

@@ -25,7 +25,7 @@ from fastot._solvers.method import Method, Sizes, Verdicts
 class CoarseToFine(Method[Exact]):
     """The simplex on a pool of moves, from coarse to fine, certified by boxes."""
 
-    name, solvers, needs_points = "coarse to fine", (Exact,), True
+    name, solvers, forms = "coarse to fine", (Exact,), ("points",)
 
     def serves(self, solver: Exact, geometry: Geometry) -> bool:
         return solver.balanced and geometry.has_boxes  # Boxes have no room for a reservoir.
@@ -46,7 +46,7 @@ class CoarseToFine(Method[Exact]):
 class ByAxes(Method[Entropic]):
     """Sweeps of a grid's kernel, one axis at a time. If they prove slow, `Direct` goes on."""
 
-    name, solvers, needs_points = "axis by axis", (Entropic,), True
+    name, solvers, forms = "axis by axis", (Entropic,), ("points",)
 
     ENTRIES = 1 << 18  # A smaller kernel is quicker to store.
     STORABLE_ENTRIES = 1 << 32

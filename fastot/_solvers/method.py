@@ -52,7 +52,7 @@ class Method(Generic[Served]):
 
     name: ClassVar[str]
     solvers: ClassVar[tuple[type, ...]]  # those that it serves
-    needs_points: ClassVar[bool] = False  # or else it serves a matrix too
+    forms: ClassVar[tuple[str, ...]] = "matrix", "points", "moves", "graph"  # of the geometry
     solves_alone: ClassVar[bool] = True  # or else it serves only the pairs of a collection
     leaves_nodes: ClassVar[bool] = True
 
@@ -78,6 +78,8 @@ class Method(Generic[Served]):
             if solver.max_iter > quick_sweeps(n, m):
                 return False
             m = m if solver.converges else geometry.shape[1]  # Textbook sweeps start on all.
+        if geometry.form == "graph" and geometry.shape[0] > _QUICK_BINS:
+            return False
         return n * m * (1 + geometry.axes // 64) <= _QUICK_ENTRIES and n + m <= _QUICK_BINS
 
     def run(
@@ -179,7 +181,8 @@ def _pose(work: Work, i: int, j: int) -> tuple[Problem, bool]:
         return Side(bins.copy(), shares.copy()), float(items.totals[k])
 
     def content(side: Side, total: float) -> tuple[bytes, bytes, float]:
-        return side.mass.tobytes(), work.geometry.ground.x[side.bins].tobytes(), total
+        places = work.geometry.ground.x[side.bins] if work.geometry.axes else side.bins
+        return side.mass.tobytes(), places.tobytes(), total
 
     both = item(work.x, i), item(work.y, j)
     turned = work.symmetric and content(*both[1]) < content(*both[0])

@@ -11,10 +11,10 @@ from fastot._kernels.entropic.soft import in_chunks, soften
 from fastot._kernels.exact.basis import Flow
 from fastot._kernels.exact.boxes import Stopped
 from fastot._kernels.exact.multiscale import uncommon
-from fastot._kernels.exact.network import Network
 from fastot._kernels.exact.pool import Pool
 from fastot._kernels.exact.shortlist import CHUNK, LISTED, Lists, list_rows
 from fastot._kernels.model.ground import Ground, transpose
+from fastot._kernels.model.network import Network
 from fastot._kernels.model.solvers import Account, Exact
 from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem, sampled
@@ -66,7 +66,7 @@ class _ListedFlow(Flow):
 class Shortlisted(Method[Exact]):
     """It computes all costs about twice: under the potentials of a sample, and to certify."""
 
-    name, solvers, needs_points = "shortlisted", (Exact,), True
+    name, solvers, forms = "shortlisted", (Exact,), ("points",)
 
     ENTRIES, BINS = 1 << 24, 1024
     AXES = 7  # In fewer, the lists of a sample's potentials miss too many moves.

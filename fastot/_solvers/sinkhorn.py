@@ -18,6 +18,7 @@ from fastot._model.transport import Transport
 from fastot._runtime import threads
 from fastot._solvers.emd import solve_exact
 from fastot._solvers.method import quick_sweeps
+from fastot._solvers.networks import unserved
 from fastot._solvers.table import choose, needs_simplex_first
 
 _EASY_SOLVES, _MOST_SOLVES = 100, 1000  # sweeps; a trial that ends in between would waste much
@@ -141,6 +142,6 @@ def solve_entropic(
     account, plan = found or method.watched(solver, problem, start, n_jobs, progress)
     cost, objective = account.cost * geometry.unit, account.objective * geometry.unit
     if account.status > status.STALLED or not math.isfinite(cost + objective):
-        refuse_outcome(account.status, "a onto b")
+        refuse_outcome(account.status, "a onto b", unserved(account.status, problem, solver.rho))
     converged = account.status == status.SOLVED
     return Transport(cost, objective, converged, account.steps, account.error, plan)

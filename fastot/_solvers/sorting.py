@@ -29,7 +29,7 @@ def directions_of(solver: Exact | Projected) -> Floats:
 class Sorting(Method[Exact | Projected]):
     """A collection sorts each item once, however many pairs it is in, and keeps no plan."""
 
-    name, solvers, needs_points = "sorting", (Exact, Projected), True
+    name, solvers, forms = "sorting", (Exact, Projected), ("points",)
     leaves_nodes = False
 
     def serves(self, solver: Exact | Projected, geometry: Geometry) -> bool:

@@ -1,15 +1,18 @@
 """The table of methods. A problem goes to the first one that serves it and pays."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastot._kernels.model.solvers import Entropic, Exact, Solver
 from fastot._model.geometry import Geometry
+from fastot._model.networks import SparseGeometry
 from fastot._solvers.descent import Descend
 from fastot._solvers.direct import Direct, StoredCosts
 from fastot._solvers.large import ByAxes, CoarseToFine
 from fastot._solvers.method import Method
+from fastot._solvers.networks import AmongFilled, OnEdges, OnMoves
 from fastot._solvers.shared import Gathered, MatrixForm
 from fastot._solvers.shortlisted import Shortlisted
 from fastot._solvers.sorting import Sorting
@@ -17,6 +20,9 @@ from fastot._solvers.streamed import Streamed
 
 METHODS: tuple[Method[Any], ...] = (
     Descend(),
+    OnMoves(),
+    OnEdges(),
+    AmongFilled(),
     Sorting(),
     MatrixForm(),
     Gathered(),
@@ -27,20 +33,21 @@ METHODS: tuple[Method[Any], ...] = (
     StoredCosts(),
     Direct(),
 )
+_PRUNED_ENTRIES = 1 << 22  # The bounds read all costs, so a sparse cost must be small.
 
 
-def _listed(solver: type, has_points: bool, alone: bool) -> list[Method[Any]]:
+def _listed(solver: type, form: str, alone: bool) -> list[Method[Any]]:
     """Tiny solves would notice the time to ask every method."""
     listed = (m for m in METHODS if issubclass(solver, m.solvers) and m.solves_alone >= alone)
-    return [method for method in listed if has_points or not method.needs_points]
+    return [method for method in listed if form in method.forms]
 
 
-_candidates: Callable[[type, bool, bool], list[Method[Any]]] = functools.cache(_listed)
+_candidates: Callable[[type, str, bool], list[Method[Any]]] = functools.cache(_listed)
 
 
 def choose(solver: Solver, geometry: Geometry, n: int, m: int) -> Method[Any]:
     """The method for one pair of n and m non-empty bins."""
-    listed = _candidates(type(solver), geometry.axes > 0, True)
+    listed = _candidates(type(solver), geometry.form, True)
     for method in listed:
         if method is listed[-1] or (
             method.pays(solver, geometry, n, m) and method.serves(solver, geometry)
@@ -51,7 +58,7 @@ def choose(solver: Solver, geometry: Geometry, n: int, m: int) -> Method[Any]:
 
 def serving(solver: Solver, geometry: Geometry, needs_nodes: bool) -> Iterator[Method[Any]]:
     """The methods that a collection's pairs may go to, in order."""
-    listed = _candidates(type(solver), geometry.axes > 0, False)
+    listed = _candidates(type(solver), geometry.form, False)
     return (m for m in listed if m.leaves_nodes >= needs_nodes and m.serves(solver, geometry))
 
 
@@ -66,4 +73,6 @@ def allows_pruning(solver: Solver, geometry: Geometry) -> bool:
     An infeasible pair or an overflow is an error, which must not depend on what is pruned.
     """
     is_optimum = isinstance(solver, Exact | Entropic) and solver.converges and solver.balanced
+    if isinstance(geometry, SparseGeometry) and math.prod(geometry.shape) > _PRUNED_ENTRIES:
+        return False
     return is_optimum and not geometry.forbids and geometry.unit == 1

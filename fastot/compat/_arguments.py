@@ -15,6 +15,7 @@ from fastot._model import inputs, labelling
 from fastot._model.costs import Points
 from fastot._model.geometry import stays_are_free
 from fastot._model.problem import Problem, pose
+from fastot._model.sparse_costs import Moves
 from fastot._model.transport import Transport
 from fastot._model.weights import mass_tolerance, require_masses
 
@@ -37,6 +38,8 @@ def adapted(
 
 class Arguments:
     """POT's first three arguments as arrays that fit each other. `M` may also be `Points`.
+
+    A sparse `M` becomes `Moves`.
 
     `given` has them as the `backend` computes with them. If `rescale`, b takes the mass of a.
     The gradients of balanced weights are `centred` where POT's are.
@@ -67,7 +70,8 @@ class Arguments:
             b = with_mass_of(a, b)
         self.a, self.b, self.M = self.given = a, b, costs
         if self.backend.tracks:
-            self.given = tuple(map(self.backend.array, given, self.given))
+            M = given[2] if type(costs) is Moves else self.backend.array(given[2], costs)
+            self.given = *map(self.backend.array, given[:2], (a, b)), M
             if balanced and not rescale:
                 self.given = *self.backend.balanced(*self.given[:2], centred), self.given[2]
 
@@ -90,6 +94,8 @@ class Arguments:
 
     def field(self, result: Transport, name: str, solver: Solver) -> Any:
         """The "cost", "objective" or writable "plan" of this problem's `result`."""
+        if name == "plan" and type(self.M) is Moves:
+            return result.sparse_plan.tocoo()
         return self.backend.field(result, name, solver, *self.given)
 
     def to_columns(self, metric: Metric, warn: bool = True) -> Floats:
@@ -105,6 +111,8 @@ class Arguments:
 def _costs(M: Any) -> tuple[Any, tuple[int, int]]:
     if type(M) is Points:
         return M, M._size
+    if type(M) is not np.ndarray and (type(M) is Moves or inputs.is_sparse(M)):
+        return (moves := M if type(M) is Moves else Moves(M)), moves._size
     costs = inputs.real_array(M, "M", inputs.ABSENT_MOVES)
     if costs.ndim != 2 or costs.size == 0:
         raise ValueError(f"M must be a 2-D array of costs, but has shape {costs.shape}")
@@ -115,7 +123,7 @@ def _require_labels(a: Any, b: Any, M: Any, costs: Any) -> None:
     of_a, of_b, of_M = labelling.own(a)[:1], labelling.own(b)[:1], labelling.own(M)
     labelling.require_order(of_a, "a", of_M[:1], "M")
     labelling.require_order(of_b, "b", of_M[1:], "M")
-    if of_a and of_b and type(costs) is not Points and stays_are_free(costs):
+    if of_a and of_b and type(costs) is np.ndarray and stays_are_free(costs):
         labelling.require_order(of_a, "a", of_b, "b")
 
 

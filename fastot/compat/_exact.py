@@ -45,6 +45,8 @@ def _many_costs(calls: list[Given]) -> list[Any]:
     if len(first) != 3 or keywords or len(np.shape(first[1])) > 1:
         return [emd2.__wrapped__(*args, **more) for args, more in calls]  # type: ignore[attr-defined]
     each = [Arguments(a, b, M, centred=True) for (a, b, M), _ in calls]
+    if type(each[0].M) is not np.ndarray:
+        return [_value(one, False, False, True) for one in each]
     a, b, M = map(each[0].backend.xp.stack, zip(*(one.given for one in each), strict=True))
     for one in each:
         with_mass_of(one.a, one.b)
@@ -70,7 +72,8 @@ def emd(
     a, b : array_like of shapes (n,) and (m,)
         The weights; ``[]`` or None is uniform.
     M : array_like, shape (n, m)
-        The costs; ``+inf`` forbids a move.
+        The costs; ``+inf`` forbids a move. If it is sparse, its entries are the only moves, and the
+        plan is a ``coo_array``.
     numItermax, numThreads
         Without effect: the solve always reaches the optimum, on one thread.
     log : bool

@@ -7,7 +7,7 @@ import numpy as np
 from fastot._entropic.options import Penalty, read_penalty
 from fastot._kernels.base.types import Floats
 from fastot._model import inputs
-from fastot._model.costs import Points
+from fastot._model.costs import Structured
 from fastot.compat._arguments import Arguments, number
 from fastot.compat._sweeps import Sweeps, log_or_zero
 
@@ -41,7 +41,9 @@ class Regularised:
         if not weighted and not self.solver.balanced:  # Fixed marginals make both alike.
             a, b, M = problem.given
             logs = log_or_zero(a, on.xp)[:, None] + log_or_zero(b, on.xp)
-            shifted = (M.matrix() if type(M) is Points else M) + self.solver.reg * logs
+            shifted = (
+                on.array(problem.M.matrix()) if isinstance(problem.M, Structured) else M
+            ) + self.solver.reg * logs
             self.posed = Arguments(a, b, shifted, False, backend=on)
         self.is_shifted = self.posed is not problem
         self.result = sweeps.solve(self.posed, log_v, weighted or self.is_shifted)

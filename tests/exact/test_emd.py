@@ -183,3 +183,12 @@ def test_result_is_frozen_picklable_and_brief():
     assert type(result.cost) is float and len(repr(result)) < 100
     with pytest.raises(AttributeError):
         result.cost = 0
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_rounding_of_closed_groups_strands_no_light_bin(seed):
+    rng, groups = np.random.default_rng(seed), np.arange(9) % 3
+    a, b = (x / np.bincount(groups, x)[groups] for x in rng.random((2, 9)) ** 30)
+    costs = np.where(groups[:, None] == groups, rng.random((9, 9)), np.inf)
+    parts = (fastot.emd(a[k::3], b[k::3], costs[k::3, k::3]).cost for k in range(3))
+    assert fastot.emd(a, b, costs).cost == pytest.approx(sum(parts), rel=1e-12)

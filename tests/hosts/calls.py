@@ -4,6 +4,7 @@ import sys
 
 import numba
 import numpy as np
+from scipy import sparse
 
 import fastot
 from fastot._kernels.metrics import pairs
@@ -14,6 +15,8 @@ ITEMS, POINTS = rng.random((24, 36)), rng.normal(size=(30_000, 3))
 GRID, CLOUDS = fastot.Grid((6, 6)), list(POINTS.reshape(-1, 50, 3))
 CIRCLE = fastot.EMD(fastot.Grid(36, fastot.Distance(period=36)))
 TORUS = fastot.EMD(fastot.Distance(power=1.5, period=3))
+BAND = sparse.csr_array(np.triu(np.tril(rng.random((300, 300)), 2), -2))
+GRAPH, MOVES, ON_NODES = fastot.Graph(BAND), fastot.Moves(BAND), rng.dirichlet(np.ones(300), 4)
 LARGE_COSTS = rng.random((513, 513))
 
 
@@ -46,6 +49,9 @@ QUICK = {
     "shortlisted": lambda n_jobs: fastot.emd(
         None, None, fastot.Points(*POINTS.ravel()[:57_344].reshape(2, 4096, 7)), n_jobs=n_jobs
     ).potentials[0],
+    "graph": lambda n_jobs: fastot.pairwise(ON_NODES, metric=fastot.EMD(GRAPH), n_jobs=n_jobs),
+    "paths": lambda n_jobs: fastot.sinkhorn(*ON_NODES[:2], GRAPH, 9, n_jobs=n_jobs).potentials[0],
+    "moves": lambda n_jobs: fastot.sinkhorn(None, None, MOVES, 1.0, n_jobs=n_jobs).potentials[0],
     "circles": lambda n_jobs: fastot.pairwise(ITEMS, metric=CIRCLE, n_jobs=n_jobs),
     "torus": lambda n_jobs: fastot.pairwise(CLOUDS[:6], metric=TORUS, n_jobs=n_jobs),
     "affinities": lambda n_jobs: fastot.affinities(POINTS[:300], n_jobs=n_jobs).data,

@@ -89,7 +89,7 @@ def test_every_method(distance, axes):
 
 def test_the_crossing_reaches_every_method():
     circle, torus = (Distance("cityblock", period=PERIOD) for _ in range(2))
-    assert cross(circle, 1) | cross(torus, 3) == {method.name for method in METHODS}
+    assert cross(circle, 1) | cross(torus, 3) == {m.name for m in METHODS if "points" in m.forms}
 
 
 @every_distance

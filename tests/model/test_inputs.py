@@ -200,7 +200,7 @@ def test_the_advice_for_absent_costs_never_makes_them_free():
             lambda cost: fastot.compat.emd2(A, B, cost),
             EMD,
         ):
-            with pytest.raises(TypeError, match=r"csgraph.shortest_path.*np.inf") as caught:
+            with pytest.raises(TypeError, match=r"Moves.*Graph.*np.inf") as caught:
                 call(cost)
             assert "toarray" not in str(caught.value)
     assert emd(A, B, csgraph.shortest_path(edges)).cost == approx(0.8)

@@ -16,4 +16,6 @@ gradient. `solve` runs one pair through the two phases in `stages`. `objective` 
 On a grid whose cost is a sum over the axes, `separable` stands in for the stored kernel, through
 `kinds`, and `nesterov` for `lbfgs`. `grid` is the entry point. It shares the log-domain `product`,
 whose tiles `axes` lays out, with `barycenter`. `entries` lists such a plan.
+
+On a network, `sparse` stands in for the stored kernel in both phases. `moves` is the entry point.
 """

@@ -23,6 +23,7 @@ from fastot._kernels.entropic.dual import (
 )
 from fastot._kernels.entropic.gibbs import Gibbs
 from fastot._kernels.entropic.separable import Separable, Source, soft_minima
+from fastot._kernels.entropic.sparse import Sparse
 from fastot._kernels.model.block import read_row
 from fastot._runtime.compile import generic, helper, inline
 from fastot._runtime.team import Team, stopped
@@ -128,4 +129,9 @@ def _refine_by_axes(
     _extrapolate(kernel, team, regs, (block.columns, dual.b, g), block.rows, f)
 
 
-refine = generic({Gibbs: _refine_by_entries, Separable: _refine_by_axes})
+@inline
+def _keep(kernel: Sparse, team: Team, dual: Dual, b: Floats, f: Floats, g: Floats) -> None:
+    """Where most moves are forbidden, their share of reg outweighs its rounding."""
+
+
+refine = generic({Gibbs: _refine_by_entries, Separable: _refine_by_axes, Sparse: _keep})

@@ -6,16 +6,16 @@ that outgrows its slot is computed again whenever it is needed, so memory stays 
 budget at any size.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastot._kernels.base import simd
 from fastot._kernels.base.elementary import LOG2_E, exp2, exp2_single
 from fastot._kernels.base.simd import WIDTH, Vector, load, store
-from fastot._kernels.base.types import Floats, Indices, Ints, Singles, unsigned
+from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed, unsigned
 from fastot._kernels.base.vectors import aligned
-from fastot._kernels.model.block import STRIP, Block, read_strip, strip_count
+from fastot._kernels.model.block import STRIP, Block, cost_at, read_strip, strip_count
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, share, spread, stopped
 
@@ -26,6 +26,7 @@ SINGLE_DEPTH = 35.0  # the same, in float32
 STORED_ENTRIES = 120_000_000  # under 1 GB, for one solve
 THREAD_ENTRIES = STORED_ENTRIES // 8  # for each thread, over many pairs
 _GROUPS = 128
+SAMPLES = 31  # for `swap_spread`
 BUILT_REG, BUILT_DEPTH, BUILT_SINGLE = range(3)  # how the kernel was last built; 1 for float32
 
 Four = tuple[float, float, float, float]  # one for each row of a strip
@@ -218,3 +219,43 @@ def column_minima(gibbs: Gibbs, team: Team, block: Block, g: Floats) -> None:
         for group in range(group_count(block.rows.size, block.stride)):
             least = simd.minimum(load(gibbs.partial, group * block.stride + j), least)
         store(g, j, least)
+
+
+@inline
+def own_strip_tiles(gibbs: Gibbs, block: Block, strip: int) -> range:
+    """`strip_tiles`, for a single thread."""
+    return strip_tiles(gibbs, block, strip, 0, slot_size(gibbs, block))
+
+
+@inline
+def row_tiles(gibbs: Gibbs, tiles: range, i: int) -> range:
+    """Those of its strip's `tiles` that row i has entries in."""
+    return tiles
+
+
+@inline
+def tile_row(gibbs: Gibbs, t: int, i: int) -> tuple[int, Vector]:
+    """The first column of tile t, and its entries in row i."""
+    return signed(gibbs.starts[unsigned(t)]), load(gibbs.tiles, TILE * t + i % STRIP * WIDTH)
+
+
+@inline
+def block_cost(kernel: Any, block: Block, i: int, j: int) -> float:
+    return cost_at(block, i, j)
+
+
+@helper
+def swap_spread(kernel: Any, block: Block, samples: Floats) -> float:
+    """The median cost of swapping two rows' targets, which no shift of a row or column changes."""
+    n, m, count = block.rows.size, block.columns.size, 0
+    for k in range(1, SAMPLES + 1):  # Each factor over 1024 is near a square root's fraction.
+        i, j = (k * 424 & 1023) * n >> 10, (k * 749 & 1023) * m >> 10
+        p, q = (k * 241 & 1023) * n >> 10, (k * 661 & 1023) * m >> 10
+        straight = cost_at(block, i, j) + cost_at(block, p, q)
+        swap = abs(straight - cost_at(block, i, q) - cost_at(block, p, j))
+        if 2.0**-40 * abs(straight) < swap < np.inf:
+            at, count = count, count + 1
+            while at > 0 and samples[at - 1] > swap:
+                samples[at], at = samples[at - 1], at - 1
+            samples[at] = swap
+    return samples[count // 2] if count else 0.0

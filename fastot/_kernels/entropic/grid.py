@@ -6,6 +6,7 @@ from fastot._kernels.entropic.product import Axes
 from fastot._kernels.entropic.result import space_around
 from fastot._kernels.entropic.separable import new_separable
 from fastot._kernels.entropic.solve import solve, workspace_around
+from fastot._kernels.model.block import block_space
 from fastot._kernels.model.ground import Pair
 from fastot._kernels.model.solvers import Account, Entropic
 from fastot._runtime.compile import kernel
@@ -20,6 +21,8 @@ def solve_separable(
     ground, a, b, _ = pair
     n, m = a.bins.size, b.bins.size
     gibbs = new_separable(axes[0], axes[1], n, m, team.n_threads)
-    space = workspace_around(space_around(gibbs, ground, n, m, team.n_threads), m, None, None)
+    space = workspace_around(
+        space_around(gibbs, block_space(ground, 0, m, team.n_threads), n, m), m, None, None
+    )
     account = solve(solver, team, pair, space, nodes)
     return Account(status.STOPPED, 0.0, 0.0, 0.0, 0, n, m) if stopped(team) else account

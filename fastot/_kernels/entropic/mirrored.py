@@ -16,7 +16,7 @@ from fastot._kernels.entropic.dual import (
     read_rows,
     rebase,
 )
-from fastot._kernels.model.block import cost_at
+from fastot._kernels.entropic.kinds import cost_at
 from fastot._runtime.compile import helper
 from fastot._runtime.team import Team, stopped
 
@@ -31,9 +31,9 @@ def looks_mirrored(dual: Dual) -> bool:
     if n != block.columns.size or not is_balanced(dual):
         return False
     for i in range(n):
-        if dual.a[i] != dual.b[i] or cost_at(block, i, i) != 0:
+        if dual.a[i] != dual.b[i] or cost_at(dual.gibbs, block, i, i) != 0:
             return False
-        if not 0 <= cost_at(block, i, i // 2) == cost_at(block, i // 2, i):
+        if not 0 <= cost_at(dual.gibbs, block, i, i // 2) == cost_at(dual.gibbs, block, i // 2, i):
             return False
     return True
 

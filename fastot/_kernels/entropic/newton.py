@@ -24,10 +24,11 @@ from fastot._kernels.entropic.dual import (
     hardness,
     rounding,
 )
+from fastot._kernels.entropic.kinds import round_trip
 from fastot._kernels.entropic.laplacian import Laplacian
 from fastot._kernels.entropic.line_search import search
 from fastot._kernels.entropic.sparsify import Clusters, new_clusters, sparsify
-from fastot._kernels.entropic.sweep import Scalings, round_trip
+from fastot._kernels.entropic.sweep import Scalings
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, stopped
 

@@ -41,15 +41,16 @@ def _stored_rows(ground: Ground, n: int, stride: int) -> int:
 
 @allocating
 def new_space(ground: Ground, n: int, m: int, n_threads: int, tiles: Floats) -> Space:
-    return space_around(new_gibbs(n, m, n_threads, tiles), ground, n, m, n_threads)
+    block = block_space(ground, _stored_rows(ground, n, simd.padded(m)), m, n_threads)
+    return space_around(new_gibbs(n, m, n_threads, tiles), block, n, m)
 
 
 @allocating
-def space_around(gibbs: Kernel, ground: Ground, n: int, m: int, n_threads: int) -> Space:
+def space_around(gibbs: Kernel, block: Floats, n: int, m: int) -> Space:
     height, stride = simd.padded(n), simd.padded(m)
     longer = max(height, stride)  # The solution's sides change places if a problem is transposed.
     return Space(
-        block_space(ground, _stored_rows(ground, n, stride), m, n_threads),
+        block,
         gibbs,
         aligned(dual.ROW_ARRAYS * height),
         aligned(dual.COLUMN_ARRAYS * stride),

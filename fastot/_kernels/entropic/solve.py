@@ -27,8 +27,15 @@ from fastot._kernels.entropic.dual import (
     rounding,
     update_offsets,
 )
-from fastot._kernels.entropic.gibbs import FULL_DEPTH, FULL_LEEWAY, SINGLE_DEPTH, thread_tiles
+from fastot._kernels.entropic.gibbs import (
+    FULL_DEPTH,
+    FULL_LEEWAY,
+    SAMPLES,
+    SINGLE_DEPTH,
+    thread_tiles,
+)
 from fastot._kernels.entropic.kinds import column_minima, soft_columns
+from fastot._kernels.entropic.kinds import spread as spread_of
 from fastot._kernels.entropic.objective import finalise
 from fastot._kernels.entropic.result import (
     Space,
@@ -40,13 +47,12 @@ from fastot._kernels.entropic.result import (
 )
 from fastot._kernels.entropic.softmin import FAR, measure_by_columns
 from fastot._kernels.entropic.stages import SINGLE_NOISE, SINGLE_TOL, SPARE_SWEEPS, Goal, Outcome
-from fastot._kernels.model.block import Block, cost_at, open_block
+from fastot._kernels.model.block import Block, open_block
 from fastot._kernels.model.ground import Ground, Pair, transposed
 from fastot._kernels.model.solvers import Account, Entropic
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team
 
-_SAMPLES = 31
 _SMOOTH_RATIO = 60.0
 _WIDEST = 2  # columns for each row; a wider problem is solved as its transpose
 
@@ -72,7 +78,7 @@ def workspace_around(
     shared: Space, m: int, for_newton: newton.Room | None, for_smooth: smooth.Room | None
 ) -> Workspace:
     columns = aligned(max(lbfgs.ARRAYS + stages.ARRAYS, anderson.ARRAYS) * simd.padded(m))
-    scalars = aligned(max(lbfgs.SCALARS, _SAMPLES) + 1)
+    scalars = aligned(max(lbfgs.SCALARS, SAMPLES) + 1)
     return Workspace(shared, for_newton, for_smooth, columns, scalars)
 
 
@@ -88,23 +94,6 @@ def new_workspace(
         tiles = thread_tiles(n, m)
     shared = new_space(ground, n, m, n_threads, tiles)
     return workspace_around(shared, m, newton.new_room(n, m), smooth.new_room(n, m))
-
-
-@helper
-def _spread(block: Block, samples: Floats) -> float:
-    """The median cost of swapping two rows' targets, which no shift of a row or column changes."""
-    n, m, count = block.rows.size, block.columns.size, 0
-    for k in range(1, _SAMPLES + 1):  # Each factor over 1024 is near a square root's fraction.
-        i, j = (k * 424 & 1023) * n >> 10, (k * 749 & 1023) * m >> 10
-        p, q = (k * 241 & 1023) * n >> 10, (k * 661 & 1023) * m >> 10
-        straight = cost_at(block, i, j) + cost_at(block, p, q)
-        swap = abs(straight - cost_at(block, i, q) - cost_at(block, p, j))
-        if 2.0**-40 * abs(straight) < swap < np.inf:
-            at, count = count, count + 1
-            while at > 0 and samples[at - 1] > swap:
-                samples[at], at = samples[at - 1], at - 1
-            samples[at] = swap
-    return samples[count // 2] if count else 0.0
 
 
 @inline
@@ -171,7 +160,7 @@ def _converge(
     state = lbfgs.lay_out(columns, space.scalars, m)
     path = stages.new_path(f, g, columns[lbfgs.ARRAYS * m :], space.scalars[-1:])
 
-    reg, spread = dual.scalars[FINAL_REG], _spread(dual.block, space.scalars)
+    reg, spread = dual.scalars[FINAL_REG], spread_of(dual.gibbs, dual.block, space.scalars)
     is_smooth = dual.block.rows.size * m < smooth.MOST_ENTRIES and spread <= _SMOOTH_RATIO * reg
     outcome = Outcome(np.inf, 0.0, 0)
     if is_smooth and not warm and is_balanced(dual):
@@ -236,17 +225,32 @@ def _move_nothing(
 @helper
 def solve(solver: Entropic, team: Team, pair: Pair, space: Workspace, nodes: Records) -> Account:
     """Solve, and `export` the solution to `nodes`. A balanced plan must exist."""
-    ground, a, b, totals = pair
+    ground, a, b, _ = pair
+    n, m = a.bins.size, b.bins.size
+    turned = space.newton is not None and _solved_shape(n, m)[0] != n
+    costs, rows, columns = (transposed(ground), b, a) if turned else (ground, a, b)
+    block = open_block(team, costs, rows.bins, columns.bins, space.shared.block)
+    if is_stranded(block, (solver.rho_b, solver.rho_a) if turned else (solver.rho_a, solver.rho_b)):
+        return Account(status.INFEASIBLE, 0.0, 0.0, 0.0, 0, n, m)
+    return solve_block(solver, team, pair, (block, turned), space, nodes)
+
+
+@inline
+def solve_block(
+    solver: Entropic,
+    team: Team,
+    pair: Pair,
+    posed: tuple[Block, bool],
+    space: Workspace,
+    nodes: Records,
+) -> Account:
+    """`solve`, given the pair's block and whether that is its transpose."""
+    (_, a, b, totals), (block, turned) = pair, posed
     out, n, m, warm = space.shared, a.bins.size, b.bins.size, solver.warm
     if warm:
         read_start(out, n, m, nodes)
-    turned = space.newton is not None and _solved_shape(n, m)[0] != n
     rows, columns, f, g = (b, a, out.g, out.f) if turned else (a, b, out.f, out.g)
-    costs = transposed(ground) if turned else ground
-    block = open_block(team, costs, rows.bins, columns.bins, out.block)
     rho = (solver.rho_b, solver.rho_a) if turned else (solver.rho_a, solver.rho_b)
-    if is_stranded(block, rho):
-        return Account(status.INFEASIBLE, 0.0, 0.0, 0.0, 0, n, m)
     dual = new_dual(
         block, out.gibbs, rows.mass, columns.mass, solver.reg, rho, out.rows, out.columns,
         out.scalars,

@@ -17,9 +17,9 @@ from fastot._kernels.base.simd import WIDTH, Vector, load, store, where_less
 from fastot._kernels.base.types import Floats, signed, unsigned
 from fastot._kernels.base.vectors import aligned
 from fastot._kernels.entropic.dual import Dual
-from fastot._kernels.entropic.gibbs import TILE, slot_size, strip_tiles
+from fastot._kernels.entropic.kinds import row_tiles, strip_tiles, tile_row
 from fastot._kernels.entropic.laplacian import EDGE_ROOM, Laplacian, link, uniform
-from fastot._kernels.model.block import STRIP, strip_count, strip_rows
+from fastot._kernels.model.block import strip_count, strip_rows
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, stopped
 
@@ -61,10 +61,9 @@ def _between(names: Vector, name: float, weights: Vector) -> Vector:
 
 
 @inline
-def _weights(dual: Dual, t: int, i: int) -> Vector:
-    """The plan's entries in row i of tile t."""
-    kernel = load(dual.gibbs.tiles, TILE * t + i % STRIP * WIDTH)
-    return kernel * load(dual.x.v, dual.gibbs.starts[unsigned(t)]) * dual.x.u[unsigned(i)]
+def _weights(dual: Dual, j: int, entries: Vector, i: int) -> Vector:
+    """The plan's entries in row i from column j, where the kernel has these."""
+    return entries * load(dual.x.v, j) * dual.x.u[unsigned(i)]
 
 
 @inline
@@ -74,11 +73,11 @@ def _measure_cut(dual: Dual, nodes: Clusters, tiles: range, i: int) -> None:
     name = nodes.name[row]
     cut = heaviest = partner = simd.double(0.0)
     for t in tiles:
-        j = dual.gibbs.starts[unsigned(t)]
+        j, entries = tile_row(dual.gibbs, t, i)
         names, rival = load(nodes.name, j), load(nodes.heaviest, j)
         if not _differs(names, name):  # In later rounds, most edges lie inside one large cluster.
             continue
-        leaving = _between(names, name, _weights(dual, t, i))
+        leaving = _between(names, name, _weights(dual, j, entries, i))
         cut += leaving
         partner = where_less(heaviest, leaving, names, partner)
         heaviest = simd.maximum(leaving, heaviest)
@@ -102,11 +101,11 @@ def _sample_row(
     name, former_name, resistance = nodes.name[row], nodes.former_name[row], nodes.resistance[row]
     credit, lanes = uniform(seed + edges + i), nodes.lanes
     for t in tiles:
-        j = signed(dual.gibbs.starts[unsigned(t)])
+        j, entries = tile_row(dual.gibbs, t, i)
         names, former_names = load(nodes.name, j), load(nodes.former_name, j)
         if not _differs(former_names, former_name):
             continue
-        weights = _between(former_names, former_name, _weights(dual, t, i))
+        weights = _between(former_names, former_name, _weights(dual, j, entries, i))
         weights -= _between(names, name, weights)
         chances = simd.minimum(weights * (load(nodes.resistance, j) + resistance) * _RATE, 1.0)
         if simd.total(chances) <= credit:
@@ -135,12 +134,12 @@ def _scan(
     for strip in range(strip_count(block.rows.size)):
         if stopped(team):
             break
-        tiles = strip_tiles(gibbs, block, strip, 0, slot_size(gibbs, block))
+        tiles = strip_tiles(gibbs, block, strip)
         for i in strip_rows(block, strip):
             if clusters > 1:
-                _measure_cut(dual, nodes, tiles, i)
+                _measure_cut(dual, nodes, row_tiles(gibbs, tiles, i), i)
             if clusters < block.rows.size + block.columns.size:
-                edges = _sample_row(dual, nodes, tiles, i, graph, edges, seed)
+                edges = _sample_row(dual, nodes, row_tiles(gibbs, tiles, i), i, graph, edges, seed)
     return edges
 
 

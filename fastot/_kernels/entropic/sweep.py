@@ -33,7 +33,7 @@ _AHEAD = 12  # tiles to prefetch
 # The tiles of a row that are summed in float32. A longer sum would drop the small terms that it
 # meets late, and leave every column with more mass than any step can take from it.
 _SINGLE_RUN = 64
-_LINEAR = 2.0  # the power at which u is weights·z, of either sign
+LINEAR = 2.0  # the power at which u is weights·z, of either sign
 
 Reals = Floats | Singles
 
@@ -71,8 +71,8 @@ def _add_to_columns(tiles: Reals, starts: Indices, t: int, u: Four, sums: Reals)
 
 
 @inline
-def _scale_row(x: Scalings, i: int, z: float, power: float, least: float) -> float:
-    if power == _LINEAR:
+def scale_row(x: Scalings, i: int, z: float, power: float, least: float) -> float:
+    if power == LINEAR:
         return x.weights[unsigned(i)] * z
     z = max(np.float64(z), 1e-300)
     u = x.weights[unsigned(i)] / z
@@ -87,10 +87,10 @@ def _scale_rows(x: Scalings, strip: int, z: Four, power: float, least: float) ->
     """Set the strip's z and u. Return u, or 0 where it is below `least`."""
     i = STRIP * strip
     return (
-        _scale_row(x, i, z[0], power, least),
-        _scale_row(x, i + 1, z[1], power, least),
-        _scale_row(x, i + 2, z[2], power, least),
-        _scale_row(x, i + 3, z[3], power, least),
+        scale_row(x, i, z[0], power, least),
+        scale_row(x, i + 1, z[1], power, least),
+        scale_row(x, i + 2, z[2], power, least),
+        scale_row(x, i + 3, z[3], power, least),
     )
 
 
@@ -187,7 +187,7 @@ def sweep(gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float) -> 
 @helper
 def round_trip(gibbs: Gibbs, team: Team, block: Block, x: Scalings, v: Floats) -> None:
     """Set ``x.sums`` to v∘Kᵀ(x.weights∘K x.v), on a kernel that was built in float64."""
-    spread(team, _sweep_worker, (gibbs, block, x, _LINEAR))
+    spread(team, _sweep_worker, (gibbs, block, x, LINEAR))
     groups = group_count(block.rows.size, block.stride)
     spread(team, _gather_worker, (gibbs.partial, groups, v, x.sums))
 
@@ -235,7 +235,7 @@ def _measure_worker(
             at = read_strip(block, strip, thread)
             for i in strip_rows(block, strip):
                 span, z, cost = _measure_row(gibbs, block, i, at, own, x.v)
-                u, at = _scale_row(x, i, z, power, 0.0), at + block.stride
+                u, at = scale_row(x, i, z, power, 0.0), at + block.stride
                 costs[group] += u * cost
                 for j in span:
                     store(sums, j, fma(load(gibbs.tiles, own + j), u, load(sums, j)))

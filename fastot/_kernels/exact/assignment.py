@@ -15,7 +15,7 @@ import numpy as np
 from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.intrinsics import scratch, select
 from fastot._kernels.base.simd import WIDTH, Vector, load, store
-from fastot._kernels.base.types import Floats, Indices, signed, unsigned
+from fastot._kernels.base.types import Floats, Indices, Ints, signed, unsigned
 from fastot._kernels.exact.tree import Tree
 from fastot._kernels.model.block import (
     Block,
@@ -29,14 +29,14 @@ from fastot._kernels.model.block import (
 )
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.symbols import on_demand
-from fastot._runtime.team import Team, stopped
+from fastot._runtime.team import Team, note_left, stopped
 
 LISTED = 24
-_NONE = np.uint32(0xFFFFFFFF)
+NONE = np.uint32(0xFFFFFFFF)
 _SAMPLE = 16  # rows and columns, whose rank is measured
 _SAMPLED = _SAMPLE * _SAMPLE
 _HIGH_RANK = 3.0
-_BUDGET = 400  # steps of the searches, for each row
+BUDGET = 400  # steps of the searches, for each row
 _BIDS = 32
 _OPENING = 4  # the steps that reading a row counts for
 
@@ -44,11 +44,12 @@ _OPENING = 4  # the steps that reading a row counts for
 class Matching(NamedTuple):
     listed: Indices  # (n, LISTED), flat: each row's likely columns
     listed_costs: Floats
+    starts: Ints  # of the lists, if these are a network's; or else empty
     lengths: Indices  # of the lists
     rest: Floats  # for each row: at most C - g in the other columns
     paid: Floats  # for each row: the cost to its column
-    column: Indices  # of each row, or _NONE
-    row: Indices  # of each column, or _NONE
+    column: Indices  # of each row, or NONE
+    row: Indices  # of each column, or NONE
     g: Floats  # padded by a vector, like the next two
     # A search's state. The queue has the distance of each column that is not settled yet. In a
     # settled column's place, it has the distance at which that column's row must be read.
@@ -144,7 +145,7 @@ def _match_greedily(team: Team, block: Block, x: Matching, tolerated: float) -> 
     """
     n, strips, refused, done = block.rows.size, strip_count(block.rows.size), 0, 0
     for k in range(n):
-        x.row[k] = x.column[k] = _NONE
+        x.row[k] = x.column[k] = NONE
     vectors.fill(x.distance, np.inf)  # It gets each column's least reduced cost.
     strip, step = 0, scattering_step(strips)
     for _ in range(strips):
@@ -152,7 +153,7 @@ def _match_greedily(team: Team, block: Block, x: Matching, tolerated: float) -> 
         for i in strip_rows(block, strip):
             least, j = _best_column(block, at, x.g)
             x.rest[i], x.lengths[i] = least, 0
-            if x.row[j] == _NONE and least < np.inf:
+            if x.row[j] == NONE and least < np.inf:
                 x.row[j], x.column[i], x.paid[i] = i, j, block.values[at + j]
             else:
                 refused += 1
@@ -167,8 +168,9 @@ def _match_greedily(team: Team, block: Block, x: Matching, tolerated: float) -> 
 
 
 @inline
-def _entries(x: Matching, i: int) -> range:
-    return range(LISTED * i, LISTED * i + signed(x.lengths[unsigned(i)]))
+def row_entries(x: Matching, i: int) -> range:
+    start = x.starts[unsigned(i)] if x.starts.size else LISTED * i
+    return range(start, start + signed(x.lengths[unsigned(i)]))
 
 
 @inline
@@ -178,7 +180,7 @@ def _reach(x: Matching, i: int, j: int, distance: float, end: int) -> int:
     is_nearer = distance < known
     x.distance[at], x.source[at] = min(distance, known), select(is_nearer, i, signed(x.source[at]))
     x.queue[at] = select(is_nearer, distance, x.queue[at])
-    return j if (x.row[at] == _NONE) & (distance <= x.distance[unsigned(end)]) & is_nearer else end
+    return j if (x.row[at] == NONE) & (distance <= x.distance[unsigned(end)]) & is_nearer else end
 
 
 @helper
@@ -205,6 +207,13 @@ def _nearest(queue: Floats) -> tuple[float, int]:
     return least, j + simd.lowest_bit(~simd.mask_less(least, load(queue, j)))
 
 
+@inline
+def reprice(x: Matching, count: int, end: int) -> None:
+    """Keep the invariant, after a search that settled so many columns on its way to `end`."""
+    for column in x.settled[:count]:
+        x.g[column] -= max(x.distance[end] - x.settled_at[column], 0.0)
+
+
 @helper
 def _augment(block: Block, x: Matching, root: int) -> int:
     """Match the row `root` by Dijkstra's search. Return the steps, or -1 if there is no path."""
@@ -218,7 +227,7 @@ def _augment(block: Block, x: Matching, root: int) -> int:
             former, steps = x.rest[i], steps + _OPENING
             _list_row(block, read_one_row(block, i), i, x)
         if is_new or x.rest[i] > former:
-            for k in _entries(x, i):
+            for k in row_entries(x, i):
                 target = x.listed[unsigned(k)]
                 reduced = x.listed_costs[unsigned(k)] - x.g[target]
                 end = _reach(x, i, signed(target), reduced + offset, end)
@@ -236,9 +245,8 @@ def _augment(block: Block, x: Matching, root: int) -> int:
         offset = x.settled_at[j] - (x.paid[i] - x.g[j]) if j < n else 0.0
     if end == n:
         return -1
-    for column in x.settled[:count]:
-        x.g[column] -= max(x.distance[end] - x.settled_at[column], 0.0)
-    while end != _NONE:
+    reprice(x, count, end)
+    while end != NONE:
         i = signed(x.source[end])
         x.row[end], x.paid[i] = i, cost_at(block, i, end)
         x.column[i], end = end, signed(x.column[i])
@@ -246,17 +254,17 @@ def _augment(block: Block, x: Matching, root: int) -> int:
 
 
 @helper
-def _bid(block: Block, x: Matching, i: int) -> None:
+def bid(block: Block | None, x: Matching, i: int) -> None:
     """Let a free row take its best column, at a price that leaves it indifferent to the next.
 
     The row that it ousts does the same, for a few turns. This spares most rows a search.
     """
     for _ in range(_BIDS):
-        if not x.lengths[i]:
+        if block is not None and not x.lengths[i]:
             _list_row(block, read_one_row(block, i), i, x)
         first = second = x.rest[i]
         best = -1
-        for k in _entries(x, i):
+        for k in row_entries(x, i):
             reduced = x.listed_costs[unsigned(k)] - x.g[x.listed[unsigned(k)]]
             best, second = select(reduced < first, k, best), min(max(reduced, first), second)
             first = min(reduced, first)
@@ -265,21 +273,21 @@ def _bid(block: Block, x: Matching, i: int) -> None:
         j = x.listed[best]
         x.g[j] -= second - first
         ousted, x.row[j], x.column[i], x.paid[i] = x.row[j], i, j, x.listed_costs[best]
-        if ousted == _NONE:
+        if ousted == NONE:
             return
-        i, x.column[ousted] = signed(ousted), _NONE
+        i, x.column[ousted] = signed(ousted), NONE
 
 
 @helper
-def _certify(block: Block, x: Matching, tree: Tree, mass: Floats, headroom: float) -> float:
+def certify(block: Block | None, x: Matching, tree: Tree, mass: Floats, headroom: float) -> float:
     """Write the plan and feasible prices to `tree`. Return the cost, or NaN if a gap remains."""
-    n, cost, size, height, gap = block.rows.size, 0.0, 0.0, 0.0, 0.0
+    n, cost, size, height, gap = mass.size, 0.0, 0.0, 0.0, 0.0
     for i in range(n):
         j = signed(x.column[i])
         f = own = x.paid[i] - x.g[j]
-        if x.rest[i] < own:
+        if block is not None and x.rest[i] < own:
             f = least_reduced(block, read_one_row(block, i), x.g)
-        for k in _entries(x, i):
+        for k in row_entries(x, i):
             f = min(f, x.listed_costs[k] - x.g[x.listed[k]])
         tree.parent[i], tree.flow[i], tree.price[i] = n + j, mass[i], f
         tree.parent[n + j], tree.flow[n + j], tree.price[n + j] = i, 0.0, -x.g[j]
@@ -306,11 +314,12 @@ def match(
             store(x.g, j, simd.where_less(load(x.distance, j), np.inf, load(x.distance, j), 0.0))
         refused = _match_greedily(team, block, x, 1e9)
     for i in range(2 * n if refused > 0 else 0):
-        if x.column[i % n] == _NONE and not stopped(team):
-            _bid(block, x, i % n)
-    budget = _BUDGET * n if refused >= 0 else -1
+        if x.column[i % n] == NONE and not stopped(team):
+            bid(block, x, i % n)
+    budget = BUDGET * n if refused >= 0 else -1
     for i in range(n):
-        if budget >= 0 and x.column[i] == _NONE:
+        if budget >= 0 and x.column[i] == NONE:
             steps = _augment(block, x, i)
             budget = budget - steps if steps >= 0 and not stopped(team) else -1
-    return _certify(block, x, tree, mass, headroom) if budget >= 0 else np.nan, refused
+            note_left(team, 1 - i / n)
+    return certify(block, x, tree, mass, headroom) if budget >= 0 else np.nan, refused

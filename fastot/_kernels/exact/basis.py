@@ -5,12 +5,13 @@ import numpy as np
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Indices, Ints
 from fastot._kernels.exact.boxes import Stopped
-from fastot._kernels.exact.network import Network, greedy_edges, pick_arcs, plant, recount_flows
+from fastot._kernels.exact.network import greedy_edges, pick_arcs, plant, recount_flows
 from fastot._kernels.exact.pool import Pool
 from fastot._kernels.exact.refine import check_level
 from fastot._kernels.exact.simplex import LARGEST
 from fastot._kernels.exact.tour import pivot_by_tour
 from fastot._kernels.exact.tree import Trail, Tree
+from fastot._kernels.model.network import Network
 from fastot._runtime.team import Team, has_stopped, tell_left
 
 FIRST_PICKS, LATER_PICKS = 6, 3  # arcs from each node, in one search
@@ -22,15 +23,15 @@ def part(pool: Pool, which: np.ndarray | slice) -> Pool:
     return Pool(pool.row[which], pool.column[which], pool.cost[which])
 
 
-def _regions(pool: Pool) -> Ints:
-    """The runs of a sorted pool whose rows are near each other, from small regions to large ones.
+def _regions(rows: Indices) -> Ints:
+    """The runs of sorted `rows` that are near each other, from small regions to large ones.
 
     A first basis errs mostly within small regions. Mending those first takes a third of the pivots,
     and these go round short cycles that stay in the cache.
     """
-    regions, size, n = [np.empty((0, 2), np.int64)], _SMALLEST_REGION, int(pool.row.max(initial=0))
+    regions, size, n = [np.empty((0, 2), np.int64)], _SMALLEST_REGION, int(rows.max(initial=0))
     while 2 * size <= n + 1:
-        edges = pool.row.searchsorted(np.arange(0, n + 1 + size, size, dtype=np.uint32))
+        edges = rows.searchsorted(np.arange(0, n + 1 + size, size, dtype=np.uint32))
         regions.append(np.stack([edges[:-1], edges[1:]], axis=1))
         size *= 4
     return np.concatenate(regions)
@@ -38,6 +39,8 @@ def _regions(pool: Pool) -> Ints:
 
 class Basis:
     """A tree over nodes of the weights `a` and `b`. A subclass plants it, and knows all arcs."""
+
+    largest = np.inf  # of the costs' sizes, if arcs may be absent
 
     def __init__(self, team: Team, n_rows: int, a: Floats, b: Floats) -> None:
         self.team, self.a, self.b, self.size = team, a, b, a.size + b.size
@@ -59,13 +62,16 @@ class Basis:
 
     def _check(self) -> int:
         """The status of a tree that no arc improves under its ceiling."""
-        verdict = check_level(self.tree, self.a, self.b, self.ceiling, self.lowered_at)
+        is_high = self.ceiling > 4 * self.size * self.largest
+        verdict = check_level(self.tree, self.a, self.b, self.ceiling, self.lowered_at, is_high)
         outcome, self.cost, self.ceiling, self.lowered_at = verdict
         return outcome
 
-    def pivot_locally(self, pool: Pool) -> None:
-        """For a pool that is sorted by its rows, which are numbered so that neighbours are near."""
-        self._pivot(pool, _regions(pool))
+    def pivot_locally(self, pool: Pool, rank: Indices | None = None) -> None:
+        """Neighbours are near in their `rank`; or else in the pool, which is sorted by its rows."""
+        if rank is not None:
+            pool = part(pool, rank[pool.row].argsort(kind="stable"))
+        self._pivot(pool, _regions(pool.row if rank is None else rank[pool.row]))
 
     def optimise(self, pool: Pool, reports: bool) -> int:
         """Pivot on the pool and refill it, until the tree is certified. Return the status."""
@@ -139,12 +145,8 @@ class Flow(Basis):
         if recount_flows(self.network, self.tree, self.supply, self.a):
             self._cap_absent_arcs()
             return status.NOT_CONVERGED
-        is_high, former = self.ceiling > 4 * self.size * self.largest, self.ceiling
         outcome = super()._check()
         self.ceiling = max(self.ceiling, self.floor)  # A lower one could close a negative cycle.
-        if self.cost == np.inf and is_high:
-            self.ceiling = former
-            return status.INFEASIBLE
         return outcome
 
     def arcs(self) -> tuple[Ints, Ints, Floats]:
@@ -152,3 +154,23 @@ class Flow(Basis):
         nodes = np.flatnonzero(np.abs(self.tree.flow) > 5e-324)
         parents, flow = self.tree.parent[nodes].astype(np.int64), self.tree.flow[nodes]
         return np.where(flow > 0, nodes, parents), np.where(flow > 0, parents, nodes), np.abs(flow)
+
+    def overfull(self) -> Ints:
+        """If no flow exists: nodes whose supply is more than all that they reach can take."""
+        from scipy.sparse import csr_array
+        from scipy.sparse.csgraph import breadth_first_order
+
+        tails, heads, flow = self.arcs()
+        stuck = self.tree.cost[np.where(self.tree.parent[tails] == heads, tails, heads)] == np.inf
+        left = np.bincount(tails, flow * stuck, self.size) - np.bincount(
+            heads, flow * stuck, self.size
+        )
+        # Mass can go on along any arc, or take the place of what has come along one.
+        starts, stops, onward, _ = self.network
+        ends = (
+            np.r_[np.arange(starts.size).repeat(stops - starts), heads[~stuck]],
+            np.r_[onward, tails[~stuck]],
+        )
+        ways = csr_array((np.ones(ends[0].size), ends), (self.size, self.size))
+        reached = breadth_first_order(ways, left.argmax(), return_predecessors=False)
+        return reached[self.supply[reached] > 0]

@@ -4,11 +4,9 @@ Arcs that the network lacks hold the first tree together. They cost +inf, so the
 them, and once they have left the tree they never return.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from fastot._kernels.base.types import Floats, Indices, Ints, signed, unsigned
+from fastot._kernels.base.types import Floats, Indices, signed, unsigned
 from fastot._kernels.exact.pool import Pool
 from fastot._kernels.exact.start import (
     Forest,
@@ -20,39 +18,10 @@ from fastot._kernels.exact.start import (
     root_forest,
 )
 from fastot._kernels.exact.tree import Trail, Tree, points_up, two_sum
+from fastot._kernels.model.network import Network, arc_cost, arcs_from
 from fastot._runtime.compile import allocating, helper, inline, kernel
 
 _NOISE = 2.0**-50  # in a flow, beside the mass of its subtree
-
-
-class Network(NamedTuple):
-    """Node k is the tail of the arcs ``starts[k]..stops[k]``, whose heads rise.
-
-    Nodes beyond the end of `starts` have no arcs.
-    """
-
-    starts: Ints
-    stops: Ints
-    heads: Indices
-    costs: Floats
-
-
-@inline
-def arcs_from(network: Network, tail: int) -> range:
-    if tail >= network.starts.size:
-        return range(0)
-    return range(network.starts[unsigned(tail)], network.stops[unsigned(tail)])
-
-
-@helper
-def arc_cost(network: Network, tail: int, head: int) -> float:
-    """By bisection. It is +inf for an arc that is absent."""
-    arcs = arcs_from(network, tail)
-    low, high = arcs.start, arcs.stop
-    while low < high:
-        middle = (low + high) >> 1
-        low, high = (middle + 1, high) if network.heads[middle] < head else (low, middle)
-    return network.costs[low] if low < arcs.stop and network.heads[low] == head else np.inf
 
 
 @inline

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, signed
 from fastot._kernels.exact.pair import cancel_shared
 from fastot._kernels.exact.pool import Pool
-from fastot._kernels.exact.simplex import check_optimum
+from fastot._kernels.exact.simplex import check_optimum, without_rounding
 from fastot._kernels.exact.start import Quotas, Room, build_basis
 from fastot._kernels.exact.tree import Tree
 from fastot._kernels.model.block import Block, ground_cost
@@ -36,8 +37,12 @@ def split_plan(team: Team, block: Block, a: Floats, b: Floats, room: Room, quota
 
 @kernel
 def check_level(
-    tree: Tree, a: Floats, b: Floats, ceiling: float, lowered_at: float
+    tree: Tree, a: Floats, b: Floats, ceiling: float, lowered_at: float, is_high: bool
 ) -> tuple[int, float, float, float]:
-    """`check_optimum`, with scratch of its own."""
+    """`check_optimum`, with scratch of its own. A ceiling that `is_high` exceeds every path."""
     scratch = np.empty((2, tree.order.size))
-    return check_optimum(tree, a, b, ceiling, lowered_at, scratch[0], scratch[1])
+    verdict = check_optimum(tree, a, b, ceiling, lowered_at, scratch[0], scratch[1])
+    if verdict[1] < np.inf or not is_high:
+        return verdict
+    cost = without_rounding(tree, a, b, ceiling, scratch[0])
+    return status.SOLVED if cost < np.inf else status.INFEASIBLE, cost, ceiling, lowered_at

@@ -7,9 +7,9 @@ import numpy as np
 from fastot._kernels.base import simd
 from fastot._kernels.base.simd import WIDTH, load
 from fastot._kernels.base.types import Floats, Indices, Ints, unsigned
-from fastot._kernels.exact.network import Network
 from fastot._kernels.model.block import Block, block_space, open_block
 from fastot._kernels.model.ground import Ground
+from fastot._kernels.model.network import Network
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, alone, claim, spread, stopped
 

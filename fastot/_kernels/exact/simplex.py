@@ -125,6 +125,29 @@ def check_optimum(
     return status.SOLVED if height < np.inf else status.OVERFLOW, cost, ceiling, lowered_at
 
 
+@helper
+def without_rounding(tree: Tree, a: Floats, b: Floats, ceiling: float, moved: Floats) -> float:
+    """Settle a plan whose forbidden arcs carry only rounding, and return its cost; or else inf.
+
+    Under a high ceiling, bins that allowed arcs join have about one price. The masses of two such
+    groups may differ by their rounding, which can be all of a light bin that the arc ends in.
+    """
+    for node in range(tree.order.size):
+        if moved[node] == 0 or tree.cost[node] < np.inf:
+            continue
+        for end in node, signed(tree.parent[node]):
+            group = 0.0
+            for other in range(tree.order.size):
+                is_near = abs(tree.price[other] - tree.price[end]) < ceiling / 2
+                group += _weight(a, b, other) * is_near
+            if abs(moved[node]) > 2.0**-48 * group:
+                return np.inf
+        moved[node] = 0.0
+    for node in range(tree.order.size):
+        tree.flow[node] = moved[node]
+    return _review(tree, a, b, moved)[0]
+
+
 @inline
 def _has_stars(n: int, m: int) -> bool:
     return max(n, m) >= 128 + _STAR_RATIO * min(n, m)
@@ -185,7 +208,10 @@ def optimise(
             tree, a, b, ceiling, lowered_at, moved, spare
         )
         if cost == np.inf and ceiling > 4 * nodes * _largest_finite(team, block):
-            return status.INFEASIBLE, 0.0, pivots
+            cost = without_rounding(tree, a, b, ceiling, moved)
+            return (
+                (status.SOLVED, cost, pivots) if cost < np.inf else (status.INFEASIBLE, 0.0, pivots)
+            )
         if outcome != status.NOT_CONVERGED:
             return outcome, cost, pivots
         ceiling = next_ceiling

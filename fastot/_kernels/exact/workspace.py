@@ -102,9 +102,9 @@ def lay_out_matching(space: Workspace, n: int) -> Matching:
     """It shares no memory with the tree. For `helper` callers only."""
     i, x, size = space.indices, space.floats, simd.padded(n + 1)
     return Matching(
-        space.arc_indices[0], space.arc_costs, i[4], x[0], x[1], i[0], i[1],
-        space.picks[:size], space.picks[size : 2 * size], space.picks[2 * size : 3 * size],
-        i[2], i[3], x[2],
+        space.arc_indices[0], space.arc_costs, x[0][:0].view(np.int64), i[4], x[0], x[1], i[0],
+        i[1], space.picks[:size], space.picks[size : 2 * size],
+        space.picks[2 * size : 3 * size], i[2], i[3], x[2],
     )  # fmt: skip
 
 

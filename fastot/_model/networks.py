@@ -1,0 +1,221 @@
+"""The geometries of sparse costs. Only a method that needs all costs makes them dense."""
+
+import functools
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastot._kernels.base.types import Floats, Indices, frozen
+from fastot._kernels.exact.boxes import Stopped
+from fastot._kernels.exact.graphs import Hierarchy
+from fastot._kernels.exact.paths import cheapest_arcs, nearest_starts, shortest_paths
+from fastot._kernels.model.ground import MATRIX, Ground, of_matrix
+from fastot._kernels.model.network import Network
+from fastot._model.distances import BY_KIND
+from fastot._model.geometry import Geometry, survey_matrix
+from fastot._runtime import memory, threads
+from fastot._runtime.team import Team
+from fastot._stored import State
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_KEPT_NODES = 4096  # Up to so many, a graph keeps the shortest paths that it has found.
+
+
+def network_of(matrix: "csr_array", unit: float = 1.0) -> Network:
+    """From a matrix with sorted indices."""
+    starts = matrix.indptr.astype(np.int64)
+    return Network(starts[:-1], starts[1:], matrix.indices.astype(np.uint32), matrix.data / unit)
+
+
+def stored_matrix(matrix: "csr_array") -> tuple[Any, ...]:
+    """For a pickle or a digest: the shape, and the arrays of the compressed rows."""
+    return matrix.shape, matrix.indptr, matrix.indices, matrix.data
+
+
+def restored_matrix(stored: tuple[Any, ...]) -> "csr_array":
+    from scipy.sparse import csr_array
+
+    return csr_array(stored[:0:-1], stored[0])
+
+
+class SparseGeometry(Geometry):
+    """Its `matrix` has finite entries, with sorted indices and none twice."""
+
+    _version = 1
+    offsets = None
+
+    def __init__(self, matrix: "csr_array") -> None:
+        self.matrix, self.shape, self.axes, self.law = matrix, matrix.shape, 0, None
+        self.record, self.largest = BY_KIND[MATRIX], float(np.abs(matrix.data).max(initial=0.0))
+        self.unit = survey_matrix(frozen(matrix.data[None]), 1)[0] if matrix.nnz else 1.0
+        self.largest /= self.unit
+
+    @functools.cached_property
+    def ground(self) -> Ground:  # type: ignore[override]
+        rows, columns = (np.arange(size, dtype=np.uint32) for size in self.shape)
+        costs = threads.run(lambda team: self.costs(team, rows, columns), 1)
+        return of_matrix(frozen(np.minimum(costs, costs.T) if self.is_symmetric else costs), 1.0)
+
+    @functools.cached_property
+    def forth(self) -> Network:
+        return network_of(self.matrix, self.unit)
+
+    @functools.cached_property
+    def back(self) -> Network:
+        return self.forth if self.is_symmetric else network_of(self.matrix.T.tocsr(), self.unit)
+
+    def in_own_unit(self) -> Geometry:
+        if self.unit == 1:
+            return self
+        twin = object.__new__(type(self))
+        twin._restore(self._state() | {"matrix": stored_matrix(self.matrix * (1 / self.unit))})
+        return twin
+
+    def restricted(
+        self, team: Team, rows: np.ndarray, columns: np.ndarray
+    ) -> tuple[Ground, Any, Any]:
+        places = (np.arange(bins.size, dtype=np.uint32) for bins in (rows, columns))
+        return of_matrix(frozen(self.costs(team, rows, columns)), 1.0), *places  # type: ignore[return-value]
+
+    def cheapest(self, others: np.ndarray, g: Floats, backwards: bool) -> tuple[Floats, Indices]:
+        """`_exact.c_transform.cheapest`, for all bins."""
+        raise NotImplementedError
+
+    def _state(self) -> State:
+        return {"matrix": stored_matrix(self.matrix), "labels": self._state_of_labels()}
+
+    def _restore(self, state: State) -> None:
+        options = {name: state[name] for name in state.keys() - {"matrix", "labels"}}
+        type(self).__init__(self, restored_matrix(state["matrix"]), **options)
+        self.labels = state["labels"]
+
+    __repr__ = object.__repr__
+
+
+def _require_room(n: int, m: int, what: str, instead: str) -> None:
+    memory.require(16 * n * m, f"a table of the {what} between {n:,} and {m:,} bins", instead)
+
+
+class MoveGeometry(SparseGeometry):
+    """The entries are the only moves."""
+
+    _stored_as, form = "moves", "moves"
+    is_metric = False
+
+    def __init__(self, matrix: "csr_array") -> None:
+        super().__init__(matrix)
+        self.forbids = matrix.nnz < math.prod(self.shape)
+
+    @functools.cached_property
+    def has_same_bins(self) -> bool:  # type: ignore[override]
+        entries = self.matrix.tocoo()
+        free = np.count_nonzero((entries.row == entries.col) & (entries.data == 0))
+        return self.shape[0] == self.shape[1] == free
+
+    @functools.cached_property
+    def is_symmetric(self) -> bool:
+        both = zip(stored_matrix(self.matrix), stored_matrix(self.matrix.T.tocsr()), strict=True)
+        return all(np.array_equal(*pair) for pair in both)
+
+    def among(self, rows: np.ndarray, columns: np.ndarray) -> "csr_array":
+        """The moves between two lists of bins, over `unit`."""
+        part = self.matrix
+        if not np.array_equal(rows, np.arange(self.shape[0])):
+            part = part[rows]
+        if not np.array_equal(columns, np.arange(self.shape[1])):
+            part = part[:, columns].sorted_indices()
+        return part if self.unit == 1 else part * (1 / self.unit)
+
+    def costs(self, team: Team, rows: Indices, columns: Indices) -> Floats:
+        _require_room(
+            rows.size, columns.size, "costs", "emd, and sinkhorn without sweeps=, need none"
+        )
+        entries, out = self.among(rows, columns).tocoo(), np.full((rows.size, columns.size), np.inf)
+        out[entries.row, entries.col] = entries.data
+        return out
+
+    def cheapest(self, others: np.ndarray, g: Floats, backwards: bool) -> tuple[Floats, Indices]:
+        n, m = self.shape[::-1] if backwards else self.shape
+        least, where, whole = np.full(n, np.inf), np.zeros(n, np.uint32), np.full(m, -np.inf)
+        whole[others] = g
+        cheapest_arcs(self.back if backwards else self.forth, whole, least, where)
+        return least, where
+
+
+def undirected(edges: "csr_array") -> "csr_array":
+    """Each edge in both directions, with the shorter length where both are given."""
+    from scipy.sparse import csr_array
+
+    places = csr_array((np.arange(1, edges.nnz + 1), edges.indices, edges.indptr), edges.shape)
+    both = (places + 1j * places.T).tocsr()  # Sums of places drop no length of 0.
+    lengths = np.r_[np.inf, edges.data]
+    forth, back = (lengths[part.astype(np.int64)] for part in (both.data.real, both.data.imag))
+    return csr_array((np.minimum(forth, back), both.indices, both.indptr), edges.shape)
+
+
+class GraphGeometry(SparseGeometry):
+    """The entries are edges, and a move costs its shortest path."""
+
+    _stored_as, form = "graph", "graph"
+    has_same_bins = True
+
+    def __init__(self, matrix: "csr_array", directed: bool) -> None:
+        super().__init__(matrix)
+        self.directed, self.is_symmetric = directed, not directed
+        self._rows: dict[tuple[int, bool], Floats] = {}
+
+    @functools.cached_property
+    def forbids(self) -> bool:  # type: ignore[override]
+        from scipy.sparse.csgraph import connected_components
+
+        return connected_components(self.matrix, True, "strong", False) > 1
+
+    @property
+    def is_distance(self) -> bool:
+        return not (self.directed or self.forbids)
+
+    is_metric = is_distance  # type: ignore[assignment]
+
+    @functools.cached_property
+    def hierarchy(self) -> Hierarchy:
+        return Hierarchy(
+            network_of(undirected(self.matrix), self.unit) if self.directed else self.forth
+        )
+
+    def costs(self, team: Team, rows: Indices, columns: Indices) -> Floats:
+        _require_room(rows.size, columns.size, "shortest paths", "emd without mass= needs none")
+        if columns.size < rows.size:
+            return np.ascontiguousarray(self._paths(team, columns, rows, self.directed).T)
+        return self._paths(team, rows, columns, False)
+
+    def _paths(self, team: Team, sources: Indices, targets: Indices, backwards: bool) -> Floats:
+        def find(sources: Any, targets: Any) -> Floats:
+            out, ends = (
+                np.empty((len(sources), len(targets))),
+                (np.array(x, "u4") for x in (sources, targets)),
+            )
+            if not shortest_paths(team, self.back if backwards else self.forth, *ends, out):  # type: ignore[call-arg]
+                raise Stopped
+            return out
+
+        if self.shape[0] > _KEPT_NODES or not sources.size:
+            return find(sources, targets)
+        keys = [(source, backwards) for source in sources.tolist()]
+        if new := [key for key in keys if key not in self._rows]:
+            self._rows.update(
+                zip(new, find([key[0] for key in new], np.arange(self.shape[0])), strict=True)
+            )
+        return np.array([self._rows[key][targets] for key in keys])
+
+    def cheapest(self, others: np.ndarray, g: Floats, backwards: bool) -> tuple[Floats, Indices]:
+        least, where = np.full(self.shape[0], np.inf), np.zeros(self.shape[0], np.uint32)
+        nearest_starts(
+            self.forth if backwards else self.back, others.astype(np.uint32), -g, least, where
+        )
+        return least, where
+
+    def _state(self) -> State:
+        return super()._state() | {"directed": self.directed}
