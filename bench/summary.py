@@ -24,7 +24,7 @@ _TASKS = {
     "Embeddings and documents": ("embeddings", "dist", "wmd"),
     "Photographs and barycenters": ("photo-*", "barycenter"),
     "Graphs and sparse moves": ("sparse-*", "graph-w1"),
-    "Lines, circles and the sliced distance": ("line*", "circle", "sliced"),
+    "Lines, circles and the sliced distance": ("line*", "partial-line", "circle", "sliced"),
     "t-SNE and its perplexity search": ("tsne-*", "perplexity"),
 }
 # The label of a figure that is a speed-up, from a workload that times its peers by itself.

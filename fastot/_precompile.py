@@ -66,6 +66,13 @@ def _shortlisted() -> None:
     fastot.emd(None, None, fastot.Points(x, y))
 
 
+def _large_exact() -> None:
+    x = np.arange(2100.0)
+    fastot.emd(None, None, fastot.Points(np.c_[x % 3, x % 2], [[0, 0], [1, 1]]))  # repeated points
+    fastot.emd(None, None, fastot.Points(x, x + 0.5), mass=0.5)
+    fastot.emd(x + 1, None, fastot.Points(x, x + 0.5), mass=0.5)
+
+
 def _sparse() -> None:
     from scipy.sparse import csr_array
 
@@ -144,6 +151,7 @@ STEPS: list[Callable[[], object]] = [
     _streamed,
     _shortlisted,
     _sparse,
+    _large_exact,
     _embedded,
     threads.driver_address,
 ]

@@ -11,19 +11,20 @@ from bench.peers import pot_exact
 from bench.spec import Figure, Peer, Race, Steps, workload
 
 
-def _photographs(side: int) -> np.ndarray:
+def photographs(side: int) -> np.ndarray:
     """The central squares of scikit-learn's two photographs, in grey, each with a mass of 1."""
     from sklearn.datasets import load_sample_images
 
     grey = np.mean(load_sample_images().images, axis=3)[:, :, 106:533]
-    edges = np.arange(side) * 427 // side
-    widths = np.diff(edges, append=427)
+    grey = grey.repeat(2, 1).repeat(2, 2) if side > 427 else grey
+    edges = np.arange(side) * grey.shape[1] // side
+    widths = np.diff(edges, append=grey.shape[1])
     sums = np.add.reduceat(np.add.reduceat(grey, edges, axis=1), edges, axis=2)
     small = sums / np.outer(widths, widths)
     return small / small.sum(axis=(1, 2), keepdims=True)
 
 
-def _clouds(n: int, axes: int = 2) -> tuple[np.ndarray, np.ndarray]:
+def normal_clouds(n: int, axes: int = 2) -> tuple[np.ndarray, np.ndarray]:
     x, y = np.random.default_rng(0).normal(size=(2, n, axes))
     return x, y + 0.5
 
@@ -31,7 +32,7 @@ def _clouds(n: int, axes: int = 2) -> tuple[np.ndarray, np.ndarray]:
 @workload("photo-exact", sizes=[64], tracked=[32], counts="pivots")
 def photo_exact(side: int) -> Steps:
     """scikit-learn's two sample photographs in grey at 64×64, exact, under squared distance."""
-    (a, b), grid = _photographs(side), fastot.Grid((side, side), "sqeuclidean")
+    (a, b), grid = photographs(side), fastot.Grid((side, side), "sqeuclidean")
     problem = a.ravel(), b.ravel(), grid.matrix()
     yield Race(
         lambda: fastot.emd(a, b, grid).cost,
@@ -42,7 +43,7 @@ def photo_exact(side: int) -> Steps:
 
 def _relative_gap(a: Any, b: Any, cost: fastot.Grid | fastot.Points) -> Callable[[], float]:
     """The solve, with its potentials and sparse plan. It returns the duality gap."""
-    x, y = _clouds(5000)
+    x, y = normal_clouds(5000)
     fastot.emd(None, None, fastot.Points(x, y, "sqeuclidean"))
 
     def run() -> float:
@@ -54,11 +55,11 @@ def _relative_gap(a: Any, b: Any, cost: fastot.Grid | fastot.Points) -> Callable
 
 
 def _large_photographs(side: int) -> Callable[[], float]:
-    return _relative_gap(*_photographs(side), fastot.Grid((side, side), "sqeuclidean"))
+    return _relative_gap(*photographs(side), fastot.Grid((side, side), "sqeuclidean"))
 
 
 def _large_clouds(n: int) -> Callable[[], float]:
-    return _relative_gap(None, None, fastot.Points(*_clouds(n), "sqeuclidean"))
+    return _relative_gap(None, None, fastot.Points(*normal_clouds(n), "sqeuclidean"))
 
 
 def _one_large_run(prepare: Callable[[int], Any], size: int, seconds: float) -> Steps:
@@ -99,7 +100,7 @@ def cloud_exact_large(n: int) -> Steps:
 @workload("line", sizes=[10**6], tracked=[10**5])
 def line(n: int) -> Steps:
     """Two unsorted clouds of a million normal points on a line, under squared distance."""
-    x, y = (points.ravel() for points in _clouds(n, 1))
+    x, y = (points.ravel() for points in normal_clouds(n, 1))
     yield Race(
         lambda: fastot.emd(None, None, fastot.Points(x, y, "sqeuclidean")).cost,
         [Peer("POT `emd2_1d`", "ot", lambda ot: ot.emd2_1d(x, y), 2)],
@@ -119,7 +120,7 @@ def sliced(n: int) -> Steps:
     same 50 directions."""
     from fastot._metrics.sliced import directions
 
-    (x, y), lines = _clouds(n), directions(2, 50, 0).T.copy()
+    (x, y), lines = normal_clouds(n), directions(2, 50, 0).T.copy()
     pot = Peer(
         "POT", "ot", lambda ot: ot.sliced_wasserstein_distance(x, y, projections=lines) ** 2, 3
     )

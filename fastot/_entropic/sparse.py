@@ -20,7 +20,7 @@ class SparsePlan(GibbsPlan):
 
     def _shares(
         self, bins: np.ndarray, pull: Floats, backwards: bool
-    ) -> tuple[Floats, Floats, "csr_array"]:
+    ) -> tuple[Floats, np.ndarray, "csr_array"]:
         """For each of the bins: its soft minimum, its mean cost, and how it divides its mass."""
         geometry, others = cast(MoveGeometry, self.problem.geometry), self._partners(backwards)[0]
         moves = (

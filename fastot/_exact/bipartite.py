@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from fastot._kernels.base import status
-from fastot._kernels.base.types import Floats, Records
-from fastot._kernels.exact.basis import Flow
+from fastot._kernels.base.types import Floats, Ints, Records, frozen
+from fastot._kernels.exact.basis import Basis
+from fastot._kernels.exact.forest import write_forest
 from fastot._kernels.exact.pair import PLENTY
 from fastot._kernels.model.network import Network
 from fastot._kernels.model.solvers import Account
@@ -24,6 +25,9 @@ class Bipartite:
         self.n, self.m = self.a.bins.size, self.b.bins.size
         self.moved = totals[0] if mass == math.inf else min(mass, *totals)
         sides = [self.a.mass, self.b.mass]
+        self.is_capped = mass < math.inf and any(
+            x.max() * total > PLENTY * self.moved for x, total in zip(sides, totals, strict=True)
+        )
         if mass < math.inf:
             sides = [
                 np.minimum(x * (total / self.moved), PLENTY)
@@ -62,25 +66,27 @@ class Bipartite:
         row, column = self.reservoirs
         return np.concatenate([f, [-g.max()] * row, -g, [f.max()] * column])
 
-    def account(self, flow: Flow, outcome: int, nodes: Records) -> Account:
-        """Write an optimal tree to the TREE_NODE records, without the arcs of the reservoirs."""
-        n, m, tree = self.n, self.m, flow.tree
+    def account(
+        self, basis: Basis, outcome: int, arcs: tuple[Ints, Ints, Floats], nodes: Records
+    ) -> Account:
+        """Write a plan's `arcs` between nodes to the TREE_NODE records, less the reservoirs'."""
+        n, m, price, (tails, heads, mass) = self.n, self.m, basis.tree.price, arcs
         if outcome != status.SOLVED:
-            return Account(outcome, 0.0, 0.0, 0.0, flow.pivots, n, m)
-        tails, heads, mass = flow.arcs()
-        sides = (tails, slice(self.first)), (heads, slice(self.first, None))
-        error = max(
-            np.abs(np.bincount(ends, mass, flow.size) - self.weight)[side].sum()
-            for ends, side in sides
+            return Account(outcome, 0.0, 0.0, 0.0, basis.pivots, n, m)
+        missed = np.abs(
+            np.bincount(np.r_[tails, heads], np.r_[mass, mass], basis.size) - self.weight
         )
-        is_real = (tails < n) & (heads < self.first + m)
-        tails, heads, mass = tails[is_real], heads[is_real], mass[is_real]
-        out, is_up = nodes[: n + m], tree.parent[tails] == heads
-        out["bin"], out["flow"] = np.concatenate([self.a.bins, self.b.bins]), 0.0
-        out["parent"] = np.repeat([self.b.bins[0], self.a.bins[0]], [n, m])
-        heads = heads - (self.first - n)
-        child, parent = np.where(is_up, tails, heads), np.where(is_up, heads, tails)
-        out["parent"][child], out["flow"][child] = out["bin"][parent], mass
-        out["potential"] = np.concatenate([tree.price[:n], -tree.price[self.columns]])
-        cost = flow.cost * self.moved
-        return Account(outcome, cost, cost, float(error), flow.pivots, n, m)
+        real = (tails < n) & (heads < self.first + m) & (mass > 0)
+        write_forest(
+            tails[real],
+            heads[real] - self.first,
+            mass[real],
+            (frozen(self.a.bins), frozen(self.b.bins)),
+            nodes,
+        )
+        nodes["potential"][: n + m] = np.concatenate([price[:n], -price[self.columns]])
+        cost, error = (
+            basis.cost * self.moved,
+            max(missed[: self.first].sum(), missed[self.first :].sum()),
+        )
+        return Account(outcome, cost, cost, float(error), basis.pivots, n, m)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-def node_masses(problem: Problem) -> tuple[Floats, Floats]:
+def node_masses(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """What leaves each node, and what both histograms have there."""
     a, b = (np.bincount(*side, problem.geometry.shape[0]) for side in (problem.a, problem.b))
     return a - b, a + b
@@ -33,6 +33,8 @@ class EdgeFlow(Vertex):
     def flow(self) -> "csr_array":
         from scipy.sparse import csr_array
 
+        if self.problem.geometry.form != "graph":  # A grid has one only at some sizes.
+            return super().flow()
         tails, heads, flow = self.edges
         return csr_array((flow * self.moved, (tails, heads)), self.shape)
 

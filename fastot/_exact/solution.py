@@ -66,6 +66,10 @@ class Vertex(Solution):
         places = rows.astype(np.int32), columns.astype(np.int32)
         return csr_array((flow * self.moved, places), self.shape)
 
+    def bound(self) -> float:
+        (f, g), (_, a, b, _) = self.potentials(), self.problem
+        return self.moved * math.fsum(np.r_[a.mass * f[a.bins], b.mass * g[b.bins]])
+
     def flow(self) -> "csr_array":
         graph = self.problem.geometry
         if not isinstance(graph, GraphGeometry):
@@ -184,6 +188,14 @@ class PartialTree(Tree):
         (f, g), (_, a, b, _) = super().potentials(), self.problem
         # An empty bin's potential may not pass that of a bin with weight to spare.
         return np.minimum(f, f[a.bins].max()), np.minimum(g, g[b.bins].max())
+
+    def bound(self) -> float:
+        (f, g), (_, a, b, totals) = self.potentials(), self.problem
+        saved = (
+            totals[0] * a.mass * (f.max() - f[a.bins]),
+            totals[1] * b.mass * (g.max() - g[b.bins]),
+        )
+        return self.moved * (f.max() + g.max()) - math.fsum(np.concatenate(saved))
 
 
 def completions(

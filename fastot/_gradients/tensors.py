@@ -151,7 +151,7 @@ class Tensors(Backend):
         a, b = (
             np.full(size, 1 / size) if side is None else np.array(numpy(side), np.float64)
             for side, size in zip(
-                problem, getattr(problem[2], "_size", 0) or np.shape(problem[2])[-2:], strict=False
+                problem, getattr(problem[2], "_size", ()) or np.shape(problem[2])[-2:], strict=False
             )
         )
         return a, b

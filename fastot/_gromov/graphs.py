@@ -36,8 +36,8 @@ class FilledNodes:
 
     def __init__(self, a: Any, b: Any, cost_a: Any, cost_b: Any, n_jobs: int | None) -> None:
         both = _filled(a, cost_a, "a", n_jobs), _filled(b, cost_b, "b", n_jobs)
-        weights, costs, self.bins, self.shape = zip(*both, strict=True)
-        self.sides = *weights, *costs
+        (a, cost_a, rows, n), (b, cost_b, columns, m) = both
+        self.sides, self.bins, self.shape = (a, b, cost_a, cost_b), (rows, columns), (n, m)
 
     def part(self, table: Any, name: str) -> Any:
         """Of costs or a plan between all bins."""

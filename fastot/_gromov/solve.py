@@ -255,7 +255,7 @@ def solve_gromov(
         }
         result, gap = solve_gromov(
             *filled.sides, filled.part(between, "between"), alpha, limits, **options
-        )  # type: ignore[call-arg]
+        )
         return filled.whole(result), gap
     if not 0 <= inputs.real(alpha, "alpha") <= 1:
         raise ValueError(f"alpha is the share of the quadratic term, from 0 to 1, not {alpha!r}")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastot._matrix.record import SUFFIX
-from fastot._metrics.metrics import Metric, Sinkhorn
+from fastot._metrics.metrics import EMD, Metric, Sinkhorn
 from fastot._model import inputs
 from fastot._model.collection import Collection, cloud
 from fastot._model.networks import stored_matrix
@@ -90,11 +90,13 @@ def _encode(value: Any) -> Iterator[bytes]:
 def _stated(value: Value) -> Iterator[tuple[str, Any]]:
     """Its arguments, less those that are off by default and left so.
 
-    So an argument that a later release adds must default to None or False.
+    So an argument that a later release adds must default to None or False, or be left out here.
     """
     arguments = value._arguments
     if isinstance(value, Sinkhorn):  # What counts is the value that it gives, stated or not.
         arguments["debias"] = value._debiases or None
+    if isinstance(value, EMD) and not value.gap:
+        del arguments["gap"]
     for name, argument in arguments.items():
         default = value._parameters[name].default
         if not (argument is default and (default is None or default is False)):

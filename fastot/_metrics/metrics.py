@@ -29,7 +29,7 @@ from fastot._model.point_sets import point_geometry
 from fastot._model.problem import pose
 from fastot._model.sparse_costs import SparseCost
 from fastot._model.transport import Transport
-from fastot._model.weights import read_mass, require_enough
+from fastot._model.weights import read_gap, read_mass, require_enough
 from fastot._solvers.emd import emd, exact_value
 from fastot._solvers.sinkhorn import sinkhorn, solve_entropic
 
@@ -164,6 +164,8 @@ class EMD(Metric):
         points: an (n, d) array, or a tuple ``(points, weights)``.
     mass : float, optional
         Move only this much, as in `emd`. With `normalize`, it is a share of each item.
+    gap : float
+        As in `emd`: a value may be above the optimum by this share of itself.
     normalize : bool
         Scale every item to mass 1. Otherwise their masses must agree, unless `mass` is set.
 
@@ -177,15 +179,22 @@ class EMD(Metric):
     """
 
     _stored_as = "EMD"
+    _version = 3
     mass: float | None
+    gap: float
     normalize: bool
 
     def __init__(
-        self, cost: Cost | Named, *, normalize: bool = True, mass: float | None = None
+        self,
+        cost: Cost | Named,
+        *,
+        normalize: bool = True,
+        mass: float | None = None,
+        gap: float = 0.0,
     ) -> None:
         self._set_cost(cost)
         normalize, moved = inputs.flag(normalize, "normalize"), read_mass(mass)
-        self._set(normalize=normalize, mass=None if mass is None else moved)
+        self._set(normalize=normalize, mass=None if mass is None else moved, gap=read_gap(gap))
         if normalize:
             require_enough(moved, 1.0, 0.0, lambda _: "a normalised item")
 
@@ -196,7 +205,9 @@ class EMD(Metric):
     def _pairs(self, x: Collection, y: Collection) -> Pairs:
         geometry, first_bin = self._place(x, y)
         cancel = self.mass is None and x.points is None and geometry.is_metric
-        return Pairs(Exact(cancel, read_mass(self.mass)), geometry, x, y, first_bin)
+        return Pairs(
+            Exact(cancel, read_mass(self.mass), False, self.gap), geometry, x, y, first_bin
+        )
 
     def __call__(self, a: Any, b: Any) -> float:
         """The value for one pair of items, as `pairwise` gives it."""
@@ -211,7 +222,7 @@ class EMD(Metric):
 
     def transport(self, a: Any, b: Any) -> Transport:
         """The `Transport` behind ``self(a, b)``."""
-        return emd(*self._unpack(a, b), mass=self.mass, normalize=self.normalize)
+        return emd(*self._unpack(a, b), mass=self.mass, gap=self.gap, normalize=self.normalize)
 
 
 def _require_one_set_of_bins(matrix: Geometry) -> None:

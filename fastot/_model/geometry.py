@@ -27,6 +27,7 @@ from fastot._stored import State, Stored
 MOST_BINS = 2**31 - 1
 _TRIANGLE_BINS = 2048  # The cubic check of a larger matrix would rarely pay.
 _CHUNK_ENTRIES = 1 << 18
+_TABLE_ENTRIES = 1 << 24  # A larger kernel on all bins is not stored.
 
 
 @dataclass(eq=False)
@@ -95,6 +96,22 @@ class Geometry(Stored):
         if len(x) > _TRIANGLE_BINS or x.diagonal().any() or not self.is_symmetric:
             return False
         return threads.run(lambda team: obeys_triangles(team, x), 1)
+
+    @functools.cached_property
+    def spread(self) -> float:
+        """The median cost of swapping the targets of two bins, in a sample, over `unit`."""
+        steps = np.arange(1, 17)[:, None] * [0.414214, 0.732051] % 1  # fractions of square roots
+        costs = self.costs(threads.SOLO, *(steps * self.shape).astype(np.uint32).T)
+        with np.errstate(invalid="ignore"):
+            swaps = np.sort(np.abs(np.diff(np.diff(costs), axis=0)), axis=None)
+        swaps = swaps[swaps < np.inf]
+        return float(swaps[swaps.size // 2]) if swaps.size else 0.0
+
+    @functools.cached_property
+    def has_repeats(self) -> bool:
+        """Whether two source points, or two target points, may be equal."""
+        sides = (self.ground.x,) if self.shared else (self.ground.x, self.ground.y)
+        return not self.grid and any((np.diff(np.sort(point_keys(x))) == 0).any() for x in sides)
 
     @functools.cached_property
     def profiles(self) -> list[Floats] | None:
@@ -171,6 +188,9 @@ class Geometry(Stored):
         """The Gibbs kernel on all bins."""
 
         def build() -> Tables:
+            if math.prod(self.shape) > _TABLE_ENTRIES:
+                floor = 0.0 if self.axes else min(self.ground.x.min() * self.ground.scale, 1e300)
+                return tables.unstored(self.ground, self.shape, floor, solver.reg)
             memory.require(48 * math.prod(self.shape), "the kernel on all bins", "use fewer bins")
             costs = self.costs(threads.SOLO, *(np.arange(size, dtype="u4") for size in self.shape))
             return tables.build(costs, solver.reg, self.is_symmetric, solver.converges)
@@ -225,6 +245,11 @@ class Geometry(Stored):
         shared, labels = y is x and not is_matrix, state["labels"]
         Geometry.__init__(self, ground, state["unit"], shared, forbids, state["grid"], None, labels)
         self.name, self.shift = state["name"], state["shift"]
+
+
+def point_keys(points: Floats) -> Floats:
+    """A number for each point, which equal points share, and others seldom do."""
+    return np.einsum("id,d->i", points, np.sin(np.arange(1, points.shape[1] + 1)))
 
 
 def absent_costs(shape: tuple[int, ...]) -> Floats:

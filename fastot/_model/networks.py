@@ -10,6 +10,7 @@ from fastot._kernels.base.types import Floats, Indices, frozen
 from fastot._kernels.exact.boxes import Stopped
 from fastot._kernels.exact.graphs import Hierarchy
 from fastot._kernels.exact.paths import cheapest_arcs, nearest_starts, shortest_paths
+from fastot._kernels.model.formulas import CITYBLOCK
 from fastot._kernels.model.ground import MATRIX, Ground, of_matrix
 from fastot._kernels.model.network import Network
 from fastot._model.distances import BY_KIND
@@ -21,6 +22,7 @@ from fastot._stored import State
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+_BYTES_A_BIN = 1500
 _KEPT_NODES = 4096  # Up to so many, a graph keeps the shortest paths that it has found.
 
 
@@ -110,7 +112,7 @@ class MoveGeometry(SparseGeometry):
         self.forbids = matrix.nnz < math.prod(self.shape)
 
     @functools.cached_property
-    def has_same_bins(self) -> bool:  # type: ignore[override]
+    def has_same_bins(self) -> bool:
         entries = self.matrix.tocoo()
         free = np.count_nonzero((entries.row == entries.col) & (entries.data == 0))
         return self.shape[0] == self.shape[1] == free
@@ -177,7 +179,7 @@ class GraphGeometry(SparseGeometry):
     def is_distance(self) -> bool:
         return not (self.directed or self.forbids)
 
-    is_metric = is_distance  # type: ignore[assignment]
+    is_metric = is_distance
 
     @functools.cached_property
     def hierarchy(self) -> Hierarchy:
@@ -219,3 +221,47 @@ class GraphGeometry(SparseGeometry):
 
     def _state(self) -> State:
         return super()._state() | {"directed": self.directed}
+
+
+def is_lattice(geometry: Geometry) -> bool:
+    """Whether the costs are the shortest paths between a grid's neighbouring bins."""
+    is_plain = (
+        geometry.grid is not None
+        and geometry.ground.power == 1
+        and not geometry.ground.periods.size
+    )
+    return is_plain and geometry.ground.kind == CITYBLOCK
+
+
+def lattice(geometry: Geometry) -> GraphGeometry:
+    """That graph, with lengths over the geometry's `unit`."""
+
+    def build() -> GraphGeometry:
+        from scipy.sparse import csr_array
+
+        grid, profiles = geometry.grid or (), geometry.profiles or []
+        memory.require(
+            _BYTES_A_BIN * geometry.shape[0],
+            f"a flow on a grid of shape {grid}",
+            "use a coarser one",
+        )
+        bins = np.arange(geometry.shape[0]).reshape([profile.size for profile in profiles])
+        lines = [np.moveaxis(bins, axis, 0) for axis in range(bins.ndim)]
+        tails, heads = (
+            np.concatenate([line[part].ravel() for line in lines])
+            for part in (slice(-1), slice(1, None))
+        )
+        lengths = np.repeat(
+            [profile[-1] / max(profile.size - 1, 1) for profile in profiles],
+            [line[1:].size for line in lines],
+        )
+        graph = GraphGeometry(
+            csr_array(
+                (np.tile(lengths, 2), (np.r_[tails, heads], np.r_[heads, tails])), geometry.shape
+            ),
+            False,
+        )
+        graph.largest, graph.unit = graph.largest * graph.unit, 1.0
+        return graph
+
+    return geometry._latest("_lattice", None, build)

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -59,6 +60,10 @@ class Solution(Stored, abc.ABC):
     def mean_at(self, points: Floats, values: Floats, backwards: bool = False) -> Floats:
         """`mean` for new source points, or new target points. The geometry must have points."""
         raise NotImplementedError
+
+    def bound(self) -> float | None:
+        """Of an exact solve: what its potentials prove that no plan costs less than."""
+        return None
 
     def flow(self) -> "csr_array":
         raise AttributeError("only the result of emd on a Graph has a flow; use .sparse_plan")
@@ -117,6 +122,9 @@ class Reversed(Solution):
 
     def flow(self) -> "csr_array":
         return self.forward.flow().T.tocsr()
+
+    def bound(self) -> float | None:
+        return self.forward.bound()
 
     def reversed(self) -> Solution:
         return self.forward
@@ -193,6 +201,15 @@ class Transport(Stored):
         """
         f, g = self._solution.potentials()
         return frozen(f), frozen(g)
+
+    @functools.cached_property
+    def gap(self) -> float | None:
+        """After `emd`: (cost - bound) / cost, where the `potentials` prove the lower bound.
+
+        It is 0 up to rounding, unless the call allowed a `gap`. Other solvers have None.
+        """
+        bound = self._solution.bound()
+        return bound if bound is None else max(self.cost - bound, 0.0) / abs(self.cost or math.inf)
 
     @functools.cached_property
     def marginals(self) -> tuple[Floats, Floats]:

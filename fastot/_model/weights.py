@@ -64,6 +64,12 @@ def read_mass(mass: Any, name: str = "mass") -> float:
     return np.inf if mass is None else float(mass)
 
 
+def read_gap(gap: Any) -> float:
+    if not 0 <= inputs.real(gap, "gap") < 1:
+        raise ValueError(f"gap is a share of the cost, from 0 to below 1, not {gap!r}")
+    return float(gap)
+
+
 def require_enough(mass: float, totals: Any, allowed: float, name: Callable[[int], str]) -> None:
     """Raise unless each of the `totals` has that `mass` to move, to within a share `allowed`."""
     short = np.ravel(totals) < mass * (1 - max(allowed, MASS_TOLERANCE))

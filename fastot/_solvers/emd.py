@@ -9,7 +9,7 @@ from fastot._kernels.model.solvers import Exact
 from fastot._model.costs import Cost
 from fastot._model.problem import Problem, pose, pose_partial, refuse_outcome
 from fastot._model.transport import Transport
-from fastot._model.weights import read_mass
+from fastot._model.weights import read_gap, read_mass
 from fastot._runtime import threads
 from fastot._solvers.networks import unserved
 from fastot._solvers.table import choose
@@ -23,6 +23,7 @@ def emd(
     cost: Cost,
     *,
     mass: float | None = None,
+    gap: float = 0.0,
     normalize: bool = False,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -42,14 +43,18 @@ def emd(
     mass : float, optional
         Partial transport: move exactly this much, with P1 ≤ a and Pᵀ1 ≤ b. The two masses may then
         differ, and it must not exceed either. After `normalize` it is a share.
+    gap : float
+        Allow a feasible plan whose cost is proved to be within this share of the optimum, as
+        `Transport.gap` then tells. It saves time on large grids, and on clouds in few dimensions.
     normalize : bool
         Scale both histograms to mass 1.
     n_jobs : int, optional
         The threads that search a large `Grid` or `Points`; by default all cores. The pivots run
         on one thread.
     progress : bool, optional
-        Show a bar, which follows the number of moves that could still improve the plan. By default
-        it appears on a terminal or in a notebook, once the solve proves long.
+        Show a bar, which follows the number of moves that could still improve the plan, or the gap
+        on its way to `gap`. By default it appears on a terminal or in a notebook, once the solve
+        proves long.
 
     Returns
     -------
@@ -73,7 +78,7 @@ def emd(
     >>> round(fastot.emd([0.5, 0.3, 0.2], [0.1, 0.3, 0.6], fastot.Grid(3), mass=0.8).cost, 12)
     0.4
     """
-    return borrowing_emd(a, b, cost, mass, normalize, n_jobs, progress)._detached()
+    return borrowing_emd(a, b, cost, mass, normalize, n_jobs, progress, gap)._detached()
 
 
 def borrowing_emd(
@@ -84,23 +89,33 @@ def borrowing_emd(
     normalize: bool,
     n_jobs: int | None,
     progress: bool | None = False,
+    gap: float = 0.0,
 ) -> Transport:
     """`emd`, with a result that may still refer to a large cost array."""
     if n_jobs is not None:
         threads.check(n_jobs)
+    if type(gap) is not float or gap:
+        gap = read_gap(gap)
     if mass is None:
-        return solve_exact(pose(a, b, cost, normalize=normalize), n_jobs, math.inf, progress)
+        return solve_exact(pose(a, b, cost, normalize=normalize), n_jobs, math.inf, progress, gap)
     mass = read_mass(mass)
-    return solve_exact(pose_partial(a, b, cost, mass, normalize=normalize), n_jobs, mass, progress)
+    return solve_exact(
+        pose_partial(a, b, cost, mass, normalize=normalize), n_jobs, mass, progress, gap
+    )
 
 
 def solve_exact(
-    problem: Problem, n_jobs: int | None = 1, mass: float = math.inf, progress: bool | None = False
+    problem: Problem,
+    n_jobs: int | None = 1,
+    mass: float = math.inf,
+    progress: bool | None = False,
+    gap: float = 0.0,
 ) -> Transport:
     """`emd` for checked input."""
     geometry, a, b, totals = problem
     solver, n, m = _SOLVERS[geometry.is_distance], a.bins.size, b.bins.size
     solver, scale = (solver, totals[0]) if mass == math.inf else (Exact(False, mass), 1.0)
+    solver = solver._replace(gap=gap) if gap else solver
     method = choose(solver, geometry, n, m)
     if (progress is None or progress is False) and method.is_quick(solver, geometry, n, m):
         account, solution = method.solve(solver, threads.SOLO, problem)

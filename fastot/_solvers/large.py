@@ -5,13 +5,15 @@ import math
 import numpy as np
 
 from fastot._entropic.grid import SeparablePlan
+from fastot._exact.bipartite import Bipartite
 from fastot._exact.c_transform import boxes_pay
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Records
 from fastot._kernels.entropic import axes
 from fastot._kernels.entropic.grid import solve_separable
-from fastot._kernels.exact.multiscale import solve_multiscale
-from fastot._kernels.model.ground import Pair
+from fastot._kernels.exact.boxes import in_spatial_order
+from fastot._kernels.exact.multiscale import Cloud, solve_levels, uncommon
+from fastot._kernels.model.ground import Pair, Side
 from fastot._kernels.model.solvers import Account, Entropic, Exact
 from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem
@@ -27,11 +29,13 @@ class CoarseToFine(Method[Exact]):
 
     name, solvers, forms = "coarse to fine", (Exact,), ("points",)
 
+    BYTES_A_BIN = 1500
+
     def serves(self, solver: Exact, geometry: Geometry) -> bool:
-        return solver.balanced and geometry.has_boxes  # Boxes have no room for a reservoir.
+        return geometry.has_boxes
 
     def pays(self, solver: Exact, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
-        return geometry.axes > 1 and boxes_pay(geometry, n, m)
+        return (geometry.axes > 1 or not solver.balanced) and boxes_pay(geometry, n, m)
 
     def shares_threads(self, count: int, n_threads: int) -> bool:
         return count > 1  # Searches are parallel, but no pivot is.
@@ -40,7 +44,24 @@ class CoarseToFine(Method[Exact]):
         self, solver: Exact, team: Team, problem: Problem, nodes: Records, entries: int
     ) -> Account:
         geometry, a, b, totals = problem
-        return solve_multiscale(solver, team, geometry.ground, a, b, totals[0], nodes)
+        a, b = uncommon(a, b) if solver.cancel else (a, b)
+        ground, n, m = geometry.ground, a.bins.size, b.bins.size
+        if n == 0 or m == 0:
+            return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0)
+        memory.require(self.BYTES_A_BIN * (n + m), f"moving {n:,} bins onto {m:,}", "use Sliced")
+        (i, x), (j, y) = (
+            in_spatial_order(team, ground.x, a.bins),
+            in_spatial_order(team, ground.y, b.bins),
+        )
+        ends = Bipartite(
+            Problem(geometry, Side(a.bins[i], a.mass[i]), Side(b.bins[j], b.mass[j]), totals),
+            solver.mass,
+        )
+        clouds = Cloud(x, ends.weight[: ends.first]), Cloud(y, ends.weight[ends.first :])
+        # A bin that is capped at more than all that moves spoils a bound, though not the optimum.
+        level, outcome = solve_levels(team, ground, *clouds, solver.gap * (not ends.is_capped))
+        rows, columns, flow = level.arcs()
+        return ends.account(level, outcome, (rows, ends.first + columns, flow), nodes)
 
 
 class ByAxes(Method[Entropic]):

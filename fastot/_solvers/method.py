@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from fastot._runtime.team import GAINED, Team
 Served = TypeVar("Served", bound=Solver)
 Sizes = int | Ints  # the non-empty bins of one item, or of each item in a list
 Verdicts = bool | Bools
+Choice = Callable[[Solver, Geometry, int, int], "Method[Any]"]  # among the methods after one
 
 _PARALLEL_ENTRIES = 1 << 17
 # Work that is over before Ctrl-C would be missed, and so needs no second thread to watch it.
@@ -67,6 +68,11 @@ class Method(Generic[Served]):
     def uses_threads(self, solver: Served, n: int, m: int) -> bool:
         """Whether several threads speed up one pair."""
         return isinstance(solver, Exact) or n * m >= _PARALLEL_ENTRIES
+
+    def team(self, solver: Served, team: Team, problem: Problem) -> Team:
+        """As much of another method's `team` as this one uses."""
+        uses = self.uses_threads(solver, problem.a.bins.size, problem.b.bins.size)
+        return team if uses else Team(1, 0, team.signals)
 
     def shares_threads(self, count: int, n_threads: int) -> bool:
         """Whether to give each of `count` pairs a thread, rather than each pair all threads."""
@@ -126,7 +132,7 @@ class Method(Generic[Served]):
     ) -> tuple[Account, Solution]:
         """`solve` on threads, with a progress bar and Ctrl-C."""
         n, m = problem.a.bins.size, problem.b.bins.size
-        with towards(solver.tol or 1 / (n + m), progress) as gain:
+        with towards(solver.tol or getattr(solver, "gap", 0) or 1 / (n + m), progress) as gain:
             return threads.run(
                 lambda team: self.solve(solver, team, problem, start),
                 n_jobs if self.uses_threads(solver, n, m) else 1,
@@ -154,7 +160,8 @@ class Method(Generic[Served]):
                 accounts[k] = *account, turned
                 if account.status == status.STOPPED:
                     return
-                finished.append(k)
+                if account.status != status.DECLINED:
+                    finished.append(k)
 
         def show(_: int) -> None:
             while work.advance is not None and finished:

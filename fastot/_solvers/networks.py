@@ -1,7 +1,7 @@
 """The methods for sparse costs. A small one goes to the dense methods, whose loops are compiled."""
 
 import math
-from typing import cast
+from typing import ClassVar, cast
 
 import numpy as np
 
@@ -17,7 +17,14 @@ from fastot._kernels.model.ground import Pair, Side, of_matrix
 from fastot._kernels.model.network import Network
 from fastot._kernels.model.solvers import Account, Entropic, Exact
 from fastot._model.geometry import Geometry
-from fastot._model.networks import GraphGeometry, MoveGeometry, SparseGeometry, network_of
+from fastot._model.networks import (
+    GraphGeometry,
+    MoveGeometry,
+    SparseGeometry,
+    is_lattice,
+    lattice,
+    network_of,
+)
 from fastot._model.problem import Problem
 from fastot._model.transport import Solution
 from fastot._runtime import threads
@@ -53,7 +60,10 @@ def _flow_on_moves(
 
 
 def _flow_on_edges(team: Team, problem: Problem) -> tuple[Flow, int]:
-    graph = cast(GraphGeometry, problem.geometry)
+    graph = cast(
+        GraphGeometry,
+        problem.geometry if problem.geometry.form == "graph" else lattice(problem.geometry),
+    )
     return graph.hierarchy.solve(team, graph.forth, node_masses(problem), graph.largest, True)
 
 
@@ -97,7 +107,8 @@ class OnMoves(Method[Exact | Entropic]):
                     b.bins.size,
                 )
         ends = Bipartite(problem, solver.mass)
-        return ends.account(*_flow_on_moves(team, problem, ends, moves), nodes)
+        flow, outcome = _flow_on_moves(team, problem, ends, moves)
+        return ends.account(flow, outcome, flow.arcs(), nodes)
 
     def solution(
         self, solver: Exact | Entropic, problem: Problem, account: Account, nodes: Records
@@ -110,7 +121,8 @@ class OnMoves(Method[Exact | Entropic]):
 class OnEdges(Method[Exact]):
     """One cheapest flow on a graph's edges."""
 
-    name, solvers, forms, leaves_nodes = "on edges", (Exact,), ("graph",), False
+    name, solvers, leaves_nodes = "on edges", (Exact,), False
+    forms: ClassVar[tuple[str, ...]] = ("graph",)
 
     BINS = 32  # From fewer on either side, the shortest paths are quicker to find.
 
@@ -143,6 +155,21 @@ class OnEdges(Method[Exact]):
         error = float(np.abs(sent - flow.supply).sum())
         account = Account(outcome, flow.cost, flow.cost, error, flow.pivots, 0, 0)
         return account, EdgeFlow(problem, True, edges, flow.tree.price.copy())
+
+
+class OnLattice(OnEdges):
+    """Under "cityblock", a grid is a graph whose edges join neighbouring bins."""
+
+    name, forms = "on a lattice", ("points",)
+
+    ENTRIES = 1 << 19
+    FILL = 1 / 16  # of the bins. For fewer, most of the graph would be solved in vain.
+
+    def serves(self, solver: Exact, geometry: Geometry) -> bool:
+        return solver.balanced and is_lattice(geometry)
+
+    def pays(self, solver: Exact, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
+        return (n * m >= self.ENTRIES) & (n * m >= (self.FILL * geometry.shape[0]) ** 2)
 
 
 class AmongFilled(Method[Exact | Entropic]):

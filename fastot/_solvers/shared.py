@@ -1,6 +1,7 @@
 """First attempts on the pairs of a collection, which share one Gibbs kernel and may decline."""
 
 import math
+from typing import cast
 
 from fastot._kernels.entropic.smooth import MOST_ENTRIES
 from fastot._kernels.entropic.stages import SINGLE_TOL
@@ -20,8 +21,9 @@ class MatrixForm(Direct):
     name, solvers = "matrix form", (Entropic,)
     solves_alone = leaves_nodes = False
 
-    ENTRIES = range(1 << 6, (1 << 24) + 1)
+    ENTRIES = range(1 << 6, (1 << 30) + 1)
     SHARE, TEXTBOOK_SHARE = 0.25, 0.1  # of the kernel's entries, that a pair must use
+    SHARPNESS = 60.0  # the costs' spread over reg, beyond which most pairs would be declined
 
     def serves(self, solver: Exact | Entropic, geometry: Geometry) -> bool:
         return isinstance(solver, Entropic) and solver.shared_bins
@@ -29,6 +31,8 @@ class MatrixForm(Direct):
     def pays(self, solver: Exact | Entropic, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
         entries = math.prod(geometry.shape)
         if entries not in self.ENTRIES or (solver.converges and entries > ByAxes.least(geometry)):
+            return False
+        if solver.converges and geometry.spread > self.SHARPNESS * cast(Entropic, solver).reg:
             return False
         return n * m >= (self.SHARE if solver.converges else self.TEXTBOOK_SHARE) * entries
 

@@ -103,7 +103,7 @@ class Shortlisted(Method[Exact]):
             outcome = flow.optimise(flow.plant_greedily(ends.prices(f, g)), True)
         except Stopped:
             return Account(status.STOPPED, 0.0, 0.0, 0.0, 0, n, m)
-        account = ends.account(flow, outcome, nodes)
+        account = ends.account(flow, outcome, flow.arcs(), nodes)
         nodes[: n + m] = np.roll(nodes[: n + m], n * (m > n))
         return account._replace(n_rows=n, n_columns=m)
 

@@ -11,8 +11,10 @@ from fastot._model.networks import SparseGeometry
 from fastot._solvers.descent import Descend
 from fastot._solvers.direct import Direct, StoredCosts
 from fastot._solvers.large import ByAxes, CoarseToFine
+from fastot._solvers.merged import Merged
 from fastot._solvers.method import Method
-from fastot._solvers.networks import AmongFilled, OnEdges, OnMoves
+from fastot._solvers.nested import Nested
+from fastot._solvers.networks import AmongFilled, OnEdges, OnLattice, OnMoves
 from fastot._solvers.shared import Gathered, MatrixForm
 from fastot._solvers.shortlisted import Shortlisted
 from fastot._solvers.sorting import Sorting
@@ -24,6 +26,9 @@ METHODS: tuple[Method[Any], ...] = (
     OnEdges(),
     AmongFilled(),
     Sorting(),
+    OnLattice(),
+    Merged(lambda solver, geometry, n, m: choose(solver, geometry, n, m, after="merged")),
+    Nested(lambda solver, geometry, n, m: choose(solver, geometry, n, m, after="nested")),
     MatrixForm(),
     Gathered(),
     CoarseToFine(),
@@ -45,9 +50,11 @@ def _listed(solver: type, form: str, alone: bool) -> list[Method[Any]]:
 _candidates: Callable[[type, str, bool], list[Method[Any]]] = functools.cache(_listed)
 
 
-def choose(solver: Solver, geometry: Geometry, n: int, m: int) -> Method[Any]:
-    """The method for one pair of n and m non-empty bins."""
+def choose(solver: Solver, geometry: Geometry, n: int, m: int, after: str = "") -> Method[Any]:
+    """The method for one pair of n and m non-empty bins, perhaps of those `after` one."""
     listed = _candidates(type(solver), geometry.form, True)
+    if after:
+        listed = listed[1 + [method.name for method in listed].index(after) :]
     for method in listed:
         if method is listed[-1] or (
             method.pays(solver, geometry, n, m) and method.serves(solver, geometry)

@@ -16,7 +16,7 @@ import numpy as np
 
 from fastot._kernels.base import simd, status, vectors
 from fastot._kernels.base.elementary import exp, log
-from fastot._kernels.base.matmul import Reals, multiply
+from fastot._kernels.base.matmul import Reals
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Indices, Records, Singles
 from fastot._kernels.base.vectors import aligned
@@ -29,7 +29,7 @@ from fastot._kernels.entropic.objective import (
     swept_account,
     unbalanced_optimum,
 )
-from fastot._kernels.entropic.tables import Tables
+from fastot._kernels.entropic.tables import BACK, FORTH, WEIGHTED, Room, Tables, apply, new_room
 from fastot._kernels.model.ground import Pair, Side
 from fastot._kernels.model.solvers import Account, Entropic
 from fastot._runtime.compile import allocating, helper, inline
@@ -68,6 +68,8 @@ class Group(NamedTuple):
     states: Records
     active: Indices  # the slots that are still being swept
     scratch: Floats  # two rows
+    tables: Tables
+    room: Room
 
 
 @allocating
@@ -97,6 +99,8 @@ def new_group(tables: Tables, slots: int) -> Group:
         np.empty(slots, STATE),
         np.empty(slots, np.uint32),
         _rows(2, max(n, m)),
+        tables,
+        new_room(tables, slots),
     )
 
 
@@ -148,17 +152,17 @@ def _scale_columns(group: Group, x: Scalings, slots: Indices) -> None:
 
 @helper
 def _sweep(
-    group: Group, x: Scalings, kernel: tuple[Reals, Reals], tau: float, slots: Indices
+    team: Team, group: Group, x: Scalings, kernel: tuple[Reals, Reals], tau: float, slots: Indices
 ) -> None:
     """From v, set z, u and the sums."""
-    multiply(x.v, slots, kernel[0], x.z)
+    apply(team, group.tables, group.room, (BACK, kernel[0]), x.v, slots, x.z)
     for slot in slots:
         a = group.a[slot]
         for i in range(0, a.size, WIDTH):
             z = _product(x.z[slot], i)
             u = load(a, i) / z if tau == 1 else load(a, i) * exp(log(z) * -tau)
             _store_scaling(x.u[slot], i, u)
-    multiply(x.u, slots, kernel[1], x.sums)
+    apply(team, group.tables, group.room, (FORTH, kernel[1]), x.u, slots, x.sums)
 
 
 @inline
@@ -206,7 +210,7 @@ def _iterate(
     update = group.scratch[0, : group.b.shape[1]]
     while slots.size and not stopped(team):
         _scale_columns(group, x, slots)
-        _sweep(group, x, kernel, hardness(solver.reg, solver.rho_a), slots)
+        _sweep(team, group, x, kernel, hardness(solver.reg, solver.rho_a), slots)
         kept = 0
         for slot in slots:
             state, b, y = group.states[slot], group.b[slot], group.y[slot]
@@ -233,7 +237,8 @@ def converge(solver: Entropic, team: Team, tables: Tables, group: Group, count: 
     for slot in group.active[: _remaining(group, count)]:
         in_range = vectors.largest_magnitude(x.v[slot]) < 1 / _FAINT
         group.states[slot].declined = _is_faint(group.a[slot], x.z[slot]) or not in_range
-    multiply(x.v, group.active[: _remaining(group, count)], tables.weighted, group.weighted)
+    slots = group.active[: _remaining(group, count)]
+    apply(team, tables, group.room, (WEIGHTED, tables.weighted), x.v, slots, group.weighted)
 
 
 @helper
@@ -266,7 +271,7 @@ def run_sweeps(solver: Entropic, team: Team, tables: Tables, group: Group, count
     for _ in range(solver.max_iter):
         if stopped(team) or not slots.size:
             return
-        _sweep(group, x, tables.doubles, tau_a, slots)
+        _sweep(team, group, x, tables.doubles, tau_a, slots)
         for slot in slots:
             a, b, y, sums = group.a[slot], group.b[slot], group.y[slot], x.sums[slot]
             group.states[slot].declined = _is_faint(a, x.z[slot]) or _is_faint(b, sums)
@@ -274,8 +279,8 @@ def run_sweeps(solver: Entropic, team: Team, tables: Tables, group: Group, count
                 store(y, j, simd.where_less(0.0, load(b, j), log(_product(sums, j)) * -tau_b, 0.0))
         slots = group.active[: _remaining(group, count)]
         _scale_columns(group, x, slots)
-    multiply(x.v, slots, tables.doubles[0], group.last_z)
-    multiply(x.v, slots, tables.weighted, group.weighted)
+    apply(team, tables, group.room, (BACK, tables.doubles[0]), x.v, slots, group.last_z)
+    apply(team, tables, group.room, (WEIGHTED, tables.weighted), x.v, slots, group.weighted)
 
 
 @helper

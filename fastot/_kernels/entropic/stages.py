@@ -45,7 +45,9 @@ from fastot._runtime.team import Team, stopped
 SPARE_SWEEPS = 2  # A solve that runs out of sweeps may leave so many, too few for a step.
 SINGLE_TOL, SINGLE_NOISE = 5e-7, 5e-8  # the least tol that float32 can steer to, and its margin
 _SINGLE_ROWS = 1 << 16  # Longer columns sum too roughly in float32.
-_EASY_RATIO = 15.0  # A reg above the costs' spread over this needs no stage before it.
+# A reg above the costs' spread over this needs no stage before it. Below, the potentials would
+# travel so far that building the kernel again and again took most of the time.
+_EASY_RATIO = 7.0
 _LOOSE_TOL = 1e-2
 _LOOSE_FACTOR, _FULL_FACTOR = 4.0, 8.0  # from one stage's reg to the next, in the two phases
 _WIDENING = 16.0

@@ -14,8 +14,8 @@ from fastot._kernels.exact.tree import Trail, Tree
 from fastot._kernels.model.network import Network
 from fastot._runtime.team import Team, has_stopped, tell_left
 
-FIRST_PICKS, LATER_PICKS = 6, 3  # arcs from each node, in one search
-_POOL_ARCS = 8  # for each node; a larger pool is halved
+FIRST_PICKS, LATER_PICKS = 6, 4  # arcs from each node, in one search
+_POOL_ARCS = 20  # for each node; a larger pool is halved
 _SMALLEST_REGION = 16  # nodes
 
 
@@ -41,6 +41,7 @@ class Basis:
     """A tree over nodes of the weights `a` and `b`. A subclass plants it, and knows all arcs."""
 
     largest = np.inf  # of the costs' sizes, if arcs may be absent
+    floor = 0.0  # of the ceiling
 
     def __init__(self, team: Team, n_rows: int, a: Floats, b: Floats) -> None:
         self.team, self.a, self.b, self.size = team, a, b, a.size + b.size
@@ -52,6 +53,11 @@ class Basis:
         """The best few arcs with a negative ``cost - as_tail + as_head``, if any."""
         raise NotImplementedError
 
+    def _cap_absent_arcs(self) -> None:
+        costs = np.abs(self.tree.cost)
+        if (is_absent := costs == np.inf).any() and self.ceiling == LARGEST:
+            self.ceiling = min(max(4 * (costs[~is_absent].max() or 0.25), self.floor), LARGEST)
+
     def _pivot(self, pool: Pool, regions: Ints) -> None:
         tree, trail = self.tree, self.trail
         self.pivots += pivot_by_tour(
@@ -59,6 +65,10 @@ class Basis:
         )
         if has_stopped(self.team):
             raise Stopped
+
+    def _is_close(self, found: Pool) -> bool:
+        """Whether to stop at this plan, although these arcs would improve it."""
+        return False
 
     def _check(self) -> int:
         """The status of a tree that no arc improves under its ceiling."""
@@ -86,6 +96,8 @@ class Basis:
                 tell_left(self.team, found.cost.size / (LATER_PICKS * self.size))
             if not found.cost.size:
                 outcome = self._check()
+            elif self._is_close(found):
+                outcome = status.SOLVED
             elif count > _POOL_ARCS * self.size:
                 reduced = pool.cost - price[pool.row] + price[pool.column]
                 pool = part(pool, np.argpartition(reduced, count // 2)[: count // 2])
@@ -126,11 +138,6 @@ class Flow(Basis):
         self.tree.order[:] = order
         plant(self.network, self.tree, self.supply, self.a, np.ascontiguousarray(edges, np.uint32))
         self._cap_absent_arcs()
-
-    def _cap_absent_arcs(self) -> None:
-        costs = np.abs(self.tree.cost)
-        if (is_absent := costs == np.inf).any() and self.ceiling == LARGEST:
-            self.ceiling = min(max(4 * (costs[~is_absent].max() or 0.25), self.floor), LARGEST)
 
     def plant_greedily(self, price: Floats) -> Pool:
         """Start from the best arcs at these prices, from rows to columns, and return them."""

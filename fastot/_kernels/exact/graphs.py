@@ -4,7 +4,7 @@ Each level merges nodes into small clusters. The optimal tree of the coarser gra
 within each cluster, is the finer graph's first basis.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -92,6 +92,8 @@ def _find_arcs(graph: Network, parents: Indices, out: Ints) -> None:
 class Hierarchy:
     """An undirected graph and its coarser ones. In `order`, each cluster's nodes are together."""
 
+    rank: Indices  # each node's place in that order
+
     def __init__(self, graph: Network) -> None:
         self.graph, nodes = graph, graph.starts.size
         self.coarse: Hierarchy | None = None
@@ -124,7 +126,7 @@ class Hierarchy:
         if self.coarse is None:
             edges.append(np.array(pool[:2])[:, pool.cost.argsort(kind="stable")])
         else:
-            merged = np.bincount(number, masses[0]), np.bincount(number, masses[1])
+            merged: Any = np.bincount(number, masses[0]), np.bincount(number, masses[1])
             rough = self.coarse.solve(team, self.coarse.graph, merged, flow.size * largest, False)[
                 0
             ]

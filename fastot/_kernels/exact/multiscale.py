@@ -11,48 +11,69 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base import status
-from fastot._kernels.base.types import Floats, Ints, Records, frozen
-from fastot._kernels.exact.basis import FIRST_PICKS, LATER_PICKS, Basis
-from fastot._kernels.exact.boxes import in_spatial_order, search
+from fastot._kernels.base.types import Floats, Ints, frozen
+from fastot._kernels.exact.basis import FIRST_PICKS, LATER_PICKS, Basis, part
+from fastot._kernels.exact.boxes import search
 from fastot._kernels.exact.pool import Pool
-from fastot._kernels.exact.refine import cancel_masses, measure_arcs, split_plan
+from fastot._kernels.exact.refine import cancel_masses, measure_arcs, recount, split_plan
+from fastot._kernels.exact.simplex import LARGEST
 from fastot._kernels.exact.start import Forest, Quotas, Room
-from fastot._kernels.model.block import NO_RESERVOIRS, Block
+from fastot._kernels.model.block import Block
 from fastot._kernels.model.formulas import ANGLE
 from fastot._kernels.model.ground import Ground, Side
-from fastot._kernels.model.solvers import Account, Exact
-from fastot._runtime import memory
-from fastot._runtime.team import Team
+from fastot._runtime.team import Team, tell_left
 
 _CELL = 4
 _COARSEST = 64  # points on the larger side
-_BYTES_A_NODE = 1500
+_COARSE_SHARE = 0.25  # of a gap, that the coarser levels may use
 
 
-class _Cloud(NamedTuple):
+class Cloud(NamedTuple):
+    """Points in spatial order. One more mass than points is that of a reservoir, as in `pair`."""
+
     points: Floats
     mass: Floats
 
-    def merged(self, cell: int, on_sphere: bool) -> "_Cloud":
+    def merged(self, cell: int, on_sphere: bool) -> "Cloud":
         if cell == 1:
             return self
-        starts = np.arange(0, self.mass.size, cell)
-        mass = np.add.reduceat(self.mass, starts)
-        shares = self.mass / mass.repeat(cell)[: self.mass.size]
-        centres = np.add.reduceat(self.points * shares[:, None], starts)
+        own, reservoir = np.split(self.mass, [len(self.points)])
+        starts = np.arange(0, own.size, cell)
+        mass = np.add.reduceat(own, starts)
+        centres = np.add.reduceat(
+            self.points * (own / mass.repeat(cell)[: own.size])[:, None], starts
+        )
         if on_sphere:
             centres[np.linalg.norm(centres, axis=1) < 1e-9] = 1.0
             centres /= np.linalg.norm(centres, axis=1, keepdims=True)
-        return _Cloud(frozen(centres), mass)
+        return Cloud(frozen(centres), np.append(mass, reservoir))
+
+    def parts(self, merged: Ints, offsets: Ints, cell: int) -> Ints:
+        """The bin at each offset within a merged bin, or -1."""
+        count, bins = len(self.points), cell * merged + offsets
+        is_reservoir = (cell * merged >= count) & (offsets == 0)
+        return np.where(bins < count, bins, np.where(is_reservoir, count, -1))
 
 
-class _Level(Basis):
-    """One problem and its basis. An arc's key is ``row * m + column``."""
+class Level(Basis):
+    """One problem and its basis. An arc's key is ``row * m + column``.
 
-    def __init__(self, team: Team, ground: Ground, a: Floats, b: Floats) -> None:
-        super().__init__(team, a.size, a, b)
-        self.ground, self.reverse = ground, ground._replace(x=ground.y, y=ground.x)
-        self.n, self.m = a.size, b.size
+    With a `gap`, it may stop once its cost is within that share of a lower bound. The tree's prices
+    are then the potentials that prove this.
+    """
+
+    def __init__(self, team: Team, ground: Ground, x: Cloud, y: Cloud, gap: float) -> None:
+        super().__init__(team, x.mass.size, x.mass, y.mass)
+        self.clouds, self.gap, self.n, self.m = (x, y), gap, x.mass.size, y.mass.size
+        self.ground = ground._replace(x=x.points, y=y.points)
+        rows, columns, none = (
+            np.arange(self.n, dtype="u4"),
+            np.arange(self.m, dtype="u4"),
+            np.empty(0),
+        )
+        reservoirs = self.n > len(x.points), self.m > len(y.points)
+        self.block = Block(self.ground, rows, columns, 0, False, 0, none, none, reservoirs)
+        self.bound, self.proof = -np.inf, (none, none)  # the best so far, and its f and g
 
     def arcs(self) -> tuple[Ints, Ints, Floats]:
         """The rows, columns and flows of the tree's arcs."""
@@ -60,63 +81,122 @@ class _Level(Basis):
         ends = nodes, self.tree.parent[nodes]
         return np.minimum(*ends), np.maximum(*ends) - self.n, self.tree.flow[nodes]
 
-    def marginal_error(self) -> float:
-        rows, columns, flow = self.arcs()
-        sides = (rows, self.a), (columns, self.b)
-        return max(float(np.abs(np.bincount(end, flow) - mass).sum()) for end, mass in sides)
-
     def _pool(self, keys: Ints) -> Pool:
         rows, columns = np.divmod(keys, self.m)
         pool = Pool(
             rows.astype(np.uint32), (columns + self.n).astype(np.uint32), np.empty(keys.size)
         )
-        measure_arcs(self.ground, pool)
+        measure_arcs(self.block, pool)
         return pool
+
+    def _transform(self, side: int, other: Cloud, g: Floats) -> Floats:
+        """The c-transform onto the rows, or the columns, of a potential on the `other` side."""
+        own, real = self.clouds[side], g[: len(other.points)]
+        least = search(self.team, self.ground._replace(x=own.points, y=other.points), real)[
+            0
+        ].ravel()
+        least = np.minimum(least, -g[real.size :].max(initial=-np.inf))
+        return np.append(least, [-real.max()] * (own.mass.size - least.size))
 
     def _best(self, f: Floats, g: Floats, count: int, below: float) -> Ints:
         """The keys of the best few arcs of each row and column, if reduced to under `below`."""
-        least, where = search(self.team, self.ground, g, count, f + below)
-        rows, rank = np.nonzero(least < (f + below)[:, None])
-        if not rows.size:
-            return rows
-        keys = rows * self.m + where[rows, rank]
-        least, where = search(self.team, self.reverse, f, count, g + below)
-        columns, rank = np.nonzero(least < (g + below)[:, None])
-        return np.concatenate([keys, where[columns, rank].astype(np.int64) * self.m + columns])
+        (x, y), keys, searches = (cloud.points for cloud in self.clouds), [], True
+        for own, other, prices, steps in (x, y, (f, g), (self.m, 1)), (y, x, (g, f), (1, self.m)):
+            limit, (real, spare) = prices[0][: len(own)] + below, np.split(prices[1], [len(other)])
+            if spare.size:
+                keys.append(np.flatnonzero(-spare < limit) * steps[0] + len(other) * steps[1])
+            if searches:  # If no row has such an arc, no column has.
+                least, where = search(
+                    self.team, self.ground._replace(x=own, y=other), real, count, limit
+                )
+                bins, rank = np.nonzero(least < limit[:, None])
+                keys.append(bins * steps[0] + where[bins, rank].astype(np.int64) * steps[1])
+                searches = bins.size > 0
+        return _distinct(np.concatenate(keys))
 
-    def start(self, coarse: "_Level | None", cells: tuple[int, int]) -> Pool:
-        """Get a basis and a pool from the optimum of the level whose points merge `cells`."""
-        f, g = np.zeros(self.n), np.zeros(self.m)
-        rows = columns = np.zeros(1, np.int64)
-        quota = np.array([np.inf])
-        if coarse is not None:
-            onto_coarse = self.ground._replace(y=coarse.ground.y)
-            f = search(self.team, onto_coarse, -coarse.tree.price[coarse.n :])[0].ravel()
-            g = search(self.team, self.reverse, f)[0].ravel()
+    def _split(self, coarse: "Level | None", cells: tuple[int, int], best: Ints) -> None:
+        """The arcs between the parts of each coarse arc's ends carry its flow.
+
+        The `best` arcs have no quota: they only join the forest up.
+        """
+        if coarse is None:
+            (i, j), quota = np.indices((self.n, self.m)).reshape(2, -1), np.array([np.inf])
+            origin = 0 * i
+        else:
             rows, columns, quota = coarse.arcs()
-        # The arcs between the parts of each coarse arc's ends carry its flow. The best arcs under
-        # the guessed prices have no quota: they only join the forest up, and form the pool.
-        origin, i, j = np.indices((quota.size, *cells)).reshape(3, -1)
-        i, j = i + cells[0] * rows[origin], j + cells[1] * columns[origin]
-        exists = (i < self.n) & (j < self.m)
-        best = _distinct(self._best(f, g, FIRST_PICKS, np.inf))
+            origin, i, j = np.indices((quota.size, *cells)).reshape(3, -1)
+            i = self.clouds[0].parts(rows[origin], i, cells[0])
+            j = self.clouds[1].parts(columns[origin], j, cells[1])
+        exists = (i >= 0) & (j >= 0)
         keys = np.concatenate([(i * self.m + j)[exists], best])
         source = np.concatenate([origin[exists], np.full(best.size, quota.size)]).astype(np.uint32)
+        pool = self._pool(keys)
+        if not (is_useful := (pool.cost < np.inf) | (coarse is None)).all():  # between reservoirs
+            pool, source = part(pool, is_useful), source[is_useful]
+        (row, column, leader), (flow, left) = (
+            np.empty((3, self.size), np.uint32),
+            np.empty((2, self.size)),
+        )
+        ranking = np.empty(max(2 * keys.size, 3 * self.size), np.uint32)
+        room = Room(self.tree, self.trail, pool, Forest(row, column, flow, left, leader), ranking)
+        split_plan(
+            self.team, self.block, self.a, self.b, room, Quotas(source, np.append(quota, 0.0))
+        )
+        self.ceiling = LARGEST
+        self._cap_absent_arcs()
+
+    def solve(self, coarse: "Level | None", cells: tuple[int, int], reports: bool) -> int:
+        """Start from the plan of the level whose points merge `cells`. Return the status."""
+        self.reports, f, g = reports, np.zeros(self.n), np.zeros(self.m)
+        if coarse is not None:
+            f = self._transform(0, coarse.clouds[1], -coarse.tree.price[coarse.n :])
+            g = self._transform(1, self.clouds[0], f)
+        if coarse is not None and self.gap:
+            f = self._transform(0, self.clouds[1], g)
+            self.bound, self.proof = self._dual(f, g), (f, g)
+            self.tree.price[:] = np.concatenate([f, -g])
+            self._split(coarse, cells, np.empty(0, np.int64))
+            if self._settles():
+                return status.SOLVED
         self.tree.price[:] = np.concatenate([f, -g])
-        places, none = np.arange(max(self.n, self.m), dtype=np.uint32), np.empty(0)
-        block = Block(self.ground, places, places, 0, False, 0, none, none, NO_RESERVOIRS)
-        nodes = self.n + self.m
-        (row, column, leader), (flow, left) = np.empty((3, nodes), np.uint32), np.empty((2, nodes))
-        ranking = np.empty(max(2 * keys.size, 3 * nodes), np.uint32)
-        forest = Forest(row, column, flow, left, leader)
-        room = Room(self.tree, self.trail, self._pool(keys), forest, ranking)
-        split_plan(self.team, block, self.a, self.b, room, Quotas(source, np.append(quota, 0.0)))
-        return self._pool(best)
+        self._split(coarse, cells, best := self._best(f, g, FIRST_PICKS, np.inf))
+        self.pivot_locally(pool := self._pool(best))
+        return (
+            status.SOLVED
+            if self.gap and self._settles()
+            else self.optimise(pool, reports and not self.gap)
+        )
 
     def violated(self, as_tail: Floats, as_head: Floats) -> Pool:
-        return self._pool(
-            _distinct(self._best(as_tail[: self.n], -as_head[self.n :], LATER_PICKS, 0.0))
-        )
+        return self._pool(self._best(as_tail[: self.n], -as_head[self.n :], LATER_PICKS, 0.0))
+
+    def _dual(self, f: Floats, g: Floats) -> float:
+        return float((self.a * f).sum() + (self.b * g).sum())
+
+    def _is_close(self, found: Pool) -> bool:
+        if not self.gap:
+            return False
+        f, g = self.tree.price[: self.n].copy(), -self.tree.price[self.n :]
+        np.minimum.at(f, found.row, found.cost - g[found.column - self.n])
+        if self._dual(f, g) > self.bound:
+            f = self._transform(0, self.clouds[1], g := self._transform(1, self.clouds[0], f))
+            self.bound, self.proof = self._dual(f, g), (f, g)
+        return self._settles()
+
+    def _settles(self) -> bool:
+        """Stop, if the plan is within the `gap` of the `bound`."""
+        used, (f, g) = self.tree.flow > 0, self.proof
+        cost = float((self.tree.flow[used] * self.tree.cost[used]).sum())
+        if not 0 < cost < np.inf or not f.size:
+            return False
+        excess = (
+            cost - self.bound + 2.0**-44 * self._dual(np.abs(f), np.abs(g))
+        )  # with its rounding
+        tell_left(self.team, excess / cost * self.reports)
+        if excess > self.gap * cost:
+            return False
+        self.cost, self.tree.price[:] = cost, np.concatenate([f, -g])
+        return True
 
 
 def _distinct(keys: Ints) -> Ints:
@@ -131,39 +211,22 @@ def uncommon(a: Side, b: Side) -> tuple[Side, Side]:
     return Side(a.bins[:n], a.mass[:n]), Side(b.bins[:m], b.mass[:m])
 
 
-def _descend(
-    team: Team, ground: Ground, x: _Cloud, y: _Cloud, is_finest: bool
-) -> tuple[_Level, int]:
+def solve_levels(
+    team: Team, ground: Ground, x: Cloud, y: Cloud, gap: float, is_finest: bool = True
+) -> tuple[Level, int]:
     """Solve a coarser problem, and from it this one. Return it and its status."""
-    level = _Level(team, ground._replace(x=x.points, y=y.points), x.mass, y.mass)
-    coarse, cells = None, (level.n, level.m)
-    if max(cells) > _COARSEST:
+    level, coarse, cells = Level(team, ground, x, y, gap), None, (1, 1)
+    if max(level.n, level.m) > _COARSEST:
         cells = _CELL if 2 * level.n > level.m else 1, _CELL if 2 * level.m > level.n else 1
         x, y = (
             cloud.merged(cell, ground.kind == ANGLE)
             for cloud, cell in zip((x, y), cells, strict=True)
         )
-        coarse = _descend(team, ground, x, y, False)[0]
+        coarse = solve_levels(team, ground, x, y, gap * (_COARSE_SHARE if is_finest else 1), False)[
+            0
+        ]
         level.pivots = coarse.pivots
-    level.pivot_locally(pool := level.start(coarse, cells))
-    return level, level.optimise(pool, is_finest)
-
-
-def solve_multiscale(
-    solver: Exact, team: Team, ground: Ground, a: Side, b: Side, mass: float, nodes: Records
-) -> Account:
-    """Move `a` onto `b`, and write the optimal tree to `nodes`."""
-    a, b = uncommon(a, b) if solver.cancel else (a, b)
-    n, m = a.bins.size, b.bins.size
-    if n == 0 or m == 0:
-        return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0)
-    memory.require(_BYTES_A_NODE * (n + m), f"moving {n:,} bins onto {m:,}", "use Sliced")
-    i, x = in_spatial_order(team, ground.x, a.bins)
-    j, y = in_spatial_order(team, ground.y, b.bins)
-    level, outcome = _descend(team, ground, _Cloud(x, a.mass[i]), _Cloud(y, b.mass[j]), True)
-    tree, bins = level.tree, np.concatenate([a.bins[i], b.bins[j]])
-    out = nodes[: n + m]
-    out["bin"], out["parent"], out["flow"] = bins, bins[tree.parent], tree.flow
-    out["potential"] = np.concatenate([tree.price[:n], -tree.price[n:]])
-    cost = level.cost * mass
-    return Account(outcome, cost, cost, level.marginal_error(), level.pivots, n, m)
+    outcome = level.solve(coarse, cells, is_finest)
+    if any(level.block.reservoirs) and outcome == status.SOLVED:
+        level.cost = recount(level.tree, level.a, level.b)
+    return level, outcome

@@ -7,9 +7,8 @@ from fastot._kernels.base.types import Floats, Records, signed
 from fastot._kernels.exact.assignment import is_assignment, match
 from fastot._kernels.exact.resume import restore_basis
 from fastot._kernels.exact.simplex import HEADROOM, network_simplex, optimise
-from fastot._kernels.exact.tree import two_sum
+from fastot._kernels.exact.tree import Tree, two_sum
 from fastot._kernels.exact.workspace import (
-    Parts,
     Workspace,
     lay_out,
     lay_out_matching,
@@ -77,12 +76,12 @@ def _surplus(side: Side, scale: float) -> float:
 
 
 @helper
-def _recount_flows(parts: Parts, a: Floats, b: Floats) -> float:
+def recount_flows(tree: Tree, a: Floats, b: Floats, net: Floats, lost: Floats) -> float:
     """Sum the flows afresh from the leaves, with compensation, and return their cost.
 
     A reservoir's many pivots leave a rounding that is large beside a small mass to move.
     """
-    tree, net, lost, cost = parts.tree, parts.spare, parts.slack, 0.0
+    cost = 0.0
     for node in range(tree.order.size):
         net[node], lost[node] = a[node] if node < a.size else -b[node - a.size], 0.0
     for place in range(tree.order.size - 1, 0, -1):
@@ -160,6 +159,7 @@ def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Record
     if np.isnan(cost):
         outcome, cost, pivots = network_simplex(team, ground, a, b, reservoirs, space)
     if reservoirs != NO_RESERVOIRS and outcome == status.SOLVED:
-        cost = _recount_flows(lay_out(space, a.bins.size, b.bins.size), a.mass, b.mass)
+        parts = lay_out(space, a.bins.size, b.bins.size)
+        cost = recount_flows(parts.tree, a.mass, b.mass, parts.spare, parts.slack)
     error = _export(space, a, b, (n, m), nodes) if nodes.size and outcome == status.SOLVED else 0.0
     return Account(outcome, cost * moved, cost * moved, error, pivots, n, m)

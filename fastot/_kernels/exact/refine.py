@@ -4,13 +4,13 @@ import numpy as np
 
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, signed
-from fastot._kernels.exact.pair import cancel_shared
+from fastot._kernels.exact.pair import cancel_shared, recount_flows
 from fastot._kernels.exact.pool import Pool
 from fastot._kernels.exact.simplex import check_optimum, without_rounding
 from fastot._kernels.exact.start import Quotas, Room, build_basis
 from fastot._kernels.exact.tree import Tree
-from fastot._kernels.model.block import Block, ground_cost
-from fastot._kernels.model.ground import Ground, Side
+from fastot._kernels.model.block import Block, cost_at
+from fastot._kernels.model.ground import Side
 from fastot._runtime.compile import kernel
 from fastot._runtime.team import Team
 
@@ -22,11 +22,18 @@ def cancel_masses(a: Side, b: Side) -> tuple[int, int]:
 
 
 @kernel
-def measure_arcs(ground: Ground, pool: Pool) -> None:
+def measure_arcs(block: Block, pool: Pool) -> None:
     """Fill in the pool's costs."""
-    n = ground.x.shape[0]
     for arc in range(pool.cost.size):
-        pool.cost[arc] = ground_cost(ground, signed(pool.row[arc]), signed(pool.column[arc]) - n)
+        pool.cost[arc] = cost_at(
+            block, signed(pool.row[arc]), signed(pool.column[arc]) - block.rows.size
+        )
+
+
+@kernel
+def recount(tree: Tree, a: Floats, b: Floats) -> float:
+    """`recount_flows`, from Python."""
+    return recount_flows(tree, a, b, np.empty(tree.order.size), np.empty(tree.order.size))
 
 
 @kernel

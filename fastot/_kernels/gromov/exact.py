@@ -105,7 +105,9 @@ def _descend(
     while True:
         if not is_sorted:
             problem = linear_problem(team, work, slopes)
-            outcome = call(solve_exact_pair, ((False, np.inf, resumes), problem, latest.nodes))[0]
+            outcome = call(
+                solve_exact_pair, ((False, np.inf, resumes, 0.0), problem, latest.nodes)
+            )[0]
             if outcome != status.SOLVED:
                 return outcome, 0.0, steps
             read_vertex(work, latest.nodes, vertex)

@@ -65,6 +65,7 @@ class _Exact(NamedTuple):
     mass: float = math.inf  # how much to move, if not all
     # Whether to resume from the nodes, which then solve the same whole masses under other costs.
     warm: bool = False
+    gap: float = 0.0  # the share of its cost by which a plan may be proved to miss the optimum
 
 
 class Exact(_Exact, Defaults):
