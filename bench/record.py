@@ -27,6 +27,8 @@ _LIBRARIES = {
     "ot": "POT",
     "regot": "regot",
     "lap": "lapx",
+    "pylmcf": "pylmcf",
+    "ortools": "ortools",
     "sklearn": "scikit-learn",
     "openTSNE": "openTSNE",
     "tsne_h2pack": "tsne-h2pack",

@@ -70,7 +70,7 @@ def _lemon(arcs: csr_array, supply: np.ndarray, first_head: int, target: float) 
 @workload("sparse-assignment", sizes=[10_000, 100_000], tracked=[10_000])
 def sparse_assignment(n: int) -> Steps:
     """Points in the plane that have each moved by about their spacing, and may go back to their 20
-    nearest, under squared cost."""
+    nearest, under squared cost. SciPy is far the slowest at 10,000, and is left out beyond."""
     moves, a, b = nearest_moves(n, n)
     rows, columns = moves.tocoo().row, moves.indices.astype(np.int32)
 
@@ -88,10 +88,10 @@ def sparse_assignment(n: int) -> Steps:
 
     peers = [
         Peer("lapx", "lap", lapmod, 1),
-        Peer("SciPy", "scipy.sparse.csgraph", scipy, 1),
         Peer("OR-Tools", "ortools.graph.python.linear_sum_assignment", or_tools, 1),
+        *[Peer("SciPy", "scipy.sparse.csgraph", scipy, 1)] * (n <= 10_000),
     ]
-    yield Race(lambda: fastot.emd(a, b, fastot.Moves(moves)).cost, peers)
+    yield Race(lambda: fastot.emd(a, b, fastot.Moves(moves)).cost, peers, f"{n:,} points")
 
 
 @workload("sparse-transport", sizes=[10_000, 100_000], tracked=[10_000])
@@ -99,9 +99,8 @@ def sparse_transport(n: int) -> Steps:
     """The same from weighted points to four fifths as many."""
     moves, a, b = nearest_moves(n, 4 * n // 5)
     pot = Peer("POT", "ot", lambda ot: ot.emd2(a, b, coo_array(moves), numItermax=10**9), 3)
-    yield Race(
-        lambda: fastot.emd(a, b, fastot.Moves(moves)).cost, [pot, _lemon(moves, np.r_[a, -b], n, 1)]
-    )
+    peers = [pot, _lemon(moves, np.r_[a, -b], n, 1)]
+    yield Race(lambda: fastot.emd(a, b, fastot.Moves(moves)).cost, peers, f"{n:,} points")
 
 
 def _solve(n: int, reg: float | None) -> Any:
@@ -132,5 +131,7 @@ def graph_w1(n: int) -> Steps:
         edges, a, b = graph(n, kind)
         lemon = _lemon(edges, a - b, 0, 2 if n > 5000 else 1)
         yield Race(
-            lambda a=a, b=b, edges=edges: fastot.emd(a, b, fastot.Graph(edges)).cost, [lemon], kind
+            lambda a=a, b=b, edges=edges: fastot.emd(a, b, fastot.Graph(edges)).cost,
+            [lemon],
+            f"{kind}, {n:,} nodes",
         )

@@ -23,7 +23,7 @@ class MatrixForm(Direct):
 
     ENTRIES = range(1 << 6, (1 << 30) + 1)
     SHARE, TEXTBOOK_SHARE = 0.25, 0.1  # of the kernel's entries, that a pair must use
-    SHARPNESS = 60.0  # the costs' spread over reg, beyond which most pairs would be declined
+    SHARPNESS = 38.0  # the costs' spread over reg, beyond which most pairs would be declined
 
     def serves(self, solver: Exact | Entropic, geometry: Geometry) -> bool:
         return isinstance(solver, Entropic) and solver.shared_bins

@@ -50,6 +50,8 @@ _SINGLE_ROWS = 1 << 16  # Longer columns sum too roughly in float32.
 _EASY_RATIO = 7.0
 _LOOSE_TOL = 1e-2
 _LOOSE_FACTOR, _FULL_FACTOR = 4.0, 8.0  # from one stage's reg to the next, in the two phases
+# After a stage that moves a potential by so many reg, the next would outrun its kernel many times.
+_FAR_TRAVEL, _GENTLE_FACTOR = 6.0, 2.0
 _WIDENING = 16.0
 _STARVED = 1e-6  # Steps of a few reg would take long to feed such a column.
 _KEPT_STARTS = 32
@@ -177,6 +179,15 @@ def _record(dual: Dual, path: Path, former_reg: float) -> float:
 
 
 @inline
+def _travel(path: Path) -> float:
+    """The farthest that a potential has moved in the stage that was just recorded."""
+    start, far = path.starts[(int(path.entered[0]) - 1) % _KEPT_STARTS * path.g.size :], 0.0
+    for j in range(path.g.size):
+        far = max(far, abs(path.g[j] - start[j]))
+    return far
+
+
+@inline
 def _predict(path: Path, change: float) -> None:
     """Start at the latest solution, carried on to a `change` in reg. Potentials tend to a line."""
     vectors.set_scaled(path.g, 1.0, path.solved)
@@ -220,13 +231,13 @@ def approach(
     """Go from ``path.g`` at `reg` down to the final reg, and stop at a stage that proves slow."""
     final, solved = dual.scalars[FINAL_REG], np.inf
     negligible = negligible_mass(goal.tol, path.g.size)
-    depth, certified = _needed_depth(negligible), False
+    depth, certified, factor = _needed_depth(negligible), False, _LOOSE_FACTOR
     fits_single = depth <= SINGLE_DEPTH and dual.block.rows.size <= _SINGLE_ROWS
     while sweeps < goal.max_iter:
         tol = goal.tol if reg == final else max(goal.tol, _LOOSE_TOL)
         single = fits_single and tol >= SINGLE_TOL and not certified
         # A loose stage can let dropped entries rise further, since its errors rank no points.
-        leeway = min((0.4 if reg == final else 0.8) * depth, FULL_LEEWAY)
+        leeway = min((0.5 if reg == final else 0.8) * depth, FULL_LEEWAY)
         choose_kernel(dual, depth, FULL_LEEWAY if room is None else leeway, single)
         _enter(team, dual, path, reg)
         aim = tol - SINGLE_NOISE * single
@@ -239,7 +250,9 @@ def approach(
             break
         if reg > final:
             solved = _record(dual, path, solved)
-            reg = max(solved / _LOOSE_FACTOR, final)
+            if _travel(path) > _FAR_TRAVEL * reg:
+                factor = _GENTLE_FACTOR
+            reg = max(solved / factor, final)
             _predict(path, reg - solved)
             continue
         outcome = _certify(team, dual, path, goal.tol, sweeps)
