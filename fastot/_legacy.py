@@ -172,6 +172,7 @@ _MOVED: dict[str, dict[str, Any]] = {
     "fastot._kernels.simplex": {},
     "fastot._kernels.simplex.pair": {"Exact": _Fields},
     "fastot._line": {"Staircase": Staircase},
+    "fastot._model.costs": {"_Structured": Structured},
     "fastot._metrics": {"EMD": EMD, "Metric": Metric, "Sinkhorn": Sinkhorn},
     "fastot._pairwise": {"gram": gram, "paired": paired, "pairwise": pairwise},
     "fastot._problem": {"Problem": _Fields},

@@ -132,6 +132,7 @@ def _embedded() -> None:
     even, costs = frozen(np.ones(16))[::2], frozen(_COSTS.copy())[:, ::-1]
     embedded.exact_cost(even, even, costs)
     embedded.exact_plan(even, even, costs, np.empty((8, 8))[:, ::-1])
+    embedded.exact_small(np.ones(8), np.ones(8), _COSTS.copy(), np.empty((8, 8)))
     embedded.entropic_cost(even, even, costs, 1.0, 1e-6, 100)
 
 

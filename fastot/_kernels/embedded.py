@@ -3,8 +3,8 @@
 These kernels read arrays of any layout and dtype. They reach the solvers by symbol, with the very
 types that Python passes, so both share one compiled copy. Every failure is NaN.
 
-Users' cached machine code calls the three kernels by name. So this module never moves, and their
-signatures never change.
+Users' cached machine code calls `exact_cost`, `exact_plan` and `entropic_cost` by name. So this
+module never moves, and their signatures never change.
 """
 
 from typing import Any, NamedTuple
@@ -79,7 +79,8 @@ def _solve_exact(posed: Posed, nodes: Records) -> float:
     if not posed.mass > 0:
         return np.nan
     fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (1.0, 1.0), False
-    return _cost(call(solve_exact_pair, ((False, np.inf, False), fields, nodes)), posed, posed.mass)
+    account = call(solve_exact_pair, ((False, np.inf, False, 0.0), fields, nodes))
+    return _cost(account, posed, posed.mass)
 
 
 @kernel
@@ -96,6 +97,17 @@ def exact_plan(a: Any, b: Any, C: Any, out: Any) -> float:
     nodes = np.empty(posed.rows.size + posed.columns.size, TREE_NODE)
     cost = _solve_exact(posed, nodes)
     return cost if cost == cost and _write_plan(posed, nodes, out) else np.nan
+
+
+@kernel
+def exact_small(a: Floats, b: Floats, C: Floats, out: Floats) -> float:
+    """`exact_plan`, or `exact_cost` if `out` is empty, that looks at the empty bins' costs too."""
+    posed = _pose(a, b, C)
+    if posed.ground.x.size < C.size and not call(survey, ((1, 0, 0), read_only(C)))[1]:
+        return np.nan
+    nodes = np.empty(posed.rows.size + posed.columns.size if out.size else 0, TREE_NODE)
+    cost = _solve_exact(posed, nodes)
+    return cost if cost == cost and (not out.size or _write_plan(posed, nodes, out)) else np.nan
 
 
 @helper

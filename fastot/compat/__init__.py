@@ -52,6 +52,7 @@ __all__ = [
 ]
 
 _stored.publish(__name__)
+_stored.publish(utils.__name__)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """POT's exact solvers."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastot._gradients.adapter import Given
 from fastot._gradients.losses import stack_losses
+from fastot._kernels.embedded import exact_small
 from fastot._kernels.model.solvers import Exact
 from fastot._metrics.metrics import EMD
 from fastot._model.transport import Transport
@@ -15,6 +17,23 @@ from fastot._solvers.emd import solve_exact
 from fastot.compat._arguments import MANY_COLUMNS, Arguments, adapted, with_mass_of
 
 EXACT = Exact(False)
+_SMALL_ENTRIES, _FLOAT, _NO_PLAN = 1 << 12, np.dtype(np.float64), np.empty((0, 0))
+
+
+def _is_small(a: Any, b: Any, M: Any) -> bool:
+    """Whether one kernel can check and solve it, where checks in Python would take as long.
+
+    That kernel answers NaN to bad input, which `Arguments` then finds words for.
+    """
+    return (
+        type(a) is type(b) is type(M) is np.ndarray
+        and a.dtype is b.dtype is M.dtype is _FLOAT
+        and (a.ndim, b.ndim, M.ndim) == (1, 1, 2)
+        and 0 < M.size <= _SMALL_ENTRIES
+        and a.flags.carray
+        and b.flags.carray
+        and M.flags.carray
+    )
 
 
 def exact_log(
@@ -97,6 +116,10 @@ def emd(
     array([[0. , 0.5],
            [0.5, 0. ]])
     """
+    if not log and _is_small(a, b, M):
+        plan = np.empty(np.shape(M))
+        if not math.isnan(exact_small(a, b, M, plan)):
+            return plan
     problem = Arguments(a, b, M, True, not check_marginals, None, True)
     result = solve_exact(problem.pose())
     plan = problem.field(result, "plan", EXACT)
@@ -138,6 +161,10 @@ def emd2(
     >>> ot.emd2([1, 0], [[0.5, 0], [0.5, 1]], [[0, 2], [2, 0]])
     [1.0, 2.0]
     """
+    if not (log or return_matrix) and _is_small(a, b, M):
+        cost = exact_small(a, b, M, _NO_PLAN)
+        if not math.isnan(cost):
+            return cost
     problem = Arguments(a, b, M, True, not check_marginals, None, True)
     if problem.b.ndim == 1:
         return _value(problem, log, return_matrix, center_dual)

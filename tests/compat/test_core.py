@@ -180,3 +180,16 @@ def test_a_short_run_warns_once(k):
 def test_refusals(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_small_plain_calls_give_the_bits_of_those_with_a_log(seed):
+    rng = np.random.default_rng(seed)
+    a, b = (rng.random(n) * np.r_[0, 1, rng.random(n - 2) < 0.8] for n in rng.integers(3, 40, 2))
+    b, M = b * (a.sum() / b.sum()), rng.normal(size=(a.size, b.size))
+    plan, log = compat.emd(a, b, M, log=True)
+    assert np.array_equal(compat.emd(a, b, M), plan) and compat.emd2(a, b, M) == log["cost"]
+    M[0, 0] = np.nan  # between two empty bins
+    for call in compat.emd, compat.emd2:
+        with pytest.raises(ValueError, match="nan"):
+            call(a, b, M)

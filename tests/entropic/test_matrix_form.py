@@ -14,6 +14,7 @@ import fastot
 from fastot import Grid, Points, compat, paired, pairwise, sinkhorn
 from fastot._kernels.base import status
 from fastot._solvers import shared
+from tests.methods import forced
 from tests.naive.transport import sinkhorn_objective, sinkhorn_plan
 
 GRID = Grid((6, 7))
@@ -108,7 +109,8 @@ def test_sharp_pairs_are_handed_on(mode, kept):
     X, Y = np.random.default_rng(3).random((2, 4, 42))
     X[:, 28:] = Y[:, :14] = 0
     options = mode | {"tol": 1e-10, "normalize": True}
-    values = paired(X, Y, metric=Sinkhorn(GRID, 0.004, **options))
+    with forced("matrix form"):
+        values = paired(X, Y, metric=Sinkhorn(GRID, 0.004, **options))
     assert kept == [False] * 4
     alone = [sinkhorn(a, b, GRID, 0.004, **options) for a, b in zip(X, Y, strict=True)]
     field = "objective" if "unbalanced" in mode else "cost"

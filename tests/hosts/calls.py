@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 import fastot
+from fastot import compat
 from fastot._kernels.metrics import pairs
 from fastot._runtime.cache import KernelCache
 
@@ -16,7 +17,7 @@ GRID, CLOUDS = fastot.Grid((6, 6)), list(POINTS.reshape(-1, 50, 3))
 CIRCLE = fastot.EMD(fastot.Grid(36, fastot.Distance(period=36)))
 TORUS = fastot.EMD(fastot.Distance(power=1.5, period=3))
 BAND = sparse.csr_array(np.triu(np.tril(rng.random((300, 300)), 2), -2))
-GRAPH, MOVES, ON_NODES = fastot.Graph(BAND), fastot.Moves(BAND), rng.dirichlet(np.ones(300), 4)
+ON_NODES = rng.dirichlet(np.ones(300), 4)
 LARGE_COSTS = rng.random((513, 513))
 
 
@@ -31,6 +32,7 @@ def embeddings(n):
 # Quick, and parallel where they can be: n_jobs -> an array.
 QUICK = {
     "emd": lambda n_jobs: fastot.emd(ITEMS[0], ITEMS[1], GRID, normalize=True).plan,
+    "compat": lambda n_jobs: compat.emd(np.ones(24), np.full(36, 2 / 3), ITEMS),
     "sinkhorn": lambda n_jobs: fastot.sinkhorn(*clouds(400), 1.0, n_jobs=n_jobs).potentials[0],
     "pairwise": lambda n_jobs: fastot.pairwise(ITEMS, metric=fastot.EMD(GRID), n_jobs=n_jobs),
     "gram": lambda n_jobs: fastot.gram(
@@ -49,9 +51,15 @@ QUICK = {
     "shortlisted": lambda n_jobs: fastot.emd(
         None, None, fastot.Points(*POINTS.ravel()[:57_344].reshape(2, 4096, 7)), n_jobs=n_jobs
     ).potentials[0],
-    "graph": lambda n_jobs: fastot.pairwise(ON_NODES, metric=fastot.EMD(GRAPH), n_jobs=n_jobs),
-    "paths": lambda n_jobs: fastot.sinkhorn(*ON_NODES[:2], GRAPH, 9, n_jobs=n_jobs).potentials[0],
-    "moves": lambda n_jobs: fastot.sinkhorn(None, None, MOVES, 1.0, n_jobs=n_jobs).potentials[0],
+    "graph": lambda n_jobs: fastot.pairwise(
+        ON_NODES, metric=fastot.EMD(fastot.Graph(BAND)), n_jobs=n_jobs
+    ),
+    "paths": lambda n_jobs: fastot.sinkhorn(
+        *ON_NODES[:2], fastot.Graph(BAND), 9, n_jobs=n_jobs
+    ).potentials[0],
+    "moves": lambda n_jobs: fastot.sinkhorn(
+        None, None, fastot.Moves(BAND), 1.0, n_jobs=n_jobs
+    ).potentials[0],
     "circles": lambda n_jobs: fastot.pairwise(ITEMS, metric=CIRCLE, n_jobs=n_jobs),
     "torus": lambda n_jobs: fastot.pairwise(CLOUDS[:6], metric=TORUS, n_jobs=n_jobs),
     "affinities": lambda n_jobs: fastot.affinities(POINTS[:300], n_jobs=n_jobs).data,

@@ -88,8 +88,9 @@ def test_every_method(distance, axes):
 
 
 def test_the_crossing_reaches_every_method():
-    circle, torus = (Distance("cityblock", period=PERIOD) for _ in range(2))
-    assert cross(circle, 1) | cross(torus, 3) == {m.name for m in METHODS if "points" in m.forms}
+    flat, wrapped = Distance("cityblock"), Distance("cityblock", period=PERIOD)
+    used = cross(flat, 1) | cross(flat, 2) | cross(wrapped, 1) | cross(wrapped, 3)
+    assert used == {m.name for m in METHODS if "points" in m.forms}
 
 
 @every_distance

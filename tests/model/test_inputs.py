@@ -197,7 +197,7 @@ def test_the_advice_for_absent_costs_never_makes_them_free():
             lambda cost: sinkhorn(A, B, cost, 1.0),
             lambda cost: fastot.solve_batch(A, B, cost),
             lambda cost: fastot.barycenter([A, B], cost, 1.0),
-            lambda cost: fastot.compat.emd2(A, B, cost),
+            lambda cost: fastot.compat.emd2(A, B, np.ma.masked_equal(L, 2)),  # It takes `edges`.
             EMD,
         ):
             with pytest.raises(TypeError, match=r"Moves.*Graph.*np.inf") as caught:
