@@ -32,7 +32,7 @@ class _ListedFlow(Flow):
 
     def __init__(self, team: Team, ground: Ground, ends: Bipartite, g: Floats) -> None:
         n, m, first = ends.n, ends.m, ends.first
-        starts, size = (LISTED + 1) * np.arange(first), (LISTED + 1) * n + m
+        starts, size = (LISTED + 1) * np.arange(first, dtype=np.int64), (LISTED + 1) * n + m
         network = Network(starts, starts + m, np.empty(size, np.uint32), np.zeros(size))
         network.heads[-m:] = first + np.arange(m)  # the arcs of a reservoir
         super().__init__(team, network, ends.supply, ends.weight, math.inf)
