@@ -28,7 +28,7 @@ from fastot._model.collection import Collection
 from fastot._model.cost_arrays import Stack
 from fastot._model.costs import Grid, Points, Structured
 from fastot._model.geometry import Geometry
-from fastot._model.spaces import Spaces
+from fastot._model.spaces import Item, Spaces
 from fastot._model.transport import Transport
 from fastot._model.value import Value
 from fastot._solvers.constrained import sinkhorn_constrained
@@ -114,8 +114,17 @@ def _with_spaces(old: State) -> State:
     """Under `Gromov`, the costs within the items were kept as their points."""
     if not isinstance(old["metric"], Gromov):
         return old
-    fields: State = vars(old["items"]) | {"points": None, "costs": old["items"].points.reshape(-1)}
-    return old | {"items": Spaces(**fields)}
+    fields = vars(old["items"]) | {"points": None, "costs": old["items"].points.reshape(-1)}
+    return old | {"items": Spaces(**_with_members(fields))}
+
+
+def _with_members(old: State) -> State:
+    """The costs of all items were laid end to end."""
+    weights = np.split(old["shares"], old["starts"][1:])[:-1]
+    costs = np.split(old["costs"], np.cumsum([w.size**2 for w in weights], dtype=np.int64))
+    squares = (flat.reshape(w.size, w.size) for flat, w in zip(costs, weights, strict=False))
+    members = tuple(map(Item, squares, weights))
+    return {name: value for name, value in old.items() if name != "costs"} | {"members": members}
 
 
 def _with_name(old: State) -> State:
@@ -139,6 +148,8 @@ _VERSION_1 = {
     "geometry": lambda old: old | {"labels": ((), ())},
     "NeighborIndex": _with_spaces,
     "vectors": lambda old: old | {"search": "exact", "seed": 0},
+    "spaces": _with_members,
+    "coupling": lambda old: old | {"mass": math.inf},
     "tree": _without_completion,
     "partial tree": _without_completion,
     "trees": _without_completion,

@@ -18,6 +18,7 @@ SMALL = {
     "road_flow": 14,
     "sand_piles": 5,
     "shapes": 6,
+    "tissue_slices": 120,
     "transport_plan": (5, 3, 2),
     "wasserstein_tsne": 120,
 }

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 
@@ -44,6 +44,7 @@ class GibbsPlan(Solution):
 
     _stored_as = "gibbs plan"
     _version = 2
+    _n_jobs = cast("int | None", None)
     reg: float
     rho: tuple[float, float]
     tol: float
@@ -62,6 +63,11 @@ class GibbsPlan(Solution):
         )
         sides = potential[:n], weight[:n], potential[n:], weight[n:]
         return cls(problem, solver.reg, solver.rho, solver.tol, *sides)
+
+    def on_threads(self, n_jobs: int | None) -> Self:
+        twin = replace(self)
+        twin._n_jobs = n_jobs
+        return twin
 
     def _partners(self, backwards: bool) -> tuple[Indices, Floats]:
         """The non-empty targets and their h, or the same for the way from b to a."""
@@ -122,7 +128,7 @@ class GibbsPlan(Solution):
             return soften(team, ground, (rows, columns), pull, self.reg, values)
 
         quick = bins.size * others.size * (1 + width // 32) <= _QUICK_ENTRIES
-        return threads.run(job, None, quick=quick)
+        return threads.run(job, self._n_jobs, quick=quick)
 
     def _soft_rows(self, rows: np.ndarray, pull: Floats) -> Floats:
         """Each row's soft minimum of its costs, less `pull`, over the non-empty columns."""

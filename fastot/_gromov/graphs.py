@@ -67,5 +67,5 @@ class FilledNodes:
             for side, bins in ((a, rows), (b, columns))
         )
         places = (ends[0] * self.shape[1] + ends[1])[found.places]
-        whole = Coupling(Problem(moves, a, b, totals), places, found.masses, found.reg)
+        whole = dataclasses.replace(found, problem=Problem(moves, a, b, totals), places=places)
         return dataclasses.replace(result, _solution=whole)

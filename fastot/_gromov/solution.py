@@ -1,4 +1,4 @@
-"""A Gromov-Wasserstein plan, with the linear problem that it solves."""
+"""Gromov-Wasserstein plans, with the linear problems that they solve."""
 
 import functools
 from dataclasses import dataclass
@@ -22,14 +22,16 @@ class Coupling(Solution):
     """The plan's positive entries. The `problem` has the objective's gradient as its costs."""
 
     _stored_as = "coupling"
+    _version = 2
     places: Ints  # in C order
     masses: Floats
     reg: float | None
+    mass: float  # that moves, or inf for all
 
     @functools.cached_property
     def _linear(self) -> Solution:
         if self.reg is None:
-            return solve_exact(self.problem)._solution
+            return solve_exact(self.problem, 1, self.mass)._solution
         solver = read_solver(self.reg, 1e-9, MAX_ITER, None, None)
         return solve_entropic(self.problem, solver, None, 1)._solution
 
@@ -54,3 +56,34 @@ class Coupling(Solution):
         return (
             means if mass.all() else np.where(mass > 0, means, self._linear.mean(values, backwards))
         )
+
+
+@dataclass
+class Lifted(Solution):
+    """The plan between lifted points. Their costs and the `margins` make up the gradient.
+
+    The `problem` has no costs, since those points are not the caller's.
+    """
+
+    _stored_as = "lifted coupling"
+    linear: Solution
+    margins: tuple[Floats, Floats]
+
+    def dense(self) -> Floats:
+        return self.linear.dense()
+
+    def sparse(self) -> "csr_array":
+        return self.linear.sparse()
+
+    def potentials(self) -> tuple[Floats, Floats]:
+        f, g = self.linear.potentials()
+        return f + self.margins[0], g + self.margins[1]
+
+    def mean(self, values: Floats, backwards: bool = False) -> Floats:
+        return self.linear.mean(values, backwards)
+
+    def marginals(self) -> tuple[Floats, Floats]:
+        return self.linear.marginals()
+
+    def push(self, shares: Floats, backwards: bool = False) -> Floats:
+        return self.linear.push(shares, backwards)

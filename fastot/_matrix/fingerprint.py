@@ -16,7 +16,9 @@ from fastot._matrix.record import SUFFIX
 from fastot._metrics.metrics import EMD, Metric, Sinkhorn
 from fastot._model import inputs
 from fastot._model.collection import Collection, cloud
+from fastot._model.costs import as_points
 from fastot._model.networks import stored_matrix
+from fastot._model.spaces import Spaces
 from fastot._model.value import Value
 
 _CHUNK_ENTRIES = 1 << 20
@@ -41,6 +43,8 @@ def of_metric(metric: Metric, same_items: bool) -> str:
 
 def of_items(given: Any, items: Collection) -> str:
     """The digest of the collection `given`, which has already been checked and read as `items`."""
+    if isinstance(items, Spaces) and len(items) and items.members[0].features.size:
+        return of_value([(*_cloud((x, *w, None)[:2]), as_points(f, "item")) for x, f, *w in given])
     if not items.shape:  # clouds, or costs within each item
         return of_value([_cloud(item) for item in given])
     shape = len(items), math.prod(items.shape)

@@ -2,64 +2,98 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Ints, frozen
 from fastot._kernels.gromov.pairs import SpaceList
-from fastot._kernels.gromov.slopes import Space
 from fastot._kernels.model.ground import of_matrix
 from fastot._model.collection import Collection
+from fastot._model.distances import Named
 from fastot._model.geometry import Geometry, absent_costs
+from fastot._model.labelling import Labels
+from fastot._model.point_sets import point_geometry
 from fastot._runtime import memory
+from fastot._stored import State
 
-_BYTES_AN_ENTRY = 72  # of a plan, with its slopes and their working copies
+_BYTES_AN_ENTRY = 88  # of two plans, with their slopes and working copies
+ABSENT = frozen(np.empty((0, 0)))
+
+
+class Item(NamedTuple):
+    """An array that an item lacks is ABSENT."""
+
+    costs: Floats  # A large cloud under squared distances has none.
+    weights: Floats  # with a sum of 1
+    features: Floats = ABSENT
+    points: Floats = ABSENT  # of any cloud whose low rank can be used
+
+    def filled(self) -> "Item":
+        """Without its empty bins."""
+        if self.weights.all():
+            return self
+        kept = self.weights > 0
+        costs = self.costs[np.ix_(kept, kept)] if self.costs.size else ABSENT
+        return Item(frozen(costs), *(frozen(x[kept]) if x.size else x for x in self[1:]))
+
+    def content(self) -> tuple[int, bytes]:
+        """An order on items by their content alone, in which only equal ones tie."""
+        digest = hashlib.sha256((self.costs if self.costs.size else self.points) + 0.0)  # No -0.
+        digest.update(self.weights)
+        if self.features.size:
+            digest.update(self.features + 0.0)
+        return self.weights.size, digest.digest()
 
 
 @dataclass(frozen=True)
 class Spaces(Collection):
-    """A collection with the costs within each item, laid end to end. No bin is empty."""
+    """A collection of `members` with no empty bin. Its `item_labels` are those of the features."""
 
     _stored_as = "spaces"
-    costs: Floats = field(kw_only=True)
+    _version = 2
+    members: tuple[Item, ...] = field(kw_only=True)
 
     @classmethod
-    def of(cls, spaces: list[Space], name: str) -> "Spaces":
-        starts = np.cumsum([0] + [space.weights.size for space in spaces], dtype=np.int64)
-        shares = np.concatenate([np.empty(0)] + [space.weights for space in spaces])
-        costs = np.concatenate([np.empty(0)] + [space.costs.ravel() for space in spaces])
-        bins, totals = np.arange(shares.size, dtype=np.uint32), np.ones(len(spaces))
-        return cls(name, starts, bins, shares, totals, (), 0.0, costs=frozen(costs))
+    def of(cls, members: list[Item], name: str, labels: Labels = ()) -> "Spaces":
+        starts = np.cumsum([0] + [item.weights.size for item in members], dtype=np.int64)
+        shares = np.concatenate([np.empty(0)] + [item.weights for item in members])
+        bins, totals = np.arange(shares.size, dtype=np.uint32), np.ones(len(members))
+        fields = name, starts, bins, shares, totals, (), 0.0, None, None, labels
+        return cls(*fields, members=tuple(members))
+
+    def _state(self) -> State:
+        return super()._state() | {"members": tuple(map(tuple, self.members))}
+
+    def _restore(self, state: State) -> None:
+        members = tuple(Item._make(map(frozen, arrays)) for arrays in state["members"])
+        super()._restore(state | {"members": members})
 
 
 class InnerCosts(Geometry):
-    """The geometry of two `Spaces`: there are costs within each item, and none between two."""
+    """The geometry of two `Spaces`: costs within each item, and a distance `between` features."""
 
-    def __init__(self, x: Spaces, y: Spaces) -> None:
+    def __init__(self, x: Spaces, y: Spaces, between: Named | None) -> None:
         super().__init__(of_matrix(absent_costs((x.bins.size or 1, y.bins.size or 1)), 1.0))
-        both = [x] if y is x else [x, y]
-        sizes = np.concatenate([np.diff(items.starts) for items in both])
-        starts, corners = (np.cumsum(np.r_[0, own], dtype=np.int64) for own in (sizes, sizes**2))
-        weights = np.concatenate([items.shares for items in both])
-        costs = np.concatenate([items.costs for items in both])
-        keys = [
-            content(Space(costs[corners[k] : corners[k + 1]], weights[starts[k] : starts[k + 1]]))
-            for k in range(sizes.size)
-        ]
+        members = x.members if y is x else x.members + y.members
+        arrays = []
+        for parts in [item.weights for item in members], [item.costs.ravel() for item in members]:
+            arrays.append(frozen(np.cumsum([0, *map(len, parts)], dtype=np.int64)))
+            arrays.append(frozen(np.concatenate([np.empty(0), *parts])))
+        ground, unit = self.ground._replace(x=ABSENT, y=ABSENT), 0.0
+        if between is not None and members:
+            stacked = frozen(np.concatenate([item.features for item in members]))
+            features = point_geometry(stacked, None, between)
+            ground, unit = features.ground, features.unit
+        self.items = SpaceList._make((*arrays, ground, unit))
+        keys = [item.content() for item in members]
         rank = {key: place for place, key in enumerate(sorted(set(keys)))}
-        self.items = SpaceList._make(map(frozen, (starts, weights, corners, costs)))
-        self.ranks: Ints = np.array([rank[key] for key in keys], np.int64)  # by their `content`
+        self.ranks: Ints = np.array([rank[key] for key in keys], np.int64)
         self.y_first, self.is_symmetric = 0 if y is x else len(x), True
-
-
-def content(space: Space) -> tuple[int, bytes]:
-    """An order on items by their content alone, in which only equal ones tie."""
-    digest = hashlib.sha256((space.costs + 0.0).data)  # The sum turns -0 into 0.
-    digest.update(space.weights.data)
-    return space.weights.size, digest.digest()
 
 
 def require_room(n: int, m: int, count: int = 1) -> None:
     """Raise unless so many solves fit in memory at once."""
     size = count * (_BYTES_AN_ENTRY * n * m + 16 * m * m)
-    memory.require(size, f"Gromov-Wasserstein on {n:,} by {m:,} bins", "sample fewer points")
+    instead = 'sample fewer points, or use Points under "sqeuclidean", which need no such arrays'
+    memory.require(size, f"Gromov-Wasserstein on {n:,} by {m:,} bins", instead)

@@ -72,6 +72,10 @@ class Solution(Stored, abc.ABC):
         """The same solution, but if it can be, one that no longer needs a borrowed matrix."""
         return self
 
+    def on_threads(self, n_jobs: int | None) -> "Solution":
+        """The same solution, whose passes over the plan take so many threads instead of all."""
+        return self
+
     def reversed(self) -> "Solution":
         return Reversed(self.problem, self)
 

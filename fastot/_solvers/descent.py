@@ -3,7 +3,6 @@
 import numpy as np
 
 from fastot._kernels.base.types import Records
-from fastot._kernels.gromov.exact import Limits
 from fastot._kernels.gromov.pairs import descend_pairs
 from fastot._kernels.model.solvers import ACCOUNT, Descent
 from fastot._model.spaces import InnerCosts, require_room
@@ -22,7 +21,7 @@ class Descend(Method[Descent]):
         assert isinstance(inner, InnerCosts)
         pairs = work.pairs + np.array([[0], [inner.y_first]], np.int64)
         accounts, (first, second) = np.zeros(pairs.shape[1], ACCOUNT), inner.ranks[pairs]
-        differ = first != second  # Equal items are at 0, which a descent might not find.
+        differ = (first != second) & (solver.moved > 0)  # The others are at 0.
         posed = np.ascontiguousarray(np.where(first < second, pairs, pairs[::-1])[:, differ])
         found, n_threads = accounts[differ], min(work.n_threads, posed.shape[1])
         if work.advance is not None:
@@ -30,7 +29,7 @@ class Descend(Method[Descent]):
         if found.size:
             n, m = np.diff(inner.items.starts)[posed].max(axis=1).tolist()
             require_room(n, m, n_threads)
-            job = inner.items, Limits(*solver, False, False), posed, found
+            job = solver, inner.items, posed, found
             threads.run(lambda team: descend_pairs(team, *job), n_threads, work.advance)
         accounts[differ] = found
         return accounts

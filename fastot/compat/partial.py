@@ -11,8 +11,14 @@ from fastot._model.weights import read_mass
 from fastot._solvers.emd import solve_exact
 from fastot.compat._arguments import Arguments, adapted, number
 from fastot.compat._exact import exact_log
+from fastot.compat._gromov import exact
 
-__all__ = ["partial_wasserstein", "partial_wasserstein2"]
+__all__ = [
+    "partial_gromov_wasserstein",
+    "partial_gromov_wasserstein2",
+    "partial_wasserstein",
+    "partial_wasserstein2",
+]
 
 
 def _solve(a: Any, b: Any, M: Any, m: Any) -> tuple[Arguments, Transport, Exact]:
@@ -82,3 +88,43 @@ def partial_wasserstein2(
         return problem.field(result, "cost", solver)
     found = _log(problem, result, solver)
     return found["cost"], found | {"T": problem.field(result, "plan", solver)}
+
+
+@adapted
+def partial_gromov_wasserstein(
+    C1: ArrayLike,
+    C2: ArrayLike,
+    p: ArrayLike,
+    q: ArrayLike,
+    m: float | None = None,
+    nb_dummies: int = 1,
+    G0: ArrayLike | None = None,
+    thres: float = 1,
+    numItermax: int = 1000,
+    tol: float = 1e-7,
+    log: bool = False,
+    verbose: bool = False,
+) -> Any:
+    """``gromov.partial_gromov_wasserstein``, with the arguments that POT gives it here."""
+    options = "square_loss", False, G0, numItermax, tol, verbose, 1.0, (m,)
+    return exact((p, q, C1, C2, None), *options).answer(True, log, "partial_gw_dist")
+
+
+@adapted
+def partial_gromov_wasserstein2(
+    C1: ArrayLike,
+    C2: ArrayLike,
+    p: ArrayLike,
+    q: ArrayLike,
+    m: float | None = None,
+    nb_dummies: int = 1,
+    G0: ArrayLike | None = None,
+    thres: float = 1,
+    numItermax: int = 1000,
+    tol: float = 1e-7,
+    log: bool = False,
+    verbose: bool = False,
+) -> Any:
+    """``gromov.partial_gromov_wasserstein2``, with the arguments that POT gives it here."""
+    options = "square_loss", False, G0, numItermax, tol, verbose, 1.0, (m,)
+    return exact((p, q, C1, C2, None), *options).answer(False, log, "partial_gw_dist")

@@ -20,6 +20,10 @@ def fields(result):
     return {name: getattr(result, name) for name in ("value", "value_linear", "plan", "marginal_a")}
 
 
+def fused(ot, d):
+    return [*map(d.fixed, [d.M, *structures(ot, d)])]
+
+
 def structures(ot, d):
     return ot.dist(d.x), ot.dist(d.y), d.a, d.b
 
@@ -65,6 +69,14 @@ CALLS = {
     "gromov.fused_gromov_wasserstein2": lambda ot, d: [d.M, *structures(ot, d)],
     "gromov.entropic_gromov_wasserstein": lambda ot, d: [*map(d.fixed, structures(ot, d)), FEW],
     "gromov.entropic_gromov_wasserstein2": lambda ot, d: [*map(d.fixed, structures(ot, d)), FEW],
+    "gromov.entropic_fused_gromov_wasserstein": lambda ot, d: [*fused(ot, d), FEW],
+    "gromov.entropic_fused_gromov_wasserstein2": lambda ot, d: [*fused(ot, d), FEW],
+    "gromov.partial_gromov_wasserstein": lambda ot, d: [*fused(ot, d)[1:], 0.6],
+    "gromov.partial_gromov_wasserstein2": lambda ot, d: [*fused(ot, d)[1:], 0.6],
+    "gromov.partial_fused_gromov_wasserstein": lambda ot, d: [*fused(ot, d), 0.6],
+    "gromov.partial_fused_gromov_wasserstein2": lambda ot, d: [d.M, *fused(ot, d)[1:], 0.6],
+    "partial.partial_gromov_wasserstein": lambda ot, d: [*fused(ot, d)[1:], 0.6],
+    "partial.partial_gromov_wasserstein2": lambda ot, d: [*fused(ot, d)[1:], 0.6],
 }  # fmt: skip
 WITHOUT_LOG = "dist", "unif", "solve", "lp.wasserstein"
 # Other numbers of the same kind: potentials, scalings, and the course of the iterations.

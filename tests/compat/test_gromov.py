@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastot import compat
+from fastot import Grid, compat
 
 ot = pytest.importorskip("ot")
 
@@ -13,6 +13,9 @@ CALLS = {
     "gromov_wasserstein": ((C1, C2, p, q), {}),
     "fused_gromov_wasserstein": ((M, C1, C2, p), {"alpha": 0.8}),
     "entropic_gromov_wasserstein": ((C1, C2, p, q), {"epsilon": 0.05}),
+    "entropic_fused_gromov_wasserstein": ((M, C1, C2, p, q), {"epsilon": 0.05, "alpha": 0.8}),
+    "partial_gromov_wasserstein": ((C1, C2, p, q), {"m": 0.7}),
+    "partial_fused_gromov_wasserstein": ((M, C1, C2, p, 2 * q), {"alpha": 0.8, "m": 0.9}),
 }
 
 
@@ -23,7 +26,12 @@ def test_against_pot(name, form):
     ours, theirs = (getattr(lib.gromov, name + form) for lib in (compat, ot))
     assert_allclose(ours(*arguments, **options), theirs(*arguments, **options), atol=1e-7)
     logs = [call(*arguments, **options, log=True)[1] for call in (ours, theirs)]
-    for key in logs[1].keys() & {"gw_dist", "fgw_dist", "T", "lin_loss", "quad_loss"}:
+    for key in logs[1].keys() & {
+        "T",
+        "lin_loss",
+        "quad_loss",
+        *(k for k in logs[1] if "dist" in k),
+    }:
         assert_allclose(logs[0][key], logs[1][key], atol=1e-7)
 
 
@@ -36,6 +44,16 @@ def test_gradients():
     assert torch.autograd.gradcheck(
         value, [torch.tensor(x, requires_grad=True) for x in (M, C1, C2, p, q)]
     )
+    assert torch.autograd.gradcheck(
+        lambda *costs: compat.gromov.partial_fused_gromov_wasserstein2(*costs, p, q, 0.6),
+        [torch.tensor(x, requires_grad=True) for x in (M, C1, C2)],
+    )
+
+
+def test_the_start_is_pots():
+    grid, a, b = Grid(4).matrix(), np.array([0.5, 0.1, 0.2, 0.2]), np.array([0.1, 0.3, 0.4, 0.2])
+    for library in compat, ot:
+        assert library.gromov_wasserstein2(grid, grid, a, b) == pytest.approx(1.36)
 
 
 @pytest.mark.parametrize(

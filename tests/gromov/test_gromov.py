@@ -62,7 +62,8 @@ def test_the_steps_are_the_twins_and_never_rise(kind, seed):
     a, b, A, B, M = problem(seed, kind, 9, 7)
     values = []
     for count, plan in enumerate(itertools.islice(naive.exact_steps(a, b, A, B, M, 0.9), 6), 1):
-        result = gromov(a, b, A, B, between=M, alpha=0.9, max_iter=count, tol=1e-12)
+        options = {"init": np.outer(a, b), "max_iter": count, "tol": 1e-12}
+        result = gromov(a, b, A, B, between=M, alpha=0.9, **options)
         assert_allclose(result.plan, plan, atol=1e-7)
         values.append(result.cost)
     assert (np.diff(values) <= 1e-14).all()
@@ -157,7 +158,7 @@ def test_the_result_is_a_transport():
 @pytest.mark.parametrize("reg", [None, 0.05])
 def test_falling_short_warns(reg):
     with pytest.warns(fastot.ConvergenceWarning, match="after 1 steps"):
-        result = gromov(*problem(0, "distances", 30, 30)[:4], reg=reg, max_iter=1)
+        result = gromov(*problem(0, "asymmetric", 30, 30)[:4], reg=reg, max_iter=1)
     assert not result.converged
 
 
@@ -182,6 +183,11 @@ def test_ctrl_c(reg):
         ({"between": np.ones((4, 3))}, "between has shape"),
         ({"reg": 0}, "reg"),
         ({"init": np.ones((3, 4))}, "marginals"),
+        ({"init": np.full((3, 4), 1 / 12), "mass": 0.5}, "mass=mass"),
+        ({"mass": 1.5}, "more than a holds"),
+        ({"mass": -1}, "0 or more"),
+        ({"mass": np.nan}, "mass"),
+        ({"mass": 0.5, "reg": 1}, "exact steps"),
     ],
 )
 def test_refusals(change, words):

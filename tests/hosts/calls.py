@@ -25,6 +25,12 @@ def clouds(n):
     return None, None, fastot.Points(POINTS[:n], POINTS[-n:], "sqeuclidean")
 
 
+def shapes(n, metric="sqeuclidean"):
+    return fastot.Points(POINTS[:n] ** 2, metric=metric), fastot.Points(
+        POINTS[-n:, 0] ** 2, None, metric
+    )
+
+
 def embeddings(n):
     return None, None, fastot.Points(*POINTS[: 20 * n].reshape(2, n, 30))
 
@@ -79,6 +85,10 @@ QUICK = {
         np.square(POINTS[:3000].T), fastot.Grid(3000, "sqeuclidean"), 4, tol=0.01, n_jobs=n_jobs
     ),
     "detached": lambda n_jobs: fastot.emd(None, None, LARGE_COSTS, n_jobs=n_jobs).potentials[0],
+    "entropic gromov": lambda n_jobs: (
+        fastot.gromov(None, None, *shapes(370, "euclidean"), reg=2.0, n_jobs=n_jobs).plan
+    ),
+    "low rank": lambda n_jobs: fastot.gromov(None, None, *shapes(600), n_jobs=n_jobs).plan,
     "gromov": lambda n_jobs: fastot.pairwise(
         CLOUDS[:6], metric=fastot.Gromov("euclidean"), n_jobs=n_jobs
     ),

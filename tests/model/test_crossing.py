@@ -78,7 +78,7 @@ def cross(distance, axes):
     x, y = cloud(rng, 8, axes), cloud(rng, 6, axes)
     with forced("descent") as ran:
         inner = Gromov()(*(cost_matrix(points, points, distance) for points in (x, y)))
-        assert Gromov(distance)(x, y) == approx(inner, rel=1e-8)
+        assert fastot.paired([x], [y], metric=Gromov(distance))[0] == approx(inner, rel=1e-8)
     return used | ran
 
 

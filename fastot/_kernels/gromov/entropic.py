@@ -1,107 +1,209 @@
-"""Entropic steps: the next plan is Sinkhorn's on the slopes of this one.
+"""Entropic steps: each aims at Sinkhorn's plan on the slopes of this one.
 
 A plan that this leaves in place is a stationary point of the objective plus reg·KL(P | a⊗b).
+
+Once steps are short, each runs on along the last *way*, as in Nesterov's method, until that stops
+helping (O'Donoghue and Candès 2015, "Adaptive restart for accelerated gradient schemes"). The
+slopes are linear in the plan, so that costs no product. The last step is a plain one.
 """
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels.base import status
+from fastot._kernels.base import simd, status
+from fastot._kernels.base.elementary import exp_above
+from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Records
-from fastot._kernels.gromov.exact import Limits, linear_problem
-from fastot._kernels.gromov.slopes import Spaces, Work, apply_change, new_work, start, zeros
+from fastot._kernels.base.vectors import fill, total
+from fastot._kernels.gromov.anchors import anchor_costs
+from fastot._kernels.gromov.copies import find_copy
+from fastot._kernels.gromov.exact import BOTH, GIVEN, PATIENCE, Limits, level, linear_problem
+from fastot._kernels.gromov.slopes import (
+    Spaces,
+    Work,
+    apply_change,
+    copy_table,
+    new_work,
+    start,
+    zeros,
+)
 from fastot._kernels.gromov.value import Ending, measure
 from fastot._kernels.metrics.pairs import solve_entropic_pair
 from fastot._kernels.model.solvers import GIBBS_NODE, MAX_ITER, Entropic
 from fastot._runtime.compile import helper, inline, kernel
 from fastot._runtime.symbols import call
-from fastot._runtime.team import Team, report, stopped
+from fastot._runtime.team import Team, report, share, spread, stopped
+
+_DEPTH = 60.0  # An entry that is so many reg below its row's largest counts as 0.
+_SHORT = 0.05  # Longer steps stay plain, and so choose the same stationary point as plain ones.
+_ROUGHEST = 1e-4  # error of the marginals
+_GAIN = 1e-4  # of the objective's spread. A second descent goes on only if it may gain this.
+
+
+class _Steps(NamedTuple):
+    """What one descent leaves to the next."""
+
+    reg: float
+    nodes: Records
+    way: Floats
+    tiles: Floats
+
+
+def inner_tol(tol: float, length: float) -> float:
+    """For Sinkhorn's solve after a step of this length."""
+    return max(tol / 10, min(length / 100, _ROUGHEST))
+
+
+def momentum(run: int, length: float) -> float:
+    """The share of the way to run on, after so many steps in one direction."""
+    return run / (run + 3) if length < _SHORT else 0.0
+
+
+def is_hopeless(steps: int, above: float, fall: float, spread: float) -> bool:
+    """Whether to give up a descent that is so far `above` its rival, after such a `fall`."""
+    return above > 0 and (steps >= PATIENCE or PATIENCE * abs(fall) < above + _GAIN * spread)
+
+
+_inner_tol, _momentum, _is_hopeless = inline(inner_tol), inline(momentum), inline(is_hopeless)
 
 
 @inline
-def _write_row(nodes: Records, n: int, row: int, reg: float, slopes: Floats, out: Floats) -> None:
-    """One row of the plan that GIBBS_NODE records describe."""
-    top, total = -np.inf, 0.0
-    for k in range(n, nodes.size):
-        top = max(top, nodes[k].weight - slopes[nodes[k].bin])
-    for k in range(n, nodes.size):
-        j = nodes[k].bin
-        out[j] = math.exp((nodes[k].weight - slopes[j] - top) / reg)
-        total += out[j]
-    for k in range(n, nodes.size):
-        out[nodes[k].bin] *= nodes[row].weight / total
+def _gibbs_row(h: Floats, slopes: Floats, reg: float, out: Floats) -> float:
+    """Write exp((h - slopes) / reg), over its largest entry. Return the sum."""
+    tops, sums = load(h, 0) - load(slopes, 0), simd.like(0.0, load(h, 0))
+    for j in range(0, out.size, WIDTH):
+        tops = simd.maximum(tops, load(h, j) - load(slopes, j))
+    top = simd.greatest(tops)
+    for j in range(0, out.size, WIDTH):
+        power = simd.maximum((load(h, j) - load(slopes, j) - top) * (1 / reg), -2 * _DEPTH)
+        entries = exp_above(power, -_DEPTH)
+        store(out, j, entries)
+        sums = sums + entries
+    return simd.total(sums)
+
+
+@helper
+def _aim_worker(
+    team: Team, thread: int, work: Work, steps: _Steps, plan: Floats, slopes: Floats
+) -> None:
+    for row in share(team, thread, work.a.bins.size):
+        i = work.a.bins[row]
+        change, way, own = work.change[i], steps.way[i], plan[i]
+        scale = steps.nodes[row].weight / _gibbs_row(work.sums[0], slopes[i], steps.reg, change)
+        length = along = former = simd.like(0.0, load(own, 0))
+        for j in range(0, change.size, WIDTH):
+            step, last = load(change, j) * scale - load(own, j), load(way, j)
+            store(change, j, step)
+            length = length + simd.absolute(step)
+            along, former = simd.fma(step, last, along), simd.fma(last, last, former)
+        work.sums[1, row], work.sums[2, row] = simd.total(length), simd.total(along)
+        work.sums[3, row] = simd.total(former)
 
 
 @helper
 def _aim(
-    team: Team, work: Work, nodes: Records, reg: float, plan: Floats, slopes: Floats, way: Floats
-) -> tuple[float, bool]:
-    """Set the `way` to Sinkhorn's plan. Return its L1 length, and whether it undoes the last."""
-    n, target = work.a.bins.size, work.sums[0]
-    length = along = former = 0.0
-    for row in range(n):
-        if stopped(team):
-            break
-        i = work.a.bins[row]
-        _write_row(nodes, n, row, reg, slopes[i], target)
-        for j in work.b.bins:
-            step = target[j] - plan[i, j]
-            length, along, former = (
-                length + abs(step),
-                along + step * way[i, j],
-                former + way[i, j] ** 2,
-            )
-            way[i, j] = step
-    return length, along < -former / 2
+    team: Team, spaces: Spaces, work: Work, steps: _Steps, solver: Entropic, plan: Floats,
+    slopes: Floats,
+) -> tuple[int, float, float]:  # fmt: skip
+    """Make the change that leads to Sinkhorn's plan. Return the status, its error and reg·KL.
+
+    Rows 1 to 3 of `sums` get the parts of its L1 length, of ⟨change, way⟩ and of ⟨way, way⟩.
+    """
+    problem, nodes = linear_problem(team, spaces, work, slopes), steps.nodes
+    found = call(solve_entropic_pair, (solver, problem, nodes, steps.tiles))
+    if found[0] > status.STALLED or stopped(team):
+        return max(found[0], status.STALLED + 1), 0.0, 0.0
+    for k in range(len(work.sums)):
+        fill(work.sums[k], 0.0 if k else -np.inf)
+    for k in range(work.a.bins.size, nodes.size):
+        work.sums[0, nodes[k].bin] = nodes[k].weight
+    spread(team, _aim_worker, (work, steps, plan, slopes))
+    return found[0], found[3], found[2] - found[1]
+
+
+@helper
+def _move(work: Work, way: Floats, shares: tuple[float, float, float], plan: Floats) -> None:
+    """Take a share of the change, and then one of the new way. The plan ran one of the old."""
+    taken, ran, runs = shares
+    for i in work.a.bins:
+        work.changed[i] = True
+        for j in range(plan.shape[1]):
+            way[i, j] = ran * way[i, j] + taken * work.change[i, j]
+            work.change[i, j] = taken * work.change[i, j] + runs * way[i, j]
+            plan[i, j] += work.change[i, j]
 
 
 @helper
 def _iterate(
-    team: Team,
-    spaces: Spaces,
-    limits: Limits,
-    reg: float,
-    work: Work,
-    room: tuple[Records, Floats, Floats],
-    plan: Floats,
-    slopes: Floats,
-) -> tuple[int, float, int]:
-    """Return the status, the length of the last step and the steps."""
-    (nodes, way, tiles), t, length = room, 1.0, 0.0
-    start(team, spaces, work, limits.has_start, plan, slopes)
-    for steps in range(limits.max_iter):
-        solver = Entropic(reg, np.inf, np.inf, limits.tol / 10, MAX_ITER, steps > 0, True)
-        problem = linear_problem(team, work, slopes)
-        outcome, _, _, error, _, _, _ = call(solve_entropic_pair, (solver, problem, nodes, tiles))
-        if outcome > status.STALLED or stopped(team):
-            return outcome, 0.0, steps
-        length, swings = _aim(team, work, nodes, reg, plan, slopes, way)
-        t /= 1 + swings  # Where the objective is convex, full steps can overshoot for ever.
-        for i in work.a.bins:
-            work.changed[i] = True
-            for j in work.b.bins:
-                work.change[i, j] = t * way[i, j]
-                plan[i, j] += t * way[i, j]
+    team: Team, spaces: Spaces, limits: Limits, work: Work, steps: _Steps, plan: Floats,
+    slopes: Floats, rival: float,
+) -> tuple[int, float, int, float, float]:  # fmt: skip
+    """Return the status, the last step's length, the steps, reg·KL, and the `level` with that.
+
+    The `rival` is such a level of another descent, or inf.
+    """
+    taken, ran, run, length, here = 1.0, 0.0, 0, 2.0, np.inf
+    for i in range(len(plan)):
+        fill(steps.way[i], 0.0)
+    for count in range(1, limits.max_iter + 1):
+        aim = _inner_tol(limits.tol, length)
+        solver = Entropic(steps.reg, np.inf, np.inf, aim, MAX_ITER, count > 1, True)
+        outcome, error, entropy = _aim(team, spaces, work, steps, solver, plan, slopes)
+        if outcome > status.STALLED:
+            return outcome, 0.0, count, 0.0, np.inf
+        length, along = total(work.sums[1]), total(work.sums[2])
+        if not ran and taken * along < -total(work.sums[3]) / 2:
+            taken /= 2  # Where the objective is convex, full steps can overshoot for ever.
+        is_solved = max(length, error) <= limits.tol
+        is_stalled = error > aim and length <= max(limits.tol, 2 * error)
+        is_last = is_solved or is_stalled or count == limits.max_iter
+        run = run + 1 if along > 0 and length < _SHORT and rival == np.inf else 0
+        runs = 0.0 if is_last else _momentum(run, length)
+        _move(work, steps.way, (1.0 if is_last else taken, ran, runs), plan)
         apply_change(team, spaces, work, slopes)
         report(team, int(limits.reports))
-        if length <= max(limits.tol, 2 * error):
-            is_solved = max(length, error) <= limits.tol
-            return status.SOLVED if is_solved else status.STALLED, max(length, error), steps + 1
-    return status.NOT_CONVERGED, length, limits.max_iter
+        ran, before = runs, here
+        if is_last or rival < np.inf:
+            here = level(spaces, plan, slopes) + entropy
+        if is_last or _is_hopeless(count, here - rival, before - here, work.spread):
+            break
+        rival = np.inf if here < rival else rival
+    outcome = status.STALLED if is_stalled else status.NOT_CONVERGED
+    return status.SOLVED if is_solved else outcome, max(length, error), count, entropy, here
+
+
+@helper
+def _start_from_structure(
+    team: Team, spaces: Spaces, work: Work, steps: _Steps, plan: Floats, costs: Floats
+) -> None:
+    """Make the empty plan Sinkhorn's on the `anchor_costs`."""
+    solver = Entropic(steps.reg, np.inf, np.inf, _ROUGHEST, MAX_ITER, False, True)
+    _aim(team, spaces, work, steps, solver, plan, costs)
+    copy_table(work.change, plan)
 
 
 @kernel
 def iterate(
     team: Team, spaces: Spaces, limits: Limits, reg: float, plan: Floats, slopes: Floats
-) -> Ending:
-    """Fill the padded plan and its slopes."""
+) -> tuple[Ending, float]:
+    """Fill the padded plan and its gradient. The number beside the ending is reg·KL."""
     work = new_work(spaces, plan.shape[1])
-    room = (
-        np.empty(work.a.bins.size + work.b.bins.size, GIBBS_NODE),
-        zeros(*plan.shape),
-        np.empty(0),
-    )
-    outcome, length, steps = _iterate(team, spaces, limits, reg, work, room, plan, slopes)
+    nodes = np.empty(work.a.bins.size + work.b.bins.size, GIBBS_NODE)
+    steps = _Steps(reg, nodes, zeros(*plan.shape), np.empty(0))
+    start(team, spaces, work, limits.start == GIVEN, plan, slopes)
+    found = _iterate(team, spaces, limits, work, steps, plan, slopes, np.inf)
+    if limits.start == BOTH and found[0] <= status.STALLED and work.spread > 0:
+        other, its_slopes = zeros(*plan.shape), zeros(*plan.shape)
+        if not find_copy(team, spaces, work, other):
+            anchor_costs(team, spaces, work, its_slopes)
+            _start_from_structure(team, spaces, work, steps, other, its_slopes)
+        start(team, spaces, work, True, other, its_slopes)
+        rival = found[4] - limits.tol * work.spread
+        second = _iterate(team, spaces, limits, work, steps, other, its_slopes, rival)
+        if second[4] < rival:
+            found = second
+            copy_table(other, plan)
+            copy_table(its_slopes, slopes)
     value, error = measure(spaces, work, plan, slopes)
-    return Ending(outcome, value, length, error, steps)
+    return Ending(found[0], value, found[1], error, found[2]), found[3]

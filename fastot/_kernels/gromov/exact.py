@@ -14,6 +14,8 @@ import numpy as np
 from fastot._kernels.base import status
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Records
+from fastot._kernels.gromov.anchors import anchor_costs
+from fastot._kernels.gromov.copies import find_copy
 from fastot._kernels.gromov.hull import (
     ATOMS,
     Hull,
@@ -28,7 +30,9 @@ from fastot._kernels.gromov.slopes import (
     Spaces,
     Work,
     apply_change,
+    copy_table,
     inner,
+    is_partial,
     new_work,
     set_linear,
     start,
@@ -46,18 +50,20 @@ from fastot._kernels.gromov.vertex import (
 from fastot._kernels.metrics.pairs import solve_exact_pair
 from fastot._kernels.model.ground import MATRIX
 from fastot._kernels.model.solvers import TREE_NODE
-from fastot._runtime.compile import helper, inline, kernel
+from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.symbols import call, read_only
-from fastot._runtime.team import Team, report
+from fastot._runtime.team import Team, report, stopped
 
 NOISE = 1e-13  # of the objective's spread. Each step gains more, so ties cannot keep it circling.
 _SMALL_STEP = 5e-3  # of that spread. After a larger gap, the simplex is quicker from a new start.
+PATIENCE = 10  # steps, after which a second descent is given up unless it is below the first
+PRODUCT, GIVEN, BOTH = range(3)  # starts: a⊗b, the plan, or a⊗b and one from the structure
 
 
 class Limits(NamedTuple):
     tol: float
     max_iter: int
-    has_start: bool  # whether the plan holds one
+    start: int
     reports: bool  # whether each step advances the progress bar
 
 
@@ -70,10 +76,16 @@ class _Latest(NamedTuple):
 
 
 @inline
-def linear_problem(team: Team, work: Work, slopes: Floats) -> tuple[Any, ...]:
+def linear_problem(team: Team, spaces: Spaces, work: Work, slopes: Floats) -> tuple[Any, ...]:
     """The fields of a single solve on the slopes. For `helper` callers only."""
     ground = MATRIX, read_only(slopes), read_only(slopes), 1.0, 1.0, read_only(work.a.mass[:0])
-    return team[:], ground, work.a[:], work.b[:], (1.0, 1.0), False
+    return team[:], ground, work.a[:], work.b[:], spaces.totals, False
+
+
+@inline
+def level(spaces: Spaces, plan: Floats, slopes: Floats) -> float:
+    """The objective, up to a constant."""
+    return (inner(plan, slopes) + inner(plan, spaces.between)) / 2
 
 
 @inline
@@ -82,6 +94,20 @@ def _go_to(latest: _Latest, plan: Floats, slopes: Floats) -> None:
         store(plan, k, 0.0)
         store(slopes, k, load(latest.slopes, k))
     add_vertex(latest.vertex, 1.0, plan)
+
+
+@helper
+def _aim(
+    team: Team, spaces: Spaces, work: Work, latest: _Latest, costs: Floats, resumes: bool
+) -> int:
+    """Make the optimum under the costs the latest vertex, and return the status."""
+    solver = False, 1.0 if is_partial(spaces) else np.inf, resumes and not is_partial(spaces), 0.0
+    problem = linear_problem(team, spaces, work, costs)
+    outcome = call(solve_exact_pair, (solver, problem, latest.nodes))[0]
+    if outcome == status.SOLVED:
+        read_vertex(work, latest.nodes, latest.vertex)
+        apply_change(team, spaces, work, latest.slopes)
+    return outcome
 
 
 @helper
@@ -95,32 +121,29 @@ def _descend(
     plan: Floats,
     slopes: Floats,
     is_sorted: bool,
+    rival: float,
 ) -> tuple[int, float, int]:
-    """Return the status, the relative gap and the steps. The first vertex may be there, sorted."""
-    set_linear(spaces, latest.slopes)
+    """Return the status, the relative gap and the steps. The first vertex may be there, sorted.
+
+    The `rival` is the `level` of another descent, or inf.
+    """
     # For the plan P and the vertex S, with slopes C(P) and C(S): `here` is ⟨C(P), P⟩, `there` is
     # ⟨C(S), S⟩, `ahead` is ⟨C(P), S⟩ and `behind` is ⟨C(S), P⟩.
     here, linear = inner(plan, slopes), inner(plan, spaces.between)
     at_start, vertex, resumes, atoms, steps = here + linear, latest.vertex, False, 0, 0
     while True:
-        if not is_sorted:
-            problem = linear_problem(team, work, slopes)
-            outcome = call(
-                solve_exact_pair, ((False, np.inf, resumes, 0.0), problem, latest.nodes)
-            )[0]
-            if outcome != status.SOLVED:
-                return outcome, 0.0, steps
-            read_vertex(work, latest.nodes, vertex)
-        apply_change(team, spaces, work, latest.slopes)
+        outcome = status.SOLVED if is_sorted else _aim(team, spaces, work, latest, slopes, resumes)
+        if outcome != status.SOLVED:
+            return outcome, 0.0, steps
         ahead, there = price(vertex, slopes), price(vertex, latest.slopes)
         its_linear = price(vertex, spaces.between)
         behind = ahead + linear - its_linear
         gap, curvature = here - ahead, (here + there - ahead - behind) / 2
         scale, is_short = work.spread + max(abs(linear), abs(its_linear)), 0 < gap < 2 * curvature
         is_done = gap <= limits.tol * scale if is_short else gap - curvature <= NOISE * scale
-        if is_done and steps == 0 and not limits.has_start:
+        if is_done and steps == 0 and limits.start != GIVEN:
             is_short = is_done = False  # Symmetry may hold a⊗b in place, so see what lies beyond.
-        if is_done or steps == limits.max_iter:
+        if is_done or steps == limits.max_iter or (steps == PATIENCE and here + linear > 2 * rival):
             break
         if is_short:
             if atoms == 0 or free_place(hull, atoms) == ATOMS:
@@ -136,26 +159,64 @@ def _descend(
         resumes, is_sorted = gap < _SMALL_STEP * scale and not is_sorted, False
         steps += 1
         report(team, int(limits.reports))
-    # Up to a constant, ``here + linear`` is twice the objective.
-    if here + linear > at_start + NOISE * scale and not limits.has_start:
+    if here + linear > at_start + NOISE * scale and limits.start != GIVEN:
         start(team, spaces, work, False, plan, slopes)  # Nothing better lay beyond.
         return status.SOLVED, 0.0, steps
     outcome = status.SOLVED if is_done else status.NOT_CONVERGED
     return outcome, gap / scale if gap > 0 else 0.0, steps
 
 
+@allocating
+def _keep_lower(
+    team: Team,
+    spaces: Spaces,
+    limits: Limits,
+    state: tuple[Work, _Latest, Hull],
+    first: tuple[Ending, float],
+    plan: Floats,
+    slopes: Floats,
+) -> Ending:
+    """Descend from the anchors as well. The `first` descent comes with its `level`."""
+    (work, latest, hull), (ending, rival) = state, first
+    other, its_slopes = zeros(*plan.shape), zeros(*plan.shape)
+    anchor_costs(team, spaces, work, its_slopes)
+    if stopped(team) or _aim(team, spaces, work, latest, its_slopes, False) != status.SOLVED:
+        return ending
+    _go_to(latest, other, its_slopes)
+    given = Limits(limits.tol, limits.max_iter, GIVEN, limits.reports)
+    outcome, gap, steps = _descend(
+        team, spaces, given, work, latest, hull, other, its_slopes, False, rival
+    )
+    if outcome > status.STALLED or level(spaces, other, its_slopes) >= rival - NOISE * work.spread:
+        return ending
+    copy_table(other, plan)
+    copy_table(its_slopes, slopes)
+    value, error = measure(spaces, work, plan, slopes)
+    return Ending(outcome, value, gap, error, steps)
+
+
 @kernel
 def descend(team: Team, spaces: Spaces, limits: Limits, plan: Floats, slopes: Floats) -> Ending:
-    """Fill the padded plan and its slopes."""
+    """Fill the padded plan and its gradient."""
     work = new_work(spaces, plan.shape[1])
     count = work.a.bins.size + work.b.bins.size
     latest = _Latest(np.empty(count, TREE_NODE), new_vertex(count), zeros(*plan.shape))
     hull = new_hull(plan, count)
-    start(team, spaces, work, limits.has_start, plan, slopes)
-    is_symmetric = len(work.right) == spaces.b.weights.size
-    sorts = is_symmetric and not limits.has_start and not spaces.between.size
+    if limits.start == BOTH and find_copy(team, spaces, work, plan):
+        limits = Limits(limits.tol, limits.max_iter, GIVEN, limits.reports)
+    start(team, spaces, work, limits.start == GIVEN, plan, slopes)
+    set_linear(spaces, latest.slopes)
+    is_plain = len(work.right) == 1 and not spaces.between.size and not is_partial(spaces)
+    sorts = is_plain and limits.start != GIVEN
     if sorts:  # The slopes have rank 1, on which the simplex is at its slowest.
         sort_vertex(team, work, work.sums[0], work.sums[2], latest.vertex)
-    outcome, gap, steps = _descend(team, spaces, limits, work, latest, hull, plan, slopes, sorts)
+        apply_change(team, spaces, work, latest.slopes)
+    outcome, gap, steps = _descend(
+        team, spaces, limits, work, latest, hull, plan, slopes, sorts, np.inf
+    )
+    rival = level(spaces, plan, slopes)
     value, error = measure(spaces, work, plan, slopes)
-    return Ending(outcome, value, gap, error, steps)
+    ending = Ending(outcome, value, gap, error, steps)
+    if limits.start != BOTH or outcome > status.STALLED or not work.spread > 0:
+        return ending
+    return _keep_lower(team, spaces, limits, (work, latest, hull), (ending, rival), plan, slopes)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices
-from fastot._kernels.gromov.slopes import inner
+from fastot._kernels.gromov.slopes import copy_table, inner
 from fastot._kernels.gromov.vertex import Vertex, add_vertex, price
 from fastot._runtime.compile import allocating, helper, inline
 
@@ -48,9 +48,7 @@ def _atom(hull: Hull, k: int) -> Vertex:
 @helper
 def begin(hull: Hull, plan: Floats, own_price: float, linear: float) -> int:
     """Make the plan the only atom, and return their number."""
-    for i in range(len(plan)):
-        for j in range(plan.shape[1]):
-            hull.first[i, j] = plan[i, j]
+    copy_table(plan, hull.first)
     hull.shares[0], hull.linear[0], hull.prices[0, 0] = 1.0, linear, own_price
     return 1
 

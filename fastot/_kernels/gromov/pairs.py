@@ -4,21 +4,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels.base.types import Floats, Ints, Records
-from fastot._kernels.gromov.exact import Limits, descend
-from fastot._kernels.gromov.slopes import PANEL, Space, Spaces, zeros
+from fastot._kernels.base.types import Floats, Indices, Ints, Records
+from fastot._kernels.gromov.exact import BOTH, Limits, descend
+from fastot._kernels.gromov.products import PANEL
+from fastot._kernels.gromov.slopes import Space, Spaces, zeros
+from fastot._kernels.model.fill import fill_costs
+from fastot._kernels.model.ground import Ground
+from fastot._kernels.model.solvers import Descent
 from fastot._runtime.compile import allocating, kernel
-from fastot._runtime.symbols import call
+from fastot._runtime.symbols import call, read_only
 from fastot._runtime.team import Team, alone, claim, report, spread
 
 
 class SpaceList(NamedTuple):
-    """Item k has the weights from ``starts[k]`` on, and its costs from ``corners[k]`` on."""
+    """Item k has the weights and features from ``starts[k]`` on, and costs from ``corners[k]``."""
 
     starts: Ints
     weights: Floats
     corners: Ints
     costs: Floats
+    features: Ground
+    unit: float  # of the costs between features, or 0 if there are none
 
 
 @allocating
@@ -29,31 +35,54 @@ def _space(listed: SpaceList, k: int) -> Space:
 
 
 @allocating
+def _bins(listed: SpaceList, k: int) -> Indices:
+    bins = np.empty(listed.starts[k + 1] - listed.starts[k], np.uint32)
+    for place in range(bins.size):
+        bins[place] = listed.starts[k] + place
+    return bins
+
+
+@allocating
+def _between(team: Team, listed: SpaceList, i: int, j: int, share: float) -> Floats:
+    if not listed.unit:
+        return np.empty((0, 0))
+    rows, columns = _bins(listed, i), _bins(listed, j)
+    costs = np.empty((rows.size, columns.size))
+    call(fill_costs, (team, listed.features, rows, columns, costs))
+    for row in range(rows.size):
+        for column in range(columns.size):
+            costs[row, column] *= share * listed.unit
+    return costs
+
+
+@allocating
+def _solve(team: Team, solver: Descent, listed: SpaceList, i: int, j: int, out: Records) -> None:
+    tol, max_iter, alpha, moved = solver
+    a, b, between = _space(listed, i), _space(listed, j), _between(team, listed, i, j, 1 - alpha)
+    spaces = Spaces(a, b, read_only(between), alpha * moved, (1 / moved, 1 / moved))
+    n, stride = a.weights.size, (b.weights.size + PANEL - 1) & -PANEL
+    limits = Limits(tol, max_iter, BOTH, False)
+    end = call(descend, (team, spaces, limits, zeros(n, stride), zeros(n, stride)))
+    out[0].status, out[0].cost, out[0].error = end.status, moved * end.value, end.gap
+
+
+@allocating
 def _pairs_worker(
-    team: Team,
-    thread: int,
-    listed: SpaceList,
-    limits: Limits,
-    pairs: Ints,
-    out: Records,
+    team: Team, thread: int, solver: Descent, listed: SpaceList, pairs: Ints, out: Records,
     counter: Ints,
-) -> None:
+) -> None:  # fmt: skip
     while True:
         claimed = claim(team, counter, 1, out.size)
         if not len(claimed):
             return
         for k in claimed:
-            a, b = _space(listed, pairs[0, k]), _space(listed, pairs[1, k])
-            spaces = Spaces(a, b, listed.costs[:0].reshape(0, 0), 1.0)
-            n, stride = a.weights.size, (b.weights.size + PANEL - 1) & -PANEL
-            end = call(descend, (alone(team), spaces, limits, zeros(n, stride), zeros(n, stride)))
-            out[k].status, out[k].cost, out[k].error = end.status, end.value, end.gap
+            _solve(alone(team), solver, listed, pairs[0, k], pairs[1, k], out[k:])
             report(team, 1)
 
 
 @kernel
 def descend_pairs(
-    team: Team, listed: SpaceList, limits: Limits, pairs: Ints, accounts: Records
+    team: Team, solver: Descent, listed: SpaceList, pairs: Ints, accounts: Records
 ) -> None:
     """Fill the status, the cost and, as the error, the gap of each column of `pairs`."""
-    spread(team, _pairs_worker, (listed, limits, pairs, accounts, np.zeros(1, np.int64)))
+    spread(team, _pairs_worker, (solver, listed, pairs, accounts, np.zeros(1, np.int64)))

@@ -5,25 +5,23 @@ Among plans with the same marginals, the objective is a constant plus ⟨P, M⟩
 Its *slopes* are M - 2w·(A·P·Bᵀ + Aᵀ·P·B). A and B are taken less their means, which changes only
 that constant, and keeps an offset in the costs from drowning the rest.
 
-The slopes are linear in P, so a change of k rows takes a product of depth k. A change's zeros cost
-nothing in the product with B.
+The *margins* are the terms of one bin each, which complete the gradient. Partial plans differ in
+their marginals, so their slopes include them.
+
+The slopes are linear in P, so a change of k rows takes a product of depth k.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels.base import simd
-from fastot._kernels.base.matmul import HEIGHT, PANEL_BYTES, PRODUCTS, sum_tile, tile_rows
-from fastot._kernels.base.simd import WIDTH, load, load_span, store
-from fastot._kernels.base.types import Bools, Floats, Indices, signed, unsigned
-from fastot._kernels.base.vectors import aligned
+from fastot._kernels.base.simd import padded
+from fastot._kernels.base.types import Bools, Floats, Indices, unsigned
+from fastot._kernels.base.vectors import add_scaled, aligned, fill, set_scaled, total
+from fastot._kernels.gromov.products import BAND, Room, add_product, new_room, place
 from fastot._kernels.model.ground import Side
 from fastot._runtime.compile import allocating, helper, inline, reassociating
-from fastot._runtime.team import Team, share, spread, stopped
-
-PANEL = PANEL_BYTES // 8  # Rows of plans and of slopes are padded with zeros to whole panels.
-_BAND = 128  # changed rows, whose panels then stay in the second cache
+from fastot._runtime.team import Team, stopped
 
 
 class Space(NamedTuple):
@@ -34,34 +32,39 @@ class Space(NamedTuple):
 
 
 class Spaces(NamedTuple):
-    """The objective is ⟨P, between⟩ plus `weight` times the four-index sum."""
+    """The objective is ⟨P, between⟩ plus `weight` times the four-index sum. P has mass 1."""
 
     a: Space
     b: Space
     between: Floats  # (n, m), or empty for zeros
     weight: float
+    totals: tuple[float, float]  # the factors of the weights, which are 1 unless P is partial
 
 
 class Work(NamedTuple):
     """What a descent needs beside its plan and its slopes."""
 
     means: tuple[float, float]  # of A and B, under a⊗a and b⊗b
-    spread: float  # the most that the quadratic term can differ from its value at a⊗b
-    right: Floats  # Bᵀ and then B, less the mean; one of them alone if all is symmetric
+    deviations: tuple[float, float]
+    spread: float  # about the most that the quadratic term can differ from its value at a⊗b
+    right: Floats  # the panels of Bᵀ and of B, less the mean; of one alone if all is symmetric
     change: Floats  # of the plan, which the slopes do not know of yet
     changed: Bools  # the rows of `change` to take next
-    left: Floats
-    panels: Floats
-    order: Indices  # 0, 1, 2, ...
     band: Indices
-    columns: Indices
-    sums: Floats  # four rows of scratch, for n or m numbers each
+    room: Room
+    sums: Floats  # four rows of scratch, for n or m numbers each, in whole vectors
     a: Side
     b: Side
 
 
+@inline
+def is_partial(spaces: Spaces) -> bool:
+    return spaces.totals[0] != 1 or spaces.totals[1] != 1
+
+
 @reassociating
-def _row_moments(row: Floats, weights: Floats, centre: float) -> tuple[float, float]:
+def row_moments(row: Floats, weights: Floats, centre: float) -> tuple[float, float]:
+    """The weighted sums of the row less `centre`, and of the squares of that."""
     first = second = 0.0
     for k in range(row.size):
         term = weights[k] * (row[k] - centre)
@@ -70,11 +73,11 @@ def _row_moments(row: Floats, weights: Floats, centre: float) -> tuple[float, fl
 
 
 @helper
-def moments(costs: Floats, weights: Floats, centre: float) -> tuple[float, float]:
+def _moments(costs: Floats, weights: Floats, centre: float) -> tuple[float, float]:
     """The sums of w⊗w times the costs less `centre`, and times the squares of those."""
     first = second = 0.0
     for i in range(len(costs)):
-        own = _row_moments(costs[i], weights, centre)
+        own = row_moments(costs[i], weights, centre)
         first, second = first + weights[i] * own[0], second + weights[i] * own[1]
     return first, second
 
@@ -109,83 +112,91 @@ def _side(weights: Floats) -> Side:
 @allocating
 def new_work(spaces: Spaces, stride: int) -> Work:
     (A, a), (B, b) = spaces.a, spaces.b
-    n, m, means = a.size, b.size, (moments(A, a, 0.0)[0], moments(B, b, 0.0)[0])
-    deviations = np.sqrt(moments(A, a, means[0])[1]) * np.sqrt(moments(B, b, means[1])[1])
+    n, m, means = a.size, b.size, (_moments(A, a, 0.0)[0], _moments(B, b, 0.0)[0])
+    deviations = np.sqrt(_moments(A, a, means[0])[1]), np.sqrt(_moments(B, b, means[1])[1])
+    spread = 2 * spaces.weight * (deviations[0] * deviations[1])
+    if is_partial(spaces):
+        spread = spaces.weight * (deviations[0] + deviations[1] + abs(means[0] - means[1])) ** 2
     symmetric = _is_symmetric(A) and _is_symmetric(B)
-    right, order = zeros(m if symmetric else 2 * m, stride), np.empty(n, np.uint32)
+    right = zeros(1 if symmetric else 2, stride * stride)
     for j in range(m):
         for k in range(m):
-            right[len(right) - m + j, k] = B[j, k] - means[1]
+            right[-1, place(j, k, stride)] = B[j, k] - means[1]
         for k in range(0 if symmetric else m):
-            right[j, k] = B[k, j] - means[1]
-    for i in range(n):
-        order[i] = i
-    depth = min(n, _BAND)
+            right[0, place(j, k, stride)] = B[k, j] - means[1]
     return Work(
-        means, 2 * spaces.weight * deviations, right, zeros(n, stride), np.zeros(n, np.bool_),
-        np.empty(n * depth), aligned(depth * stride), order, np.empty(depth, np.uint32),
-        np.empty(stride, np.uint32), zeros(4, max(n, stride)), _side(a), _side(b),
+        means, deviations, spread, right, zeros(n, stride), np.zeros(n, np.bool_),
+        np.empty(min(n, BAND), np.uint32), new_room(n, stride), zeros(4, max(padded(n), stride)),
+        _side(a), _side(b),
     )  # fmt: skip
 
 
 @inline
-def _times_right(work: Work, right: Floats, slot: int, depth: int) -> None:
-    """Write one changed row times `right` to its `slot` in the panels."""
-    row, stride, count = work.change[work.band[slot]], work.change.shape[1], 0
-    for j in range(0, stride, WIDTH):
-        lanes = simd.mask_less(0.0, simd.absolute(load(row, j)))
-        while lanes:
-            work.columns[count], count = j + simd.lowest_bit(lanes), count + 1
-            lanes &= lanes - 1
-    for j in range(0, stride, simd.span(right)):
-        total = simd.like(0.0, load_span(right, j))
-        for k in work.columns[:count]:
-            total = simd.fma(load_span(right, signed(k) * stride + j), row[k], total)
-        store(work.panels, (j & -PANEL) * depth + slot * PANEL + j % PANEL, total)
+def _squares(costs: Floats, shares: Floats, centre: float, symmetric: bool, out: Floats) -> None:
+    """The sums by `shares` of the squared costs less `centre`, out of each bin and into it."""
+    fill(out, 0.0)
+    for k in range(len(costs)):
+        share = shares[k] * (1 + symmetric)
+        for i in range(len(costs) if share else 0):
+            out[i] += share * (costs[k, i] - centre) ** 2
+        for i in range(len(costs) if share and not symmetric else 0):
+            out[i] += share * (costs[i, k] - centre) ** 2
 
 
 @helper
-def _product_worker(team: Team, thread: int, left: Floats, work: Work, out: Floats) -> None:
-    (n, stride), span = out.shape, simd.span(out)
-    for tile in share(team, thread, -(-n // HEIGHT)):
-        rows = tile_rows(work.order, HEIGHT * tile)
-        for j in range(0, stride, span):
-            sums = sum_tile(PRODUCTS, left, rows, work.panels, j, (0, 1))
-            for k in range(HEIGHT):
-                if HEIGHT * tile + k < n:
-                    at = rows[k] * stride + j
-                    store(out, at, load_span(out, at) + sums[k])
+def add_margins(spaces: Spaces, work: Work, p: Floats, q: Floats, slopes: Floats) -> None:
+    """Those of a plan with the marginals p and q. This uses the first two rows of `sums`."""
+    u, v, symmetric = work.sums[0], work.sums[1], len(work.right) == 1
+    _squares(spaces.a.costs, p, work.means[1], symmetric, u)
+    _squares(spaces.b.costs, q, work.means[0], symmetric, v)
+    constant = 0.0
+    for share in p:
+        constant += 2 * (work.means[0] - work.means[1]) ** 2 * share
+    for i in range(p.size):
+        own = u[i] - constant
+        for j in range(q.size):
+            slopes[i, j] += spaces.weight * (own + v[j])
 
 
 @inline
-def _add_band(team: Team, spaces: Spaces, work: Work, depth: int, slopes: Floats) -> None:
-    A, n, m, band = spaces.a.costs, len(slopes), spaces.b.weights.size, work.band
-    left, terms = work.left[: n * depth].reshape(n, depth), len(work.right) // m
+def _add_changed_margins(spaces: Spaces, work: Work, slopes: Floats) -> None:
+    p, q = work.sums[2, : spaces.a.weights.size], work.sums[3, : spaces.b.weights.size]
+    fill(work.sums[3], 0.0)
+    for i in range(p.size):
+        p[i] = total(work.change[i]) if work.changed[i] else 0.0
+        if work.changed[i]:
+            add_scaled(work.sums[3, : slopes.shape[1]], 1.0, work.change[i])
+    add_margins(spaces, work, p, q, slopes)
+
+
+@inline
+def _add_band(team: Team, spaces: Spaces, work: Work, band: Indices, slopes: Floats) -> None:
+    A, n, terms = spaces.a.costs, len(slopes), len(work.right)
+    left = work.room.left[: n * band.size].reshape(n, band.size)
     factor, mean = -4 * spaces.weight / terms, work.means[0]
     for term in range(terms):
-        for slot in range(depth):
-            _times_right(work, work.right[term * m :], slot, depth)
         for i in range(n):
-            for slot in range(depth):
+            for slot in range(band.size):
                 cost = A[band[slot], unsigned(i)] if term else A[unsigned(i), band[slot]]
                 left[i, slot] = factor * (cost - mean)
-        spread(team, _product_worker, (left, work, slopes))
-    for i in band[:depth]:
+        add_product(team, left, work.change, band, work.right[term], work.room, slopes)
+    for i in band:
         work.changed[i] = False
-        for j in range(m):
-            work.change[i, j] = 0.0
+        fill(work.change[i], 0.0)
 
 
 @helper
 def apply_change(team: Team, spaces: Spaces, work: Work, slopes: Floats) -> None:
     """Bring the slopes up to date with the changed rows, and clear those."""
+    if is_partial(spaces):
+        _add_changed_margins(spaces, work, slopes)
     depth = 0
     for i in range(len(slopes)):
         work.band[depth] = i
         depth += work.changed[i]
         if depth == work.band.size or (depth and i == len(slopes) - 1):
             if not stopped(team):
-                _add_band(team, spaces, work, depth, slopes)
+                _add_band(team, spaces, work, work.band[:depth], slopes)
             depth = 0
 
 
@@ -203,7 +214,7 @@ def _mean_costs(space: Space, centre: float, outward: Floats, inward: Floats) ->
     for k in range(weights.size):
         inward[k] = 0.0
     for i in range(weights.size):
-        outward[i] = _row_moments(costs[i], weights, centre)[0]
+        outward[i] = row_moments(costs[i], weights, centre)[0]
         for k in range(weights.size):
             inward[k] += weights[i] * (costs[i, k] - centre)
 
@@ -214,7 +225,8 @@ def start(
 ) -> None:
     """Set the slopes of the plan. Unless `given`, it becomes a⊗b, whose slopes have rank 2.
 
-    Their factors stay in ``work.sums``: the mean costs out of and into each bin of a, then of b.
+    Unless it is partial, their factors stay in ``work.sums``: the mean costs out of and into each
+    bin of a, then of b.
     """
     a, b, sums = spaces.a.weights, spaces.b.weights, work.sums
     set_linear(spaces, slopes)
@@ -232,15 +244,23 @@ def start(
         for j in range(b.size):
             plan[i, j] = a[i] * b[j]
             slopes[i, j] += outward * sums[2, j] + inward * sums[3, j]
+    if is_partial(spaces):
+        add_margins(spaces, work, a, b, slopes)
 
 
 @reassociating
 def inner(plan: Floats, costs: Floats) -> float:
     """⟨plan, costs⟩, where the costs may lack the padding, or be empty."""
-    total = 0.0
+    whole = 0.0
     for i in range(len(costs)):
         row = 0.0
         for j in range(costs.shape[1]):
             row += plan[i, j] * costs[i, j]
-        total += row
-    return total
+        whole += row
+    return whole
+
+
+@helper
+def copy_table(table: Floats, out: Floats) -> None:
+    for i in range(len(table)):
+        set_scaled(out[i], 1.0, table[i])

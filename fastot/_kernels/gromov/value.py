@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices
-from fastot._kernels.gromov.slopes import Spaces, Work, inner, moments
+from fastot._kernels.gromov.slopes import Spaces, Work, add_margins, inner, is_partial
 from fastot._runtime.compile import allocating, helper, reassociating
 
 _FEW = 4  # entries for each bin
@@ -33,22 +33,21 @@ def _four_index_sum(spaces: Spaces, rows: Indices, columns: Indices, flows: Floa
 
 
 @helper
-def _expanded(spaces: Spaces, work: Work, p: Floats, q: Floats, cross: float) -> float:
-    """The quadratic term of a plan with the marginals p and q, given the `cross` term's part."""
-    offset, mass = work.means[0] - work.means[1], 0.0
-    for share in p:
-        mass += share
-    of_a, of_b = (
-        moments(spaces.a.costs, p, work.means[0]),
-        moments(spaces.b.costs, q, work.means[1]),
-    )
-    squares = of_a[1] + of_b[1] + offset * (offset * mass**2 + 2 * (of_a[0] - of_b[0]))
-    return max(spaces.weight * squares + cross, 0.0)
+def _missed(marginal: Floats, weights: Floats, total: float) -> float:
+    """The L1 distance to the weights. If only a part of them moves, what exceeds them."""
+    error = 0.0
+    for i in range(weights.size):
+        excess = marginal[i] - total * weights[i]
+        error += abs(excess) if total == 1 else max(excess, 0.0)
+    return error
 
 
 @allocating
 def measure(spaces: Spaces, work: Work, plan: Floats, slopes: Floats) -> tuple[float, float]:
-    """A plan with few entries is summed term by term, so that a value near 0 keeps its digits."""
+    """The value and the error. The slopes become the whole gradient.
+
+    A plan with few entries is summed term by term, so that a value near 0 keeps its digits.
+    """
     a, b = spaces.a.weights, spaces.b.weights
     p, q, room = np.zeros(a.size), np.zeros(b.size), _FEW * (a.size + b.size)
     rows, columns, flows, count = (
@@ -64,14 +63,12 @@ def measure(spaces: Spaces, work: Work, plan: Floats, slopes: Floats) -> tuple[f
                 if count < room:
                     rows[count], columns[count], flows[count] = i, j, plan[i, j]
                 count += 1
+    if not is_partial(spaces):
+        add_margins(spaces, work, p, q, slopes)
     linear = inner(plan, spaces.between)
     if count <= room:
         quadratic = spaces.weight * _four_index_sum(spaces, rows, columns, flows[:count])
     else:
-        quadratic = _expanded(spaces, work, p, q, (inner(plan, slopes) - linear) / 2)
-    row_error = column_error = 0.0
-    for i in range(a.size):
-        row_error += abs(p[i] - a[i])
-    for j in range(b.size):
-        column_error += abs(q[j] - b[j])
-    return linear + quadratic, max(row_error, column_error)
+        quadratic = max((inner(plan, slopes) - linear) / 2, 0.0)
+    error = max(_missed(p, a, spaces.totals[0]), _missed(q, b, spaces.totals[1]))
+    return linear + quadratic, error

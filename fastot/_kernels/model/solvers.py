@@ -87,6 +87,8 @@ class Projected(_Projected, Defaults):
 class _Descent(NamedTuple):
     tol: float
     max_iter: int
+    alpha: float  # the share of the quadratic term
+    moved: float  # the share of each item's mass
 
 
 class Descent(_Descent, Defaults):

@@ -1,0 +1,175 @@
+"""The arguments of a Gromov-Wasserstein problem: checked and converted."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastot._kernels.base.types import Floats, frozen
+from fastot._kernels.model.ground import Side
+from fastot._kernels.model.survey import magnitudes
+from fastot._model import inputs, labelling
+from fastot._model.costs import Grid, Structured
+from fastot._model.labelling import Labels
+from fastot._model.problem import read_side
+from fastot._model.weights import mass_tolerance, read_mass, require_enough, require_masses
+
+_RANGE = 1e60  # Fourth powers of numbers within it, and within its inverse, stay in float64.
+_START_ERROR = 1e-5
+_SHARED_BINS = 1024
+_UNEQUAL = "divide each by its sum, or pass mass= to move a part"
+
+Table = Floats | Structured  # checked costs, which become an array only if they must
+
+
+class Weights(NamedTuple):
+    shares: Floats  # of all bins, with a sum of 1
+    side: Side
+    mass: float
+    allowed: float  # by how much the mass may differ from the other side's
+
+
+class Posed(NamedTuple):
+    a: Weights
+    b: Weights
+    cost_a: Table
+    cost_b: Table
+    between: Table | None
+    alpha: float  # 1 without `between`
+    totals: tuple[float, float]
+    moved: float
+    labels: tuple[Labels, Labels]
+    start: Any = None  # a plan of mass 1, dense or sparse
+
+    @property
+    def is_partial(self) -> bool:
+        return self.totals != (self.moved, self.moved)
+
+
+def require_size(largest: float, name: str) -> None:
+    if largest > _RANGE or 0 < largest < 1 / _RANGE:
+        raise ValueError(f"{name} reaches {largest:g}, too far from 1 for float64; rescale it")
+
+
+def require_range(costs: Floats, name: str) -> Floats:
+    """The costs, if they are finite and their products stay in float64."""
+    largest = magnitudes(costs)[0]
+    if not largest < math.inf:
+        remedy = "these costs must be finite; between parts with no path, use a large distance"
+        inputs.refuse_first(costs, ~np.isfinite(costs), name, remedy)
+    require_size(largest, name)
+    return costs
+
+
+def as_array(costs: Table, name: str) -> Floats:
+    return require_range(frozen(costs.matrix()), name) if isinstance(costs, Structured) else costs
+
+
+def _read_table(cost: Any, name: str) -> tuple[Table, tuple[int, ...], tuple[Labels, Labels]]:
+    """Checked costs, their shape, and the labels of their rows and of their columns."""
+    if isinstance(cost, Structured):
+        return cost, cost._size, ((), ()) if isinstance(cost, Grid) else cost._geometry.labels
+    costs = inputs.floats(inputs.real_array(cost, name, inputs.ABSENT_MOVES), name, ndim=2)
+    if costs.size == 0:
+        raise ValueError(f"{name} has shape {costs.shape}, and so no bins")
+    labels: Any = (), ()
+    if type(cost) is not np.ndarray:
+        labels = labelling.sides(*(None, None, *labelling.of(cost, name))[-2:])
+    return require_range(costs, name), costs.shape, labels
+
+
+def _weights(given: np.ndarray, name: str) -> Weights:
+    (side, mass), shares = read_side(given, name), np.zeros(given.size)
+    shares[side.bins] = side.mass
+    return Weights(frozen(shares), side, mass, mass_tolerance(given.dtype))
+
+
+def _new_uniform(bins: int) -> Weights:
+    return _weights(np.full(bins, 1 / bins), "a")
+
+
+_shared_uniform = functools.lru_cache(maxsize=256)(_new_uniform)  # Nothing writes to them.
+
+
+def read_space(weights: Any, cost: Any, names: tuple[str, str]) -> tuple[Weights, Table, Labels]:
+    """One side, and the labels of its bins."""
+    costs, shape, labels = _read_table(cost, names[1])
+    n = shape[0]
+    if shape != (n, n):
+        raise ValueError(
+            f"{names[1]} has shape {shape}, but must be square: the costs within one side; "
+            "for points, pass Points(x)"
+        )
+    if labels[0]:
+        labelling.require_square_order(cost, names[1])
+    if weights is None:
+        return (_shared_uniform if n <= _SHARED_BINS else _new_uniform)(n), costs, labels[0]
+    given, own = inputs.real_array(weights, names[0]), labelling.own(weights)
+    if given.shape not in ((n,), cost.shape if isinstance(cost, Grid) else None):
+        raise ValueError(f"{names[0]} has shape {given.shape}, but {names[1]} has {n} bins")
+    labelling.require_order(own, names[0], labels[0], names[1])
+    return _weights(given, names[0]), costs, labels[0] or own
+
+
+def read_alpha(alpha: Any) -> float:
+    if not 0 <= inputs.real(alpha, "alpha") <= 1:
+        raise ValueError(f"alpha is the share of the quadratic term, from 0 to 1, not {alpha!r}")
+    return float(alpha)
+
+
+def _read_masses(a: Weights, b: Weights, mass: Any) -> tuple[tuple[float, float], float]:
+    """The masses of both sides, and what moves."""
+    totals, allowed = (a.mass, b.mass), max(a.allowed, b.allowed)
+    if not math.isclose(*totals, rel_tol=allowed) or a.mass == math.inf:
+        require_masses(*totals, allowed if mass is None else 1.0, lambda _: ("a", "b"), _UNEQUAL)
+    if mass is None:
+        totals, moved = (a.mass, a.mass), a.mass
+    else:
+        require_enough(read_mass(mass), totals, allowed, "ab".__getitem__)
+        moved = min(float(mass), *totals)
+    for size in *totals, moved:
+        require_size(size, "the mass")
+    return totals, moved
+
+
+def _read_start(init: Any, posed: Posed) -> Any:
+    a, b = posed.a.shares, posed.b.shares
+    for of_init, of_bins, name in zip(labelling.own(init), posed.labels, "ab", strict=False):
+        labelling.require_order((of_init,), "init", of_bins, name)
+    is_sparse, remedy = inputs.is_sparse(init), "a plan is finite, and 0 or more"
+    plan = inputs.checked_csr(init, "init") if is_sparse else inputs.floats(init, "init")
+    if plan.shape != (a.size, b.size):
+        raise ValueError(f"init has shape {plan.shape}, but a plan has {a.size, b.size}")
+    refuse, entries = (
+        (inputs.refuse_stored, plan.data) if is_sparse else (inputs.refuse_first, plan)
+    )
+    refuse(plan, ~((entries >= 0) & (entries < np.inf)), "init", remedy)
+    sent, received, moved = plan @ np.ones(b.size), np.ones(a.size) @ plan, posed.moved or 1.0
+    excesses = sent - posed.totals[0] * a, received - posed.totals[1] * b
+    missed = abs(sent.sum() - posed.moved) + 2 * max(np.maximum(e, 0).sum() for e in excesses)
+    if missed > _START_ERROR * moved:
+        option = ", mass=mass" * posed.is_partial
+        raise ValueError(
+            f"init misses the marginals a and b by {missed / moved:.2g} of the mass; for the plan "
+            f"that best follows some scores, pass emd(a, b, -scores{option}).plan"
+        )
+    return plan / moved
+
+
+def pose(
+    a: Any, b: Any, cost_a: Any, cost_b: Any, between: Any, alpha: Any, mass: Any, init: Any
+) -> Posed:
+    """The problem that the arguments of `gromov` describe."""
+    alpha = read_alpha(alpha)
+    a, cost_a, of_a = read_space(a, cost_a, ("a", "cost_a"))
+    b, cost_b, of_b = read_space(b, cost_b, ("b", "cost_b"))
+    if between is not None:
+        (between, shape, labels), sizes = _read_table(between, "between"), (a.shares, b.shares)
+        if shape != (wanted := tuple(map(len, sizes))):
+            raise ValueError(f"between has shape {shape}, but the two sides have {wanted} bins")
+        labelling.require_order(labels[0], "between", of_a, "cost_a")
+        labelling.require_order(labels[1], "between", of_b, "cost_b")
+    share = 1.0 if between is None else alpha
+    posed = Posed(a, b, cost_a, cost_b, between, share, *_read_masses(a, b, mass), (of_a, of_b))
+    return posed if init is None else posed._replace(start=_read_start(init, posed))
