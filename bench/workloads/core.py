@@ -52,7 +52,7 @@ def _exact_digits(metric: str, target: float) -> Race:
 def exact_w1() -> Steps:
     """MNIST training images 0-19 against 100-119, exact, under Euclidean distance between pixels.
     Figures are for one pair. Peers get the non-empty pixels only."""
-    yield _exact_digits("euclidean", 14)
+    yield _exact_digits("euclidean", 16)
 
     a, b = (max(images, key=np.count_nonzero) for images in data.digit_sets())
     grid, problem = fastot.Grid(_SHAPE), data.trimmed(a, b, data.pixel_costs("euclidean"))
@@ -69,7 +69,7 @@ def _linprog(a: np.ndarray, b: np.ndarray, cost: np.ndarray) -> float:
 @workload("exact-w2", digits=True, tracked=True, counts="pivots")
 def exact_w2() -> Steps:
     """The same digits under squared distance."""
-    yield _exact_digits("sqeuclidean", 6)
+    yield _exact_digits("sqeuclidean", 14)
 
 
 def _sinkhorn_digits(reg: float, target: float, *others: Peer) -> Race:
@@ -84,7 +84,7 @@ def _sinkhorn_digits(reg: float, target: float, *others: Peer) -> Race:
 def sinkhorn_smooth() -> Steps:
     """The same digits under Euclidean distance, at `reg=1` and `tol=1e-6`. POT's `sinkhorn2` stops
     at an L2 error of 1e-7."""
-    yield _sinkhorn_digits(1.0, 60)
+    yield _sinkhorn_digits(1.0, 75)
 
 
 @workload("sinkhorn-sharp", digits=True, tracked=True, counts="sweeps")

@@ -13,13 +13,12 @@ import numpy as np
 from fastot._entropic.options import read_solver
 from fastot._gromov.dense import solve_dense
 from fastot._gromov.moments import Cloud, Objective
-from fastot._gromov.posing import Posed, Table, Weights, require_size
+from fastot._gromov.posing import Posed, Table, pose, require_size
 from fastot._gromov.solution import Lifted
 from fastot._kernels.base.types import Floats, frozen
 from fastot._kernels.gromov.entropic import inner_tol, is_hopeless, momentum
 from fastot._kernels.gromov.exact import BOTH, NOISE, Limits
 from fastot._kernels.model.formulas import SQEUCLIDEAN
-from fastot._kernels.model.ground import Side
 from fastot._kernels.model.solvers import MAX_ITER
 from fastot._model.costs import Grid, Points
 from fastot._model.distances import distance_of
@@ -78,7 +77,7 @@ class _Step(NamedTuple):
     level: float  # with the entropy
     gap: float = math.inf
     converged: bool = False
-    count: int = 0
+    n_iter: int = 0
 
 
 class _Descent:
@@ -127,7 +126,7 @@ class _Descent:
                 is_solved, is_last = gap <= tol, is_stalled and length <= max(tol, 2 * error)
                 way = reached - objective.covariance(last.pushed) if last else change
                 run = run + 1 if np.vdot(change, way) > 0 and momentum(1, gap) else 0
-            last = step._replace(gap=gap, converged=is_solved, count=count)
+            last = step._replace(gap=gap, converged=is_solved, n_iter=count)
             covariance = reached + momentum(run, gap) * way
             advance(1)
             if (
@@ -145,16 +144,11 @@ class _Descent:
         objective, posed = self.objective, self.posed
         a, b = (sampled(w.side, 1 + w.side.bins.size // _SAMPLE) for w in (posed.a, posed.b))
         x, y = objective.a.x[a.bins], objective.b.x[b.bins]
-        weights = (
-            Weights(frozen(mass), Side(np.arange(mass.size, dtype=np.uint32), mass), 1.0, 0.0)
-            for mass in (a.mass, b.mass)
-        )
-        between = None
-        if posed.between is not None and posed.alpha < 1:
-            features = objective.f[a.bins], objective.g[b.bins]
-            between = Points(*(z / math.sqrt(1 - posed.alpha) for z in features), "sqeuclidean")
-        costs = (Points(points, metric="sqeuclidean") for points in (x, y))
-        few = Posed(*weights, *costs, between, *posed[5:8], ((), ()))  # type: ignore[call-arg]
+        between, f, g = None, objective.f[a.bins], objective.g[b.bins]
+        if posed.alpha < 1:
+            between = Points(f, g, "sqeuclidean").matrix() / (1 - posed.alpha)
+        costs = Points(x, metric="sqeuclidean"), Points(y, metric="sqeuclidean")
+        few = pose(posed.moved * a.mass, posed.moved * b.mass, *costs, between, posed.alpha)
         limits = self.limits._replace(tol=1e-3, max_iter=100)
         return x.T @ solve_dense(few, limits, None, 1, False)[0].plan @ y / posed.moved
 
@@ -171,7 +165,7 @@ class _Descent:
         problem = solution.problem._replace(geometry=geometry)
         lifted = Lifted(problem, solution, objective.margins(step.pushed, *step.points))
         values = moved * value, moved * value + (linear.objective - linear.cost)
-        return Transport(*values, step.converged, step.count, linear.marginal_error, lifted)
+        return Transport(*values, step.converged, step.n_iter, linear.marginal_error, lifted)
 
 
 def solve_low_rank(

@@ -141,9 +141,8 @@ def _read_start(init: Any, posed: Posed) -> Any:
     plan = inputs.checked_csr(init, "init") if is_sparse else inputs.floats(init, "init")
     if plan.shape != (a.size, b.size):
         raise ValueError(f"init has shape {plan.shape}, but a plan has {a.size, b.size}")
-    refuse, entries = (
-        (inputs.refuse_stored, plan.data) if is_sparse else (inputs.refuse_first, plan)
-    )
+    entries: Any = plan.data if is_sparse else plan
+    refuse = inputs.refuse_stored if is_sparse else inputs.refuse_first
     refuse(plan, ~((entries >= 0) & (entries < np.inf)), "init", remedy)
     sent, received, moved = plan @ np.ones(b.size), np.ones(a.size) @ plan, posed.moved or 1.0
     excesses = sent - posed.totals[0] * a, received - posed.totals[1] * b
@@ -158,7 +157,14 @@ def _read_start(init: Any, posed: Posed) -> Any:
 
 
 def pose(
-    a: Any, b: Any, cost_a: Any, cost_b: Any, between: Any, alpha: Any, mass: Any, init: Any
+    a: Any,
+    b: Any,
+    cost_a: Any,
+    cost_b: Any,
+    between: Any,
+    alpha: Any,
+    mass: Any = None,
+    init: Any = None,
 ) -> Posed:
     """The problem that the arguments of `gromov` describe."""
     alpha = read_alpha(alpha)

@@ -39,10 +39,11 @@ class Item(NamedTuple):
 
     def content(self) -> tuple[int, bytes]:
         """An order on items by their content alone, in which only equal ones tie."""
-        digest = hashlib.sha256((self.costs if self.costs.size else self.points) + 0.0)  # No -0.
-        digest.update(self.weights)
+        own = self.costs if self.costs.size else self.points
+        digest = hashlib.sha256((own + 0.0).data)  # The sum turns -0 into 0.
+        digest.update(self.weights.data)
         if self.features.size:
-            digest.update(self.features + 0.0)
+            digest.update((self.features + 0.0).data)
         return self.weights.size, digest.digest()
 
 

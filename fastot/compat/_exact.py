@@ -118,7 +118,7 @@ def emd(
     """
     if not log and _is_small(a, b, M):
         plan = np.empty(np.shape(M))
-        if not math.isnan(exact_small(a, b, M, plan)):
+        if not math.isnan(exact_small(a, b, M, plan)):  # type: ignore[arg-type]
             return plan
     problem = Arguments(a, b, M, True, not check_marginals, None, True)
     result = solve_exact(problem.pose())
@@ -162,7 +162,7 @@ def emd2(
     [1.0, 2.0]
     """
     if not (log or return_matrix) and _is_small(a, b, M):
-        cost = exact_small(a, b, M, _NO_PLAN)
+        cost = exact_small(a, b, M, _NO_PLAN)  # type: ignore[arg-type]
         if not math.isnan(cost):
             return cost
     problem = Arguments(a, b, M, True, not check_marginals, None, True)

@@ -21,7 +21,8 @@ from fastot._kernels.gromov.slopes import Space, Spaces, Work, is_partial, row_m
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, stopped
 
-_ANCHORS, _TRIES, _NEAREST = 8, 4, 6
+TRIES, _ANCHORS, _NEAREST = 4, 8, 6
+_BINS_AN_ANCHOR = 8  # if all mass moves, since one bin's may then spread over several
 _TRAIT = 2.0  # the factor of a row's mean and deviation, against an anchor's cost
 _TERMS = 6  # About so many squares together weigh as the four-index sum does against `between`.
 
@@ -135,7 +136,8 @@ def _next_source(team: Team, spaces: Spaces, work: Work, a: _Marked, b: _Marked,
 def _try(team: Team, spaces: Spaces, work: Work, a: _Marked, b: _Marked, number: int) -> int:
     """Set the anchors, and return the number of marks."""
     first, row = len(a.marks) - _ANCHORS, work.sums[1]
-    last = first + min(_ANCHORS, work.a.bins.size, work.b.bins.size)
+    bins = min(work.a.bins.size, work.b.bins.size)
+    last = first + min(_ANCHORS, bins if is_partial(spaces) else 1 + bins // _BINS_AN_ANCHOR)
     _release(a)
     _release(b)
     for depth in range(first, last):
@@ -161,18 +163,20 @@ def _distance(work: Work) -> float:
 
 
 @allocating
-def anchor_costs(team: Team, spaces: Spaces, work: Work, out: Floats) -> None:
-    """Fill a table of zeros. The objective must depend on the structure: ``work.spread > 0``."""
+def anchor_costs(
+    team: Team, spaces: Spaces, work: Work, tries: tuple[int, int], out: Floats
+) -> None:
+    """Fill a table of zeros from the closest in a range of `tries`. ``work.spread`` is above 0."""
     partial, scale = is_partial(spaces), np.sqrt(spaces.weight / _TERMS)
     ratio = 1.0 if partial else np.sqrt(work.deviations[1] / work.deviations[0])
     a = _marked(spaces.a, work.means[0], scale * ratio, partial)
     b = _marked(spaces.b, work.means[0 if partial else 1], scale / ratio, partial)
     closest = np.inf
-    for number in range(_TRIES):
+    for number in range(tries[1]):
         depth = _try(team, spaces, work, a, b, number)
         _row_minima(team, spaces.between, a, b, depth, work)
         distance = _distance(work)
-        if distance < closest and not stopped(team):
+        if number >= tries[0] and distance < closest and not stopped(team):
             closest = distance
             for i in work.a.bins:
                 _row(spaces.between, a, b, depth, i, work.sums[1])

@@ -16,7 +16,7 @@ from fastot._kernels.base.elementary import exp_above
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Records
 from fastot._kernels.base.vectors import fill, total
-from fastot._kernels.gromov.anchors import anchor_costs
+from fastot._kernels.gromov.anchors import TRIES, anchor_costs
 from fastot._kernels.gromov.copies import find_copy
 from fastot._kernels.gromov.exact import BOTH, GIVEN, PATIENCE, Limits, level, linear_problem
 from fastot._kernels.gromov.slopes import (
@@ -196,7 +196,7 @@ def iterate(
     if limits.start == BOTH and found[0] <= status.STALLED and work.spread > 0:
         other, its_slopes = zeros(*plan.shape), zeros(*plan.shape)
         if not find_copy(team, spaces, work, other):
-            anchor_costs(team, spaces, work, its_slopes)
+            anchor_costs(team, spaces, work, (0, TRIES), its_slopes)
             _start_from_structure(team, spaces, work, steps, other, its_slopes)
         start(team, spaces, work, True, other, its_slopes)
         rival = found[4] - limits.tol * work.spread

@@ -14,7 +14,7 @@ import numpy as np
 from fastot._kernels.base import status
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Records
-from fastot._kernels.gromov.anchors import anchor_costs
+from fastot._kernels.gromov.anchors import TRIES, anchor_costs
 from fastot._kernels.gromov.copies import find_copy
 from fastot._kernels.gromov.hull import (
     ATOMS,
@@ -56,6 +56,7 @@ from fastot._runtime.team import Team, report, stopped
 
 NOISE = 1e-13  # of the objective's spread. Each step gains more, so ties cannot keep it circling.
 _SMALL_STEP = 5e-3  # of that spread. After a larger gap, the simplex is quicker from a new start.
+_TINY = 100  # entries. So few are worth a descent from each try of the anchors.
 PATIENCE = 10  # steps, after which a second descent is given up unless it is below the first
 PRODUCT, GIVEN, BOTH = range(3)  # starts: a⊗b, the plan, or a⊗b and one from the structure
 
@@ -156,7 +157,7 @@ def _descend(
         else:
             _go_to(latest, plan, slopes)
             here, linear, atoms = there, its_linear, 0
-        resumes, is_sorted = gap < _SMALL_STEP * scale and not is_sorted, False
+        resumes, is_sorted = (gap < _SMALL_STEP * scale or rival < np.inf) and not is_sorted, False
         steps += 1
         report(team, int(limits.reports))
     if here + linear > at_start + NOISE * scale and limits.start != GIVEN:
@@ -172,27 +173,29 @@ def _keep_lower(
     spaces: Spaces,
     limits: Limits,
     state: tuple[Work, _Latest, Hull],
-    first: tuple[Ending, float],
+    tries: tuple[int, int],
+    best: tuple[Ending, float],
     plan: Floats,
     slopes: Floats,
-) -> Ending:
-    """Descend from the anchors as well. The `first` descent comes with its `level`."""
-    (work, latest, hull), (ending, rival) = state, first
+) -> tuple[Ending, float]:
+    """Descend from the anchors as well. An ending comes with its `level`."""
+    (work, latest, hull), rival = state, best[1] - NOISE * state[0].spread
     other, its_slopes = zeros(*plan.shape), zeros(*plan.shape)
-    anchor_costs(team, spaces, work, its_slopes)
+    anchor_costs(team, spaces, work, tries, its_slopes)
     if stopped(team) or _aim(team, spaces, work, latest, its_slopes, False) != status.SOLVED:
-        return ending
+        return best
     _go_to(latest, other, its_slopes)
     given = Limits(limits.tol, limits.max_iter, GIVEN, limits.reports)
     outcome, gap, steps = _descend(
         team, spaces, given, work, latest, hull, other, its_slopes, False, rival
     )
-    if outcome > status.STALLED or level(spaces, other, its_slopes) >= rival - NOISE * work.spread:
-        return ending
+    reached = level(spaces, other, its_slopes)
+    if outcome > status.STALLED or reached >= rival:
+        return best
     copy_table(other, plan)
     copy_table(its_slopes, slopes)
     value, error = measure(spaces, work, plan, slopes)
-    return Ending(outcome, value, gap, error, steps)
+    return Ending(outcome, value, gap, error, steps), reached
 
 
 @kernel
@@ -214,9 +217,12 @@ def descend(team: Team, spaces: Spaces, limits: Limits, plan: Floats, slopes: Fl
     outcome, gap, steps = _descend(
         team, spaces, limits, work, latest, hull, plan, slopes, sorts, np.inf
     )
-    rival = level(spaces, plan, slopes)
+    reached = level(spaces, plan, slopes)
     value, error = measure(spaces, work, plan, slopes)
-    ending = Ending(outcome, value, gap, error, steps)
-    if limits.start != BOTH or outcome > status.STALLED or not work.spread > 0:
-        return ending
-    return _keep_lower(team, spaces, limits, (work, latest, hull), (ending, rival), plan, slopes)
+    best, state = (Ending(outcome, value, gap, error, steps), reached), (work, latest, hull)
+    if limits.start == BOTH and outcome <= status.STALLED and work.spread > 0:
+        each = 1 if work.a.bins.size * work.b.bins.size <= _TINY else TRIES
+        for first in range(0, TRIES, each):
+            tries = first, first + each
+            best = _keep_lower(team, spaces, limits, state, tries, best, plan, slopes)
+    return best[0]
