@@ -27,11 +27,13 @@ from fastot._model.problem import Problem, sampled
 from fastot._model.transport import Transport
 from fastot._runtime.progress import bar
 from fastot._solvers.emd import solve_exact
+from fastot._solvers.method import Earlier
 from fastot._solvers.sinkhorn import solve_entropic
 
 BINS = 512  # Up to so many on each side, arrays are as quick.
 _BINS_AN_AXIS = 8
 _SAMPLE = 256
+_SMALL_FALL = 4e-3  # of the spread. After a larger one, the simplex is quicker from a new start.
 
 
 def pays(bins: int, axes: int) -> bool:
@@ -94,14 +96,16 @@ class _Descent:
         u, v = self.objective.lifted(covariance)
         geometry = point_geometry(frozen(u), frozen(v), "sqeuclidean")
         problem = Problem(geometry, self.posed.a.side, self.posed.b.side, self.posed.totals)
+        g = None
+        if last is not None:  # |v|² is a term of one bin, which the potential takes up.
+            solved: Any = last.linear._solution.on_threads(self.n_jobs)
+            g = solved.potentials()[1] + np.square(v).sum(1) - np.square(last.points[1]).sum(1)
         if self.reg is None:
-            linear = solve_exact(problem, self.n_jobs)
+            earlier = Earlier(solved.arcs(), g) if last and last.gap < _SMALL_FALL else None
+            linear = solve_exact(problem, self.n_jobs, start=earlier)
         else:
-            tol, start = inner_tol(self.limits.tol, last.gap if last else 1.0), None
-            if last is not None:  # |v|² is a term of one bin, which the potential takes up.
-                solved: Any = last.linear._solution
-                shift = (np.square(v).sum(1) - np.square(last.points[1]).sum(1))[problem.b.bins]
-                start = (solved.g * solved.problem.geometry.unit + shift) / geometry.unit
+            tol = inner_tol(self.limits.tol, last.gap if last else 1.0)
+            start = None if g is None else g[problem.b.bins] / geometry.unit
             solver = read_solver(self.reg, tol, MAX_ITER, None, None)
             linear = solve_entropic(problem, solver, start, self.n_jobs)
         solution = linear._solution.on_threads(self.n_jobs)

@@ -21,7 +21,7 @@ from fastot._model.problem import Problem
 from fastot._model.transport import Solution
 from fastot._runtime import memory, threads
 from fastot._runtime.team import Team
-from fastot._solvers.method import Method, Sizes, Verdicts, Work
+from fastot._solvers.method import Earlier, Method, Sizes, Verdicts, Work
 
 _SMALL_ENTRIES = 1 << 14  # The loop over pairs allocates such a kernel in less time.
 _ORDERED_ENTRIES = 1 << 22  # From here on, close points go side by side, so that few tiles matter.
@@ -67,7 +67,11 @@ class Direct(Method[Exact | Entropic]):
         return named(Account, solve_entropic_pair(solver, fields, nodes, tiles))
 
     def solve(
-        self, solver: Exact | Entropic, team: Team, problem: Problem, start: Floats | None = None
+        self,
+        solver: Exact | Entropic,
+        team: Team,
+        problem: Problem,
+        start: Floats | Earlier | None = None,
     ) -> tuple[Account, Solution]:
         """The exact case is spelled out, since a tiny solve would notice every further call."""
         if not isinstance(solver, Exact) or solver.mass != math.inf:

@@ -11,6 +11,7 @@ from fastot._model.problem import Problem, pose, pose_partial, refuse_outcome
 from fastot._model.transport import Transport
 from fastot._model.weights import read_gap, read_mass
 from fastot._runtime import threads
+from fastot._solvers.method import Earlier
 from fastot._solvers.networks import unserved
 from fastot._solvers.table import choose
 
@@ -110,6 +111,7 @@ def solve_exact(
     mass: float = math.inf,
     progress: bool | None = False,
     gap: float = 0.0,
+    start: Earlier | None = None,
 ) -> Transport:
     """`emd` for checked input."""
     geometry, a, b, totals = problem
@@ -120,7 +122,7 @@ def solve_exact(
     if (progress is None or progress is False) and method.is_quick(solver, geometry, n, m):
         account, solution = method.solve(solver, threads.SOLO, problem)
     else:
-        account, solution = method.watched(solver, problem, None, n_jobs, progress)
+        account, solution = method.watched(solver, problem, start, n_jobs, progress)
     outcome, cost, _, error, pivots, _, _ = account
     cost = cost * geometry.unit * scale
     if outcome != status.SOLVED or not math.isfinite(cost):

@@ -12,7 +12,7 @@ from fastot._kernels.base.types import Records
 from fastot._kernels.entropic import axes
 from fastot._kernels.entropic.grid import solve_separable
 from fastot._kernels.exact.boxes import in_spatial_order
-from fastot._kernels.exact.multiscale import Cloud, solve_levels, uncommon
+from fastot._kernels.exact.multiscale import Cloud, Level, Start, solve_levels, uncommon
 from fastot._kernels.model.ground import Pair, Side
 from fastot._kernels.model.solvers import Account, Entropic, Exact
 from fastot._model.geometry import Geometry
@@ -21,7 +21,7 @@ from fastot._model.transport import Solution
 from fastot._runtime import memory
 from fastot._runtime.team import Team
 from fastot._solvers.direct import Direct
-from fastot._solvers.method import Method, Sizes, Verdicts
+from fastot._solvers.method import Earlier, Method, Sizes, Verdicts
 
 
 class CoarseToFine(Method[Exact]):
@@ -43,6 +43,11 @@ class CoarseToFine(Method[Exact]):
     def run(
         self, solver: Exact, team: Team, problem: Problem, nodes: Records, entries: int
     ) -> Account:
+        return self.resume(solver, team, problem, nodes, None)
+
+    def resume(
+        self, solver: Exact, team: Team, problem: Problem, nodes: Records, earlier: Earlier | None
+    ) -> Account:
         geometry, a, b, totals = problem
         a, b = uncommon(a, b) if solver.cancel else (a, b)
         ground, n, m = geometry.ground, a.bins.size, b.bins.size
@@ -58,8 +63,14 @@ class CoarseToFine(Method[Exact]):
             solver.mass,
         )
         clouds = Cloud(x, ends.weight[: ends.first]), Cloud(y, ends.weight[ends.first :])
-        # A bin that is capped at more than all that moves spoils a bound, though not the optimum.
-        level, outcome = solve_levels(team, ground, *clouds, solver.gap * (not ends.is_capped))
+        if earlier is None or solver.cancel:
+            # A bin that is capped at more than what moves spoils a bound, though not the optimum.
+            level, outcome = solve_levels(team, ground, *clouds, solver.gap * (not ends.is_capped))
+        else:
+            (rows, columns, flow), level = earlier.arcs, Level(team, ground, *clouds, solver.gap)
+            arcs = i.argsort()[a.bins.searchsorted(rows)], j.argsort()[b.bins.searchsorted(columns)]
+            start = Start(clouds[1], earlier.g[b.bins[j]] / geometry.unit, (*arcs, flow))
+            outcome = level.resume(start)
         rows, columns, flow = level.arcs()
         return ends.account(level, outcome, (rows, ends.first + columns, flow), nodes)
 

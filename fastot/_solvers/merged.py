@@ -14,7 +14,7 @@ from fastot._model.geometry import Geometry, point_keys
 from fastot._model.problem import Problem
 from fastot._model.transport import Solution
 from fastot._runtime.team import Team
-from fastot._solvers.method import Choice, Method, Sizes, Verdicts
+from fastot._solvers.method import Choice, Earlier, Method, Sizes, Verdicts
 
 
 class _Groups:
@@ -70,7 +70,7 @@ class Merged(Method[Exact]):
         return is_large if is_any and geometry.has_repeats else False
 
     def solve(
-        self, solver: Exact, team: Team, problem: Problem, start: Floats | None = None
+        self, solver: Exact, team: Team, problem: Problem, start: Floats | Earlier | None = None
     ) -> tuple[Account, Solution]:
         found = super().solve(solver, team, problem)
         if found[0].status != status.DECLINED:

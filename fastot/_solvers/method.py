@@ -9,7 +9,7 @@ import numpy as np
 from fastot._entropic.solution import GibbsPlan
 from fastot._exact.solution import tree_of
 from fastot._kernels.base import status
-from fastot._kernels.base.types import Bools, Floats, Ints, Records
+from fastot._kernels.base.types import Bools, Floats, Indices, Ints, Records
 from fastot._kernels.entropic.gibbs import STORED_ENTRIES, THREAD_ENTRIES
 from fastot._kernels.model.ground import Side
 from fastot._kernels.model.items import Items
@@ -43,6 +43,13 @@ class Work(NamedTuple):
     nodes: Records | None
     n_threads: int
     advance: Advance
+
+
+class Earlier(NamedTuple):
+    """An exact plan between the same masses under similar costs, and a guess at the potential g."""
+
+    arcs: tuple[Indices, Indices, Floats]  # source bins, target bins and flows at unit mass
+    g: Floats  # on all bins
 
 
 class Method(Generic[Served]):
@@ -94,6 +101,12 @@ class Method(Generic[Served]):
         """Write the solution to `nodes`. Store at most so many `entries` of a Gibbs kernel."""
         raise NotImplementedError
 
+    def resume(
+        self, solver: Served, team: Team, problem: Problem, nodes: Records, earlier: Earlier
+    ) -> Account:
+        """`run`, for a balanced exact problem, with a start that it may use."""
+        return self.run(solver, team, problem, nodes, STORED_ENTRIES)
+
     def solution(
         self, solver: Served, problem: Problem, account: Account, nodes: Records
     ) -> Solution:
@@ -107,7 +120,7 @@ class Method(Generic[Served]):
         )
 
     def solve(
-        self, solver: Served, team: Team, problem: Problem, start: Floats | None = None
+        self, solver: Served, team: Team, problem: Problem, start: Floats | Earlier | None = None
     ) -> tuple[Account, Solution]:
         """One pair. An entropic solve may `start` from the potential g.
 
@@ -115,18 +128,21 @@ class Method(Generic[Served]):
         """
         geometry, a, b, _ = posed = problem
         nodes = np.empty(a.bins.size + b.bins.size, solver.node)
-        if start is not None:
+        if isinstance(start, np.ndarray):
             nodes["potential"][a.bins.size :] = start
         if isinstance(solver, Exact) and solver.balanced and problem.totals[0] != 1:
             posed = Problem(geometry, a, b, (1.0, 1.0))
-        account = self.run(solver, team, posed, nodes, STORED_ENTRIES)
+        if isinstance(start, Earlier):
+            account = self.resume(solver, team, posed, nodes, start)
+        else:
+            account = self.run(solver, team, posed, nodes, STORED_ENTRIES)
         return account, self.solution(solver, problem, account, nodes)
 
     def watched(
         self,
         solver: Served,
         problem: Problem,
-        start: Floats | None,
+        start: Floats | Earlier | None,
         n_jobs: int | None,
         progress: bool | None,
     ) -> tuple[Account, Solution]:

@@ -30,7 +30,7 @@ from fastot._model.transport import Solution
 from fastot._runtime import threads
 from fastot._runtime.team import Team
 from fastot._solvers.direct import Direct, renumbered
-from fastot._solvers.method import Method, Sizes, Verdicts
+from fastot._solvers.method import Earlier, Method, Sizes, Verdicts
 
 _DENSE_ENTRIES = 1 << 16
 
@@ -147,7 +147,7 @@ class OnEdges(Method[Exact]):
         return account._replace(cost=(cost := account.cost * problem.totals[0]), objective=cost)
 
     def solve(
-        self, solver: Exact, team: Team, problem: Problem, start: Floats | None = None
+        self, solver: Exact, team: Team, problem: Problem, start: Floats | Earlier | None = None
     ) -> tuple[Account, Solution]:
         flow, outcome = _flow_on_edges(team, problem)
         tails, heads, mass = edges = flow.arcs()

@@ -15,7 +15,7 @@ from fastot._model.problem import Problem
 from fastot._model.transport import Solution
 from fastot._runtime import threads
 from fastot._runtime.team import Team
-from fastot._solvers.method import Method, Work
+from fastot._solvers.method import Earlier, Method, Work
 
 _SORTED_AT_ONCE = 1 << 21  # projected bins, unless one direction has more
 _QUICK_STEPS, _QUICK_BINS = 1 << 18, 1 << 19
@@ -43,7 +43,11 @@ class Sorting(Method[Exact | Projected]):
         return n + m <= _QUICK_BINS
 
     def solve(
-        self, solver: Exact | Projected, team: Team, problem: Problem, start: Floats | None = None
+        self,
+        solver: Exact | Projected,
+        team: Team,
+        problem: Problem,
+        start: Floats | Earlier | None = None,
     ) -> tuple[Account, Solution]:
         geometry, a, b, _ = problem
         ground, law = geometry.ground, geometry.law

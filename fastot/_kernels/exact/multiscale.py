@@ -24,6 +24,7 @@ from fastot._kernels.model.ground import Ground, Side
 from fastot._runtime.team import Team, tell_left
 
 _CELL = 4
+_RESUMED_PICKS = 12
 _COARSEST = 64  # points on the larger side
 _COARSE_SHARE = 0.25  # of a gap, that the coarser levels may use
 
@@ -53,6 +54,14 @@ class Cloud(NamedTuple):
         count, bins = len(self.points), cell * merged + offsets
         is_reservoir = (cell * merged >= count) & (offsets == 0)
         return np.where(bins < count, bins, np.where(is_reservoir, count, -1))
+
+
+class Start(NamedTuple):
+    """A solution of a coarser problem, or of one with other costs."""
+
+    targets: Cloud
+    g: Floats
+    arcs: tuple[Ints, Ints, Floats]  # as in `Level.arcs`
 
 
 class Level(Basis):
@@ -114,7 +123,7 @@ class Level(Basis):
                 searches = bins.size > 0
         return _distinct(np.concatenate(keys))
 
-    def _split(self, coarse: "Level | None", cells: tuple[int, int], best: Ints) -> None:
+    def _split(self, coarse: Start | None, cells: tuple[int, int], best: Ints) -> None:
         """The arcs between the parts of each coarse arc's ends carry its flow.
 
         The `best` arcs have no quota: they only join the forest up.
@@ -123,7 +132,7 @@ class Level(Basis):
             (i, j), quota = np.indices((self.n, self.m)).reshape(2, -1), np.array([np.inf])
             origin = 0 * i
         else:
-            rows, columns, quota = coarse.arcs()
+            rows, columns, quota = coarse.arcs
             origin, i, j = np.indices((quota.size, *cells)).reshape(3, -1)
             i = self.clouds[0].parts(rows[origin], i, cells[0])
             j = self.clouds[1].parts(columns[origin], j, cells[1])
@@ -145,11 +154,11 @@ class Level(Basis):
         self.ceiling = LARGEST
         self._cap_absent_arcs()
 
-    def solve(self, coarse: "Level | None", cells: tuple[int, int], reports: bool) -> int:
-        """Start from the plan of the level whose points merge `cells`. Return the status."""
+    def solve(self, coarse: Start | None, cells: tuple[int, int], reports: bool) -> int:
+        """Start from a plan between points that merge `cells`. Return the status."""
         self.reports, f, g = reports, np.zeros(self.n), np.zeros(self.m)
         if coarse is not None:
-            f = self._transform(0, coarse.clouds[1], -coarse.tree.price[coarse.n :])
+            f = self._transform(0, coarse.targets, coarse.g)
             g = self._transform(1, self.clouds[0], f)
         if coarse is not None and self.gap:
             f = self._transform(0, self.clouds[1], g)
@@ -166,6 +175,14 @@ class Level(Basis):
             if self.gap and self._settles()
             else self.optimise(pool, reports and not self.gap)
         )
+
+    def resume(self, start: Start) -> int:
+        """`solve`, from a plan between the same masses. Its g is close, so one search will do."""
+        least, where = search(self.team, self.ground, start.g, _RESUMED_PICKS)
+        best = (np.arange(self.n, dtype=np.int64)[:, None] * self.m + where).ravel()
+        self.tree.price[:], self.reports = np.concatenate([least[:, 0], -start.g]), True
+        self._split(start, (1, 1), best)
+        return self.optimise(self._pool(best), True)
 
     def violated(self, as_tail: Floats, as_head: Floats) -> Pool:
         return self._pool(self._best(as_tail[: self.n], -as_head[self.n :], LATER_PICKS, 0.0))
@@ -215,18 +232,17 @@ def solve_levels(
     team: Team, ground: Ground, x: Cloud, y: Cloud, gap: float, is_finest: bool = True
 ) -> tuple[Level, int]:
     """Solve a coarser problem, and from it this one. Return it and its status."""
-    level, coarse, cells = Level(team, ground, x, y, gap), None, (1, 1)
+    level, start, cells = Level(team, ground, x, y, gap), None, (1, 1)
     if max(level.n, level.m) > _COARSEST:
         cells = _CELL if 2 * level.n > level.m else 1, _CELL if 2 * level.m > level.n else 1
         x, y = (
             cloud.merged(cell, ground.kind == ANGLE)
             for cloud, cell in zip((x, y), cells, strict=True)
         )
-        coarse = solve_levels(team, ground, x, y, gap * (_COARSE_SHARE if is_finest else 1), False)[
-            0
-        ]
-        level.pivots = coarse.pivots
-    outcome = level.solve(coarse, cells, is_finest)
+        share = _COARSE_SHARE if is_finest else 1
+        coarse, _ = solve_levels(team, ground, x, y, gap * share, False)
+        start, level.pivots = Start(y, -coarse.tree.price[coarse.n :], coarse.arcs()), coarse.pivots
+    outcome = level.solve(start, cells, is_finest)
     if any(level.block.reservoirs) and outcome == status.SOLVED:
         level.cost = recount(level.tree, level.a, level.b)
     return level, outcome
