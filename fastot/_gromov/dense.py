@@ -8,6 +8,8 @@ from fastot._gromov.posing import Posed, as_array
 from fastot._gromov.solution import Coupling
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, frozen
+from fastot._kernels.entropic.gibbs import STORED_ENTRIES
+from fastot._kernels.entropic.solve import solved_shape
 from fastot._kernels.gromov.entropic import iterate
 from fastot._kernels.gromov.exact import Limits, descend
 from fastot._kernels.gromov.products import PANEL
@@ -21,6 +23,7 @@ from fastot._model.transport import Transport
 from fastot._runtime import threads
 from fastot._runtime.progress import bar
 from fastot._runtime.team import Team
+from fastot._solvers.direct import new_tiles
 
 QUICK_BINS = 64  # on each side. An exact solve is then over before Ctrl-C would be missed.
 _PARALLEL_ENTRIES = 1 << 17
@@ -58,7 +61,9 @@ def solve_dense(
     def job(team: Team) -> tuple[Ending, float]:
         if reg is None:
             return descend(team, spaces, limits, plan, slopes), 0.0
-        return iterate(team, spaces, limits, reg, plan, slopes)
+        shape = solved_shape(a.side.bins.size, b.side.bins.size)
+        tiles = new_tiles(*shape, STORED_ENTRIES, team.n_threads)
+        return iterate(team, spaces, limits, reg, tiles, plan, slopes)
 
     if not moved:
         end, entropy = Ending(status.SOLVED, 0.0, 0.0, 0.0, 0), 0.0

@@ -130,7 +130,7 @@ class _Descent:
                 is_solved, is_last = gap <= tol, is_stalled and length <= max(tol, 2 * error)
                 way = reached - objective.covariance(last.pushed) if last else change
                 run = run + 1 if np.vdot(change, way) > 0 and momentum(1, gap) else 0
-            last = step._replace(gap=gap, converged=is_solved, n_iter=count)
+            last = step._replace(gap=gap, converged=bool(is_solved), n_iter=count)
             covariance = reached + momentum(run, gap) * way
             advance(1)
             if (

@@ -91,7 +91,7 @@ class Objective:
         received, cross = pushed[:, 0], self._cross(pushed)
         squares = sent @ self.a.squares(sent) + received @ self.b.squares(received)
         product = (_partner(_partner(cross).T).T * cross).sum()
-        return max(self.linear(pushed), 0.0) + self.weight * max(squares - 2 * product, 0.0)
+        return max(self.linear(pushed), 0.0) + self.weight * max(float(squares - 2 * product), 0.0)
 
     def sparse_value(self, plan: Any) -> float:
         """Of a plan in COO form. The clouds are aligned first, so a value near 0 keeps its digits.

@@ -95,6 +95,6 @@ class InnerCosts(Geometry):
 
 def require_room(n: int, m: int, count: int = 1) -> None:
     """Raise unless so many solves fit in memory at once."""
-    size = count * (_BYTES_AN_ENTRY * n * m + 16 * m * m)
+    size = count * (_BYTES_AN_ENTRY * n * m + 24 * m * m + 8 * n * n)
     instead = 'sample fewer points, or use Points under "sqeuclidean", which need no such arrays'
     memory.require(size, f"Gromov-Wasserstein on {n:,} by {m:,} bins", instead)

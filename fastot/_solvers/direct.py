@@ -48,7 +48,7 @@ class Direct(Method[Exact | Entropic]):
         n, m = a.bins.size, b.bins.size
         shape = solved_shape(n, m) if solver.converges else (n, m)
         is_small = n * m <= min(entries, _SMALL_ENTRIES) and team.n_threads == 1
-        tiles = np.empty(0) if is_small else _tiles(*shape, entries, team.n_threads)
+        tiles = np.empty(0) if is_small else new_tiles(*shape, entries, team.n_threads)
         if n * m < _ORDERED_ENTRIES or not geometry.axes or geometry.grid:
             return self._sweep(solver, team, problem, nodes, tiles)
         i = in_spatial_order(team, geometry.ground.x, a.bins)[0]
@@ -108,7 +108,7 @@ class Direct(Method[Exact | Entropic]):
         solve_pairs(team, Team(1, 0, team.signals), solver, job)
 
 
-def _tiles(n: int, m: int, entries: int, n_threads: int) -> Floats:
+def new_tiles(n: int, m: int, entries: int, n_threads: int) -> Floats:
     """The stored kernel, on a cache line. NumPy allocates it, because it asks for huge pages."""
     entries = memory.spare(8 * tile_entries(n, m, entries, 0)) // 8
     size = tile_entries(n, m, entries, n_threads)

@@ -198,3 +198,10 @@ def test_refusals(change, words):
 def test_too_many_points_are_refused_at_once():
     with pytest.raises(MemoryError):
         gromov(None, None, Grid((2000, 2000)), Grid(3))
+
+
+@pytest.mark.parametrize("kind", ["asymmetric", "half symmetric"])
+def test_entropic_steps_do_not_circle_where_the_objective_is_convex(kind):
+    for seed in range(20):
+        n, m = np.random.default_rng(seed).integers(1, 30, 2)
+        assert gromov(None, None, *problem(seed, kind, n, m)[2:4], reg=1e-3).converged

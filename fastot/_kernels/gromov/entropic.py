@@ -4,7 +4,8 @@ A plan that this leaves in place is a stationary point of the objective plus reg
 
 Once steps are short, each runs on along the last *way*, as in Nesterov's method, until that stops
 helping (O'Donoghue and Candès 2015, "Adaptive restart for accelerated gradient schemes"). The
-slopes are linear in the plan, so that costs no product. The last step is a plain one.
+slopes are linear in the plan, so that costs no product. The last step is a plain one. Most
+products are `singles`, but the slopes at the end are in float64, up to a short change.
 """
 
 from typing import NamedTuple
@@ -19,12 +20,13 @@ from fastot._kernels.base.vectors import fill, total
 from fastot._kernels.gromov.anchors import TRIES, anchor_costs
 from fastot._kernels.gromov.copies import find_copy
 from fastot._kernels.gromov.exact import BOTH, GIVEN, PATIENCE, Limits, level, linear_problem
+from fastot._kernels.gromov.singles import Singles, apply_roughly, new_singles
 from fastot._kernels.gromov.slopes import (
     Spaces,
     Work,
-    apply_change,
     copy_table,
     new_work,
+    set_linear,
     start,
     zeros,
 )
@@ -38,6 +40,7 @@ from fastot._runtime.team import Team, report, share, spread, stopped
 _DEPTH = 60.0  # An entry that is so many reg below its row's largest counts as 0.
 _SHORT = 0.05  # Longer steps stay plain, and so choose the same stationary point as plain ones.
 _ROUGHEST = 1e-4  # error of the marginals
+_DRIFT = 1e-4  # Slopes are computed afresh once a step is this share of the rough ones before it.
 _GAIN = 1e-4  # of the objective's spread. A second descent goes on only if it may gain this.
 
 
@@ -48,6 +51,7 @@ class _Steps(NamedTuple):
     nodes: Records
     way: Floats
     tiles: Floats
+    singles: Singles
 
 
 def inner_tol(tol: float, length: float) -> float:
@@ -127,7 +131,6 @@ def _move(work: Work, way: Floats, shares: tuple[float, float, float], plan: Flo
     """Take a share of the change, and then one of the new way. The plan ran one of the old."""
     taken, ran, runs = shares
     for i in work.a.bins:
-        work.changed[i] = True
         for j in range(plan.shape[1]):
             way[i, j] = ran * way[i, j] + taken * work.change[i, j]
             work.change[i, j] = taken * work.change[i, j] + runs * way[i, j]
@@ -143,7 +146,8 @@ def _iterate(
 
     The `rival` is such a level of another descent, or inf.
     """
-    taken, ran, run, length, here = 1.0, 0.0, 0, 2.0, np.inf
+    taken, ran, run, length, at_restart, here = 1.0, 0.0, 0, 2.0, np.inf, np.inf
+    drift = 1.0 if rival < np.inf else 0.0  # the length of the rough changes in the slopes
     for i in range(len(plan)):
         fill(steps.way[i], 0.0)
     for count in range(1, limits.max_iter + 1):
@@ -153,15 +157,24 @@ def _iterate(
         if outcome > status.STALLED:
             return outcome, 0.0, count, 0.0, np.inf
         length, along = total(work.sums[1]), total(work.sums[2])
-        if not ran and taken * along < -total(work.sums[3]) / 2:
-            taken /= 2  # Where the objective is convex, full steps can overshoot for ever.
+        # Where the objective is convex, steps can overshoot for ever. A plain one then undoes the
+        # last, and a run ends no nearer than the one before.
+        if ran and along <= 0:
+            taken, at_restart = taken / (1 + (length > 0.9 * at_restart)), length
+        elif taken * along < -total(work.sums[3]) / 2:
+            taken /= 2
         is_solved = max(length, error) <= limits.tol
         is_stalled = error > aim and length <= max(limits.tol, 2 * error)
         is_last = is_solved or is_stalled or count == limits.max_iter
         run = run + 1 if along > 0 and length < _SHORT and rival == np.inf else 0
         runs = 0.0 if is_last else _momentum(run, length)
         _move(work, steps.way, (1.0 if is_last else taken, ran, runs), plan)
-        apply_change(team, spaces, work, slopes)
+        drift += length
+        if length < _DRIFT * drift or (is_last and drift > 10 * _DRIFT):
+            start(team, spaces, work, True, plan, slopes)
+            drift = 0.0
+        else:
+            apply_roughly(team, work, steps.singles, slopes)
         report(team, int(limits.reports))
         ran, before = runs, here
         if is_last or rival < np.inf:
@@ -185,12 +198,18 @@ def _start_from_structure(
 
 @kernel
 def iterate(
-    team: Team, spaces: Spaces, limits: Limits, reg: float, plan: Floats, slopes: Floats
+    team: Team,
+    spaces: Spaces,
+    limits: Limits,
+    reg: float,
+    tiles: Floats,
+    plan: Floats,
+    slopes: Floats,
 ) -> tuple[Ending, float]:
-    """Fill the padded plan and its gradient. The number beside the ending is reg·KL."""
+    """Fill the padded plan and its gradient, and give reg·KL too. `tiles` is as in a `Job`."""
     work = new_work(spaces, plan.shape[1])
     nodes = np.empty(work.a.bins.size + work.b.bins.size, GIBBS_NODE)
-    steps = _Steps(reg, nodes, zeros(*plan.shape), np.empty(0))
+    steps = _Steps(reg, nodes, zeros(*plan.shape), tiles, new_singles(spaces, work))
     start(team, spaces, work, limits.start == GIVEN, plan, slopes)
     found = _iterate(team, spaces, limits, work, steps, plan, slopes, np.inf)
     if limits.start == BOTH and found[0] <= status.STALLED and work.spread > 0:
@@ -198,7 +217,9 @@ def iterate(
         if not find_copy(team, spaces, work, other):
             anchor_costs(team, spaces, work, (0, TRIES), its_slopes)
             _start_from_structure(team, spaces, work, steps, other, its_slopes)
-        start(team, spaces, work, True, other, its_slopes)
+        set_linear(spaces, its_slopes)
+        copy_table(other, work.change)
+        apply_roughly(team, work, steps.singles, its_slopes)
         rival = found[4] - limits.tol * work.spread
         second = _iterate(team, spaces, limits, work, steps, other, its_slopes, rival)
         if second[4] < rival:
