@@ -96,7 +96,7 @@ class _Descent:
         u, v = self.objective.lifted(covariance)
         geometry = point_geometry(frozen(u), frozen(v), "sqeuclidean")
         problem = Problem(geometry, self.posed.a.side, self.posed.b.side, self.posed.totals)
-        g = None
+        g: Any = None
         if last is not None:  # |v|² is a term of one bin, which the potential takes up.
             solved: Any = last.linear._solution.on_threads(self.n_jobs)
             g = solved.potentials()[1] + np.square(v).sum(1) - np.square(last.points[1]).sum(1)

@@ -67,9 +67,13 @@ class CoarseToFine(Method[Exact]):
             # A bin that is capped at more than what moves spoils a bound, though not the optimum.
             level, outcome = solve_levels(team, ground, *clouds, solver.gap * (not ends.is_capped))
         else:
-            (rows, columns, flow), level = earlier.arcs, Level(team, ground, *clouds, solver.gap)
-            arcs = i.argsort()[a.bins.searchsorted(rows)], j.argsort()[b.bins.searchsorted(columns)]
-            start = Start(clouds[1], earlier.g[b.bins[j]] / geometry.unit, (*arcs, flow))
+            level = Level(team, ground, *clouds, solver.gap)
+            tails, heads = (
+                order.argsort()[side.bins.searchsorted(bins)]
+                for order, side, bins in zip((i, j), (a, b), earlier.arcs, strict=False)
+            )
+            g = earlier.g[b.bins[j]] / geometry.unit
+            start = Start(clouds[1], g, (tails, heads, earlier.arcs[2]))
             outcome = level.resume(start)
         rows, columns, flow = level.arcs()
         return ends.account(level, outcome, (rows, ends.first + columns, flow), nodes)

@@ -58,6 +58,7 @@ NOISE = 1e-13  # of the objective's spread. Each step gains more, so ties cannot
 _SMALL_STEP = 5e-3  # of that spread. After a larger gap, the simplex is quicker from a new start.
 _TINY = 100  # entries. So few are worth a descent from each try of the anchors.
 PATIENCE = 10  # steps, after which a second descent is given up unless it is below the first
+_HOPE = 4  # It is given up sooner if so many steps like the next would not get it there.
 PRODUCT, GIVEN, BOTH = range(3)  # starts: a⊗b, the plan, or a⊗b and one from the structure
 
 
@@ -66,6 +67,13 @@ class Limits(NamedTuple):
     max_iter: int
     start: int
     reports: bool  # whether each step advances the progress bar
+
+
+class _Reached(NamedTuple):
+    status: int
+    gap: float
+    steps: int
+    level: float
 
 
 class _Latest(NamedTuple):
@@ -144,7 +152,9 @@ def _descend(
         is_done = gap <= limits.tol * scale if is_short else gap - curvature <= NOISE * scale
         if is_done and steps == 0 and limits.start != GIVEN:
             is_short = is_done = False  # Symmetry may hold a⊗b in place, so see what lies beyond.
-        if is_done or steps == limits.max_iter or (steps == PATIENCE and here + linear > 2 * rival):
+        above = (here + linear) / 2 - rival
+        is_lost = above > 0 and (steps >= PATIENCE or _HOPE * (gap - min(curvature, 0)) < above)
+        if is_done or is_lost or steps == limits.max_iter:
             break
         if is_short:
             if atoms == 0 or free_place(hull, atoms) == ATOMS:
@@ -157,7 +167,10 @@ def _descend(
         else:
             _go_to(latest, plan, slopes)
             here, linear, atoms = there, its_linear, 0
-        resumes, is_sorted = (gap < _SMALL_STEP * scale or rival < np.inf) and not is_sorted, False
+        resumes, is_sorted = (
+            gap < _SMALL_STEP * scale and not is_sorted,
+            False,
+        )
         steps += 1
         report(team, int(limits.reports))
     if here + linear > at_start + NOISE * scale and limits.start != GIVEN:
@@ -174,12 +187,12 @@ def _keep_lower(
     limits: Limits,
     state: tuple[Work, _Latest, Hull],
     tries: tuple[int, int],
-    best: tuple[Ending, float],
+    best: _Reached,
     plan: Floats,
     slopes: Floats,
-) -> tuple[Ending, float]:
-    """Descend from the anchors as well. An ending comes with its `level`."""
-    (work, latest, hull), rival = state, best[1] - NOISE * state[0].spread
+) -> _Reached:
+    """Descend from the anchors as well."""
+    (work, latest, hull), rival = state, best.level - NOISE * state[0].spread
     other, its_slopes = zeros(*plan.shape), zeros(*plan.shape)
     anchor_costs(team, spaces, work, tries, its_slopes)
     if stopped(team) or _aim(team, spaces, work, latest, its_slopes, False) != status.SOLVED:
@@ -194,8 +207,7 @@ def _keep_lower(
         return best
     copy_table(other, plan)
     copy_table(its_slopes, slopes)
-    value, error = measure(spaces, work, plan, slopes)
-    return Ending(outcome, value, gap, error, steps), reached
+    return _Reached(outcome, gap, steps, reached)
 
 
 @kernel
@@ -217,12 +229,11 @@ def descend(team: Team, spaces: Spaces, limits: Limits, plan: Floats, slopes: Fl
     outcome, gap, steps = _descend(
         team, spaces, limits, work, latest, hull, plan, slopes, sorts, np.inf
     )
-    reached = level(spaces, plan, slopes)
-    value, error = measure(spaces, work, plan, slopes)
-    best, state = (Ending(outcome, value, gap, error, steps), reached), (work, latest, hull)
+    best, state = _Reached(outcome, gap, steps, level(spaces, plan, slopes)), (work, latest, hull)
     if limits.start == BOTH and outcome <= status.STALLED and work.spread > 0:
         each = 1 if work.a.bins.size * work.b.bins.size <= _TINY else TRIES
         for first in range(0, TRIES, each):
             tries = first, first + each
             best = _keep_lower(team, spaces, limits, state, tries, best, plan, slopes)
-    return best[0]
+    value, error = measure(spaces, work, plan, slopes)
+    return Ending(best.status, value, best.gap, error, best.steps)
