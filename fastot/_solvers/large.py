@@ -70,7 +70,7 @@ class CoarseToFine(Method[Exact]):
             level = Level(team, ground, *clouds, solver.gap)
             tails, heads = (
                 order.argsort()[side.bins.searchsorted(bins)]
-                for order, side, bins in zip((i, j), (a, b), earlier.arcs, strict=False)
+                for order, side, bins in zip((i, j), (a, b), earlier.arcs[:2], strict=True)
             )
             g = earlier.g[b.bins[j]] / geometry.unit
             start = Start(clouds[1], g, (tails, heads, earlier.arcs[2]))
