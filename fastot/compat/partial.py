@@ -106,8 +106,9 @@ def partial_gromov_wasserstein(
     verbose: bool = False,
 ) -> Any:
     """``gromov.partial_gromov_wasserstein``, with the arguments that POT gives it here."""
-    options = "square_loss", False, G0, numItermax, tol, verbose, 1.0, (m,)
-    return exact((p, q, C1, C2, None), *options).answer(True, log, "partial_gw_dist")
+    call = exact((p, q, C1, C2, None), "square_loss", False, G0, numItermax, tol, verbose, 1, (m,))
+    found = {"partial_gw_dist": call.value() / 2, "err": [call.gap]}
+    return (call.plan, found) if log else call.plan
 
 
 @adapted
@@ -125,6 +126,8 @@ def partial_gromov_wasserstein2(
     log: bool = False,
     verbose: bool = False,
 ) -> Any:
-    """``gromov.partial_gromov_wasserstein2``, with the arguments that POT gives it here."""
-    options = "square_loss", False, G0, numItermax, tol, verbose, 1.0, (m,)
-    return exact((p, q, C1, C2, None), *options).answer(False, log, "partial_gw_dist")
+    """*Half* of ``gromov.partial_gromov_wasserstein2``, as in POT. The log has ``T``."""
+    options = m, nb_dummies, G0, thres, numItermax, tol, True, verbose
+    plan, found = partial_gromov_wasserstein.__wrapped__(C1, C2, p, q, *options)  # type: ignore[attr-defined]
+    value = found["partial_gw_dist"]
+    return (value, found | {"T": plan}) if log else value

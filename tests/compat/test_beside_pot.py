@@ -143,6 +143,8 @@ def run(ot, path, mode):
             call = lambda x, y, p: pot.wasserstein_circle(x.double(), y.double(), p=p).float()  # noqa: E731
         result = call(*arguments, **keywords, **({"log": True} if has_log else {}))
         result = fields(result) if path.startswith("solve") else result
+    if path.startswith("gromov.partial"):  # POT's have entries for its dummy bins.
+        del result[1]["u"], result[1]["v"]
     main = result[0] if has_log else result["value"] if isinstance(result, dict) else result
     if not getattr(main, "requires_grad", False):
         return result, {}
@@ -159,6 +161,8 @@ def test_every_call_is_here():
 @pytest.mark.parametrize("mode", ["numpy", "plain", "gradients", "no_grad"])
 @pytest.mark.parametrize("path", CALLS)
 def test_types_shapes_values_and_gradients(path, mode):
+    if path.startswith("partial.partial_gromov") and mode != "numpy":
+        pytest.skip("POT takes only NumPy arrays here")
     ours, our_slopes = run(compat, path, mode)
     with warnings.catch_warnings(action="ignore"):
         theirs, their_slopes = run(pot, path, mode)

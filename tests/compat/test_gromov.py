@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastot import Grid, compat
+from fastot import compat, gromov
 
 ot = pytest.importorskip("ot")
 
@@ -51,9 +51,13 @@ def test_gradients():
 
 
 def test_the_start_is_pots():
-    grid, a, b = Grid(4).matrix(), np.array([0.5, 0.1, 0.2, 0.2]), np.array([0.1, 0.3, 0.4, 0.2])
-    for library in compat, ot:
-        assert library.gromov_wasserstein2(grid, grid, a, b) == pytest.approx(1.36)
+    gains = []
+    for x, y in np.random.default_rng(0).random((10, 2, 12, 2)):
+        A, B = compat.dist(x), compat.dist(y)
+        value = compat.gromov_wasserstein2(A, B)
+        assert value == pytest.approx(ot.gromov_wasserstein2(A, B))
+        gains.append(value - gromov(None, None, A, B).cost)
+    assert max(gains) > 1e-3
 
 
 @pytest.mark.parametrize(

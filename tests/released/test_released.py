@@ -37,6 +37,9 @@ def test_a_stored_object_gives_its_old_answers(name, again):
     assert found.keys() == expected.keys()
     if "name" in expected:  # A private base class may gain or lose its underscore.
         found, expected = ({"name": list(bytes(x["name"]).lstrip(b"_"))} for x in (found, expected))
+    if isinstance(thing, fastot.Gromov):  # Its second start may lower a value, and raises none.
+        assert (np.array(found["pairwise"]) <= np.array(expected["pairwise"]) * (1 + 1e-9)).all()
+        expected = snapshot.answers(fastot.Gromov("euclidean"))
     for key, values in expected.items():
         values = np.array(values, float)  # None becomes NaN, which equals only itself below.
         allowed = TOLERANCES.get(key, 1e-9) * np.abs(np.nan_to_num(values)).max()
