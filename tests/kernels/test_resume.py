@@ -30,7 +30,7 @@ def test_each_resumed_solve_is_optimal(n, m, uniform, ties):
             (1.0, 1.0),
             False,
         )
-        found = Account(*solve_exact_pair((False, np.inf, step > 0), fields, nodes))
+        found = Account(*solve_exact_pair((False, np.inf, step > 0, 0.0), fields, nodes))
         tree = Tree(problem, False, found.n_rows, nodes.copy())
         assert_optimal(fastot.Transport(found.cost, 0, True, 0, 0, tree), a, b, used)
     assert found.steps <= 2 or uniform  # Equal weights leave empty arcs, which are chosen anew.
