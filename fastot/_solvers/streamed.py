@@ -34,7 +34,7 @@ class Streamed(Method[Entropic]):
 
     name, solvers = "streamed", (Entropic,)
 
-    ENTRIES = 1 << 26  # A smaller kernel is quicker to store.
+    ENTRIES = 1 << 25  # A smaller kernel is quicker to store.
     SPARSE_AXES, DEPTH = 6, 25.0  # In so few, a stored kernel drops what is below exp(-DEPTH).
     BINS = 1024  # on the smaller side
     SHRINKAGE = 8  # from each side to its sample
