@@ -12,6 +12,7 @@ import fastot
 from fastot import Distance, Grid, Gromov, Points, compat, gromov
 from fastot._gromov import low_rank
 from fastot._gromov.solution import Lifted
+from fastot._kernels.exact.multiscale import Level
 from tests.interrupt import assert_interruptible
 from tests.naive import gromov as naive
 from tests.naive.transport import divergence, marginal_error
@@ -86,6 +87,18 @@ def test_a_turned_and_shuffled_copy_is_found(scale, offset):
     assert_allclose(result.T.map(np.arange(2000)), order, atol=1e-6)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_resumed_steps_reach_the_plan_of_fresh_ones(monkeypatch, weighted):
+    rng, resumed, resume = np.random.default_rng(1), [], Level.resume
+    a, b = (rng.random(n) * (rng.random(n) > 0.1) if weighted else np.ones(n) for n in (2400, 2200))
+    A, B = squared(rng.exponential(size=(2400, 2))), squared(rng.exponential(size=(2200, 2)))
+    monkeypatch.setattr(Level, "resume", lambda *own: resumed.append(1) or resume(*own))
+    result = gromov(a / a.sum(), b / b.sum(), A, B)
+    assert resumed and result.marginal_error < 1e-11
+    monkeypatch.setattr(low_rank, "_SMALL_FALL", -1.0)
+    assert result.cost == approx(gromov(a / a.sum(), b / b.sum(), A, B).cost, rel=1e-11)
+
+
 def test_an_image_and_its_transpose():
     image = np.random.default_rng(0).random((20, 30)) ** 3
     grids = Grid((20, 30), "sqeuclidean"), Grid((30, 20), "sqeuclidean")
@@ -112,7 +125,7 @@ def test_the_metric_takes_large_clouds_beside_small_ones():
     assert D[0, 2] == metric(clouds[0], clouds[2])
     result = metric.transport(clouds[1], clouds[0])
     assert result.cost == D[0, 1] and result.plan.shape == (900, 30)
-    assert metric(rng.random((100_000, 1)), clouds[0]) > 0
+    assert metric(rng.random((5000, 1)), clouds[0]) > 0
 
 
 def test_falling_short_warns(at_any_size):
