@@ -31,7 +31,7 @@ _FORKED_WITHOUT_EXEC = 0x40  # a process flag of Linux
 
 _launch_lock = threading.Lock()
 _workqueue_lock = threading.Lock()
-_ending: collections.deque[int] = collections.deque(maxlen=64)  # the threads of the latest jobs
+_ending: collections.deque[str] = collections.deque(maxlen=999)  # the threads of the latest jobs
 
 
 def _layer() -> str | None:
@@ -54,13 +54,21 @@ def _was_forked() -> bool:
 _layer_is_inherited = _layer() is not None and _was_forked()
 
 
+def _tasks() -> set[str]:
+    """The threads of this process, where the system lists them."""
+    return set(os.listdir("/proc/self/task")) if os.path.isdir("/proc/self/task") else set()
+
+
 def _before_fork() -> None:
-    """TBB cannot shut down for a fork until the system has ended each thread that used it."""
-    if _layer() == "tbb":
-        deadline = time.monotonic() + _GRACE_SECONDS
-        for task in _ending.copy():
-            while os.path.exists(f"/proc/self/task/{task}") and time.monotonic() < deadline:
-                time.sleep(0.001)
+    """Wait for the system to end the threads of finished jobs.
+
+    TBB cannot shut down until then. OpenMP's workers end with their job's thread, and as they do,
+    they hold a lock of the unwinder that a child could never get.
+    """
+    ending, deadline = set(_ending.copy()), time.monotonic() + _GRACE_SECONDS
+    _ending.clear()
+    while ending and ending & _tasks() and time.monotonic() < deadline:
+        time.sleep(0.001)
 
 
 def _after_fork() -> None:
@@ -215,12 +223,15 @@ def run(
     outcome: dict[str, Any] = {}
 
     def work() -> None:
+        has_workers = n_threads > 1 and _layer() == "omp"
+        earlier = _tasks() if has_workers else set()
         try:
             with team(n_threads, signals) as own:
                 outcome["result"] = job(own)
         except BaseException as error:
             outcome["error"] = error
-        _ending.append(threading.get_native_id())
+        _ending.append(str(threading.get_native_id()))
+        _ending.extend(_tasks() - earlier if has_workers else ())
         finished.set()
 
     try:

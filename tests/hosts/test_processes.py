@@ -181,3 +181,23 @@ def test_memory_stays_flat_over_a_million_calls(run):
         settled = peak_after(20_000)
         assert peak_after(1_000_000) - settled < 2048  # kB
     """)
+
+
+@linux
+def test_a_fork_waits_for_the_workers_of_a_finished_job(run):
+    """As they end, they hold a lock that NumPy would wait on for ever in the child."""
+    run(
+        """
+        import os
+        seen = []
+        os.register_at_fork(before=lambda: seen.append(set(os.listdir("/proc/self/task"))))
+        from tests.hosts.calls import QUICK
+        for _ in range(100):
+            QUICK["pairwise"](2)
+            if (child := os.fork()) == 0:
+                os._exit(0)
+            os.waitpid(child, 0)
+        assert all(tasks == seen[-1] for tasks in seen[1:])
+    """,
+        NUMBA_THREADING_LAYER="omp",
+    )
