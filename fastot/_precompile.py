@@ -10,9 +10,12 @@ import fastot
 from fastot._entropic.solution import GibbsPlan
 from fastot._gradients.refine import refined
 from fastot._kernels.base.types import frozen
+from fastot._kernels.model.solvers import Entropic
+from fastot._model.problem import pose
 from fastot._runtime import cache, notice, threads
 from fastot._runtime import progress as bars
 from fastot._runtime.pipelines import without_collections
+from fastot._solvers.direct import Direct
 
 _ITEMS = np.eye(8)[:2] + 1
 _COSTS = np.abs(np.arange(8.0)[:, None] - np.arange(8))
@@ -57,8 +60,11 @@ def _entropic(sweeps: int | None) -> None:
 
 
 def _streamed() -> None:
-    x = np.random.default_rng(0).random((8192, 1))
-    fastot.sinkhorn(None, None, fastot.Points(x, x / 2, "sqeuclidean"), 1.0, tol=0.1)
+    """This kernel fits its budget only in float32, so Newton's method streams it too."""
+    cost = fastot.Points(*np.random.default_rng(2).normal(size=(2, 420, 2)), "sqeuclidean")
+    problem = pose(None, None, cost, normalize=False)
+    solver = Entropic(0.01, np.inf, np.inf, 1e-9, 1000)
+    Direct().run(solver, threads.SOLO, problem, np.empty(840, solver.node), 30_000)
 
 
 def _shortlisted() -> None:

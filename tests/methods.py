@@ -26,3 +26,11 @@ def forced(name):
             for entry in "solve", "solve_pairs":
                 patch.setitem(vars(method), entry, noting(method, getattr(method, entry)))
         yield used
+
+
+@contextlib.contextmanager
+def storing(entries):
+    """A single solve stores at most so many entries of its Gibbs kernel, and else streams it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fastot._solvers.method.STORED_ENTRIES", entries)
+        yield

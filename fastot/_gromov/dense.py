@@ -8,13 +8,13 @@ from fastot._gromov.posing import Posed, as_array
 from fastot._gromov.solution import Coupling
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, frozen
-from fastot._kernels.entropic.gibbs import STORED_ENTRIES
 from fastot._kernels.entropic.solve import solved_shape
 from fastot._kernels.gromov.entropic import iterate
 from fastot._kernels.gromov.exact import Limits, descend
 from fastot._kernels.gromov.products import PANEL
 from fastot._kernels.gromov.slopes import Space, Spaces
 from fastot._kernels.gromov.value import Ending
+from fastot._kernels.model.many_axes import STORED_ENTRIES
 from fastot._model import inputs
 from fastot._model.cost_arrays import matrix_geometry
 from fastot._model.problem import Problem, refuse_outcome

@@ -8,13 +8,13 @@ import numpy as np
 from fastot._exact.solution import Tree
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records, frozen, named
-from fastot._kernels.entropic.gibbs import STORED_ENTRIES, TILE, tile_entries
+from fastot._kernels.entropic.gibbs import KERNEL_ENTRIES, TILE, tile_entries
 from fastot._kernels.entropic.solve import solved_shape
 from fastot._kernels.exact.boxes import in_spatial_order
 from fastot._kernels.exact.multiscale import uncommon
 from fastot._kernels.metrics.pairs import Job, solve_entropic_pair, solve_exact_pair, solve_pairs
 from fastot._kernels.model.ground import Side, of_matrix
-from fastot._kernels.model.many_axes import MANY_AXES
+from fastot._kernels.model.many_axes import MANY_AXES, STORED_ENTRIES
 from fastot._kernels.model.solvers import ACCOUNT, TREE_NODE, Account, Entropic, Exact
 from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem
@@ -25,7 +25,6 @@ from fastot._solvers.method import Earlier, Method, Sizes, Verdicts, Work
 
 _SMALL_ENTRIES = 1 << 14  # The loop over pairs allocates such a kernel in less time.
 _ORDERED_ENTRIES = 1 << 22  # From here on, close points go side by side, so that few tiles matter.
-_STORED_AXES = 96
 _NO_NODES = np.empty(0, TREE_NODE)
 
 
@@ -47,6 +46,8 @@ class Direct(Method[Exact | Entropic]):
             return named(Account, solve_exact_pair(solver[:], fields, nodes))
         n, m = a.bins.size, b.bins.size
         shape = solved_shape(n, m) if solver.converges else (n, m)
+        if solver.converges or not _can_spare(min(n * m, entries)):
+            entries = min(entries, KERNEL_ENTRIES)
         is_small = n * m <= min(entries, _SMALL_ENTRIES) and team.n_threads == 1
         tiles = np.empty(0) if is_small else new_tiles(*shape, entries, team.n_threads)
         if n * m < _ORDERED_ENTRIES or not geometry.axes or geometry.grid:
@@ -110,7 +111,6 @@ class Direct(Method[Exact | Entropic]):
 
 def new_tiles(n: int, m: int, entries: int, n_threads: int) -> Floats:
     """The stored kernel, on a cache line. NumPy allocates it, because it asks for huge pages."""
-    entries = memory.spare(8 * tile_entries(n, m, entries, 0)) // 8
     size = tile_entries(n, m, entries, n_threads)
     memory.require(8 * size, "Sinkhorn's kernel", "free some memory, or use fewer bins")
     raw = np.empty(size + TILE)
@@ -152,8 +152,7 @@ class StoredCosts(Direct):
     def _sweep(
         self, solver: Entropic, team: Team, problem: Problem, nodes: Records, tiles: Floats
     ) -> Account:
-        is_small = tiles.size + problem.a.bins.size * problem.b.bins.size <= STORED_ENTRIES
-        stored = with_stored_costs(team, problem) if is_small else problem
+        stored = with_stored_costs(team, problem)
         account = super()._sweep(solver, team, stored, nodes, tiles)
         return account if stored is problem else renumbered(account, problem, nodes)
 
@@ -163,14 +162,12 @@ def general(solver: Exact | Entropic, geometry: Geometry, n: int, m: int) -> Dir
     return StoredCosts() if StoredCosts().pays(solver, geometry, n, m) else Direct()
 
 
-def are_worth_storing(problem: Problem) -> bool:
-    """Whether even a method of few passes should compute the costs only once."""
-    geometry, a, b, _ = problem
-    return geometry.axes >= _STORED_AXES and a.bins.size * b.bins.size <= STORED_ENTRIES
+def _can_spare(entries: int) -> bool:
+    return memory.spare(8 * entries) == 8 * entries
 
 
 def has_room_for_costs(n: int, m: int) -> bool:
-    return n * m <= STORED_ENTRIES and memory.spare(8 * n * m) == 8 * n * m
+    return n * m <= STORED_ENTRIES and _can_spare(n * m)
 
 
 def with_stored_costs(team: Team, problem: Problem) -> Problem:

@@ -10,9 +10,10 @@ from fastot._entropic.solution import GibbsPlan
 from fastot._exact.solution import tree_of
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Bools, Floats, Indices, Ints, Records
-from fastot._kernels.entropic.gibbs import STORED_ENTRIES, THREAD_ENTRIES
+from fastot._kernels.entropic.gibbs import KERNEL_ENTRIES
 from fastot._kernels.model.ground import Side
 from fastot._kernels.model.items import Items
+from fastot._kernels.model.many_axes import STORED_ENTRIES
 from fastot._kernels.model.solvers import ACCOUNT, Account, Entropic, Exact, Solver
 from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem
@@ -172,7 +173,7 @@ class Method(Generic[Served]):
                 nodes = (
                     np.empty(size, solver.node) if work.nodes is None else work.nodes[pairs[2, k]]
                 )
-                account = self.run(solver, team, problem, nodes[:size], THREAD_ENTRIES)
+                account = self.run(solver, team, problem, nodes[:size], KERNEL_ENTRIES)
                 accounts[k] = *account, turned
                 if account.status == status.STOPPED:
                     return

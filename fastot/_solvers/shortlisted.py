@@ -14,13 +14,14 @@ from fastot._kernels.exact.multiscale import uncommon
 from fastot._kernels.exact.pool import Pool
 from fastot._kernels.exact.shortlist import CHUNK, LISTED, Lists, list_rows
 from fastot._kernels.model.ground import Ground, transpose
+from fastot._kernels.model.many_axes import are_worth_storing
 from fastot._kernels.model.network import Network
 from fastot._kernels.model.solvers import Account, Exact
 from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem, sampled
 from fastot._runtime import memory
 from fastot._runtime.team import Team, unnoted
-from fastot._solvers.direct import are_worth_storing, general, renumbered, with_stored_costs
+from fastot._solvers.direct import general, renumbered, with_stored_costs
 from fastot._solvers.method import Method, Sizes, Verdicts
 
 
@@ -90,7 +91,8 @@ class Shortlisted(Method[Exact]):
             return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0)
         memory.require(self.BYTES_A_BIN * max(n, m), f"moving {n:,} bins onto {m:,}", "use Sliced")
         posed = Problem(geometry, a, b, totals)
-        if are_worth_storing(posed) and (stored := with_stored_costs(team, posed)) is not posed:
+        is_worth = are_worth_storing(posed.geometry.axes, posed.a.bins.size, posed.b.bins.size)
+        if is_worth and (stored := with_stored_costs(team, posed)) is not posed:
             account = self.run(Exact(False, solver.mass), team, stored, nodes, entries)
             return renumbered(account, posed, nodes)
         try:

@@ -13,6 +13,7 @@ from bench.census import checks, grids
 from bench.census.problems import FAMILIES, draw
 from fastot import ConvergenceWarning, Points, Sinkhorn, compat, emd, sinkhorn
 from fastot._solvers.table import choose
+from tests.methods import storing
 from tests.naive.transport import A, B, L, marginal_error, random_problem, sinkhorn_plan
 
 quietly = pytest.mark.filterwarnings("ignore::fastot.ConvergenceWarning")
@@ -208,11 +209,10 @@ def test_wide_pairs_share_a_lane_with_tall_ones():
     assert_allclose(fastot.pairwise(X, Y, metric=metric), wanted, rtol=1e-6)
 
 
-def test_newton_needs_no_stored_kernel_and_no_thread_changes_a_bit(monkeypatch):
-    cost = normal(2, 420, 2)
-    results = [sinkhorn(None, None, cost, 0.01, n_jobs=n_jobs) for n_jobs in (1, 2)]
-    monkeypatch.setattr(fastot._solvers.method, "STORED_ENTRIES", 30_000)
-    results.append(sinkhorn(None, None, cost, 0.01))
+@pytest.mark.parametrize("entries", [30_000, 1 << 24])
+def test_newton_needs_no_stored_kernel_and_no_thread_changes_a_bit(entries):
+    with storing(entries):
+        results = [sinkhorn(None, None, normal(2, 420, 2), 0.01, n_jobs=k) for k in (1, 2)]
     assert_solved(results[0])
     assert len({(r.cost, np.r_[r.potentials].tobytes()) for r in results}) == 1
 

@@ -161,4 +161,4 @@ def test_a_collection_stores_only_a_lanes_share_of_the_kernel(monkeypatch):
     monkeypatch.setattr(direct, "new_tiles", spy)
     metric = fastot.Sinkhorn(fastot.Grid((70, 70), "sqeuclidean"), 30.0, tol=1e-4)
     fastot.paired(*images(4, (70, 70)).reshape(2, 2, 70, 70), metric=metric)
-    assert len(sizes) == 2 and 8 * max(sizes) < 128e6 < 8 * 70**4
+    assert len(sizes) == 2 and 8 * max(sizes) < 136e6 < 8 * 70**4

@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
 from fastot import ConvergenceWarning, Grid, Points, emd, sinkhorn
+from tests.methods import storing
 from tests.naive.transport import (
     A,
     B,
@@ -208,15 +209,14 @@ def test_sparse_plan_map_and_pickle():
 
 
 @pytest.mark.parametrize("reg", [0.01, 1.0])
-def test_threads_and_the_storage_budget_change_no_bit(reg, monkeypatch):
+@pytest.mark.parametrize("entries", [300_000, 1 << 24])
+def test_threads_change_no_bit(reg, entries):
     rng = np.random.default_rng(6)
     cost = Points(rng.normal(size=(1150, 2)), rng.normal(size=(1003, 2)), "sqeuclidean")
-    results = [sinkhorn(None, None, cost, reg, tol=1e-4, n_jobs=n_jobs) for n_jobs in (1, 2)]
-    monkeypatch.setattr("fastot._solvers.method.STORED_ENTRIES", 1_000_000)
-    results.append(sinkhorn(None, None, cost, reg, tol=1e-4))
-    for result in results[1:]:
-        assert result.cost == results[0].cost
-        assert_array_equal(np.r_[result.potentials], np.r_[results[0].potentials])
+    with storing(entries):
+        one, two = (sinkhorn(None, None, cost, reg, tol=1e-4, n_jobs=k) for k in (1, 2))
+    assert one.cost == two.cost
+    assert_array_equal(np.r_[one.potentials], np.r_[two.potentials])
 
 
 @pytest.mark.parametrize("huge", [1e6, 1e15, 1e300])

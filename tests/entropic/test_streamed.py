@@ -7,12 +7,12 @@ from pytest import approx
 
 import fastot
 from bench import data
-from bench.census import clouds
+from bench.census import checks, clouds
+from bench.census.problems import FAMILIES
 from fastot import Distance, Points, Sinkhorn, sinkhorn
-from fastot._solvers.direct import Direct
-from fastot._solvers.streamed import Streamed
+from fastot._runtime import memory
 from tests.interrupt import assert_interruptible
-from tests.methods import forced
+from tests.methods import storing
 
 CLOUDS = {
     "normal": lambda rng, n, d: rng.normal(size=(n, d)),
@@ -26,19 +26,6 @@ WEIGHTS = {
     "some empty": lambda rng, n: rng.random(n) * (rng.random(n) < 0.8),
     "uneven": lambda rng, n: 10 ** rng.uniform(-30, 0, n),
 }
-
-
-@pytest.fixture
-def handed_over(monkeypatch):
-    """The sizes of the problems that `Direct` gets."""
-    sizes, run = [], Direct.run
-
-    def spy(self, solver, team, problem, *more):
-        sizes.append(problem.a.bins.size)
-        return run(self, solver, team, problem, *more)
-
-    monkeypatch.setattr(Direct, "run", spy)
-    return sizes
 
 
 @settings(max_examples=60)
@@ -59,7 +46,7 @@ def test_it_agrees_with_the_stored_kernel(seed, shape, axes, cloud, weights, met
     reg, b = share * matrix.mean(), b * (1 if rho else a.sum() / b.sum())
     options = {"unbalanced": rho and tuple(matrix.mean() * np.array(rho)), "tol": 1e-9}
     wanted = sinkhorn(a, b, matrix, reg, **options)
-    with forced("streamed"):
+    with storing(0):
         found = sinkhorn(a, b, cost if metric else matrix, reg, **options)
     assert found.converged and found.objective == approx(wanted.objective, rel=1e-9)
     assert found.cost == approx(wanted.cost, rel=1e-6)
@@ -69,41 +56,72 @@ def test_it_agrees_with_the_stored_kernel(seed, shape, axes, cloud, weights, met
     assert np.abs(found.plan - reference * np.exp(exponents)).sum() < 1e-8 * found.plan.sum()
 
 
+@pytest.mark.parametrize("entries", [0, 20_000])
+@pytest.mark.parametrize("seed", range(2 * len(FAMILIES)))
+def test_the_census_with_a_kernel_that_never_or_only_sometimes_fits(seed, entries):
+    with storing(entries):
+        assert not checks.examine(seed, 400).failure
+
+
+@pytest.mark.parametrize("sweeps", [1, 2, 30])
+@pytest.mark.parametrize("rho", [None, (2.0, 5.0)])
+def test_textbook_sweeps_differ_from_stored_ones_by_rounding(sweeps, rho):
+    rng = np.random.default_rng(sweeps)
+    cost = Points(rng.normal(size=(301, 3)), rng.normal(1, 1, (531, 3)), "sqeuclidean")
+    wanted = sinkhorn(None, None, cost, 0.02, sweeps=sweeps, unbalanced=rho)
+    with storing(0):
+        found = sinkhorn(None, None, cost, 0.02, sweeps=sweeps, unbalanced=rho)
+    for field in "cost", "objective", "marginal_error", "plan":
+        assert getattr(found, field) == approx(getattr(wanted, field), rel=1e-9, abs=1e-20)
+
+
 @pytest.mark.parametrize("axes", [2, 30, 90, 300])
 @pytest.mark.parametrize("kind", ["two samples", "identical", "unbalanced", "wide"])
-def test_clouds_take_few_passes_and_no_stored_kernel(axes, kind, handed_over, monkeypatch):
-    monkeypatch.setattr(Streamed, "ENTRIES", 1 << 24)
+def test_clouds_take_few_passes(axes, kind):
     rng = np.random.default_rng(axes)
-    x = rng.normal(size=(1500 if kind == "wide" else 4200, axes))
-    y = x if kind == "identical" else rng.normal(0.3, 1, (12_000 if kind == "wide" else 4100, axes))
-    cost, rho = Points(x, y, "sqeuclidean"), 2 * axes if kind == "unbalanced" else None
-    one, two = (sinkhorn(None, None, cost, axes / 10, unbalanced=rho, n_jobs=k) for k in (1, 2))
-    assert one.converged and one.n_iter <= 20 and max(handed_over) < 1000
+    x = rng.normal(size=(700 if kind == "wide" else 2100, axes))
+    y = x if kind == "identical" else rng.normal(0.3, 1, (6000 if kind == "wide" else 2050, axes))
+    posed = None, None, Points(x, y, "sqeuclidean"), axes / 10
+    rho = 2 * axes if kind == "unbalanced" else None
+    with storing(0):
+        one, two = (sinkhorn(*posed, unbalanced=rho, n_jobs=k) for k in (1, 2))
+        assert sinkhorn(*posed, unbalanced=rho, init=one.potentials).n_iter <= 3
+    assert one.converged and one.n_iter <= 20
     assert_array_equal(np.concatenate(one.potentials), np.concatenate(two.potentials))
     assert rho or np.abs(one.marginals[1] - 1 / len(y)).sum() <= 1e-6
-    assert sinkhorn(None, None, cost, axes / 10, unbalanced=rho, init=one.potentials).n_iter <= 3
 
 
-def test_a_collection_streams_its_large_pairs(handed_over):
-    x, y = np.random.default_rng(0).normal(size=(2, 8192, 5))
+@pytest.mark.parametrize("axes", [3, 30, 100])
+def test_free_memory_changes_no_bit(axes, monkeypatch):
+    cost = Points(*np.random.default_rng(0).normal(size=(2, 6000, axes)), "sqeuclidean")
+    wanted = sinkhorn(None, None, cost, axes, tol=1e-3)
+    monkeypatch.setattr(memory, "available", lambda: 300_000_000)
+    found = sinkhorn(None, None, cost, axes, tol=1e-3)
+    assert_array_equal(np.concatenate(found.potentials), np.concatenate(wanted.potentials))
+
+
+def test_it_refuses_what_cannot_fit(monkeypatch):
+    cost = Points(*np.random.default_rng(0).normal(size=(2, 100_000, 2)))
+    monkeypatch.setattr(memory, "available", lambda: 300_000_000)
+    with pytest.raises(MemoryError, match="Sinkhorn on 100,000 by 100,000 bins"):
+        sinkhorn(None, None, cost, 1.0)
+
+
+def test_a_collection_streams_its_large_pairs():
+    x, y = np.random.default_rng(0).normal(size=(2, 6000, 5))
     metric = Sinkhorn("sqeuclidean", 1.0, debias=True)
-    found = fastot.pairwise([x, y], metric=metric)
+    found = fastot.pairwise([x, y, x[:50]], metric=metric)
     parts = [
         sinkhorn(None, None, Points(*both, "sqeuclidean"), 1.0) for both in [(x, y), (x, x), (y, y)]
     ]
     wanted = np.dot([1, -0.5, -0.5], [part.objective for part in parts])
-    assert found[0, 1] == approx(wanted, abs=1e-9) and max(handed_over) < 2000
-
-
-def test_a_sparse_kernel_is_stored(handed_over):
-    cost = Points(*np.random.default_rng(0).normal(size=(2, 8192, 2)), "sqeuclidean")
-    assert sinkhorn(None, None, cost, 0.003, tol=1e-3).converged and max(handed_over) == 8192
+    assert found[0, 1] == approx(wanted, abs=1e-9) and found[0, 1] == metric(x, y)
 
 
 @pytest.mark.parametrize("max_iter", [1, 2, 4])
 def test_falling_short_warns(max_iter):
     cost = Points(*np.random.default_rng(0).normal(size=(2, 600, 3)), "sqeuclidean")
-    with forced("streamed"), pytest.warns(fastot.ConvergenceWarning):
+    with storing(0), pytest.warns(fastot.ConvergenceWarning):
         result = sinkhorn(None, None, cost, 0.1, max_iter=max_iter)
     assert result.n_iter <= max_iter and not result.converged
 
@@ -118,8 +136,8 @@ def test_ctrl_c():
     assert_interruptible(lambda: sinkhorn(None, None, cost, 1.0))
 
 
-def test_float32_sweeps_do_not_stall_on_long_rows(mnist):
+def test_float32_sweeps_do_not_stall_on_long_rows(mnist, monkeypatch):
     x, y = data.digit_components(20_000, 30).reshape(2, 10_000, 30)
     reg = 0.05 * np.median(Points(x[:500], y[:500], "sqeuclidean").matrix())
-    with forced("direct"):
-        assert sinkhorn(None, None, Points(x, y, "sqeuclidean"), reg).n_iter < 40
+    monkeypatch.setattr("fastot._solvers.direct.KERNEL_ENTRIES", len(x) * len(y))
+    assert 15 < sinkhorn(None, None, Points(x, y, "sqeuclidean"), reg).n_iter < 40  # so, stored

@@ -170,8 +170,8 @@ def lowest_bit(typing: Any, mask: Any) -> Any:
 def _reduction(combine: Callable[..., Any]) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         x = values[0]
-        for step in (4, 2, 1):
-            partners = _lanes(_I32, [k ^ step for k in range(WIDTH)])
+        for step in (8, 4, 2, 1)[x.type.count == WIDTH :]:
+            partners = _lanes(_I32, [k ^ step for k in range(x.type.count)])
             x = combine(builder, x, builder.shuffle_vector(x, x, partners))
         return builder.extract_element(x, _I32(0))
 
@@ -327,6 +327,12 @@ def _emit_exponent(builder: Any, x: Any) -> Any:
 scale_by_power = _binary(_emit_scale)
 # floor(log2(x)) of a positive, normal float64.
 binary_exponent = _unary(_emit_exponent)
+
+
+@inline
+def one_lane(lane: int, value: float) -> Vector:
+    """A float64 vector that is 0 but for this lane."""
+    return where_less(absolute(ramp() - lane), 0.5, value, 0.0)
 
 
 @inline

@@ -11,7 +11,8 @@ gradient. `solve` runs one pair through the two phases in `stages`. `objective` 
 - `scaling` is the textbook's loop, for a fixed number of sweeps.
 - The pairs of a collection first try `matrix_form`, on `tables`, or `gathered`. These may decline.
 
-`stream` passes over a kernel that is too large to store, and `soft` over a finished plan.
+`stream` stands in for `sweep` where the kernel is too large to store. It works in `pieces`, after
+`minima`, and draws the `sample` on which `hessian` guides `lbfgs`. `soft` passes over a result.
 
 On a grid whose cost is a sum over the axes, `separable` stands in for the stored kernel, through
 `kinds`, and `nesterov` for `lbfgs`. `grid` is the entry point. It shares the log-domain `product`,

@@ -1,9 +1,8 @@
 """The Gibbs kernel K[i, j] = exp((base[j] + floor[i] - C[i, j]) / reg), in tiles.
 
 `floor` makes the largest entry of each row 1. A tile is a strip by a vector, and only tiles that
-matter are kept, side by side in their strip's slot: in float32 to steer, or in float64. A strip
-that outgrows its slot is computed again whenever it is needed, so memory stays within a fixed
-budget at any size.
+matter are kept: in float32 to steer, or in float64. If they outgrow their budget, none is stored,
+and `stream` computes the kernel in each pass.
 """
 
 from typing import Any, NamedTuple
@@ -15,35 +14,39 @@ from fastot._kernels.base.elementary import LOG2_E, exp2, exp2_single
 from fastot._kernels.base.simd import WIDTH, Vector, load, store
 from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed, unsigned
 from fastot._kernels.base.vectors import aligned
+from fastot._kernels.entropic.pieces import room_size
 from fastot._kernels.model.block import STRIP, Block, cost_at, read_strip, strip_count
+from fastot._kernels.model.ground import Ground
 from fastot._runtime.compile import allocating, helper, inline
-from fastot._runtime.team import Team, share, spread, stopped
+from fastot._runtime.team import Team, claim, share, spread, stopped
 
 TILE = STRIP * WIDTH
 FULL_DEPTH = 300.0  # Entries below exp(-300) are 0, which keeps denormals out of the sweep.
 FULL_LEEWAY = 40.0  # how far the log of a scaling may then stray before K is built again
 SINGLE_DEPTH = 35.0  # the same, in float32
-STORED_ENTRIES = 120_000_000  # under 1 GB, for one solve
-THREAD_ENTRIES = STORED_ENTRIES // 8  # for each thread, over many pairs
+# The budget of tiles, in float64. A solve to a tolerance streams a larger kernel about as quickly.
+KERNEL_ENTRIES = 1 << 24
 _GROUPS = 128
 SAMPLES = 31  # for `swap_spread`
-BUILT_REG, BUILT_DEPTH, BUILT_SINGLE = range(3)  # how the kernel was last built; 1 for float32
+BUILT_REG, BUILT_DEPTH, BUILT_SINGLE, BUILT_STREAMED = range(4)  # how the kernel was last built
+_SINGLE_ROWS = 1 << 16  # Longer columns sum too roughly in float32.
+_PROBES = 32  # strips, which tell whether all would fit
 
 Four = tuple[float, float, float, float]  # one for each row of a strip
 Tile = tuple[Vector, Vector, Vector, Vector]
 
 
 class Gibbs(NamedTuple):
-    tiles: Floats  # a slot for each strip, then two whole strips for each thread
+    tiles: Floats  # a whole strip of scratch for each thread, and then those that are stored
     singles: Singles  # the same memory
     starts: Indices  # the first column of each tile
-    counts: Ints  # the tiles that each strip needs; more than its slot holds if it is not stored
+    spans: Ints  # the first tile of each strip and the one past its last, then the next free one
     base: Floats
     floor: Floats
     partial: Floats  # a row of column sums for each group
     partial_singles: Singles  # the same memory, and then v
-    built: Floats  # at BUILT_REG, BUILT_DEPTH and BUILT_SINGLE
-    budget: int  # tiles, in all slots together
+    built: Floats  # at BUILT_REG and so on
+    room: Floats  # for `stream`; empty if every kernel fits
 
 
 @inline
@@ -64,47 +67,53 @@ def group_strips(block: Block, group: int) -> range:
 def tile_entries(n: int, m: int, entries: int, n_threads: int) -> int:
     """The size of `Gibbs.tiles`, to store at most `entries` of a block of at most n by m."""
     strip = -(-m // WIDTH) * TILE
-    return min(-(-n // STRIP) * strip, entries) + 2 * n_threads * strip
+    return min(-(-n // STRIP) * strip, entries) + n_threads * strip
 
 
 _tile_entries = inline(tile_entries)
 
 
+@inline
+def _all_fit(tiles: Floats, n: int, stride: int, n_threads: int) -> bool:
+    """Whether all tiles fit, even in float64."""
+    return tiles.size >= (strip_count(n) + n_threads) * STRIP * stride
+
+
 @allocating
 def thread_tiles(n: int, m: int) -> Floats:
     """`Gibbs.tiles` for one of many threads that each solve pairs of their own."""
-    return aligned(_tile_entries(n, m, THREAD_ENTRIES, 1))
+    return aligned(_tile_entries(n, m, KERNEL_ENTRIES, 1))
 
 
 @allocating
-def new_gibbs(n: int, m: int, n_threads: int, tiles: Floats) -> Gibbs:
+def new_gibbs(ground: Ground, n: int, m: int, n_threads: int, tiles: Floats) -> Gibbs:
     """A kernel for blocks of at most n by m, stored in `tiles`."""
     stride = simd.padded(m)
     partial = aligned(group_count(n, stride) * stride)
+    fits = _all_fit(tiles, n, stride, n_threads)
+    room = partial[:0] if fits else aligned(room_size(ground, n, m, n_threads))
     return Gibbs(
         tiles,
         tiles.view(np.float32),
-        np.empty(tiles.size // TILE, np.uint32),
-        np.empty(strip_count(n), np.int64),
+        np.empty(2 * tiles.size // TILE, np.uint32),
+        np.empty(2 * strip_count(n) + 1, np.int64),
         aligned(stride),
         aligned(simd.padded(n)),
         partial,
         partial.view(np.float32),
-        np.empty(3),
-        (tiles.size - 2 * n_threads * STRIP * stride) // TILE,
+        np.zeros(4),
+        room,
     )
 
 
 @inline
-def slot_size(gibbs: Gibbs, block: Block) -> int:
-    """The tiles that a strip can store."""
-    return min(block.stride // WIDTH, gibbs.budget // strip_count(block.rows.size))
+def is_streamed(gibbs: Gibbs) -> bool:
+    return gibbs.built[BUILT_STREAMED] != 0
 
 
 @inline
-def thread_slot(gibbs: Gibbs, block: Block, thread: int, strip: int) -> int:
-    """The first tile of one of the thread's own two slots, which take any strips in turn."""
-    return gibbs.budget + (2 * thread + strip % 2) * (block.stride // WIDTH)
+def holds_whole(gibbs: Gibbs, team: Team, block: Block) -> bool:
+    return _all_fit(gibbs.tiles, block.rows.size, block.stride, team.n_threads)
 
 
 @inline
@@ -131,10 +140,10 @@ def row_minima(block: Block, at: int, h: Floats) -> Four:
 
 
 @helper
-def compute_strip(gibbs: Gibbs, block: Block, strip: int, at: int, first: int, room: int) -> int:
-    """Set the strip's `floor`, write up to `room` tiles from `first` on, and count them all."""
+def _write_exponents(gibbs: Gibbs, block: Block, strip: int, thread: int, first: int) -> int:
+    """Set the strip's `floor`, write its tiles' exponents from `first` on, and count them."""
     rate, level = LOG2_E / gibbs.built[BUILT_REG], -LOG2_E * gibbs.built[BUILT_DEPTH]
-    single = gibbs.built[BUILT_SINGLE] != 0
+    single, at = gibbs.built[BUILT_SINGLE] != 0, read_strip(block, strip, thread)
     f0, f1, f2, f3 = floors = row_minima(block, at, gibbs.base)
     count = 0
     for k in range(STRIP):
@@ -142,53 +151,72 @@ def compute_strip(gibbs: Gibbs, block: Block, strip: int, at: int, first: int, r
     for j in range(0, block.stride, WIDTH):
         x0, x1, x2, x3 = reduced_tile(block, at, j, gibbs.base)
         x = (f0 - x0) * rate, (f1 - x1) * rate, (f2 - x2) * rate, (f3 - x3) * rate
-        if count < room:  # Written always and kept by counting: no branch to mispredict.
-            gibbs.starts[unsigned(first + count)], to = j, TILE * (first + count)
-            for k in range(STRIP):
-                if single:
-                    store(gibbs.singles, to + k * WIDTH, x[k])
-                else:
-                    store(gibbs.tiles, to + k * WIDTH, x[k])
+        # Written always and kept by counting: no branch to mispredict.
+        gibbs.starts[unsigned(first + count)], to = j, TILE * (first + count)
+        for k in range(STRIP):
+            if single:
+                store(gibbs.singles, to + k * WIDTH, x[k])
+            else:
+                store(gibbs.tiles, to + k * WIDTH, x[k])
         top = simd.maximum(simd.maximum(x[0], x[1]), simd.maximum(x[2], x[3]))
         count += simd.mask_less(level, top) != 0
-    if count > room:
-        return count
-    written = range(TILE * first, TILE * (first + count), WIDTH)
-    if single:
-        for k in written:
-            store(gibbs.singles, k, exp2_single(load(gibbs.singles, k), -LOG2_E * SINGLE_DEPTH))
-    else:
-        for k in written:
-            store(gibbs.tiles, k, exp2(load(gibbs.tiles, k), -LOG2_E * FULL_DEPTH))
     return count
 
 
 @inline
-def strip_tiles(gibbs: Gibbs, block: Block, strip: int, thread: int, slot: int) -> range:
-    """The strip's tiles, computed now into the thread's own slot if they are not stored."""
-    first, count = strip * slot, gibbs.counts[strip]
-    if count > slot:
-        first, at = thread_slot(gibbs, block, thread, strip), read_strip(block, strip, thread)
-        count = compute_strip(gibbs, block, strip, at, first, block.stride // WIDTH)
-    return range(first, first + count)
+def _store_tiles(gibbs: Gibbs, source: int, span: range) -> None:
+    """Make the tiles of the `span` from the exponents at `source`."""
+    shift, written = TILE * (source - span.start), range(TILE * span.start, TILE * span.stop, WIDTH)
+    for t in range(len(span) if shift else 0):
+        gibbs.starts[unsigned(span.start + t)] = gibbs.starts[unsigned(source + t)]
+    if gibbs.built[BUILT_SINGLE]:
+        for k in written:
+            exponents = load(gibbs.singles, k + shift)
+            store(gibbs.singles, k, exp2_single(exponents, -LOG2_E * SINGLE_DEPTH))
+    else:
+        for k in written:
+            store(gibbs.tiles, k, exp2(load(gibbs.tiles, k + shift), -LOG2_E * FULL_DEPTH))
+
+
+@inline
+def strip_tiles(gibbs: Gibbs, strip: int) -> range:
+    return range(gibbs.spans[unsigned(2 * strip)], gibbs.spans[unsigned(2 * strip + 1)])
 
 
 @helper
-def _build_worker(team: Team, thread: int, gibbs: Gibbs, block: Block) -> None:
-    slot = slot_size(gibbs, block)
+def _build_worker(team: Team, thread: int, gibbs: Gibbs, block: Block, end: int) -> None:
+    """Where not all tiles fit, a strip takes the next free ones before the `end`, or gives up."""
+    width, is_whole = block.stride // WIDTH, holds_whole(gibbs, team, block)
     for strip in share(team, thread, strip_count(block.rows.size)):
-        gibbs.counts[strip] = 0
-        if not stopped(team):
-            at = read_strip(block, strip, thread)
-            gibbs.counts[strip] = compute_strip(gibbs, block, strip, at, strip * slot, slot)
+        gibbs.spans[2 * strip] = gibbs.spans[2 * strip + 1] = 0
+        if stopped(team) or is_streamed(gibbs):
+            continue
+        source = width * (team.n_threads + strip if is_whole else thread)
+        count = _write_exponents(gibbs, block, strip, thread, source)
+        span = range(source, source + count)
+        if not is_whole:
+            span = claim(team, gibbs.spans[-1:], count, end)
+        if len(span) < count:
+            gibbs.built[BUILT_STREAMED] = not stopped(team)
+        else:
+            gibbs.spans[2 * strip], gibbs.spans[2 * strip + 1] = span.start, span.stop
+            _store_tiles(gibbs, source, span)
 
 
 @helper
 def build(gibbs: Gibbs, team: Team, block: Block, reg: float, depth: float, single: bool) -> None:
-    """Compute K at `gibbs.base`, without the tiles that lie wholly below exp(-depth)."""
+    """Compute K at `gibbs.base`, without the tiles wholly below exp(-depth), if it then fits."""
+    single &= block.rows.size <= _SINGLE_ROWS
     gibbs.built[BUILT_REG], gibbs.built[BUILT_DEPTH] = reg, depth
-    gibbs.built[BUILT_SINGLE] = single
-    spread(team, _build_worker, (gibbs, block))
+    gibbs.built[BUILT_SINGLE], gibbs.built[BUILT_STREAMED] = single, False
+    gibbs.spans[-1] = first = team.n_threads * block.stride // WIDTH
+    budget = (gibbs.tiles.size // TILE - first) * (1 + single)
+    if not holds_whole(gibbs, team, block):
+        strips, count = strip_count(block.rows.size), 0
+        for k in range(_PROBES):
+            count += _write_exponents(gibbs, block, strips * (2 * k + 1) // (2 * _PROBES), 0, 0)
+        gibbs.built[BUILT_STREAMED] = count * strips > _PROBES * budget
+    spread(team, _build_worker, (gibbs, block, first + budget))
 
 
 @helper
@@ -208,29 +236,27 @@ def _minima_worker(team: Team, thread: int, gibbs: Gibbs, block: Block) -> None:
                 store(least, j, simd.minimum(simd.minimum(upper, lower), load(least, j)))
 
 
+@inline
+def gather_minima(partial: Floats, groups: int, stride: int, g: Floats) -> None:
+    for j in range(0, stride, WIDTH):
+        least = simd.double(np.inf)
+        for group in range(groups):
+            least = simd.minimum(load(partial, group * stride + j), least)
+        store(g, j, least)
+
+
 @helper
 def column_minima(gibbs: Gibbs, team: Team, block: Block, g: Floats) -> None:
     """The least cost of each column, once each row's least is taken off. Clears `gibbs.base`."""
     for j in range(0, block.stride, WIDTH):
         store(gibbs.base, j, 0.0)
     spread(team, _minima_worker, (gibbs, block))
-    for j in range(0, block.stride, WIDTH):
-        least = simd.double(np.inf)
-        for group in range(group_count(block.rows.size, block.stride)):
-            least = simd.minimum(load(gibbs.partial, group * block.stride + j), least)
-        store(g, j, least)
+    gather_minima(gibbs.partial, group_count(block.rows.size, block.stride), block.stride, g)
 
 
 @inline
-def own_strip_tiles(gibbs: Gibbs, block: Block, strip: int) -> range:
-    """`strip_tiles`, for a single thread."""
-    return strip_tiles(gibbs, block, strip, 0, slot_size(gibbs, block))
-
-
-@inline
-def row_tiles(gibbs: Gibbs, tiles: range, i: int) -> range:
-    """Those of its strip's `tiles` that row i has entries in."""
-    return tiles
+def row_tiles(gibbs: Gibbs, i: int) -> range:
+    return strip_tiles(gibbs, i // STRIP)
 
 
 @inline

@@ -2,20 +2,27 @@
 
 from typing import Any
 
-from fastot._kernels.entropic import gibbs, separable, softmin, sparse
-from fastot._kernels.entropic import sweep as passes
+from fastot._kernels.entropic import gibbs, sample, separable, softmin, sparse, stream
 from fastot._kernels.entropic.gibbs import Gibbs
+from fastot._kernels.entropic.sample import Sample
 from fastot._kernels.entropic.separable import Separable
 from fastot._kernels.entropic.sparse import Sparse
-from fastot._runtime.compile import generic
+from fastot._runtime.compile import generic, inline
 
 Kernel = Any  # a Gibbs, a Separable or a Sparse; all have `base` and `floor`
 
-build = generic({Gibbs: gibbs.build, Separable: separable.build, Sparse: sparse.build})
-sweep = generic({Gibbs: passes.sweep, Separable: separable.sweep, Sparse: sparse.sweep})
-measure = generic({Gibbs: passes.measure, Separable: separable.measure, Sparse: sparse.measure})
+
+@inline
+def _never(kernel: Kernel) -> bool:
+    return False
+
+
+is_streamed = generic({Gibbs: gibbs.is_streamed, Separable: _never, Sparse: _never})
+build = generic({Gibbs: stream.build, Separable: separable.build, Sparse: sparse.build})
+sweep = generic({Gibbs: stream.sweep, Separable: separable.sweep, Sparse: sparse.sweep})
+measure = generic({Gibbs: stream.measure, Separable: separable.measure, Sparse: sparse.measure})
 column_minima = generic(
-    {Gibbs: gibbs.column_minima, Separable: separable.column_minima, Sparse: sparse.column_minima}
+    {Gibbs: stream.column_minima, Separable: separable.column_minima, Sparse: sparse.column_minima}
 )
 soft_columns = generic(
     {Gibbs: softmin.soft_columns, Separable: separable.soft_columns, Sparse: sparse.soft_columns}
@@ -24,7 +31,6 @@ cost_at = generic({Gibbs: gibbs.block_cost, Separable: gibbs.block_cost, Sparse:
 spread = generic({Gibbs: gibbs.swap_spread, Separable: gibbs.swap_spread, Sparse: sparse.spread})
 
 # For Newton's method.
-round_trip = generic({Gibbs: passes.round_trip, Sparse: sparse.round_trip})
-strip_tiles = generic({Gibbs: gibbs.own_strip_tiles, Sparse: sparse.strip_tiles})
-row_tiles = generic({Gibbs: gibbs.row_tiles, Sparse: sparse.row_tiles})
-tile_row = generic({Gibbs: gibbs.tile_row, Sparse: sparse.tile_row})
+round_trip = generic({Gibbs: stream.round_trip, Sparse: sparse.round_trip})
+row_tiles = generic({Gibbs: gibbs.row_tiles, Sparse: sparse.row_tiles, Sample: sample.row_tiles})
+tile_row = generic({Gibbs: gibbs.tile_row, Sparse: sparse.tile_row, Sample: sample.tile_row})

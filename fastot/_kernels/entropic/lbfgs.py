@@ -2,7 +2,7 @@
 
 The latest steps, and how the gradient answered them, correct a first guess at the inverse Hessian
 (Nocedal 1980, "Updating quasi-Newton matrices with limited storage"). Here that guess is
-Sinkhorn's own update.
+Sinkhorn's own update, or comes from the `hessian` of a sample where the kernel is streamed.
 """
 
 from typing import NamedTuple
@@ -12,15 +12,20 @@ import numpy as np
 from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats
-from fastot._kernels.entropic.dual import COLUMN_RHO, REG, Dual, evaluate, hardness, rounding
+from fastot._kernels.entropic import hessian
+from fastot._kernels.entropic.dual import COLUMN_RHO, FINAL_REG, REG, Dual, hardness, rounding
+from fastot._kernels.entropic.kinds import is_streamed
 from fastot._kernels.entropic.line_search import search
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.team import Team, stopped
 
 LENGTH = 8  # of the memory
-ARRAYS, SCALARS = 2 * LENGTH + 3, 2 * LENGTH  # for `lay_out`
+ARRAYS, SCALARS = 2 * LENGTH + 4, 2 * LENGTH  # for `lay_out`
 _FIRST_RADIUS, _LARGEST_RADIUS = 8.0, 64.0  # of a step, in units of reg
 _PATIENCE = 80  # sweeps, for the error to fall tenfold
+# On a streamed kernel, in units of reg: a step after which the memory would mislead the sample, and
+# one after which a loose stage goes on, since the way would be longer at the next stage's reg.
+_FAR, _RESTLESS = 2.0, 4.0
 
 
 class Memory(NamedTuple):
@@ -74,14 +79,16 @@ class Lbfgs(NamedTuple):
     memory: Memory
     direction: Floats
     fall: Floats  # of the gradient, over the latest step
-    gains: Floats  # Sinkhorn's update over the gradient
+    gains: Floats  # Sinkhorn's update over the gradient, or scratch
+    radii: Floats  # for `hessian`
 
 
 @inline
 def lay_out(columns: Floats, scalars: Floats, m: int) -> Lbfgs:
     """Views of ARRAYS `columns` of length m, and of SCALARS numbers. For `helper` callers only."""
-    memory = Memory(columns[3 * m :], scalars[:LENGTH], scalars[LENGTH:], m)
-    return Lbfgs(memory, columns[:m], columns[m : 2 * m], columns[2 * m : 3 * m])
+    memory = Memory(columns[4 * m :], scalars[:LENGTH], scalars[LENGTH:], m)
+    gains, radii = columns[2 * m : 3 * m], columns[3 * m : 4 * m]
+    return Lbfgs(memory, columns[:m], columns[m : 2 * m], gains, radii)
 
 
 @inline
@@ -111,40 +118,57 @@ def _apply_gains(state: Lbfgs, count: int) -> None:
         store(state.direction, j, load(state.direction, j) * load(state.gains, j) * scale)
 
 
+@inline
+def _find_direction(team: Team, dual: Dual, state: Lbfgs, count: int, negligible: float) -> None:
+    vectors.set_scaled(state.direction, 1.0, dual.gradient)
+    _first_loop(state.memory, count, state.direction)
+    if is_streamed(dual.gibbs):
+        hessian.apply_inverse(team, dual, state.direction, negligible, state.radii)
+    else:
+        _sinkhorn_gains(dual, state.gains, negligible)
+        _apply_gains(state, count)
+    _second_loop(state.memory, count, state.direction)
+
+
 @helper
 def maximise(
-    team: Team, dual: Dual, state: Lbfgs, tol: float, negligible: float, budget: int
+    team: Team, dual: Dual, state: Lbfgs, error: float, tol: float, negligible: float, budget: int
 ) -> tuple[bool, int]:
-    """Go on while it goes quickly. Say whether the error got down to `tol`, and the sweeps."""
-    error, height, direction = evaluate(team, dual), np.nan, state.direction
+    """Go on from a sweep with this `error`, while it goes quickly.
+
+    Say whether the error got down to `tol`, and the sweeps, that first one among them.
+    """
+    height, direction = np.nan, state.direction
     sweeps, count, radius = 1, 0, _FIRST_RADIUS
     milestone, deadline = 0.1 * error, _PATIENCE
-    while error > max(tol, 0.1 * rounding(dual)):
+    travel, is_loose = 0.0, dual.scalars[REG] > dual.scalars[FINAL_REG]
+    vectors.fill(state.radii, hessian.LEAST_RADIUS)
+    while error > max(tol, 0.1 * rounding(dual)) or (is_loose and travel > _RESTLESS):
         if error < milestone:
             milestone, deadline = 0.1 * error, sweeps + _PATIENCE
         if sweeps >= min(budget, deadline) or stopped(team):
-            return False, sweeps
-        vectors.set_scaled(direction, 1.0, dual.gradient)
-        _first_loop(state.memory, count, direction)
-        _sinkhorn_gains(dual, state.gains, negligible)
-        _apply_gains(state, count)
-        _second_loop(state.memory, count, direction)
-
+            return error <= tol, sweeps
+        _find_direction(team, dual, state, count, negligible)
         reach, slope = vectors.largest_magnitude(direction), vectors.dot(direction, dual.gradient)
         if not (slope > 0 and reach < 1e300):  # Rounding has spoilt the memory.
             if count == 0:
-                return False, sweeps
+                return error <= tol, sweeps
             count = 0
             continue
         vectors.set_scaled(state.fall, 1.0, dual.gradient)
         tried = min(1.0, radius / reach)
         line = tried, slope, height
         length, height, error, spent = search(team, dual, direction, line, tol, budget - sweeps)
-        sweeps += spent
+        sweeps, travel = sweeps + spent, length * reach * is_streamed(dual.gibbs)
         if length < tried:
             radius = max(1.0, radius / 4, length * reach)
         elif 2 * reach >= radius and radius < _LARGEST_RADIUS:
             radius *= 2
+        if is_streamed(dual.gibbs):
+            vectors.set_scaled(state.gains, length, direction)
+            hessian.adapt_radii(state.radii, state.gains, state.fall, dual.gradient, radius)
         vectors.add_scaled(state.fall, -1.0, dual.gradient)
-        count = _remember(state.memory, count, length, direction, state.fall)
+        count = (
+            0 if travel > _FAR else _remember(state.memory, count, length, direction, state.fall)
+        )
     return True, sweeps

@@ -39,18 +39,19 @@ def looks_mirrored(dual: Dual) -> bool:
 
 
 @helper
-def average(team: Team, dual: Dual, f: Floats, g: Floats, tol: float, budget: int) -> int:
-    """Go on while the error falls, and return the sweeps. The last point is not evaluated."""
-    reg, former, budget = dual.scalars[REG], 0.0, min(budget, _MOST_SWEEPS)
-    for sweeps in range(1, budget + 1):
-        error = evaluate(team, dual)
-        if error <= tol or (sweeps > 3 and not error < former) or stopped(team):
-            return sweeps
+def average(
+    team: Team, dual: Dual, f: Floats, g: Floats, error: float, tol: float, budget: int
+) -> tuple[float, int]:
+    """Go on from a sweep with this `error` while that falls. Return it, and the further sweeps."""
+    reg, former, sweeps = dual.scalars[REG], 0.0, 0
+    while error > tol and sweeps < min(budget, _MOST_SWEEPS) and (sweeps < 3 or error < former):
+        if stopped(team):
+            break
         read_rows(dual, reg, f)
         read_potential(dual, g)
         for j in range(dual.block.rows.size):
             dual.y[j] += _SHARE * (f[j] - g[j]) / reg
         if has_drifted(dual):
             rebase(team, dual)
-        former = error
-    return budget
+        former, error, sweeps = error, evaluate(team, dual), sweeps + 1
+    return error, sweeps

@@ -42,12 +42,14 @@ def momentum(run: float, slope: float) -> tuple[float, float]:
 
 
 @helper
-def maximise(team: Team, dual: Dual, travel: Floats, tol: float, budget: int) -> tuple[bool, int]:
+def maximise(
+    team: Team, dual: Dual, travel: Floats, error: float, tol: float, budget: int
+) -> tuple[bool, int]:
     """As `lbfgs.maximise`. `travel` is scratch, for the way between two plain steps' ends."""
     kept = hardness(dual.scalars[REG], dual.scalars[COLUMN_RHO])
     vectors.fill(travel, 0.0)
     sweeps, run, carried = 1, 0.0, 0.0
-    while evaluate(team, dual) > max(tol, 0.5 * rounding(dual)):
+    while error > max(tol, 0.5 * rounding(dual)):
         if sweeps >= budget or stopped(team):
             return False, sweeps
         for j in range(0, travel.size, WIDTH):
@@ -61,5 +63,5 @@ def maximise(team: Team, dual: Dual, travel: Floats, tol: float, budget: int) ->
         vectors.add_scaled(dual.y, carried, travel)
         if has_drifted(dual):
             rebase(team, dual)
-        sweeps += 1
+        error, sweeps = evaluate(team, dual), sweeps + 1
     return True, sweeps

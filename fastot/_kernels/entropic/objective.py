@@ -16,7 +16,7 @@ from fastot._kernels.entropic import flat
 from fastot._kernels.entropic.dual import COLUMN_RHO, REG, ROW_RHO, Dual, hardness, is_balanced
 from fastot._kernels.entropic.result import unreachable
 from fastot._kernels.model.solvers import Account, Entropic
-from fastot._runtime.compile import helper, inline, kernel
+from fastot._runtime.compile import helper, inline
 from fastot._runtime.team import Team
 
 _FLAT = 1e-5  # Below so many reg, a cost or an objective from plain scalings has lost digits.
@@ -147,30 +147,3 @@ def swept_account(
     error = max(rows[1], columns[1]) / mass if mass > 0 else 0.0
     outcome = status.SOLVED if error <= solver.tol else status.NOT_CONVERGED
     return Account(outcome, cost, objective, error, solver.max_iter, 0, 0)
-
-
-@kernel
-def at_masses(
-    solver: Entropic,
-    shares: tuple[Floats, Floats],
-    potentials: tuple[Floats, Floats],
-    totals: tuple[float, float],
-) -> tuple[float, float, float, float]:
-    """From the optimum at unit masses, given by the rows' soft minima and g, to that at `totals`.
-
-    Return the factor of the plan, the objective, and the shifts of f and of g.
-    """
-    reg, rho = solver.reg, (solver.rho_a, solver.rho_b)
-    least = soft_mean(shares[0], potentials[0], rho[0] + reg)
-    least += soft_mean(shares[1], potentials[1], rho[1])
-    if min(rho) == np.inf:
-        return totals[0], totals[0] * least, 0.0, 0.0
-    log_a, log_b, (by_a, by_b, by_reg) = math.log(totals[0]), math.log(totals[1]), _shares(reg, rho)
-    over_a, over_b = (
-        by_b * (log_b - log_a) + by_reg * log_b,
-        by_a * (log_a - log_b) + by_reg * log_a,
-    )
-    both = reg * (over_a - log_b)  # the sum of the two shifts
-    f_shift = -rho[0] * over_a if rho[0] < np.inf else both + rho[1] * over_b
-    objective = unbalanced_optimum(least, totals, reg, rho)[1]
-    return totals[0] * math.exp(over_a), objective, f_shift, both - f_shift

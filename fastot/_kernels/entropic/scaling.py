@@ -45,7 +45,7 @@ from fastot._kernels.entropic.result import (
     unreachable,
 )
 from fastot._kernels.entropic.softmin import FAR, soft_columns, soft_rows
-from fastot._kernels.entropic.sweep import measure
+from fastot._kernels.entropic.stream import measure
 from fastot._kernels.model.block import block_space, open_block
 from fastot._kernels.model.ground import MATRIX, Ground, Pair
 from fastot._kernels.model.solvers import Account, Textbook

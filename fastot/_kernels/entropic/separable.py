@@ -154,7 +154,7 @@ def measure(
 
 
 @helper
-def column_minima(kernel: Separable, team: Team, block: Block, g: Floats) -> None:
+def column_minima(kernel: Separable, team: Team, block: Block, reg: float, g: Floats) -> None:
     cold = 2.0**-60 * kernel.axes.high[0] + 1e-290  # At this reg a soft minimum is the minimum.
     vectors.fill(kernel.base, 0.0)
     build(kernel, team, block, cold, 0.0, False)

@@ -17,7 +17,7 @@ from fastot._kernels.base.types import Floats, Singles, unsigned
 from fastot._kernels.base.vectors import aligned
 from fastot._kernels.entropic import anderson
 from fastot._kernels.entropic.dual import REG, Dual, keep_if_best
-from fastot._kernels.entropic.gibbs import BUILT_REG, reduced_tile, row_minima
+from fastot._kernels.entropic.gibbs import BUILT_REG, BUILT_STREAMED, reduced_tile, row_minima
 from fastot._kernels.model.block import STRIP, strip_count
 from fastot._runtime.compile import allocating, helper, inline
 
@@ -58,7 +58,7 @@ def _build(dual: Dual, singles: Singles) -> Dense:
     block, gibbs, rate = dual.block, dual.gibbs, LOG2_E / dual.scalars[REG]
     dense = lay_out(gibbs.singles, singles, block.rows.size, block.stride)
     m = dense.v.size
-    gibbs.built[BUILT_REG] = dual.scalars[REG]
+    gibbs.built[BUILT_REG], gibbs.built[BUILT_STREAMED] = dual.scalars[REG], False
     strips, kernel = strip_count(block.rows.size), dense.kernel
     for strip in range(strips):
         at, to = STRIP * strip * block.stride, STRIP * strip * m

@@ -16,22 +16,21 @@ from fastot._kernels.entropic.dual import (
     Dual,
     certify,
     choose_kernel,
-    evaluate,
     hardness,
     is_balanced,
     new_dual,
     place,
     read_potential,
     read_rows,
-    rebase,
     rounding,
     update_offsets,
 )
 from fastot._kernels.entropic.gibbs import (
     FULL_DEPTH,
     FULL_LEEWAY,
+    KERNEL_ENTRIES,
     SAMPLES,
-    SINGLE_DEPTH,
+    holds_whole,
     thread_tiles,
 )
 from fastot._kernels.entropic.kinds import column_minima, soft_columns
@@ -106,7 +105,8 @@ def _start_smooth(
     budget, lightest = min(smooth.MOST_SWEEPS, goal.max_iter - 1), np.inf
     for j in range(dual.block.columns.size):
         lightest = min(lightest, dual.b[j])
-    if budget < 1 or lightest < stages.negligible_mass(SINGLE_TOL, g.size):
+    fits = holds_whole(dual.gibbs, team, dual.block)
+    if budget < 1 or lightest < stages.negligible_mass(SINGLE_TOL, g.size) or not fits:
         return Outcome(np.inf, 0.0, 0)
     vectors.fill(g, 0.0)
     place(dual, g, dual.scalars[FINAL_REG])
@@ -126,20 +126,11 @@ def _start_smooth(
 @inline
 def _start_cold(team: Team, dual: Dual, g: Floats) -> bool:
     """Give every column a row that likes it best. Say whether any move is allowed."""
-    column_minima(dual.gibbs, team, dual.block, g)
+    column_minima(dual.gibbs, team, dual.block, dual.scalars[FINAL_REG], g)
     for j in range(g.size):
         if not g[j] < np.inf:  # padding, or an unbalanced problem's unreachable column
             g[j] = dual.b[j] = dual.wanted[j] = 0.0
     return vectors.total(dual.b) > 0
-
-
-@inline
-def _is_good_start(team: Team, dual: Dual, g: Floats) -> bool:
-    """A start that gets most of the mass wrong is worse than none."""
-    place(dual, g, dual.scalars[FINAL_REG])
-    choose_kernel(dual, SINGLE_DEPTH, 0.0, True)
-    rebase(team, dual)
-    return evaluate(team, dual) < 1.0
 
 
 @inline
@@ -170,11 +161,13 @@ def _converge(
         warm = outcome.error < 1.0
     if not _start_cold(team, dual, state.direction):
         return outcome
-    if not (warm and _is_good_start(team, dual, g)):
+    error = stages.begin(team, dual, goal, space.newton, path, reg, True) if warm else np.inf
+    if not error < 1:  # A start that gets most of the mass wrong is worse than none.
         vectors.set_scaled(g, 1.0, state.direction)
         reg = reg if goal.is_mirrored else stages.first_reg(reg, spread)
+        error = stages.begin(team, dual, goal, space.newton, path, reg, True)
 
-    outcome = stages.approach(team, dual, goal, state, space.newton, path, reg, outcome.sweeps)
+    outcome = stages.approach(team, dual, goal, state, space.newton, path, error, outcome.sweeps)
     if not outcome.error <= goal.tol:
         outcome = stages.finish(team, dual, goal, space.newton, path, outcome.sweeps)
     if not outcome.error <= goal.tol:
@@ -258,7 +251,10 @@ def solve_block(
     f, g = f[: dual.a.size], g[: block.stride]
     if warm and turned:
         _carry_start(team, dual, f, g)
-    goal = Goal(solver.tol, solver.max_iter, not warm and mirrored.looks_mirrored(dual))
+    # In long sweeps, float32 pays even on the way to a tight tol.
+    is_long = space.smooth is not None and n * m >= KERNEL_ENTRIES
+    first_tol = max(solver.tol, SINGLE_TOL * is_long)
+    goal = Goal(solver.tol, first_tol, solver.max_iter, not warm and mirrored.looks_mirrored(dual))
     error, cost, sweeps = _converge(team, dual, goal, space, f, g, warm)
     if not sweeps:
         objective = _move_nothing(solver, n, m, totals, out)

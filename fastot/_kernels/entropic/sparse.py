@@ -117,7 +117,7 @@ def measure(
 
 
 @helper
-def column_minima(kernel: Sparse, team: Team, block: Block, g: Floats) -> None:
+def column_minima(kernel: Sparse, team: Team, block: Block, reg: float, g: Floats) -> None:
     moves = kernel.moves
     vectors.fill(kernel.base, 0.0)
     vectors.fill(g, np.inf)
@@ -146,12 +146,7 @@ def soft_columns(kernel: Sparse, team: Team, dual: Any, f: Floats, reg: float, g
 
 
 @inline
-def strip_tiles(kernel: Sparse, block: Block, strip: int) -> range:
-    return range(0)
-
-
-@inline
-def row_tiles(kernel: Sparse, tiles: range, i: int) -> range:
+def row_tiles(kernel: Sparse, i: int) -> range:
     """Each arc counts as a tile with one entry."""
     return arcs_from(kernel.moves, i)
 
@@ -159,5 +154,4 @@ def row_tiles(kernel: Sparse, tiles: range, i: int) -> range:
 @inline
 def tile_row(kernel: Sparse, t: int, i: int) -> tuple[int, Vector]:
     j = signed(kernel.moves.heads[unsigned(t)])
-    away = simd.absolute(simd.ramp() - j % WIDTH)
-    return j & -WIDTH, simd.where_less(away, 0.5, kernel.entries[unsigned(t)], 0.0)
+    return j & -WIDTH, simd.one_lane(j % WIDTH, kernel.entries[unsigned(t)])

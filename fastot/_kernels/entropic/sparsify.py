@@ -16,11 +16,12 @@ from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.simd import WIDTH, Vector, load, store, where_less
 from fastot._kernels.base.types import Floats, signed, unsigned
 from fastot._kernels.base.vectors import aligned
+from fastot._kernels.entropic import pieces
 from fastot._kernels.entropic.dual import Dual
-from fastot._kernels.entropic.kinds import row_tiles, strip_tiles, tile_row
+from fastot._kernels.entropic.kinds import Kernel, is_streamed, row_tiles, tile_row
 from fastot._kernels.entropic.laplacian import EDGE_ROOM, Laplacian, link, uniform
-from fastot._kernels.model.block import strip_count, strip_rows
 from fastot._runtime.compile import allocating, helper, inline
+from fastot._runtime.symbols import on_demand
 from fastot._runtime.team import Team, stopped
 
 _RATE = EDGE_ROOM / 2  # the edges that each cluster can expect to keep
@@ -42,6 +43,15 @@ class Clusters(NamedTuple):
     lanes: Floats  # scratch, for two vectors
 
 
+class _Plan(NamedTuple):
+    """Its entries are u[i]·K[i, j]·v[j], where v is padded."""
+
+    kernel: Kernel  # or a Sample
+    u: Floats
+    v: Floats
+    m: int
+
+
 @allocating
 def new_clusters(n: int, m: int) -> Clusters:
     size = simd.padded(m) + simd.padded(n)
@@ -61,23 +71,23 @@ def _between(names: Vector, name: float, weights: Vector) -> Vector:
 
 
 @inline
-def _weights(dual: Dual, j: int, entries: Vector, i: int) -> Vector:
+def _weights(plan: _Plan, j: int, entries: Vector, i: int) -> Vector:
     """The plan's entries in row i from column j, where the kernel has these."""
-    return entries * load(dual.x.v, j) * dual.x.u[unsigned(i)]
+    return entries * load(plan.v, j) * plan.u[unsigned(i)]
 
 
 @inline
-def _measure_cut(dual: Dual, nodes: Clusters, tiles: range, i: int) -> None:
+def _measure_cut(plan: _Plan, nodes: Clusters, i: int) -> None:
     """Take in the edges that leave row i's cluster, at both of their ends."""
-    row = dual.block.stride + i
+    row = plan.v.size + i
     name = nodes.name[row]
     cut = heaviest = partner = simd.double(0.0)
-    for t in tiles:
-        j, entries = tile_row(dual.gibbs, t, i)
+    for t in row_tiles(plan.kernel, i):
+        j, entries = tile_row(plan.kernel, t, i)
         names, rival = load(nodes.name, j), load(nodes.heaviest, j)
         if not _differs(names, name):  # In later rounds, most edges lie inside one large cluster.
             continue
-        leaving = _between(names, name, _weights(dual, j, entries, i))
+        leaving = _between(names, name, _weights(plan, j, entries, i))
         cut += leaving
         partner = where_less(heaviest, leaving, names, partner)
         heaviest = simd.maximum(leaving, heaviest)
@@ -90,22 +100,22 @@ def _measure_cut(dual: Dual, nodes: Clusters, tiles: range, i: int) -> None:
 
 @inline
 def _sample_row(
-    dual: Dual, nodes: Clusters, tiles: range, i: int, graph: Laplacian, edges: int, seed: int
+    plan: _Plan, nodes: Clusters, i: int, graph: Laplacian, edges: int, seed: int
 ) -> int:
     """Sample the edges of row i that the latest round has closed. Return the graph's edges.
 
     Sampling is systematic: an edge is drawn each time that the chances add up to a whole.
     """
-    n, row = dual.block.rows.size, dual.block.stride + i
-    room = EDGE_ROOM * (n + dual.block.columns.size)
+    n, row = plan.u.size, plan.v.size + i
+    room = EDGE_ROOM * (n + plan.m)
     name, former_name, resistance = nodes.name[row], nodes.former_name[row], nodes.resistance[row]
     credit, lanes = uniform(seed + edges + i), nodes.lanes
-    for t in tiles:
-        j, entries = tile_row(dual.gibbs, t, i)
+    for t in row_tiles(plan.kernel, i):
+        j, entries = tile_row(plan.kernel, t, i)
         names, former_names = load(nodes.name, j), load(nodes.former_name, j)
         if not _differs(former_names, former_name):
             continue
-        weights = _between(former_names, former_name, _weights(dual, j, entries, i))
+        weights = _between(former_names, former_name, _weights(plan, j, entries, i))
         weights -= _between(names, name, weights)
         chances = simd.minimum(weights * (load(nodes.resistance, j) + resistance) * _RATE, 1.0)
         if simd.total(chances) <= credit:
@@ -125,21 +135,18 @@ def _sample_row(
 
 @helper
 def _scan(
-    team: Team, dual: Dual, nodes: Clusters, graph: Laplacian, edges: int, clusters: int, seed: int
+    team: Team, plan: _Plan, nodes: Clusters, graph: Laplacian, edges: int, clusters: int, seed: int
 ) -> int:
     """One round's pass over the plan. Return the graph's edges."""
-    block, gibbs = dual.block, dual.gibbs
-    vectors.fill(nodes.cut[: block.stride], 0.0)
-    vectors.fill(nodes.heaviest[: block.stride], 0.0)
-    for strip in range(strip_count(block.rows.size)):
+    vectors.fill(nodes.cut[: plan.v.size], 0.0)
+    vectors.fill(nodes.heaviest[: plan.v.size], 0.0)
+    for i in range(plan.u.size):
         if stopped(team):
             break
-        tiles = strip_tiles(gibbs, block, strip)
-        for i in strip_rows(block, strip):
-            if clusters > 1:
-                _measure_cut(dual, nodes, row_tiles(gibbs, tiles, i), i)
-            if clusters < block.rows.size + block.columns.size:
-                edges = _sample_row(dual, nodes, row_tiles(gibbs, tiles, i), i, graph, edges, seed)
+        if clusters > 1:
+            _measure_cut(plan, nodes, i)
+        if clusters < plan.u.size + plan.m:
+            edges = _sample_row(plan, nodes, i, graph, edges, seed)
     return edges
 
 
@@ -179,9 +186,8 @@ def _contract(nodes: Clusters, count: int) -> int:
 
 
 @helper
-def sparsify(team: Team, dual: Dual, nodes: Clusters, graph: Laplacian, seed: int) -> int:
-    """Give `graph`, which has only its leaks, a sample of the latest sweep's plan. Count it."""
-    n, m, stride = dual.block.rows.size, dual.block.columns.size, dual.block.stride
+def _sparsify(team: Team, plan: _Plan, nodes: Clusters, graph: Laplacian, seed: int) -> int:
+    n, m, stride = plan.u.size, plan.m, plan.v.size
     for node in range(stride + n):
         nodes.name[node] = nodes.former_name[node] = node
         nodes.resistance[node], nodes.leak[node] = 0.0, 1.0
@@ -191,8 +197,31 @@ def sparsify(team: Team, dual: Dual, nodes: Clusters, graph: Laplacian, seed: in
         nodes.leak[stride + i] = graph.leak[i]
     edges, clusters = 0, n + m
     while True:
-        edges = _scan(team, dual, nodes, graph, edges, clusters, seed)
+        edges = _scan(team, plan, nodes, graph, edges, clusters, seed)
         joins = 0 if clusters == 1 or stopped(team) else _contract(nodes, stride + n)
         if not joins:
             return edges
         clusters -= joins
+
+
+@on_demand
+def _sparsify_sample(team: Team, dual: Dual, nodes: Clusters, graph: Laplacian, seed: int) -> int:
+    room = pieces.lay_out(dual.gibbs.room, dual.block, team.n_threads)
+    u, v = room.rows[: dual.block.rows.size], room.columns[: dual.block.stride]
+    for j in range(0, v.size, WIDTH):
+        store(v, j, load(dual.x.v, j) / load(room.sample.origin, j))
+    for i in range(u.size):
+        z = 1e-100
+        for k in range(room.sample.counts[i]):
+            z += room.sample.shares[i, k] * v[room.sample.columns[i, k]]
+        u[i] = dual.x.u[i] * dual.x.z[i] / z
+    return _sparsify(team, _Plan(room.sample, u, v, dual.block.columns.size), nodes, graph, seed)
+
+
+@inline
+def sparsify(team: Team, dual: Dual, nodes: Clusters, graph: Laplacian, seed: int) -> int:
+    """Give `graph`, which has only its leaks, a sample of the latest sweep's plan. Count it."""
+    if is_streamed(dual.gibbs):
+        return _sparsify_sample(team, dual, nodes, graph, seed)
+    plan = _Plan(dual.gibbs, dual.x.u[: dual.block.rows.size], dual.x.v, dual.block.columns.size)
+    return _sparsify(team, plan, nodes, graph, seed)

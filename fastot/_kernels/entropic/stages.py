@@ -23,6 +23,7 @@ from fastot._kernels.entropic.dual import (
     LOG_ROW_MASS,
     REG,
     ROW_RHO,
+    SINGLE,
     Dual,
     certify,
     choose_kernel,
@@ -35,7 +36,7 @@ from fastot._kernels.entropic.dual import (
     return_to_best,
 )
 from fastot._kernels.entropic.gibbs import FULL_LEEWAY, SINGLE_DEPTH
-from fastot._kernels.entropic.kinds import soft_columns
+from fastot._kernels.entropic.kinds import is_streamed, soft_columns
 from fastot._kernels.entropic.lbfgs import Lbfgs
 from fastot._kernels.entropic.newton import Room
 from fastot._kernels.entropic.softmin import FAR
@@ -44,7 +45,6 @@ from fastot._runtime.team import Team, stopped
 
 SPARE_SWEEPS = 2  # A solve that runs out of sweeps may leave so many, too few for a step.
 SINGLE_TOL, SINGLE_NOISE = 5e-7, 5e-8  # the least tol that float32 can steer to, and its margin
-_SINGLE_ROWS = 1 << 16  # Longer columns sum too roughly in float32.
 # A reg above the costs' spread over this needs no stage before it. Below, the potentials would
 # travel so far that building the kernel again and again took most of the time.
 _EASY_RATIO = 7.0
@@ -61,6 +61,7 @@ _NEWTON_LEEWAY = 8.0
 
 class Goal(NamedTuple):
     tol: float
+    first_tol: float  # for the first try, which is in float32 if this allows
     max_iter: int
     is_mirrored: bool  # whether it seems to lead from an item to itself
 
@@ -208,13 +209,39 @@ def _first_order(
     dual: Dual,
     state: Lbfgs,
     room: Room | None,
+    error: float,
     tol: float,
     negligible: float,
     budget: int,
 ) -> tuple[bool, int]:
     if room is None:  # Numba settles this while compiling, because it is an argument.
-        return nesterov.maximise(team, dual, state.direction, tol, budget)
-    return lbfgs.maximise(team, dual, state, tol, negligible, budget)
+        return nesterov.maximise(team, dual, state.direction, error, tol, budget)
+    return lbfgs.maximise(team, dual, state, error, tol, negligible, budget)
+
+
+@inline
+def _stage_tol(dual: Dual, tol: float, reg: float) -> float:
+    return tol if reg == dual.scalars[FINAL_REG] else max(tol, _LOOSE_TOL)
+
+
+@inline
+def _choose_kernel(dual: Dual, room: Room | None, tol: float, reg: float, rough: bool) -> None:
+    """For a stage of `approach`, in float32 if it may be `rough`."""
+    depth = _needed_depth(negligible_mass(tol, dual.y.size))
+    single = rough and depth <= SINGLE_DEPTH and _stage_tol(dual, tol, reg) >= SINGLE_TOL
+    # A loose stage can let dropped entries rise further, since its errors rank no points.
+    leeway = min((0.5 if reg == dual.scalars[FINAL_REG] else 0.8) * depth, FULL_LEEWAY)
+    choose_kernel(dual, depth, FULL_LEEWAY if room is None else leeway, single)
+
+
+@helper
+def begin(
+    team: Team, dual: Dual, goal: Goal, room: Room | None, path: Path, reg: float, first: bool
+) -> float:
+    """Enter a stage of `approach`, on the `first` try or the second. Sweep, and give the error."""
+    _choose_kernel(dual, room, goal.first_tol if first else goal.tol, reg, first)
+    _enter(team, dual, path, reg)
+    return evaluate(team, dual)
 
 
 @helper
@@ -225,26 +252,25 @@ def approach(
     state: Lbfgs,
     room: Room | None,
     path: Path,
-    reg: float,
+    error: float,
     sweeps: int,
 ) -> Outcome:
-    """Go from ``path.g`` at `reg` down to the final reg, and stop at a stage that proves slow."""
-    final, solved = dual.scalars[FINAL_REG], np.inf
-    negligible = negligible_mass(goal.tol, path.g.size)
-    depth, certified, factor = _needed_depth(negligible), False, _LOOSE_FACTOR
-    fits_single = depth <= SINGLE_DEPTH and dual.block.rows.size <= _SINGLE_ROWS
+    """Go on from `begin` down to the final reg, and stop at a stage that proves slow."""
+    final, reg, solved = dual.scalars[FINAL_REG], dual.scalars[REG], np.inf
+    certified, factor = False, _LOOSE_FACTOR
     while sweeps < goal.max_iter:
-        tol = goal.tol if reg == final else max(goal.tol, _LOOSE_TOL)
-        single = fits_single and tol >= SINGLE_TOL and not certified
-        # A loose stage can let dropped entries rise further, since its errors rank no points.
-        leeway = min((0.5 if reg == final else 0.8) * depth, FULL_LEEWAY)
-        choose_kernel(dual, depth, FULL_LEEWAY if room is None else leeway, single)
-        _enter(team, dual, path, reg)
-        aim = tol - SINGLE_NOISE * single
+        if math.isnan(error):
+            error = begin(team, dual, goal, room, path, reg, not certified)
+        tol = goal.tol if certified else goal.first_tol
+        negligible = negligible_mass(tol, path.g.size)
+        aim = _stage_tol(dual, tol, reg) - SINGLE_NOISE * dual.scalars[SINGLE]
         if goal.is_mirrored:
-            sweeps += mirrored.average(team, dual, path.f, path.g, aim, goal.max_iter - sweeps - 1)
+            budget = goal.max_iter - sweeps - 1
+            error, spent = mirrored.average(team, dual, path.f, path.g, error, aim, budget)
+            sweeps += spent
         budget = goal.max_iter - sweeps
-        reached, spent = _first_order(team, dual, state, room, aim, negligible, budget)
+        reached, spent = _first_order(team, dual, state, room, error, aim, negligible, budget)
+        error = np.nan
         sweeps += spent
         if not reached:
             break
@@ -260,6 +286,9 @@ def approach(
             return outcome
         certified = True  # The kernel was too rough, or had gone stale. A fresh one may do.
         read_potential(dual, path.g)
+        if is_streamed(dual.gibbs):  # Its passes are fresh ones in float64 from here on.
+            _choose_kernel(dual, room, goal.tol, reg, False)
+            error = outcome.error
     return Outcome(np.inf, 0.0, sweeps)
 
 

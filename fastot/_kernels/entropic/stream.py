@@ -1,240 +1,249 @@
-"""A pass over a Gibbs kernel that is never stored, and products with a sparse sample of it.
+"""The Gibbs kernel where its tiles do not fit: each pass computes it anew, in linear memory.
 
-The kernel is K[i, j] = 2**(p[i] + q[j] - rate·C[i, j]). A pass gives K·b and Kᵀ·a together, from
-pieces that stay in the cache. To steer, their costs come from a float32 product of the points.
+A thread takes a band of rows, keeps its pieces while it sums the rows, and then sums the columns.
+Pieces that cannot matter are skipped. Now and then a sweep also draws a `sample` of the plan, from
+which `hessian` makes steps so good that few passes will do.
+
+The public functions stand in for their namesakes in `gibbs` and `sweep`, and call those if the
+kernel is stored.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels.base import simd
-from fastot._kernels.base.elementary import exp2, exp2_single
-from fastot._kernels.base.matmul import Reals, multiply
-from fastot._kernels.base.simd import WIDE, WIDTH, fma, load, load_wide, store
-from fastot._kernels.base.types import Floats, Indices, Ints, Singles, unsigned
-from fastot._kernels.base.vectors import aligned
-from fastot._kernels.entropic.laplacian import uniform
-from fastot._kernels.entropic.soft import BAND, CHUNK
-from fastot._kernels.model.block import block_space, open_block
-from fastot._kernels.model.ground import Ground
-from fastot._runtime.compile import allocating, helper, inline, kernel
-from fastot._runtime.team import Team, alone, claim, share, spread, stopped
+from fastot._kernels.base import simd, vectors
+from fastot._kernels.base.elementary import LOG2_E, exp2, exp2_single, log
+from fastot._kernels.base.intrinsics import scratch
+from fastot._kernels.base.matmul import Reals
+from fastot._kernels.base.simd import WIDE, WIDTH, fma, load, load_span, load_wide, store
+from fastot._kernels.base.types import Floats, Singles
+from fastot._kernels.entropic import gibbs as tiles
+from fastot._kernels.entropic import minima, pieces, sample
+from fastot._kernels.entropic import sweep as stored
+from fastot._kernels.entropic.gibbs import (
+    BUILT_DEPTH,
+    BUILT_REG,
+    BUILT_SINGLE,
+    FULL_DEPTH,
+    SINGLE_DEPTH,
+    Gibbs,
+    group_count,
+    is_streamed,
+)
+from fastot._kernels.entropic.pieces import (
+    BAND,
+    CHUNK,
+    NEXT,
+    PIECE,
+    Room,
+    band_rows,
+    claim_work,
+    group_bands,
+)
+from fastot._kernels.entropic.softmin import FAR
+from fastot._kernels.entropic.sweep import LEAST_SINGLE, LINEAR, Scalings, gather, scale_row
+from fastot._kernels.model.block import Block
+from fastot._runtime.compile import helper, inline
+from fastot._runtime.symbols import on_demand
+from fastot._runtime.team import Team, spread, stopped
 
-SLOTS = 128  # the most entries that a row keeps in the sample
-TICKETS = 4096
+_SUMS = 2 * BAND
+_STALE = 0.5  # the typical move of a potential, over reg, after which the sample is drawn anew
 
 
-class Costs(NamedTuple):
-    """The columns come in chunks of CHUNK, whose padding has a b of 0 and a q of -inf."""
-
-    ground: Ground
-    rows: Indices
-    columns: Indices
-    rate: float
-    # Factors of rate·C in float32, or of its square if `has_root`. They may be empty.
-    x: Singles
-    panels: Singles
-    has_root: bool
+class _Pass(NamedTuple):
+    gibbs: Gibbs
+    block: Block
+    room: Room
+    x: Scalings
+    power: float
+    draws: bool
 
 
-class Pass(NamedTuple):
-    single: bool  # whether to work in float32
-    p: Floats
-    a: Floats
-    q: Floats
-    b: Floats
-    row_sums: Floats  # out; it starts at 0, like the next two
-    column_sums: Floats  # out: (groups, chunks, CHUNK). The bands of rows form fixed groups.
-    paid: Floats  # out, in float64 only: each group's part of Σ a·K·b·C
-
-
-class Sample(NamedTuple):
-    """Entry (i, j) is kept with the chance rates[i]·K[i, j]·b[j], and divided by that chance.
-
-    A row's rate falls until its entries fit, so it keeps light ones too if it has few heavy ones.
-    """
-
-    columns: Indices  # (rows, SLOTS)
-    weights: Singles
-    counts: Ints
-    rates: Floats
-    tickets: Singles  # the numbers below TICKETS, shuffled, and then the first CHUNK again
+@inline
+def _is_kept(job: _Pass, band: int, chunk: int) -> bool:
+    return 2 * job.room.gaps[band, chunk] < job.gibbs.built[BUILT_DEPTH]
 
 
 @helper
-def _thin(sample: Sample, i: int, count: int, seed: int) -> int:
-    """Lower the row's rate until some of its slots are free, and return its new count."""
-    columns, weights = sample.columns[i], sample.weights[i]
-    while 4 * count > 3 * SLOTS:
-        sample.rates[i] *= 0.5
-        kept, rate, seed = 0, sample.rates[i], seed + (1 << 52)
-        for k in range(count):
-            weight = weights[k]
-            columns[kept], weights[kept] = columns[k], max(weight, 1 / rate)
-            kept += uniform(seed + k) < weight * rate
-        count = kept
-    return count
-
-
-@inline
-def _draw(sample: Sample, i: int, first: int, terms: Reals, b: Reals, seed: int) -> None:
-    """Sample one chunk of row i. Its tickets start at a random place, with a random fraction."""
-    seed += (i << 28) + first
-    luck, count, rate = TICKETS * uniform(seed), sample.counts[i], sample.rates[i]
-    tickets, fraction = sample.tickets[int(luck) :], luck - int(luck)
-    for j in range(0, CHUNK, WIDTH):
-        shares = simd.single(load(terms, j) * load(b, j))
-        drawn = simd.mask_less(load(tickets, j), shares * (rate * TICKETS) - fraction)
-        if not drawn:
-            continue
-        while drawn:
-            k, drawn = unsigned(j + simd.lowest_bit(drawn)), drawn & (drawn - 1)
-            sample.columns[i, count] = unsigned(first) + k
-            sample.weights[i, count] = min(max(terms[k] * b[k], 1 / rate), 1e30)
-            count += 1
-        if count > SLOTS - WIDTH:
-            count, rate = _thin(sample, i, count, seed + j), sample.rates[i]
-    sample.counts[i] = count
-
-
-@inline
-def _add_singles(terms: Singles, p: float, a: float, has_root: bool, columns: Singles) -> float:
-    """Turn a row's costs into its terms, add a times these to the columns' sums, and sum them.
-
-    `columns` has q, b and those sums, one after another.
-    """
-    total = load_wide(columns, CHUNK) * 0.0
-    for j in range(0, CHUNK, WIDE):
-        costs = load_wide(terms, j)
-        costs = simd.sqrt(simd.maximum(costs, 0.0)) if has_root else costs
-        entries = exp2_single(simd.minimum((load_wide(columns, j) + p) - costs, 80.0), -60.0)
-        store(terms, j, entries)
-        store(columns, 2 * CHUNK + j, fma(entries, a, load_wide(columns, 2 * CHUNK + j)))
-        total = fma(entries, load_wide(columns, CHUNK + j), total)
-    return simd.total(simd.fold(total))
-
-
-@inline
-def _add_doubles(
-    terms: Floats, p: float, a: float, rate: float, columns: tuple[Floats, Floats, Floats]
-) -> tuple[float, float]:
-    """The same in float64. It also sums the terms times their costs."""
-    (q, b, sums), total, paid = columns, simd.double(0.0), simd.double(0.0)
-    for j in range(0, CHUNK, WIDTH):
-        costs = load(terms, j)
-        entries = exp2(simd.minimum(fma(costs, -rate, load(q, j) + p), 900.0), -700.0)
-        store(terms, j, entries)
-        store(sums, j, fma(entries, a, load(sums, j)))
-        entries *= load(b, j)
-        total, paid = total + entries, fma(entries, costs, paid)
-    return simd.total(total), simd.total(paid)
-
-
-class _Job(NamedTuple):
-    costs: Costs
-    io: Pass
-    sample: Sample
-    seed: int  # of the draws; negative for none
-
-
-@helper
-def _piece_in_singles(
-    job: _Job, group: int, band: range, chunk: int, room: tuple[Singles, Singles, Indices]
+def _fill_singles(
+    job: _Pass, rows: range, chunk: int, own: Singles, out: Singles, z: Floats
 ) -> None:
-    (costs, io, sample, seed), (terms, columns, places) = job, room
-    multiply(costs.x[band.start : band.stop], places[: len(band)], costs.panels[chunk], terms)
-    for j in range(0, CHUNK, WIDTH):
-        store(columns, j, load(io.q[chunk], j))
-        store(columns, CHUNK + j, load(io.b[chunk], j))
-        store(columns, 2 * CHUNK + j, 0.0)
-    for i in band:
-        row = terms[i - band.start]
-        io.row_sums[i] += _add_singles(row, io.p[i], io.a[i], costs.has_root, columns)
-        if seed >= 0:
-            _draw(sample, i, CHUNK * chunk, row, columns[CHUNK:], seed)
-    sums = io.column_sums[group, chunk]
-    for j in range(0, CHUNK, WIDTH):
-        store(sums, j, load(sums, j) + load(columns, 2 * CHUNK + j))
+    """Write a piece of the kernel to `out`, and add its product with the scalings to z."""
+    pieces.single_costs(job.room, job.block, rows, chunk, own)
+    base, v = job.room.base[CHUNK * chunk :], job.room.v[CHUNK * chunk :]
+    rate, lowest = LOG2_E / job.gibbs.built[BUILT_REG], -LOG2_E * SINGLE_DEPTH
+    for k, i in enumerate(rows):
+        total, floor = load_wide(v, 0) * 0.0, rate * job.gibbs.floor[i]
+        for j in range(0, CHUNK, WIDE):
+            reduced = load_wide(own, CHUNK * k + j) - load_wide(base, j)
+            entries = exp2_single(floor - reduced, lowest)
+            store(out, CHUNK * k + j, entries)
+            total = fma(entries, load_wide(v, j), total)
+        z[k] += simd.total(total)
 
 
 @helper
-def _piece_in_doubles(
-    team: Team, job: _Job, group: int, band: range, chunk: int, space: Floats
+def _fill_doubles(
+    team: Team, job: _Pass, rows: range, chunk: int, own: Floats, out: Floats, z: Floats
 ) -> None:
-    costs, io, sample, seed = job
-    rows, paid = costs.rows[band.start : band.stop], 0.0
-    block = open_block(team, costs.ground, rows, costs.columns[chunk], space)
-    columns = io.q[chunk], io.b[chunk], io.column_sums[group, chunk]
-    for i in band:
-        row = block.values[CHUNK * (i - band.start) :]
-        total, cost = _add_doubles(row, io.p[i], io.a[i], costs.rate, columns)
-        io.row_sums[i], paid = io.row_sums[i] + total, paid + io.a[i] * cost
-        if seed >= 0:
-            _draw(sample, i, CHUNK * chunk, row, io.b[chunk], seed)
-    io.paid[group] += paid
+    """The same in float64. After BAND entries, z also sums that product's terms times the costs."""
+    stride = pieces.double_costs(team, job.room, job.block, rows, chunk, own)
+    base, v = job.gibbs.base[CHUNK * chunk :], job.x.v[CHUNK * chunk :]
+    rate, lowest = LOG2_E / job.gibbs.built[BUILT_REG], -LOG2_E * FULL_DEPTH
+    for k, i in enumerate(rows):
+        total, paid, floor = simd.double(0.0), simd.double(0.0), job.gibbs.floor[i]
+        for j in range(0, stride, WIDTH):
+            costs = load(own, stride * k + j)
+            entries = exp2((floor - (costs - load(base, j))) * rate, lowest)
+            store(out, CHUNK * k + j, entries)
+            entries *= load(v, j)
+            total, paid = total + entries, fma(entries, simd.minimum(costs, FAR), paid)
+        z[k], z[BAND + k] = z[k] + simd.total(total), z[BAND + k] + simd.total(paid)
 
 
-@allocating
-def _pass_worker(team: Team, thread: int, job: _Job, counter: Ints) -> None:
-    n, groups, places = job.io.p.size, job.io.paid.size, np.empty(BAND, np.uint32)
-    for i in range(BAND):
-        places[i] = i
-    space, bands = block_space(job.costs.ground, BAND, CHUNK, 1), -(-n // BAND)
-    terms = aligned(BAND * CHUNK // 2).view(np.float32).reshape(BAND, CHUNK)
-    room = terms, aligned(2 * CHUNK).view(np.float32), places
+@helper
+def _draw_row(job: _Pass, band: int, i: int, kept: Reals, v: Reals) -> None:
     while True:
-        claimed = claim(team, counter, 1, groups)
-        if not len(claimed):
+        sample.begin_row(job.room.sample, i)
+        at = i % BAND * CHUNK
+        for chunk in range(job.room.gaps.shape[1]):
+            if _is_kept(job, band, chunk):
+                part = v[CHUNK * chunk : CHUNK * (chunk + 1)]
+                sample.draw(job.room.sample, i, CHUNK * chunk, kept[at:], part, job.x.z[i])
+                at += PIECE
+        if not sample.is_meagre(job.room.sample, i):
             return
-        group = claimed.start
-        for first in range(bands * group // groups, bands * (group + 1) // groups):
-            band = range(BAND * first, min(BAND * first + BAND, n))
-            for chunk in range(len(job.costs.columns)):
-                if stopped(team):
-                    return
-                if job.io.single:
-                    _piece_in_singles(job, group, band, chunk, room)
-                else:
-                    _piece_in_doubles(alone(team), job, group, band, chunk, space)
-
-
-@kernel
-def run_pass(team: Team, costs: Costs, io: Pass, sample: Sample, seed: int) -> bool:
-    """Fill `io`, and add to the `sample` unless the seed is negative. Return whether to go on."""
-    spread(team, _pass_worker, (_Job(costs, io, sample, seed), np.zeros(1, np.int64)))
-    return not stopped(team)
-
-
-class Trip(NamedTuple):
-    """z = S·v, and then Sᵀ·u, where u is `fixed` plus `weights` times z, or over z."""
-
-    v: Floats
-    fixed: Floats
-    weights: Floats
-    divides: bool
-    z: Floats  # out
-    sums: Floats  # out: (groups, columns)
 
 
 @helper
-def _trip_worker(team: Team, thread: int, sample: Sample, trip: Trip) -> None:
-    n, groups = trip.z.size, len(trip.sums)
-    for group in share(team, thread, groups):
-        sums = trip.sums[group]
-        for j in range(sums.size):
-            sums[j] = 0.0
-        for i in range(n * group // groups, n * (group + 1) // groups):
-            columns, weights, count = sample.columns[i], sample.weights[i], sample.counts[i]
-            z = other = 0.0  # Two sums hide the time of an addition.
-            for k in range(count):
-                z, other = other, z + weights[k] * trip.v[columns[k]]
-            trip.z[i] = z = z + other
-            u = trip.fixed[i] + trip.weights[i] * ((1 / z if z else 0.0) if trip.divides else z)
-            for k in range(count):
-                sums[columns[k]] += u * weights[k]
+def _sum_columns(job: _Pass, band: int, kept: Reals, u: Floats, own: Reals, sums: Floats) -> None:
+    """Add u times the band's `kept` pieces to `sums`."""
+    height, span = len(band_rows(job.block, band)), simd.span(kept)
+    for chunk in range(job.room.gaps.shape[1]):
+        if not _is_kept(job, band, chunk):
+            continue
+        first, width = CHUNK * chunk, min(CHUNK, job.block.stride - CHUNK * chunk)
+        for k in range(height):
+            for j in range(0, CHUNK, span):
+                entries = load_span(kept, CHUNK * k + j)
+                store(own, j, fma(entries, u[k], load_span(own, j)) if k else entries * u[k])
+        for j in range(0, width, WIDTH):
+            store(sums, first + j, load(sums, first + j) + load(own, j))
+        kept = kept[PIECE:]
 
 
-@kernel
-def round_trip(team: Team, sample: Sample, trip: Trip) -> None:
-    spread(team, _trip_worker, (sample, trip))
+@helper
+def _sweep_band(team: Team, job: _Pass, band: int, own: Floats, sums: Floats) -> float:
+    """Scale the band's rows, add them to `sums`, and return their cost."""
+    rows, z, at, cost = band_rows(job.block, band), scratch(_SUMS), 0, 0.0
+    single, kept = job.gibbs.built[BUILT_SINGLE] != 0, own[2 * PIECE :]
+    own_singles, kept_singles = own.view(np.float32), kept.view(np.float32)
+    vectors.fill(z, 0.0)
+    for chunk in range(job.room.gaps.shape[1]):
+        if _is_kept(job, band, chunk) and not stopped(team):
+            if single:
+                _fill_singles(job, rows, chunk, own_singles, kept_singles[at:], z)
+            else:
+                _fill_doubles(team, job, rows, chunk, own, kept[at:], z)
+            at += PIECE
+    if stopped(team):
+        return 0.0
+    for k, i in enumerate(rows):
+        z[k] = scale_row(job.x, i, z[k], job.power, LEAST_SINGLE * single)
+        cost += z[k] * z[BAND + k]
+        if job.draws and single:
+            _draw_row(job, band, i, kept_singles, job.room.v)
+        elif job.draws:
+            _draw_row(job, band, i, kept, job.x.v)
+    if single:
+        _sum_columns(job, band, kept_singles, z, own_singles, sums)
+    else:
+        _sum_columns(job, band, kept, z, own, sums)
+    return cost
+
+
+@helper
+def _sweep_worker(team: Team, thread: int, job: _Pass, groups: int) -> None:
+    room, stride = job.room, job.block.stride
+    while True:
+        group = claim_work(team, room, groups)
+        if group >= groups:
+            return
+        sums, room.costs[group] = job.gibbs.partial[group * stride : (group + 1) * stride], 0.0
+        vectors.fill(sums, 0.0)
+        for band in group_bands(room, group, groups):
+            room.costs[group] += _sweep_band(team, job, band, room.threads[thread], sums)
+
+
+@inline
+def _is_stale(origin: Floats, x: Scalings) -> bool:
+    """Whether the scalings have left the `origin`, on the columns that the last sweep filled."""
+    first = second = simd.double(0.0)
+    for j in range(0, origin.size, WIDTH):
+        moves, mass = log(load(x.v, j) / load(origin, j)), load(x.sums, j)
+        first, second = fma(moves, mass, first), fma(moves * moves, mass, second)
+    total = vectors.total(x.sums)
+    return not simd.total(second) / total - (simd.total(first) / total) ** 2 < _STALE**2
+
+
+@on_demand
+def _pass(gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float, v: Floats) -> float:
+    """Set ``x.sums`` to v times the columns' sums, and return the cost, if in float64."""
+    room = pieces.lay_out(gibbs.room, block, team.n_threads)
+    origin, room.counters[NEXT] = room.sample.origin, 0
+    draws = power != LINEAR and (math.isnan(origin[0]) or _is_stale(origin, x))
+    if draws:
+        vectors.set_scaled(origin, 1.0, x.v)
+    for j in range(0, block.stride, WIDTH):
+        store(room.v, j, load(x.v, j))
+    groups, cost = min(group_count(block.rows.size, block.stride), len(room.gaps)), 0.0
+    spread(team, _sweep_worker, (_Pass(gibbs, block, room, x, power, draws), groups))
+    gather(team, gibbs.partial, groups, v, x.sums)
+    for group in range(groups):
+        cost += room.costs[group]
+    return cost
+
+
+@inline
+def column_minima(gibbs: Gibbs, team: Team, block: Block, reg: float, g: Floats) -> None:
+    if tiles.holds_whole(gibbs, team, block):
+        tiles.column_minima(gibbs, team, block, g)
+    else:
+        minima.column_minima(gibbs, team, block, reg, g)
+
+
+@inline
+def build(gibbs: Gibbs, team: Team, block: Block, reg: float, depth: float, single: bool) -> None:
+    tiles.build(gibbs, team, block, reg, depth, single)
+    if is_streamed(gibbs):
+        gibbs.built[BUILT_SINGLE] = single
+        minima.find_floors(gibbs, team, block)
+
+
+@inline
+def sweep(gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float) -> None:
+    if is_streamed(gibbs):
+        _pass(gibbs, team, block, x, power, x.v)
+    else:
+        stored.sweep(gibbs, team, block, x, power)
+
+
+@inline
+def round_trip(gibbs: Gibbs, team: Team, block: Block, x: Scalings, v: Floats) -> None:
+    if is_streamed(gibbs):
+        _pass(gibbs, team, block, x, LINEAR, v)
+    else:
+        stored.round_trip(gibbs, team, block, x, v)
+
+
+@inline
+def measure(
+    gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float, depth: float, spare: Floats
+) -> float:
+    gibbs.built[BUILT_DEPTH], gibbs.built[BUILT_SINGLE] = min(depth, FULL_DEPTH), 0.0
+    if is_streamed(gibbs):
+        return _pass(gibbs, team, block, x, power, x.v)
+    return stored.measure(gibbs, team, block, x, power, spare)

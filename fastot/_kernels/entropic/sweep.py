@@ -1,4 +1,4 @@
-"""Passes over the Gibbs kernel: the sweep that steers, and the one that measures."""
+"""Passes over the stored Gibbs kernel: the sweep that steers, and the one that measures."""
 
 import math
 from typing import NamedTuple
@@ -14,16 +14,13 @@ from fastot._kernels.entropic.gibbs import (
     BUILT_DEPTH,
     BUILT_REG,
     BUILT_SINGLE,
-    FULL_DEPTH,
     TILE,
     Four,
     Gibbs,
     Tile,
     group_count,
     group_strips,
-    slot_size,
     strip_tiles,
-    thread_slot,
 )
 from fastot._kernels.model.block import STRIP, Block, read_strip, strip_rows
 from fastot._runtime.compile import helper, inline
@@ -33,6 +30,7 @@ _AHEAD = 12  # tiles to prefetch
 # The tiles of a row that are summed in float32. A longer sum would drop the small terms that it
 # meets late, and leave every column with more mass than any step can take from it.
 _SINGLE_RUN = 64
+LEAST_SINGLE = 1e-22  # of a row's scaling in float32, to keep denormals out
 LINEAR = 2.0  # the power at which u is weights·z, of either sign
 
 Reals = Floats | Singles
@@ -97,7 +95,6 @@ def _scale_rows(x: Scalings, strip: int, z: Four, power: float, least: float) ->
 @inline
 def _sweep_group(
     team: Team,
-    thread: int,
     gibbs: Gibbs,
     block: Block,
     x: Scalings,
@@ -106,8 +103,7 @@ def _sweep_group(
     arrays: tuple[Reals, Reals, Reals],
 ) -> None:
     tiles, v, partial = arrays
-    sums, slot = partial[group * block.stride :], slot_size(gibbs, block)
-    least = 1e-22 if tiles.itemsize == 4 else 0.0  # no denormals
+    sums, least = partial[group * block.stride :], LEAST_SINGLE if tiles.itemsize == 4 else 0.0
     for j in range(0, block.stride, WIDTH):
         store(sums, j, 0.0)
     # One strip's first half-step shares a loop with the second half-step of the strip before:
@@ -118,7 +114,7 @@ def _sweep_group(
     for strip in group_strips(block, group):
         if stopped(team):
             return
-        span, z = strip_tiles(gibbs, block, strip, thread, slot), (0.0, 0.0, 0.0, 0.0)
+        span, z = strip_tiles(gibbs, strip), (0.0, 0.0, 0.0, 0.0)
         both = min(span.stop - span.start, earlier.stop - earlier.start)
         for first in range(0, span.stop - span.start, run):
             stop, part = min(first + run, span.stop - span.start), (zero, zero, zero, zero)
@@ -151,11 +147,9 @@ def _sweep_worker(
                 gibbs.partial_singles[groups * block.stride :],
                 gibbs.partial_singles,
             )
-            _sweep_group(team, thread, gibbs, block, x, power, group, singles)
+            _sweep_group(team, gibbs, block, x, power, group, singles)
         else:
-            _sweep_group(
-                team, thread, gibbs, block, x, power, group, (gibbs.tiles, x.v, gibbs.partial)
-            )
+            _sweep_group(team, gibbs, block, x, power, group, (gibbs.tiles, x.v, gibbs.partial))
 
 
 @helper
@@ -170,6 +164,12 @@ def _gather_worker(
         store(sums, j, total * load(v, j))
 
 
+@inline
+def gather(team: Team, partial: Reals, groups: int, v: Floats, sums: Floats) -> None:
+    """Set `sums` to v times the sum of the groups' rows in `partial`, taken in order."""
+    spread(team, _gather_worker, (partial, groups, v, sums))
+
+
 @helper
 def sweep(gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float) -> None:
     """Give each row its mass, and sum the columns, on the kernel as it was built."""
@@ -179,9 +179,9 @@ def sweep(gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float) -> 
             store(gibbs.partial_singles, groups * block.stride + j, load(x.v, j))
     spread(team, _sweep_worker, (gibbs, block, x, power))
     if single:
-        spread(team, _gather_worker, (gibbs.partial_singles, groups, x.v, x.sums))
+        gather(team, gibbs.partial_singles, groups, x.v, x.sums)
     else:
-        spread(team, _gather_worker, (gibbs.partial, groups, x.v, x.sums))
+        gather(team, gibbs.partial, groups, x.v, x.sums)
 
 
 @helper
@@ -189,7 +189,7 @@ def round_trip(gibbs: Gibbs, team: Team, block: Block, x: Scalings, v: Floats) -
     """Set ``x.sums`` to v∘Kᵀ(x.weights∘K x.v), on a kernel that was built in float64."""
     spread(team, _sweep_worker, (gibbs, block, x, LINEAR))
     groups = group_count(block.rows.size, block.stride)
-    spread(team, _gather_worker, (gibbs.partial, groups, v, x.sums))
+    gather(team, gibbs.partial, groups, v, x.sums)
 
 
 @inline
@@ -224,7 +224,7 @@ def _measure_row(
 def _measure_worker(
     team: Team, thread: int, gibbs: Gibbs, block: Block, x: Scalings, power: float, costs: Floats
 ) -> None:
-    own = TILE * thread_slot(gibbs, block, thread, 0)
+    own = thread * STRIP * block.stride
     for group in share(team, thread, group_count(block.rows.size, block.stride)):
         sums, costs[group] = gibbs.partial[group * block.stride :], 0.0
         for j in range(0, block.stride, WIDTH):
@@ -243,16 +243,15 @@ def _measure_worker(
 
 @helper
 def measure(
-    gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float, depth: float, spare: Floats
+    gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float, spare: Floats
 ) -> float:
-    """`sweep` in float64, on entries computed afresh down to exp(-depth). Return ⟨P, C⟩.
+    """`sweep` in float64, on entries computed afresh down to BUILT_DEPTH. Return ⟨P, C⟩.
 
     The kernel must be built again before the next sweep.
     """
     groups = group_count(block.rows.size, block.stride)
-    gibbs.built[BUILT_DEPTH], gibbs.built[BUILT_SINGLE] = min(depth, FULL_DEPTH), 0.0
     spread(team, _measure_worker, (gibbs, block, x, power, spare))
-    spread(team, _gather_worker, (gibbs.partial, groups, x.v, x.sums))
+    gather(team, gibbs.partial, groups, x.v, x.sums)
     cost = 0.0
     for group in range(groups):
         cost += spare[group]

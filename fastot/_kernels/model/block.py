@@ -79,7 +79,7 @@ def scattering_step(count: int) -> int:
 
 
 @inline
-def _layout_size(ground: Ground, m: int) -> int:
+def layout_size(ground: Ground, m: int) -> int:
     if has_many_axes(ground):
         return many_axes.layout_size(m, ground.x.shape[1])
     return simd.padded(m) * (1 if is_matrix(ground) else ground.x.shape[1])
@@ -90,7 +90,7 @@ def block_space(ground: Ground, n: int, m: int, n_threads: int) -> Floats:
     """Room for any block of at most n by m."""
     stride = simd.padded(m)
     whole = min(STRIP * strip_count(n) * stride, WHOLE_BLOCK)
-    return aligned(_layout_size(ground, m) + max(whole, n_threads * STRIP * stride))
+    return aligned(layout_size(ground, m) + max(whole, n_threads * STRIP * stride))
 
 
 @inline
@@ -282,7 +282,7 @@ def _lay_out_points(y: Floats, columns: Indices, layout: Floats) -> None:
 def lay_out_block(ground: Ground, rows: Indices, columns: Indices, space: Floats) -> Block:
     """A block in `space` that is read a strip at a time. For `helper` callers only."""
     stride, runs = simd.padded(columns.size), 0
-    size = _layout_size(ground, columns.size)
+    size = layout_size(ground, columns.size)
     layout, values = space[:size], space[size:]
     if ground.kind == MATRIX:
         runs = _find_runs(columns, ground.x.shape[1], layout) if stride else 0

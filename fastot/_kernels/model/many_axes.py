@@ -25,6 +25,8 @@ from fastot._runtime.compile import helper, inline
 from fastot._runtime.symbols import on_demand
 
 MANY_AXES = 24
+STORED_ENTRIES = 120_000_000  # of any table that only saves time: under 1 GB
+_STORED_AXES = 96
 PANEL = PANEL_BYTES // 8  # columns
 BAND = 8 * HEIGHT  # rows, which stay in the cache together
 _CANCELLATION = 32.0  # the most by which |x|² + |y|² may exceed the squared distance
@@ -144,3 +146,8 @@ def squared_distance(x: Floats, y: Floats) -> float:
     for axis in range(x.size):
         product = add_term(PRODUCTS, product, x[axis], simd.double(y[axis]))
     return simd.least(_from_product(simd.double(_squared_norm(y) + _squared_norm(x)), product))
+
+
+def are_worth_storing(axes: int, n: int, m: int) -> bool:
+    """Whether even a method of few passes should compute the costs only once."""
+    return axes >= _STORED_AXES and n * m <= STORED_ENTRIES
