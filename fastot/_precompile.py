@@ -15,7 +15,7 @@ from fastot._model.problem import pose
 from fastot._runtime import cache, notice, threads
 from fastot._runtime import progress as bars
 from fastot._runtime.pipelines import without_collections
-from fastot._solvers.direct import Direct
+from fastot._solvers.direct import Direct, new_tiles
 
 _ITEMS = np.eye(8)[:2] + 1
 _COSTS = np.abs(np.arange(8.0)[:, None] - np.arange(8))
@@ -60,11 +60,11 @@ def _entropic(sweeps: int | None) -> None:
 
 
 def _streamed() -> None:
-    """This kernel fits its budget only in float32, so Newton's method streams it too."""
-    cost = fastot.Points(*np.random.default_rng(2).normal(size=(2, 420, 2)), "sqeuclidean")
-    problem = pose(None, None, cost, normalize=False)
-    solver = Entropic(0.01, np.inf, np.inf, 1e-9, 1000)
-    Direct().run(solver, threads.SOLO, problem, np.empty(840, solver.node), 30_000)
+    """The early stages outgrow this budget, and so does the float64 kernel of Newton's method."""
+    x, y = np.random.default_rng(2).normal(size=(2, 420, 2))
+    problem = pose(None, None, fastot.Points(x, y, "sqeuclidean"), normalize=False)
+    solver, tiles = Entropic(0.003, np.inf, np.inf, 1e-9, 1000), new_tiles(420, 420, 12_000, 1)
+    Direct().sweep(solver, threads.SOLO, problem, np.empty(840, solver.node), tiles)
 
 
 def _shortlisted() -> None:

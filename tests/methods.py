@@ -33,4 +33,5 @@ def storing(entries):
     """A single solve stores at most so many entries of its Gibbs kernel, and else streams it."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("fastot._solvers.method.STORED_ENTRIES", entries)
+        patch.setattr("fastot._solvers.direct.kernel_entries", lambda n, m: entries)
         yield

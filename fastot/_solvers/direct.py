@@ -8,7 +8,7 @@ import numpy as np
 from fastot._exact.solution import Tree
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records, frozen, named
-from fastot._kernels.entropic.gibbs import KERNEL_ENTRIES, TILE, tile_entries
+from fastot._kernels.entropic.gibbs import TILE, kernel_entries, tile_entries
 from fastot._kernels.entropic.solve import solved_shape
 from fastot._kernels.exact.boxes import in_spatial_order
 from fastot._kernels.exact.multiscale import uncommon
@@ -46,21 +46,21 @@ class Direct(Method[Exact | Entropic]):
             return named(Account, solve_exact_pair(solver[:], fields, nodes))
         n, m = a.bins.size, b.bins.size
         shape = solved_shape(n, m) if solver.converges else (n, m)
-        if solver.converges or not _can_spare(min(n * m, entries)):
-            entries = min(entries, KERNEL_ENTRIES)
+        is_roomy = not solver.converges and _can_spare(min(n * m, entries))
+        entries = max(kernel_entries(n, m), entries * is_roomy)
         is_small = n * m <= min(entries, _SMALL_ENTRIES) and team.n_threads == 1
         tiles = np.empty(0) if is_small else new_tiles(*shape, entries, team.n_threads)
         if n * m < _ORDERED_ENTRIES or not geometry.axes or geometry.grid:
-            return self._sweep(solver, team, problem, nodes, tiles)
+            return self.sweep(solver, team, problem, nodes, tiles)
         i = in_spatial_order(team, geometry.ground.x, a.bins)[0]
         j = in_spatial_order(team, geometry.ground.y, b.bins)[0]
         ordered = problem._replace(a=Side(a.bins[i], a.mass[i]), b=Side(b.bins[j], b.mass[j]))
         own_nodes = nodes[order := np.r_[i, n + j]]
-        account = self._sweep(solver, team, ordered, own_nodes, tiles)
+        account = self.sweep(solver, team, ordered, own_nodes, tiles)
         nodes[order] = own_nodes
         return account
 
-    def _sweep(
+    def sweep(
         self, solver: Entropic, team: Team, problem: Problem, nodes: Records, tiles: Floats
     ) -> Account:
         geometry, a, b, totals = problem
@@ -149,11 +149,11 @@ class StoredCosts(Direct):
         account = super().run(Exact(False, solver.mass), alone, stored, nodes, entries)
         return account if stored is problem else renumbered(account, problem, nodes)
 
-    def _sweep(
+    def sweep(
         self, solver: Entropic, team: Team, problem: Problem, nodes: Records, tiles: Floats
     ) -> Account:
         stored = with_stored_costs(team, problem)
-        account = super()._sweep(solver, team, stored, nodes, tiles)
+        account = super().sweep(solver, team, stored, nodes, tiles)
         return account if stored is problem else renumbered(account, problem, nodes)
 
 

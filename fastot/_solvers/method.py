@@ -99,7 +99,7 @@ class Method(Generic[Served]):
     def run(
         self, solver: Served, team: Team, problem: Problem, nodes: Records, entries: int
     ) -> Account:
-        """Write the solution to `nodes`. Store at most so many `entries` of a Gibbs kernel."""
+        """Write the solution to `nodes`. Textbook sweeps may store so many `entries`."""
         raise NotImplementedError
 
     def resume(

@@ -1,8 +1,7 @@
 """The method for entropic problems whose Gibbs kernel may be too large to store."""
 
-from fastot._kernels.base.simd import WIDTH
 from fastot._kernels.base.types import Records
-from fastot._kernels.entropic.gibbs import KERNEL_ENTRIES
+from fastot._kernels.entropic.gibbs import may_outgrow
 from fastot._kernels.model.many_axes import are_worth_storing
 from fastot._kernels.model.solvers import Account, Entropic
 from fastot._model.geometry import Geometry
@@ -21,7 +20,7 @@ class Streamed(Method[Entropic]):
     BYTES_A_BIN, BYTES_A_THREAD = 2000, 500  # The second is for each bin too.
 
     def pays(self, solver: Entropic, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
-        return (n + WIDTH) * (m + WIDTH) > KERNEL_ENTRIES  # Tiles pad both sides.
+        return may_outgrow(n, m)
 
     def run(
         self, solver: Entropic, team: Team, problem: Problem, nodes: Records, entries: int

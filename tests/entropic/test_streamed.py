@@ -91,6 +91,12 @@ def test_clouds_take_few_passes(axes, kind):
     assert rho or np.abs(one.marginals[1] - 1 / len(y)).sum() <= 1e-6
 
 
+def test_many_rows_share_a_small_sample():
+    x, y = (np.random.default_rng(n).normal(size=(n, 3)) for n in (100_000, 500))
+    result = sinkhorn(None, None, Points(x, y, "sqeuclidean"), 0.25)
+    assert result.n_iter <= 20 and np.abs(result.marginals[1] - 1 / 500).sum() <= 1e-6
+
+
 @pytest.mark.parametrize("axes", [3, 30, 100])
 def test_free_memory_changes_no_bit(axes, monkeypatch):
     cost = Points(*np.random.default_rng(0).normal(size=(2, 6000, axes)), "sqeuclidean")
@@ -136,8 +142,19 @@ def test_ctrl_c():
     assert_interruptible(lambda: sinkhorn(None, None, cost, 1.0))
 
 
-def test_float32_sweeps_do_not_stall_on_long_rows(mnist, monkeypatch):
+def test_float32_sweeps_do_not_stall_on_long_rows(mnist):
     x, y = data.digit_components(20_000, 30).reshape(2, 10_000, 30)
     reg = 0.05 * np.median(Points(x[:500], y[:500], "sqeuclidean").matrix())
-    monkeypatch.setattr("fastot._solvers.direct.KERNEL_ENTRIES", len(x) * len(y))
-    assert 15 < sinkhorn(None, None, Points(x, y, "sqeuclidean"), reg).n_iter < 40  # so, stored
+    with storing(len(x) * len(y)):
+        assert 15 < sinkhorn(None, None, Points(x, y, "sqeuclidean"), reg).n_iter < 40  # so, stored
+
+
+@pytest.mark.parametrize("entries", [0, 60_000, 250_000])
+@pytest.mark.parametrize("axes", [2, 30])
+def test_columns_too_light_for_the_sample(axes, entries):
+    rng = np.random.default_rng(0)
+    cost = Points(*(CLOUDS["heavy tails"](rng, 700, axes) for _ in "xy"), "sqeuclidean")
+    a, b = (WEIGHTS["uneven"](rng, 700) for _ in "ab")
+    with storing(entries):
+        result = sinkhorn(a, b, cost, 0.01 * cost.matrix().mean(), tol=1e-9, normalize=True)
+    assert np.abs(result.plan.sum(axis=0) - b / b.sum()).sum() <= 1e-9 and result.n_iter < 500

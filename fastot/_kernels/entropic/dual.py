@@ -15,7 +15,8 @@ from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.elementary import exp, log
 from fastot._kernels.base.simd import WIDTH, fma, load, store
 from fastot._kernels.base.types import Floats
-from fastot._kernels.entropic.kinds import Kernel, build, measure, sweep
+from fastot._kernels.entropic.kinds import Kernel, build, is_streamed, measure, sweep
+from fastot._kernels.entropic.stream import swept_cost
 from fastot._kernels.entropic.sweep import Scalings
 from fastot._kernels.model.block import Block
 from fastot._runtime.compile import helper, inline
@@ -231,7 +232,10 @@ def evaluate(team: Team, dual: Dual) -> float:
 
 @helper
 def certify(team: Team, dual: Dual, tol: float) -> tuple[float, float]:
-    """`evaluate` in float64 on the true costs. Return the error and ⟨P, C⟩. Then `rebase`."""
+    """Repeat the latest sweep in float64 on the true costs. Return the error and ⟨P, C⟩.
+
+    `rebase` must come before the next sweep of a stored kernel.
+    """
     reg, rho = dual.scalars[REG], dual.scalars[ROW_RHO]
     if rounding(dual) > 1e-3 * tol:  # Measure the very numbers that will be stored.
         rebase(team, dual)
@@ -239,6 +243,9 @@ def certify(team: Team, dual: Dual, tol: float) -> tuple[float, float]:
     # Only entries below the rounding of their row's mass and cost are skipped.
     depth = 37.0 + math.log(dual.y.size) + 2 * vectors.largest_magnitude(dual.y)
     depth += math.log(1 + vectors.largest_magnitude(dual.gibbs.base[: dual.y.size]) / reg)
+    cost = swept_cost(dual.gibbs, team, dual.block, depth) if is_streamed(dual.gibbs) else np.nan
+    if not math.isnan(cost):
+        return vectors.total_magnitude(dual.gradient), cost
     cost = measure(dual.gibbs, team, dual.block, dual.x, reg / (rho + reg), depth, dual.spare)
     if rho < np.inf:
         cost /= vectors.total(dual.x.sums)

@@ -25,7 +25,7 @@ FULL_DEPTH = 300.0  # Entries below exp(-300) are 0, which keeps denormals out o
 FULL_LEEWAY = 40.0  # how far the log of a scaling may then stray before K is built again
 SINGLE_DEPTH = 35.0  # the same, in float32
 # The budget of tiles, in float64. A solve to a tolerance streams a larger kernel about as quickly.
-KERNEL_ENTRIES = 1 << 24
+KERNEL_ENTRIES, _ENTRIES_A_BIN = 1 << 24, 256
 _GROUPS = 128
 SAMPLES = 31  # for `swap_spread`
 BUILT_REG, BUILT_DEPTH, BUILT_SINGLE, BUILT_STREAMED = range(4)  # how the kernel was last built
@@ -70,7 +70,18 @@ def tile_entries(n: int, m: int, entries: int, n_threads: int) -> int:
     return min(-(-n // STRIP) * strip, entries) + n_threads * strip
 
 
-_tile_entries = inline(tile_entries)
+def kernel_entries(n: Any, m: Any) -> Any:
+    """The budget of n by m bins, elementwise. Streaming would take as much for each bin."""
+    excess = _ENTRIES_A_BIN * (n + m) - KERNEL_ENTRIES
+    return KERNEL_ENTRIES + excess * (excess > 0)  # A tiny solve would notice np.maximum.
+
+
+def may_outgrow(n: Any, m: Any) -> Any:
+    """Whether the tiles of n by m bins, or of the transpose, can exceed that budget."""
+    return (n + WIDTH) * (m + WIDTH) > kernel_entries(n, m)
+
+
+_tile_entries, _kernel_entries = inline(tile_entries), inline(kernel_entries)
 
 
 @inline
@@ -82,7 +93,7 @@ def _all_fit(tiles: Floats, n: int, stride: int, n_threads: int) -> bool:
 @allocating
 def thread_tiles(n: int, m: int) -> Floats:
     """`Gibbs.tiles` for one of many threads that each solve pairs of their own."""
-    return aligned(_tile_entries(n, m, KERNEL_ENTRIES, 1))
+    return aligned(_tile_entries(n, m, _kernel_entries(n, m), 1))
 
 
 @allocating

@@ -26,19 +26,20 @@ _BALANCINGS = 4
 _FORCING, _MOST_PRODUCTS = 0.03, 200  # of conjugate gradients
 
 
-class _Plan(NamedTuple):
-    """The sample S as the plan u·S·v, where z is S·v and u is the rows' mass over z."""
+class Scaled(NamedTuple):
+    """The sample S as the plan u·S·v, where z is S·v and u is the rows' weights over z."""
 
     sample: Sample
     v: Floats
     z: Floats
-    weights: Floats  # of the rows, in the next trip
+    weights: Floats
     partial: Floats  # a row of column sums for each group
     groups: int
+    spare: Floats  # five arrays as long as v
 
 
 @helper
-def _trip_worker(team: Team, thread: int, plan: _Plan, x: Floats, divides: bool) -> None:
+def _trip_worker(team: Team, thread: int, plan: Scaled, x: Floats, divides: bool) -> None:
     sample, n = plan.sample, plan.sample.counts.size
     for group in share(team, thread, plan.groups):
         sums = plan.partial[group * x.size : (group + 1) * x.size]
@@ -57,38 +58,57 @@ def _trip_worker(team: Team, thread: int, plan: _Plan, x: Floats, divides: bool)
 
 
 @inline
-def _trip(team: Team, plan: _Plan, x: Floats, divides: bool, out: Floats) -> None:
+def _trip(team: Team, plan: Scaled, x: Floats, divides: bool, out: Floats) -> None:
     """out = v∘Sᵀ·(the weights times S·x, or over it). Dividing also sets z to S·x."""
     spread(team, _trip_worker, (plan, x, divides))
     gather(team, plan.partial, plan.groups, plan.v, out)
 
 
 @helper
-def _fit(
-    team: Team, dual: Dual, plan: _Plan, diagonal: Floats, sums: Floats, radii: Floats
-) -> None:
-    """Scale the sample to this point, and damp it so that a step stays within about the `radii`.
+def lay_out(team: Team, dual: Dual) -> Scaled:
+    """For `helper` callers only."""
+    room = pieces.lay_out(dual.gibbs.room, dual.block, team.n_threads)
+    n, m = dual.a.size, dual.y.size
+    groups = min(_GROUPS, group_count(dual.block.rows.size, m))
+    v, spare = room.columns[:m], room.columns[m:].reshape(pieces.COLUMN_ARRAYS - 1, m)
+    return Scaled(room.sample, v, room.rows[:n], room.rows[n:], dual.gibbs.partial, groups, spare)
 
-    Its column sums become the logarithmic means of the wanted ones and the plan's. A column alone
-    then gets Sinkhorn's own update, however far off it is.
-    """
-    x, means, reg = dual.x, diagonal, dual.scalars[REG]
+
+@helper
+def balance(team: Team, dual: Dual, plan: Scaled, aims: Floats, sums: Floats) -> None:
+    """Scale the sample to this point's rows, and its columns' `sums` towards their `aims`."""
+    x = dual.x
     for j in range(0, sums.size, WIDTH):
-        wanted, got = load(dual.wanted, j), load(x.sums, j)
-        store(means, j, simd.fma(simd.sqrt(wanted * got), 4.0, wanted + got) / 6 + 1e-200)
         store(plan.v, j, load(x.v, j) / load(plan.sample.origin, j))
     for i in range(0, dual.a.size, WIDTH):
         store(plan.weights, i, load(x.u, i) * load(x.z, i))
     for left in range(_BALANCINGS, -1, -1):
         _trip(team, plan, plan.v, True, sums)
         for j in range(0, sums.size if left else 0, WIDTH):
-            factor = simd.maximum(simd.minimum(load(means, j) / load(sums, j), 4.0), 0.25)
-            store(plan.v, j, load(plan.v, j) * factor)
+            factor = (load(aims, j) + 1e-200) / load(sums, j)
+            store(plan.v, j, load(plan.v, j) * simd.maximum(simd.minimum(factor, 4.0), 0.25))
+
+
+@helper
+def _fit(
+    team: Team, dual: Dual, plan: Scaled, diagonal: Floats, sums: Floats, radii: Floats
+) -> None:
+    """Scale the sample to this point, and damp it so that a step stays within about the `radii`.
+
+    Its column sums become the logarithmic means of the wanted ones and the plan's. A column alone
+    then gets Sinkhorn's own update. So does one that the sample misses, until its radius grows.
+    """
+    means, reg = diagonal, dual.scalars[REG]
     for j in range(0, sums.size, WIDTH):
-        mean, got = load(means, j), load(sums, j)
-        damping = simd.absolute(load(dual.gradient, j)) / load(radii, j) + 1e-12 * mean
+        wanted, got = load(dual.wanted, j), load(dual.x.sums, j)
+        store(means, j, simd.fma(simd.sqrt(wanted * got), 4.0, wanted + got) / 6 + 1e-200)
+    balance(team, dual, plan, means, sums)
+    for j in range(0, sums.size, WIDTH):
+        mean, got, radius = load(means, j), load(sums, j), load(radii, j)
+        damping = simd.absolute(load(dual.gradient, j)) / radius + 1e-12 * mean
         damping += load(dual.wanted, j) * (reg / dual.scalars[COLUMN_RHO])
-        store(diagonal, j, where_less(got, 0.5 * mean, mean, got) + damping)
+        missed = simd.maximum(mean * LEAST_RADIUS**2 / (radius * radius), got)
+        store(diagonal, j, where_less(got, 0.5 * mean, missed, got) + damping)
     for i in range(dual.block.rows.size):
         plan.weights[i] *= hardness(reg, dual.scalars[ROW_RHO]) / plan.z[i] ** 2
 
@@ -96,11 +116,9 @@ def _fit(
 @on_demand
 def apply_inverse(team: Team, dual: Dual, step: Floats, negligible: float, radii: Floats) -> None:
     """Turn a gradient into its `step`, by conjugate gradients. Negligible columns only follow."""
-    room, n, m = pieces.lay_out(dual.gibbs.room, dual.block, team.n_threads), dual.a.size, step.size
-    x, partial = room.columns.reshape(pieces.COLUMN_ARRAYS, m), dual.gibbs.partial
-    groups = min(_GROUPS, group_count(dual.block.rows.size, m))
-    plan = _Plan(room.sample, x[0], room.rows[:n], room.rows[n : 2 * n], partial, groups)
-    diagonal, residual, direction, product, scaled = x[1], x[2], x[3], x[4], x[5]
+    plan, m = lay_out(team, dual), step.size
+    x = plan.spare
+    diagonal, residual, direction, product, scaled = x[0], x[1], x[2], x[3], x[4]
     _fit(team, dual, plan, diagonal, product, radii)
     for j in range(0, m, WIDTH):
         mass = simd.maximum(load(dual.wanted, j), load(dual.x.sums, j))
@@ -142,5 +160,5 @@ def adapt_radii(radii: Floats, step: Floats, before: Floats, after: Floats, larg
         onward = where_less(0.0, gradient, load(step, j), 0.0 - load(step, j))
         half = simd.absolute(load(before, j)) / 2
         onward = where_less(half, simd.absolute(gradient), onward, 0.0)
-        radius = where_less(radius, onward * 2, radius * 2, radius * 0.25)
+        radius = where_less(radius, onward * 2.2, radius * 2, radius * 0.25)
         store(radii, j, simd.minimum(simd.maximum(radius, LEAST_RADIUS), largest))

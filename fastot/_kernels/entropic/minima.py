@@ -88,7 +88,7 @@ def find_floors(gibbs: Gibbs, team: Team, block: Block) -> None:
     pieces.prepare(room, block, gibbs.base, LOG2_E / gibbs.built[BUILT_REG])
     gibbs.built[BUILT_SINGLE] *= room.counters[HAS_FACTORS]
     sample.reset(room.sample)
-    room.counters[NEXT] = 0
+    room.counters[NEXT], room.costs[-1] = 0, np.nan
     spread(team, _floors_worker, (gibbs, block, room))
 
 

@@ -49,7 +49,7 @@ class Room(NamedTuple):
     v: Singles  # the scalings, likewise
     places: Indices  # 0 to BAND
     threads: Floats  # a row of scratch for each: two pieces, and then those of a whole band
-    costs: Floats  # each group's part of ⟨P, C⟩
+    costs: Floats  # each group's part of ⟨P, C⟩, and last the whole for `stream.swept_cost`
     rows: Floats
     columns: Floats
     sample: Sample
@@ -82,7 +82,7 @@ def _parts(ground: Ground, n: int, m: int, n_threads: int) -> tuple[slice, ...]:
     v = _after(base, chunks * CHUNK // 2)
     places = _after(v, BAND // 2)
     threads = _after(places, n_threads * max((2 + chunks) * PIECE, simd.padded(depth)))
-    costs = _after(threads, bands)
+    costs = _after(threads, bands + 1)
     rows = _after(costs, ROW_ARRAYS * simd.padded(n))
     columns = _after(rows, COLUMN_ARRAYS * simd.padded(m))
     sample = _after(columns, sample_size(n, m))

@@ -16,13 +16,13 @@ from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed, u
 from fastot._kernels.entropic.laplacian import uniform
 from fastot._runtime.compile import helper, inline
 
-_SLOTS = 128  # the most entries of a row
+_SLOTS, _LEAST_SLOTS = 128, 32  # for the entries of a row
 _TICKETS = 4096
-_FIRST_RATE, _LEAP, _HIGHEST_RATE = 256.0, 64.0, 1e12
+_LEAP, _HIGHEST_RATE = 64.0, 1e12
 
 
 class Sample(NamedTuple):
-    columns: Indices  # (rows, _SLOTS)
+    columns: Indices  # (rows, slots)
     shares: Singles  # likewise
     counts: Ints
     rates: Floats
@@ -31,31 +31,43 @@ class Sample(NamedTuple):
 
 
 @inline
+def _all_slots(n: int, m: int) -> int:
+    """Where rows far outnumber the columns, each needs fewer."""
+    return max(_LEAST_SLOTS * n, _SLOTS * min(n, 2 * m))
+
+
+@inline
 def sample_size(n: int, m: int) -> int:
     """The float64s that the sample of n rows and m columns takes."""
-    return simd.padded(m) + _TICKETS + n * (_SLOTS + 2)
+    return simd.padded(m) + _TICKETS + 2 * n + _all_slots(n, m)
 
 
 @helper
 def lay_out_sample(memory: Floats, n: int, m: int) -> Sample:
     """For `helper` callers only."""
-    stride, half = simd.padded(m), n * _SLOTS // 2
-    slots = memory[stride + _TICKETS :]
+    stride, slots = simd.padded(m), _all_slots(n, m) // n
+    rows = memory[stride + _TICKETS :]
+    entries = rows[2 * n :].view(np.float32)
     return Sample(
-        slots[:half].view(np.uint32).reshape(n, _SLOTS),
-        slots[half : 2 * half].view(np.float32).reshape(n, _SLOTS),
-        slots[2 * half : 2 * half + n].view(np.int64),
-        slots[2 * half + n : 2 * half + 2 * n],
+        entries[: n * slots].view(np.uint32).reshape(n, slots),
+        entries[n * slots : 2 * n * slots].reshape(n, slots),
+        rows[:n].view(np.int64),
+        rows[n : 2 * n],
         memory[:stride],
         memory[stride : stride + _TICKETS].view(np.float32),
     )
+
+
+@inline
+def _slots(sample: Sample) -> int:
+    return sample.shares.shape[1]
 
 
 @helper
 def reset(sample: Sample) -> None:
     sample.origin[0], tickets = np.nan, sample.tickets
     for i in range(sample.rates.size):
-        sample.rates[i], sample.counts[i] = _FIRST_RATE / _LEAP, 0
+        sample.rates[i], sample.counts[i] = 2 * _slots(sample) / _LEAP, 0
     for k in range(_TICKETS):
         other = int(uniform(k) * (k + 1))
         tickets[k], tickets[other] = tickets[other], k
@@ -66,22 +78,22 @@ def reset(sample: Sample) -> None:
 @inline
 def is_meagre(sample: Sample, i: int) -> bool:
     """Whether a higher rate could give row i many more entries."""
-    return sample.counts[i] < _SLOTS // 4 and sample.rates[i] < _HIGHEST_RATE
+    return sample.counts[i] < _slots(sample) // 4 and sample.rates[i] < _HIGHEST_RATE
 
 
 @inline
-def begin_row(sample: Sample, i: int) -> None:
-    sample.rates[i] *= (
-        _LEAP if is_meagre(sample, i) else 1.5 if sample.counts[i] < _SLOTS / 2 else 1
-    )
-    sample.rates[i], sample.counts[i] = min(sample.rates[i], _HIGHEST_RATE), 0
+def begin_row(sample: Sample, i: int) -> float:
+    """Empty row i, and return its new rate."""
+    rise = _LEAP if is_meagre(sample, i) else 1.5 if 2 * sample.counts[i] < _slots(sample) else 1.0
+    sample.rates[i], sample.counts[i] = min(sample.rates[i] * rise, _HIGHEST_RATE), 0
+    return sample.rates[i]
 
 
 @helper
 def _thin(sample: Sample, i: int, count: int, seed: int) -> int:
     """Lower the row's rate until some of its slots are free, and return its new count."""
     columns, shares = sample.columns[i], sample.shares[i]
-    while 4 * count > 3 * _SLOTS:
+    while 4 * count > 3 * _slots(sample):
         sample.rates[i] *= 0.5
         kept, rate, seed = 0, sample.rates[i], seed + (1 << 52)
         for k in range(count):
@@ -111,7 +123,7 @@ def draw(sample: Sample, i: int, first: int, entries: Reals, v: Reals, z: float)
             sample.columns[i, count] = unsigned(first) + k
             sample.shares[i, count] = max(entries[k] * v[k] / z, 1 / rate)
             count += 1
-        if count > _SLOTS - WIDTH:
+        if count > _slots(sample) - WIDTH:
             count, rate = _thin(sample, i, count, seed + j), sample.rates[i]
             scale = rate * _TICKETS / z
     sample.counts[i] = count

@@ -16,7 +16,7 @@ from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.simd import WIDTH, Vector, load, store, where_less
 from fastot._kernels.base.types import Floats, signed, unsigned
 from fastot._kernels.base.vectors import aligned
-from fastot._kernels.entropic import pieces
+from fastot._kernels.entropic import hessian
 from fastot._kernels.entropic.dual import Dual
 from fastot._kernels.entropic.kinds import Kernel, is_streamed, row_tiles, tile_row
 from fastot._kernels.entropic.laplacian import EDGE_ROOM, Laplacian, link, uniform
@@ -206,16 +206,16 @@ def _sparsify(team: Team, plan: _Plan, nodes: Clusters, graph: Laplacian, seed: 
 
 @on_demand
 def _sparsify_sample(team: Team, dual: Dual, nodes: Clusters, graph: Laplacian, seed: int) -> int:
-    room = pieces.lay_out(dual.gibbs.room, dual.block, team.n_threads)
-    u, v = room.rows[: dual.block.rows.size], room.columns[: dual.block.stride]
-    for j in range(0, v.size, WIDTH):
-        store(v, j, load(dual.x.v, j) / load(room.sample.origin, j))
-    for i in range(u.size):
-        z = 1e-100
-        for k in range(room.sample.counts[i]):
-            z += room.sample.shares[i, k] * v[room.sample.columns[i, k]]
-        u[i] = dual.x.u[i] * dual.x.z[i] / z
-    return _sparsify(team, _Plan(room.sample, u, v, dual.block.columns.size), nodes, graph, seed)
+    """Where the streamed kernel's sample misses a column, that column's mass leaks instead."""
+    scaled, n, m = hessian.lay_out(team, dual), dual.block.rows.size, dual.block.columns.size
+    sums = scaled.spare[0]
+    hessian.balance(team, dual, scaled, dual.x.sums, sums)
+    for j in range(m):
+        graph.leak[n + j] += dual.x.sums[j] * (sums[j] < 0.5 * dual.x.sums[j])
+    for i in range(n):
+        scaled.weights[i] /= scaled.z[i]
+    plan = _Plan(scaled.sample, scaled.weights[:n], scaled.v, m)
+    return _sparsify(team, plan, nodes, graph, seed)
 
 
 @inline

@@ -106,15 +106,16 @@ def _fill_doubles(
 
 @helper
 def _draw_row(job: _Pass, band: int, i: int, kept: Reals, v: Reals) -> None:
+    """Draw at ever higher rates, until the row has enough entries or has had too many."""
     while True:
-        sample.begin_row(job.room.sample, i)
+        rate = sample.begin_row(job.room.sample, i)
         at = i % BAND * CHUNK
         for chunk in range(job.room.gaps.shape[1]):
             if _is_kept(job, band, chunk):
                 part = v[CHUNK * chunk : CHUNK * (chunk + 1)]
                 sample.draw(job.room.sample, i, CHUNK * chunk, kept[at:], part, job.x.z[i])
                 at += PIECE
-        if not sample.is_meagre(job.room.sample, i):
+        if job.room.sample.rates[i] < rate or not sample.is_meagre(job.room.sample, i):
             return
 
 
@@ -204,7 +205,19 @@ def _pass(gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float, v: 
     gather(team, gibbs.partial, groups, v, x.sums)
     for group in range(groups):
         cost += room.costs[group]
+    is_measured = power != LINEAR and not gibbs.built[BUILT_SINGLE]
+    room.costs[-1] = cost / vectors.total(x.sums) if is_measured else np.nan
     return cost
+
+
+@on_demand
+def swept_cost(gibbs: Gibbs, team: Team, block: Block, depth: float) -> float:
+    """⟨P, C⟩ at unit mass if the latest pass was as good as a `measure` to `depth`, or else NaN."""
+    room = pieces.lay_out(gibbs.room, block, team.n_threads)
+    for gap in room.gaps.reshape(room.gaps.size):
+        if gibbs.built[BUILT_DEPTH] <= 2 * gap < depth:
+            return np.nan
+    return room.costs[-1]
 
 
 @inline
