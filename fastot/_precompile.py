@@ -60,11 +60,10 @@ def _entropic(sweeps: int | None) -> None:
 
 
 def _streamed() -> None:
-    """The early stages outgrow this budget, and so does the float64 kernel of Newton's method."""
-    x, y = np.random.default_rng(2).normal(size=(2, 420, 2))
-    problem = pose(None, None, fastot.Points(x, y, "sqeuclidean"), normalize=False)
-    solver, tiles = Entropic(0.003, np.inf, np.inf, 1e-9, 1000), new_tiles(420, 420, 12_000, 1)
-    Direct().sweep(solver, threads.SOLO, problem, np.empty(840, solver.node), tiles)
+    """With no room for tiles. A little mass must pay a huge cost, which takes Newton's method."""
+    problem = pose([0.501, 0.499], None, 1e6 - 1e6 * np.eye(2), normalize=False)
+    solver = Entropic(1.0, np.inf, np.inf, 1e-6, 1000)
+    Direct().sweep(solver, threads.SOLO, problem, np.empty(4, solver.node), new_tiles(2, 2, 0, 1))
 
 
 def _shortlisted() -> None:

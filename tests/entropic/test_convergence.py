@@ -209,10 +209,14 @@ def test_wide_pairs_share_a_lane_with_tall_ones():
     assert_allclose(fastot.pairwise(X, Y, metric=metric), wanted, rtol=1e-6)
 
 
-@pytest.mark.parametrize("entries", [30_000, 1 << 24])
+@pytest.mark.parametrize("entries", [0, 12_000, 1 << 24])
 def test_newton_needs_no_stored_kernel_and_no_thread_changes_a_bit(entries):
+    x, y = np.random.default_rng(2).normal(size=(2, 420, 2))
+    x[:210, 0] += 100
+    y[:211, 0] += 100  # So a little mass has to go far.
+    cost = Points(x, y, "sqeuclidean")
     with storing(entries):
-        results = [sinkhorn(None, None, normal(2, 420, 2), 0.01, n_jobs=k) for k in (1, 2)]
+        results = [sinkhorn(None, None, cost, 0.01, n_jobs=k) for k in (1, 2)]
     assert_solved(results[0])
     assert len({(r.cost, np.r_[r.potentials].tobytes()) for r in results}) == 1
 

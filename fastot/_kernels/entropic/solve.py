@@ -169,7 +169,7 @@ def _converge(
 
     outcome = stages.approach(team, dual, goal, state, space.newton, path, error, outcome.sweeps)
     if not outcome.error <= goal.tol:
-        outcome = stages.finish(team, dual, goal, space.newton, path, outcome.sweeps)
+        outcome = stages.finish(team, dual, goal, state, space.newton, path, outcome.sweeps)
     if not outcome.error <= goal.tol:
         outcome = stages.fall_short(team, dual, goal, path, outcome.sweeps)
     return outcome

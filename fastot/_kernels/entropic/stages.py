@@ -294,7 +294,7 @@ def approach(
 
 @helper
 def finish(
-    team: Team, dual: Dual, goal: Goal, room: Room | None, path: Path, sweeps: int
+    team: Team, dual: Dual, goal: Goal, state: Lbfgs, room: Room | None, path: Path, sweeps: int
 ) -> Outcome:
     """Go on from the current point by Newton's method.
 
@@ -307,11 +307,15 @@ def finish(
         return Outcome(np.inf, 0.0, sweeps)
     final, reg = dual.scalars[FINAL_REG], dual.scalars[REG]
     negligible, solved, factor = negligible_mass(goal.tol, path.g.size), np.inf, _FULL_FACTOR
+    was_stored = not is_streamed(dual.gibbs)
     _choose_safe_kernel(dual, negligible)
     read_potential(dual, path.g)
     while sweeps + SPARE_SWEEPS < goal.max_iter and not stopped(team):
         _enter(team, dual, path, reg)
-        evaluate(team, dual)
+        error = evaluate(team, dual)
+        if was_stored and is_streamed(dual.gibbs):  # Now L-BFGS has a sample to guide it.
+            budget, was_stored = goal.max_iter - sweeps - SPARE_SWEEPS, False
+            sweeps += lbfgs.maximise(team, dual, state, error, goal.tol, negligible, budget)[1] - 1
         _serve_columns(team, dual, path, negligible, np.inf)
         budget = goal.max_iter - sweeps - 1
         reached, spent = newton.maximise(team, dual, room, goal.tol, negligible, budget)
