@@ -197,7 +197,7 @@ def _set_scaling(dual: Dual) -> None:
         store(dual.x.v, j, exp(load(dual.y, j)))
 
 
-@helper
+@inline
 def _set_gradient(dual: Dual) -> float:
     """Follow up a sweep, and return the L1 error."""
     x, scalars = dual.x, dual.scalars
@@ -218,9 +218,9 @@ def _set_gradient(dual: Dual) -> float:
     return simd.total(error)
 
 
-@helper
-def evaluate(team: Team, dual: Dual) -> float:
-    """One sweep. Set the gradient, and return the L1 error."""
+@inline
+def evaluate_inline(team: Team, dual: Dual) -> float:
+    """`evaluate`, for the inner loop. To pass a `Dual` takes a fifth as long as a tiny sweep."""
     reg, rho = dual.scalars[REG], dual.scalars[ROW_RHO]
     _set_scaling(dual)
     sweep(dual.gibbs, team, dual.block, dual.x, reg / (rho + reg))
@@ -228,6 +228,12 @@ def evaluate(team: Team, dual: Dual) -> float:
     keep_if_best(dual, error)
     note_left(team, dual.scalars[LEAST_ERROR])
     return error
+
+
+@helper
+def evaluate(team: Team, dual: Dual) -> float:
+    """One sweep. Set the gradient, and return the L1 error."""
+    return evaluate_inline(team, dual)
 
 
 @helper

@@ -4,15 +4,22 @@ import numpy as np
 
 from fastot._kernels.base import vectors
 from fastot._kernels.base.types import Floats
-from fastot._kernels.entropic.dual import Dual, evaluate, has_drifted, rebase, value, value_noise
-from fastot._runtime.compile import helper
+from fastot._kernels.entropic.dual import (
+    Dual,
+    evaluate_inline,
+    has_drifted,
+    rebase,
+    value,
+    value_noise,
+)
+from fastot._runtime.compile import inline
 from fastot._runtime.team import Team, stopped
 
 _SHORT_STEP = 0.25  # in units of reg
 _RETREATS = 20
 
 
-@helper
+@inline
 def search(
     team: Team,
     dual: Dual,
@@ -38,7 +45,7 @@ def search(
         if has_drifted(dual):
             rebase(team, dual)
             noise = value_noise(dual) + 0.01 * tol  # Other entries are dropped now.
-        error, end_slope = evaluate(team, dual), vectors.dot(dual.gradient, direction)
+        error, end_slope = evaluate_inline(team, dual), vectors.dot(dual.gradient, direction)
         after = np.nan if short else value(dual)
         rise = after - before if abs(after - before) > noise else 0.5 * (slope + end_slope) * length
         if rise > 1e-4 * slope * length or end_slope >= 0 or error <= tol:

@@ -69,6 +69,30 @@ def _add_to_columns(tiles: Reals, starts: Indices, t: int, u: Four, sums: Reals)
 
 
 @inline
+def _add_run(
+    operands: tuple[Reals, Reals, Reals], starts: Indices, first: int, stop: int, paired: int,
+    lag: int, u: Four,
+) -> Four:  # fmt: skip
+    """Sum the rows of tiles `first` to `stop`. Up to `paired`, add tile t + `lag` to the columns.
+
+    So one strip's first half-step shares a loop with the second half-step of the strip before:
+    one waits for memory and for its own sums, while the other reads what is cached.
+    """
+    tiles, v, sums = operands
+    zero = simd.like(0.0, tiles)
+    z = zero, zero, zero, zero
+    for t in range(first, min(stop, paired)):
+        prefetch(tiles, TILE * (t + _AHEAD))
+        prefetch(tiles, TILE * (t + _AHEAD) + TILE // 2)
+        z = _add_to_rows(tiles, starts, t, v, z)
+        _add_to_columns(tiles, starts, t + lag, u, sums)
+    for t in range(max(first, paired), stop):
+        z = _add_to_rows(tiles, starts, t, v, z)
+    z0, z1, z2, z3 = simd.totals(z[0], z[1], z[2], z[3])
+    return np.float64(z0), np.float64(z1), np.float64(z2), np.float64(z3)
+
+
+@inline
 def scale_row(x: Scalings, i: int, z: float, power: float, least: float) -> float:
     if power == LINEAR:
         return x.weights[unsigned(i)] * z
@@ -106,27 +130,20 @@ def _sweep_group(
     sums, least = partial[group * block.stride :], LEAST_SINGLE if tiles.itemsize == 4 else 0.0
     for j in range(0, block.stride, WIDTH):
         store(sums, j, 0.0)
-    # One strip's first half-step shares a loop with the second half-step of the strip before:
-    # one waits for memory and for its own sums, while the other reads what is cached.
-    starts, zero = gibbs.starts, simd.like(0.0, tiles)
+    starts, earlier, u = gibbs.starts, range(0), (0.0, 0.0, 0.0, 0.0)
     run = _SINGLE_RUN if tiles.itemsize == 4 else block.stride
-    earlier, u = range(0), (0.0, 0.0, 0.0, 0.0)
     for strip in group_strips(block, group):
         if stopped(team):
             return
-        span, z = strip_tiles(gibbs, strip), (0.0, 0.0, 0.0, 0.0)
+        span = strip_tiles(gibbs, strip)
         both = min(span.stop - span.start, earlier.stop - earlier.start)
-        for first in range(0, span.stop - span.start, run):
-            stop, part = min(first + run, span.stop - span.start), (zero, zero, zero, zero)
-            for k in range(first, min(stop, both)):
-                prefetch(tiles, TILE * (span.start + k + _AHEAD))
-                prefetch(tiles, TILE * (span.start + k + _AHEAD) + TILE // 2)
-                part = _add_to_rows(tiles, starts, span.start + k, v, part)
-                _add_to_columns(tiles, starts, earlier.start + k, u, sums)
-            for k in range(max(first, both), stop):
-                part = _add_to_rows(tiles, starts, span.start + k, v, part)
-            z0, z1, z2, z3 = simd.totals(part[0], part[1], part[2], part[3])
-            z = z[0] + z0, z[1] + z1, z[2] + z2, z[3] + z3
+        stop, lag = min(span.start + run, span.stop), earlier.start - span.start
+        operands = tiles, v, sums
+        z = _add_run(operands, starts, span.start, stop, span.start + both, lag, u)
+        while stop < span.stop:
+            first, stop = stop, min(stop + run, span.stop)
+            more = _add_run(operands, starts, first, stop, span.start + both, lag, u)
+            z = z[0] + more[0], z[1] + more[1], z[2] + more[2], z[3] + more[3]
         scaled = _scale_rows(x, strip, z, power, least)
         for t in range(earlier.start + both, earlier.stop):
             _add_to_columns(tiles, starts, t, u, sums)
