@@ -258,16 +258,17 @@ def geometry_of(
     cost: Cost | Named | Geometry, a: Layout | None, b: Layout | None, n_jobs: int | None = 1
 ) -> Geometry:
     """The geometry of a cost, if histograms like `a` fit its rows and like `b` its columns."""
-    if isinstance(cost, Grid):
+    is_array = type(cost) is np.ndarray  # Tiny solves would notice the other tests.
+    if not is_array and isinstance(cost, Grid):
         if cost.shape == (-1,) and (given := a or b) and (length := math.prod(given[1])):
             cost = _line(cost, length)
         _require_shapes(a, b, cost._size, cost.shape)  # first, since the points may be many
         geometry = cost._geometry
     else:
-        if isinstance(cost, Structured):
-            geometry = cost._geometry
-        elif type(cost) is np.ndarray or not isinstance(cost, (Geometry, str, Distance)):
+        if is_array or not isinstance(cost, (Structured, Geometry, str, Distance)):
             geometry = matrix_geometry(cost, own=False, n_jobs=n_jobs)
+        elif isinstance(cost, Structured):
+            geometry = cost._geometry
         elif isinstance(cost, Geometry):
             geometry = cost
         else:

@@ -116,8 +116,8 @@ def floats(value: Any, name: str, *, ndim: int | None = None, own: bool = False)
 def for_kernels(array: np.ndarray, own: bool) -> Floats:
     """`floats`, for a `real_array`."""
     if own or not array.flags.aligned:
-        array = array.astype(np.float64, "C")
-        array.setflags(write=False)
+        array = array.astype(float, "C")
+        array.setflags(False)  # Tiny solves would notice the keyword `write`.
         return array
     return frozen(np.asarray(array, np.float64, order="C"))
 

@@ -80,12 +80,18 @@ def _precedes(ground: Ground, a: Side, b: Side, totals: tuple[float, float]) -> 
     return totals[0] <= totals[1]
 
 
+@helper
+def _widest(job: Job) -> tuple[int, int]:
+    """The most bins of a first and a second item. Here, reading them counts no references."""
+    n, m = job.x.widest, job.y.widest
+    return (min(n, m), max(n, m)) if job.symmetric else (n, m)  # The item with fewer comes first.
+
+
 @allocating
 def new_copies(job: Job) -> Side:
     """Room for `read_pair`."""
-    return Side(
-        np.empty(job.x.widest + job.y.widest, np.uint32), np.empty(job.x.widest + job.y.widest)
-    )
+    n, m = _widest(job)
+    return Side(np.empty(n + m, np.uint32), np.empty(n + m))
 
 
 @inline
@@ -133,9 +139,7 @@ def _take_pairs(
 def _pairs_worker(
     team: Team, thread: int, inner: Team, solver: Any, job: Job, counter: Ints
 ) -> None:
-    n, m = job.x.widest, job.y.widest
-    if job.symmetric:  # The item with fewer bins comes first.
-        n, m = min(n, m), max(n, m)
+    n, m = _widest(job)
     space = _new_space(solver, job.ground, n, m, inner.n_threads, job.tiles)
     _take_pairs(team, inner, solver, job, counter, new_copies(job), space)
 
