@@ -117,7 +117,7 @@ def for_kernels(array: np.ndarray, own: bool) -> Floats:
     """`floats`, for a `real_array`."""
     if own or not array.flags.aligned:
         array = array.astype(float, "C")
-        array.setflags(False)  # Tiny solves would notice the keyword `write`.
+        array.setflags(False)  # type: ignore[call-arg]  # Tiny solves notice the keyword `write`.
         return array
     return frozen(np.asarray(array, np.float64, order="C"))
 
