@@ -33,7 +33,7 @@ test-slow: $(DEV)
 	$(BIN)/python -m pytest -n auto -m slow $(ARGS)
 
 test-long: $(DEV)
-	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -n auto -m hypothesis $(ARGS)
+	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -n auto -m 'hypothesis or untidy' $(ARGS)
 
 test-bounds-all: MORE = tests/exact tests/metrics tests/neighbors tests/tsne tests/matrix/test_pairwise.py \
 	tests/entropic/test_barycenter.py tests/entropic/test_separable.py
