@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import fastot
-from fastot import EMD, Grid, Points, Sinkhorn, Sliced, compat, estimators
+from fastot import EMD, Distance, Graph, Grid, Moves, Points, Sinkhorn, Sliced, compat, estimators
 
 FOLDER = Path(__file__).parent
 MODULES = ("compat", "datasets", "demo", "estimators", "nopython", "plot", "reference", "torch")
@@ -118,6 +118,60 @@ def _variants():
     }
 
 
+def _networks_and_distances():
+    """Sparse costs, more distances, the large methods, and the rest of Gromov-Wasserstein."""
+    import pandas as pd
+    from scipy import sparse
+
+    a, b = (item / item.sum() for item in ITEMS[:2])
+    links = np.where((COSTS < 0.3) | np.eye(16, k=1, dtype=bool), COSTS + 0.1, 0)
+    roads, moves = Graph(sparse.csr_array(links + links.T)), Moves(sparse.csr_array(COSTS))
+    twice = sparse.coo_array(([1.0, 3, 2, 5], ([0, 0, 1, 1], [1, 1, 2, 0])), (3, 3))
+    hours, names = Distance(power=1.5, period=24), list("abcdefghijklmnop")
+    clock = Points(24 * waves(9), 24 * waves(7) ** 2, hours)
+    shapes = Points(waves(6, 2)), Points(waves(5, 3))
+    squared = [Points(waves(520, axes), metric="sqeuclidean") for axes in (2, 3)]
+    repeated = Points(np.round(4 * waves(600, 2)), np.round(5 * waves(500, 2) ** 2))
+    line = Points(waves(3000), 2 * waves(3000) ** 2, "sqeuclidean")
+    brief = {"perplexity": 4, "early_iter": 20, "n_iter": 20}
+    table = pd.DataFrame(COSTS, names, names)
+    return {
+        "Graph": roads,
+        "Graph with an edge stored twice": Graph(twice),
+        "Moves": moves,
+        "Moves with an entry stored twice": Moves(twice),
+        "Points under a Distance": clock,
+        "Points under haversine": Points(waves(4, 2), metric="haversine"),
+        "labelled Points": Points(pd.DataFrame(waves(3, 2), list("pqr"), list("uv"))),
+        "EMD on a graph": EMD(roads),
+        "EMD on moves": EMD(moves),
+        "EMD on a table": EMD(table),
+        "EMD with a gap": EMD(PIXELS, gap=0.01),
+        "EMD under a Distance": EMD(Distance("chebyshev", power=2)),
+        "Sinkhorn on a graph": Sinkhorn(roads, 0.5, tol=1e-11),
+        "index on a graph": fastot.NeighborIndex(ITEMS, metric=EMD(roads)),
+        "KernelSVC on a graph": estimators.KernelSVC(EMD(roads)).fit(ITEMS, LABELS),
+        "TSNE with a stated rate": estimators.TSNE(learning_rate=20, **brief).fit(ITEMS),
+        "TSNE of vectors": estimators.TSNE(**brief).fit(ITEMS),
+        "map of approximate neighbours": fastot.tsne(ITEMS, neighbors="approximate", **brief),
+        "emd on a graph": fastot.emd(a, b, roads),
+        "emd on a graph, reversed": fastot.emd(a, b, roads).T,
+        "emd on moves": fastot.emd(a, b, moves),
+        "emd on a table": fastot.emd(pd.Series(a, names), pd.Series(b, names), table),
+        "emd on a circle": fastot.emd(None, None, clock),
+        "emd on a lattice": fastot.emd(
+            waves(40, 40), None, Grid((40, 40), "cityblock"), normalize=True
+        ),
+        "emd on repeated points": fastot.emd(None, None, repeated),
+        "partial emd on a line": fastot.emd(None, None, line, mass=0.7),
+        "sinkhorn on a graph": fastot.sinkhorn(a, b, roads, 0.2),
+        "sinkhorn on moves": fastot.sinkhorn(a, b, moves, 0.2),
+        "partial gromov": fastot.gromov(None, None, *shapes, mass=0.5),
+        "gromov in low rank": fastot.gromov(None, None, *squared),
+        "entropic gromov in low rank": fastot.gromov(None, None, *squared, reg=0.1),
+    }
+
+
 def _by_name():
     """Functions, classes and methods, as in a pipeline's ``partial(fastot.pairwise, ...)``."""
     public = [getattr(fastot, name) for name in fastot.__all__ if name != "reference"]
@@ -157,11 +211,12 @@ def objects():
         "TSNE": estimators.TSNE(metric=exact, **brief).fit(ITEMS),
     }
     results = _transports() | _batches() | _rarer_forms() | _variants()
+    results |= _networks_and_distances()
     return metrics | indexes | others | results | _by_name()
 
 
 def _items(metric):
-    return CLOUDS if isinstance(metric.cost, str) else ITEMS
+    return CLOUDS if isinstance(metric.cost, str | Distance) else ITEMS
 
 
 def _fields(thing, names):
@@ -187,7 +242,7 @@ def answers(thing):
         return {"name": list(thing.__qualname__.encode())}
     if isinstance(thing, Exception):
         return {"message": list(f"{type(thing).__name__}: {thing}".encode())}
-    if isinstance(thing, Grid | Points):
+    if isinstance(thing, Grid | Points | Graph | Moves):
         return {"matrix": thing.matrix()}
     if isinstance(thing, EMD | Sinkhorn | Sliced | fastot.Gromov):
         return {"pairwise": fastot.pairwise(_items(thing)[:3], metric=thing)}
