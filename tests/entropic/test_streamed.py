@@ -158,3 +158,22 @@ def test_columns_too_light_for_the_sample(axes, entries):
     with storing(entries):
         result = sinkhorn(a, b, cost, 0.01 * cost.matrix().mean(), tol=1e-9, normalize=True)
     assert np.abs(result.plan.sum(axis=0) - b / b.sum()).sum() <= 1e-9 and result.n_iter < 500
+
+
+@pytest.mark.parametrize(
+    ("metric", "axes", "reg", "rho"),
+    [
+        ("sqeuclidean", 3, 0.5, None),
+        ("euclidean", 30, 0.01, (2.0, 5.0)),
+        ("cityblock", 2, 0.01, None),
+    ],
+)
+def test_free_memory_changes_no_bit_of_textbook_sweeps(metric, axes, reg, rho, monkeypatch):
+    rng = np.random.default_rng(0)
+    cost = Points(rng.normal(size=(4603, axes)), rng.normal(size=(4411, axes)), metric)
+    wanted = sinkhorn(None, None, cost, reg, sweeps=3, unbalanced=rho)
+    monkeypatch.setattr(memory, "available", lambda: 300_000_000)
+    found = sinkhorn(None, None, cost, reg, sweeps=3, unbalanced=rho)
+    for field in "cost", "objective", "marginal_error":
+        assert getattr(found, field) == getattr(wanted, field)
+    assert_array_equal(np.concatenate(found.potentials), np.concatenate(wanted.potentials))

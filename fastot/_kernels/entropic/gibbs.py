@@ -14,7 +14,7 @@ from fastot._kernels.base.elementary import LOG2_E, exp2, exp2_single
 from fastot._kernels.base.simd import WIDTH, Vector, load, store
 from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed, unsigned
 from fastot._kernels.base.vectors import aligned
-from fastot._kernels.entropic.pieces import room_size
+from fastot._kernels.entropic.pieces import BAND, room_size
 from fastot._kernels.model.block import STRIP, Block, cost_at, read_strip, strip_count
 from fastot._kernels.model.ground import Ground
 from fastot._runtime.compile import allocating, helper, inline
@@ -60,8 +60,14 @@ def group_count(n: int, stride: int) -> int:
 
 @inline
 def group_strips(block: Block, group: int) -> range:
-    strips, groups = strip_count(block.rows.size), group_count(block.rows.size, block.stride)
-    return range(strips * group // groups, strips * (group + 1) // groups)
+    """A kernel that might be streamed has groups of whole bands, so both ways sum in one order."""
+    n, stride = block.rows.size, block.stride
+    strips, groups = strip_count(n), group_count(n, stride)
+    if 2 * n * stride < KERNEL_ENTRIES:
+        return range(strips * group // groups, strips * (group + 1) // groups)
+    bands, height = -(-n // BAND), BAND // STRIP
+    first, stop = bands * group // groups, bands * (group + 1) // groups
+    return range(height * first, min(height * stop, strips))
 
 
 def tile_entries(n: int, m: int, entries: int, n_threads: int) -> int:

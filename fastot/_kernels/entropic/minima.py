@@ -10,8 +10,10 @@ from fastot._kernels.base.simd import WIDE, WIDTH, load, load_wide, store
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic import pieces, sample
 from fastot._kernels.entropic.gibbs import (
+    BUILT_DEPTH,
     BUILT_REG,
     BUILT_SINGLE,
+    FULL_DEPTH,
     Gibbs,
     gather_minima,
     group_count,
@@ -86,6 +88,8 @@ def find_floors(gibbs: Gibbs, team: Team, block: Block) -> None:
     """Build a streamed kernel: set the rows' floors and the pieces' gaps, and forget the sample."""
     room = pieces.lay_out(gibbs.room, block, team.n_threads)
     pieces.prepare(room, block, gibbs.base, LOG2_E / gibbs.built[BUILT_REG])
+    # At full depth the floors are exact, as those of a stored kernel are.
+    room.counters[HAS_FACTORS] *= gibbs.built[BUILT_DEPTH] < FULL_DEPTH
     gibbs.built[BUILT_SINGLE] *= room.counters[HAS_FACTORS]
     sample.reset(room.sample)
     room.counters[NEXT], room.costs[-1] = 0, np.nan

@@ -5,7 +5,7 @@ Pieces that cannot matter are skipped. Now and then a sweep also draws a `sample
 which `hessian` makes steps so good that few passes will do.
 
 The public functions stand in for their namesakes in `gibbs` and `sweep`, and call those if the
-kernel is stored.
+kernel is stored. In float64 both take their sums in one order, so they give the same bits.
 """
 
 import math
@@ -42,14 +42,13 @@ from fastot._kernels.entropic.pieces import (
     claim_work,
     group_bands,
 )
-from fastot._kernels.entropic.softmin import FAR
 from fastot._kernels.entropic.sweep import LEAST_SINGLE, LINEAR, Scalings, gather, scale_row
 from fastot._kernels.model.block import Block
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.symbols import on_demand
 from fastot._runtime.team import Team, spread, stopped
 
-_SUMS = 2 * BAND
+_LANES = 2 * WIDTH * BAND
 _STALE = 0.5  # the typical move of a potential, over reg, after which the sample is drawn anew
 
 
@@ -87,21 +86,22 @@ def _fill_singles(
 
 @helper
 def _fill_doubles(
-    team: Team, job: _Pass, rows: range, chunk: int, own: Floats, out: Floats, z: Floats
+    team: Team, job: _Pass, rows: range, chunk: int, own: Floats, out: Floats, lanes: Floats
 ) -> None:
-    """The same in float64. After BAND entries, z also sums that product's terms times the costs."""
+    """The same in float64. Each row has two vectors of `lanes`, for `add_entries`."""
     stride = pieces.double_costs(team, job.room, job.block, rows, chunk, own)
     base, v = job.gibbs.base[CHUNK * chunk :], job.x.v[CHUNK * chunk :]
     rate, lowest = LOG2_E / job.gibbs.built[BUILT_REG], -LOG2_E * FULL_DEPTH
     for k, i in enumerate(rows):
-        total, paid, floor = simd.double(0.0), simd.double(0.0), job.gibbs.floor[i]
+        at, floor = 2 * WIDTH * k, job.gibbs.floor[i]
+        sums = load(lanes, at), load(lanes, at + WIDTH)
         for j in range(0, stride, WIDTH):
             costs = load(own, stride * k + j)
             entries = exp2((floor - (costs - load(base, j))) * rate, lowest)
             store(out, CHUNK * k + j, entries)
-            entries *= load(v, j)
-            total, paid = total + entries, fma(entries, simd.minimum(costs, FAR), paid)
-        z[k], z[BAND + k] = z[k] + simd.total(total), z[BAND + k] + simd.total(paid)
+            sums = stored.add_entries(sums, entries, load(v, j), costs)
+        store(lanes, at, sums[0])
+        store(lanes, at + WIDTH, sums[1])
 
 
 @helper
@@ -119,50 +119,60 @@ def _draw_row(job: _Pass, band: int, i: int, kept: Reals, v: Reals) -> None:
             return
 
 
+@inline
+def _add_rows(piece: Reals, u: Floats, width: int, sums: Reals) -> None:
+    """Add u times the piece's first `width` columns to `sums`, row by row."""
+    for k in range(u.size):
+        for j in range(0, width, simd.span(piece)):
+            store(sums, j, fma(load_span(piece, CHUNK * k + j), u[k], load_span(sums, j)))
+
+
 @helper
-def _sum_columns(job: _Pass, band: int, kept: Reals, u: Floats, own: Reals, sums: Floats) -> None:
-    """Add u times the band's `kept` pieces to `sums`."""
-    height, span = len(band_rows(job.block, band)), simd.span(kept)
+def _sum_columns(job: _Pass, band: int, kept: Floats, u: Floats, own: Floats, sums: Floats) -> None:
+    """Add u times the band's `kept` pieces to `sums`. Only one piece is summed in float32."""
+    at, part = 0, own.view(np.float32)
     for chunk in range(job.room.gaps.shape[1]):
         if not _is_kept(job, band, chunk):
             continue
         first, width = CHUNK * chunk, min(CHUNK, job.block.stride - CHUNK * chunk)
-        for k in range(height):
-            for j in range(0, CHUNK, span):
-                entries = load_span(kept, CHUNK * k + j)
-                store(own, j, fma(entries, u[k], load_span(own, j)) if k else entries * u[k])
-        for j in range(0, width, WIDTH):
-            store(sums, first + j, load(sums, first + j) + load(own, j))
-        kept = kept[PIECE:]
+        if job.gibbs.built[BUILT_SINGLE]:
+            vectors.fill(own[: CHUNK // 2], 0.0)
+            _add_rows(kept.view(np.float32)[at:], u, CHUNK, part)
+            for j in range(0, width, WIDTH):
+                store(sums, first + j, load(sums, first + j) + load(part, j))
+        else:
+            _add_rows(kept[at:], u, width, sums[first:])
+        at += PIECE
 
 
 @helper
-def _sweep_band(team: Team, job: _Pass, band: int, own: Floats, sums: Floats) -> float:
-    """Scale the band's rows, add them to `sums`, and return their cost."""
-    rows, z, at, cost = band_rows(job.block, band), scratch(_SUMS), 0, 0.0
+def _sweep_band(team: Team, job: _Pass, band: int, own: Floats, sums: Floats, cost: float) -> float:
+    """Scale the band's rows and add them to `sums`. Return the `cost` so far, with theirs."""
+    rows, z, lanes, at = band_rows(job.block, band), scratch(BAND), scratch(_LANES), 0
     single, kept = job.gibbs.built[BUILT_SINGLE] != 0, own[2 * PIECE :]
     own_singles, kept_singles = own.view(np.float32), kept.view(np.float32)
     vectors.fill(z, 0.0)
+    vectors.fill(lanes, 0.0)
     for chunk in range(job.room.gaps.shape[1]):
         if _is_kept(job, band, chunk) and not stopped(team):
             if single:
                 _fill_singles(job, rows, chunk, own_singles, kept_singles[at:], z)
             else:
-                _fill_doubles(team, job, rows, chunk, own, kept[at:], z)
+                _fill_doubles(team, job, rows, chunk, own, kept[at:], lanes)
             at += PIECE
     if stopped(team):
         return 0.0
     for k, i in enumerate(rows):
-        z[k] = scale_row(job.x, i, z[k], job.power, LEAST_SINGLE * single)
-        cost += z[k] * z[BAND + k]
+        total, paid = stored.row_totals(
+            load(lanes, 2 * WIDTH * k), load(lanes, (2 * k + 1) * WIDTH)
+        )
+        z[k] = scale_row(job.x, i, z[k] if single else total, job.power, LEAST_SINGLE * single)
+        cost += z[k] * paid
         if job.draws and single:
             _draw_row(job, band, i, kept_singles, job.room.v)
         elif job.draws:
             _draw_row(job, band, i, kept, job.x.v)
-    if single:
-        _sum_columns(job, band, kept_singles, z, own_singles, sums)
-    else:
-        _sum_columns(job, band, kept, z, own, sums)
+    _sum_columns(job, band, kept, z[: len(rows)], own, sums)
     return cost
 
 
@@ -173,10 +183,11 @@ def _sweep_worker(team: Team, thread: int, job: _Pass, groups: int) -> None:
         group = claim_work(team, room, groups)
         if group >= groups:
             return
-        sums, room.costs[group] = job.gibbs.partial[group * stride : (group + 1) * stride], 0.0
+        sums, cost = job.gibbs.partial[group * stride : (group + 1) * stride], 0.0
         vectors.fill(sums, 0.0)
         for band in group_bands(room, group, groups):
-            room.costs[group] += _sweep_band(team, job, band, room.threads[thread], sums)
+            cost = _sweep_band(team, job, band, room.threads[thread], sums, cost)
+        room.costs[group] = cost
 
 
 @inline

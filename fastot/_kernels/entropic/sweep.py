@@ -216,6 +216,21 @@ def _exponent(row: tuple[Floats, Floats, float, float], j: int) -> Vector:
 
 
 @inline
+def add_entries(
+    sums: tuple[Vector, Vector], entries: Vector, v: Vector, costs: Vector
+) -> tuple[Vector, Vector]:
+    """Add to the lanes of a row's K v and (K∘C) v."""
+    return fma(entries, v, sums[0]), fma(entries * v, simd.minimum(costs, 1e300), sums[1])
+
+
+@inline
+def row_totals(total: Vector, cost: Vector) -> tuple[float, float]:
+    """The sums of those lanes, in the order of a sweep."""
+    z, paid, _, _ = simd.totals(total, cost, total, cost)
+    return z, paid
+
+
+@inline
 def _measure_row(
     gibbs: Gibbs, block: Block, i: int, at: int, own: int, v: Floats
 ) -> tuple[range, float, float]:
@@ -231,10 +246,9 @@ def _measure_row(
     for j in range(start, stop, WIDTH):
         entry = exp2(_exponent(row, j), level)
         store(gibbs.tiles, own + j, entry)
-        entry *= load(v, j)
-        total += entry
-        cost = fma(entry, simd.minimum(load(block.values, at + j), 1e300), cost)
-    return range(start, stop, WIDTH), simd.total(total), simd.total(cost)
+        total, cost = add_entries((total, cost), entry, load(v, j), load(block.values, at + j))
+    z, paid = row_totals(total, cost)
+    return range(start, stop, WIDTH), z, paid
 
 
 @helper
