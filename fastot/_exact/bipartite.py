@@ -29,10 +29,8 @@ class Bipartite:
             x.max() * total > PLENTY * self.moved for x, total in zip(sides, totals, strict=True)
         )
         if mass < math.inf:
-            sides = [
-                np.minimum(x * (total / self.moved), PLENTY)
-                for x, total in zip(sides, totals, strict=True)
-            ]
+            scales = [total / self.moved if self.moved else math.inf for total in totals]
+            sides = [np.minimum(x * scale, PLENTY) for x, scale in zip(sides, scales, strict=True)]
             spare = [
                 (math.fsum(x) - 1) * (total > self.moved)
                 for x, total in zip(sides, totals, strict=True)
@@ -71,6 +69,8 @@ class Bipartite:
     ) -> Account:
         """Write a plan's `arcs` between nodes to the TREE_NODE records, less the reservoirs'."""
         n, m, price, (tails, heads, mass) = self.n, self.m, basis.tree.price, arcs
+        if outcome == status.INFEASIBLE and self.moved == 0:  # No move is allowed, or needed.
+            outcome, basis.cost, price, mass = status.SOLVED, 0.0, np.zeros(price.size), 0 * mass
         if outcome != status.SOLVED:
             return Account(outcome, 0.0, 0.0, 0.0, basis.pivots, n, m)
         missed = np.abs(
@@ -89,4 +89,4 @@ class Bipartite:
             basis.cost * self.moved,
             max(missed[: self.first].sum(), missed[self.first :].sum()),
         )
-        return Account(outcome, cost, cost, float(error), basis.pivots, n, m)
+        return Account(outcome, cost, cost, float(error) * (self.moved > 0), basis.pivots, n, m)

@@ -12,6 +12,7 @@ from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records, frozen
 from fastot._kernels.entropic.moves import solve_sparse
 from fastot._kernels.exact.basis import Flow
+from fastot._kernels.exact.simplex import ROUNDING
 from fastot._kernels.exact.sparse_assignment import match_moves
 from fastot._kernels.model.ground import Pair, Side, of_matrix
 from fastot._kernels.model.network import Network
@@ -55,6 +56,7 @@ def _flow_on_moves(
     flow = Flow(
         team, ends.network(moves), ends.supply, ends.weight, largest, -moves.costs.min(initial=0.0)
     )
+    flow.noise = ROUNDING * ends.weight.sum() * any(ends.reservoirs)
     pool = flow.plant_greedily(ends.prices(f, np.where(g < np.inf, g, 0.0)))
     return flow, flow.optimise(pool, True)
 

@@ -7,7 +7,7 @@ from fastot._kernels.base.types import Floats, Indices, Ints
 from fastot._kernels.exact.boxes import Stopped
 from fastot._kernels.exact.network import greedy_edges, pick_arcs, plant, recount_flows
 from fastot._kernels.exact.pool import Pool
-from fastot._kernels.exact.refine import check_level
+from fastot._kernels.exact.refine import check_level, drop_rounding
 from fastot._kernels.exact.simplex import LARGEST
 from fastot._kernels.exact.tour import pivot_by_tour
 from fastot._kernels.exact.tree import Trail, Tree
@@ -40,7 +40,6 @@ def _regions(rows: Indices) -> Ints:
 class Basis:
     """A tree over nodes of the weights `a` and `b`. A subclass plants it, and knows all arcs."""
 
-    largest = np.inf  # of the costs' sizes, if arcs may be absent
     floor = 0.0  # of the ceiling
 
     def __init__(self, team: Team, n_rows: int, a: Floats, b: Floats) -> None:
@@ -72,8 +71,7 @@ class Basis:
 
     def _check(self) -> int:
         """The status of a tree that no arc improves under its ceiling."""
-        is_high = self.ceiling > 4 * self.size * self.largest
-        verdict = check_level(self.tree, self.a, self.b, self.ceiling, self.lowered_at, is_high)
+        verdict = check_level(self.tree, self.a, self.b, self.ceiling, self.lowered_at)
         outcome, self.cost, self.ceiling, self.lowered_at = verdict
         return outcome
 
@@ -111,6 +109,8 @@ class Flow(Basis):
     A node's `weight` is the mass from which its supply was rounded. No cost exceeds `largest` in
     size, and none is below ``-floor``.
     """
+
+    noise = 0.0  # as in `without_rounding`
 
     def __init__(
         self,
@@ -152,7 +152,13 @@ class Flow(Basis):
         if recount_flows(self.network, self.tree, self.supply, self.a):
             self._cap_absent_arcs()
             return status.NOT_CONVERGED
-        outcome = super()._check()
+        ceiling, outcome = self.ceiling, super()._check()
+        if self.cost == np.inf and ceiling > 4 * self.size * self.largest:  # above every path
+            self.cost = drop_rounding(self.tree, self.a, self.supply, ceiling, self.noise)
+            self.ceiling, outcome = (
+                ceiling,
+                status.SOLVED if self.cost < np.inf else status.INFEASIBLE,
+            )
         self.ceiling = max(self.ceiling, self.floor)  # A lower one could close a negative cycle.
         return outcome
 

@@ -158,8 +158,12 @@ def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Record
         cost, pivots = match(team, block, a.mass, lay_out_matching(space, n), tree, HEADROOM)
     if np.isnan(cost):
         outcome, cost, pivots = network_simplex(team, ground, a, b, reservoirs, space)
+    if moved == 0 and outcome == status.INFEASIBLE:  # No move is allowed, and none is needed.
+        tree, outcome = lay_out(space, a.bins.size, b.bins.size).tree, status.SOLVED
+        for node in range(tree.order.size):
+            tree.flow[node] = tree.price[node] = 0.0
     if reservoirs != NO_RESERVOIRS and outcome == status.SOLVED:
         parts = lay_out(space, a.bins.size, b.bins.size)
         cost = recount_flows(parts.tree, a.mass, b.mass, parts.spare, parts.slack)
     error = _export(space, a, b, (n, m), nodes) if nodes.size and outcome == status.SOLVED else 0.0
-    return Account(outcome, cost * moved, cost * moved, error, pivots, n, m)
+    return Account(outcome, cost * moved, cost * moved, error * (moved > 0), pivots, n, m)

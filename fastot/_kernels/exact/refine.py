@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, signed
 from fastot._kernels.exact.pair import cancel_shared, recount_flows
 from fastot._kernels.exact.pool import Pool
-from fastot._kernels.exact.simplex import check_optimum, without_rounding
+from fastot._kernels.exact.simplex import check_optimum, clean_flows, without_rounding
 from fastot._kernels.exact.start import Quotas, Room, build_basis
 from fastot._kernels.exact.tree import Tree
 from fastot._kernels.model.block import Block, cost_at
@@ -44,12 +43,18 @@ def split_plan(team: Team, block: Block, a: Floats, b: Floats, room: Room, quota
 
 @kernel
 def check_level(
-    tree: Tree, a: Floats, b: Floats, ceiling: float, lowered_at: float, is_high: bool
+    tree: Tree, a: Floats, b: Floats, ceiling: float, lowered_at: float
 ) -> tuple[int, float, float, float]:
-    """`check_optimum`, with scratch of its own. A ceiling that `is_high` exceeds every path."""
+    """`check_optimum`, with scratch of its own."""
     scratch = np.empty((2, tree.order.size))
-    verdict = check_optimum(tree, a, b, ceiling, lowered_at, scratch[0], scratch[1])
-    if verdict[1] < np.inf or not is_high:
-        return verdict
-    cost = without_rounding(tree, a, b, ceiling, scratch[0])
-    return status.SOLVED if cost < np.inf else status.INFEASIBLE, cost, ceiling, lowered_at
+    return check_optimum(tree, a, b, ceiling, lowered_at, scratch[0], scratch[1])
+
+
+@kernel
+def drop_rounding(
+    tree: Tree, weight: Floats, supply: Floats, ceiling: float, noise: float
+) -> float:
+    """`without_rounding`, for the tree of a network."""
+    moved, none = np.empty((2, weight.size)), weight[:0]
+    clean_flows(tree, weight, none, moved[0], moved[1])
+    return without_rounding(tree, weight, none, supply, ceiling, noise, moved[0])

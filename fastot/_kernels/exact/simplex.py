@@ -15,7 +15,7 @@ from fastot._kernels.exact.pool import BANKS, add_picks, pivot_on_pool, scan, th
 from fastot._kernels.exact.rough import estimate_prices
 from fastot._kernels.exact.stars import pivot_on_stars
 from fastot._kernels.exact.start import Room, build_basis
-from fastot._kernels.exact.tree import Tree
+from fastot._kernels.exact.tree import Tree, two_sum
 from fastot._kernels.exact.workspace import (
     ROUGH_ENTRIES,
     Levels,
@@ -26,6 +26,7 @@ from fastot._kernels.exact.workspace import (
     pick_count,
 )
 from fastot._kernels.model.block import (
+    NO_RESERVOIRS,
     STRIP,
     Block,
     fill_block,
@@ -39,6 +40,7 @@ from fastot._runtime.team import Team, note_left, stopped
 
 LARGEST = 1e300  # for the ceiling
 HEADROOM = 1024.0  # how far the prices may tower over the plan's costs
+ROUNDING = 2.0**-48  # of a sum of masses
 _COARSEST_SIDE = 96
 _STAR_RATIO = 16  # From this ratio of the two sides on, the tree is a few stars.
 
@@ -49,14 +51,14 @@ def _weight(a: Floats, b: Floats, node: int) -> float:
 
 
 @helper
-def _clean_flows(tree: Tree, a: Floats, b: Floats, moved: Floats, below: Floats) -> None:
+def clean_flows(tree: Tree, a: Floats, b: Floats, moved: Floats, below: Floats) -> None:
     """Copy the flows to `moved`, without those that are only the rounding of the masses."""
     for node in range(tree.order.size):
         below[node] = _weight(a, b, node)
     for place in range(tree.order.size - 1, 0, -1):
         below[tree.parent[tree.order[place]]] += below[tree.order[place]]
     for node in range(tree.order.size):
-        flow, noise = tree.flow[node], 2.0**-48 * below[node]
+        flow, noise = tree.flow[node], ROUNDING * below[node]
         if flow != 0 and tree.cost[node] < np.inf:  # A light bin keeps its own flow.
             lighter = min(_weight(a, b, node), _weight(a, b, signed(tree.parent[node])))
             noise = min(noise, 2.0**-20 * lighter)
@@ -113,7 +115,7 @@ def check_optimum(
     Return the status (NOT_CONVERGED to go on), the cost, and the next `ceiling` and `lowered_at`,
     which is the plan's typical cost when the ceiling last fell.
     """
-    _clean_flows(tree, a, b, moved, spare)
+    clean_flows(tree, a, b, moved, spare)
     cost, typical, dearest, height = _review(tree, a, b, moved)
     if dearest > ceiling:
         outcome = status.OVERFLOW if ceiling >= LARGEST else status.NOT_CONVERGED
@@ -126,21 +128,32 @@ def check_optimum(
 
 
 @helper
-def without_rounding(tree: Tree, a: Floats, b: Floats, ceiling: float, moved: Floats) -> float:
+def _is_even(tree: Tree, a: Floats, b: Floats, supply: Floats, group: tuple[float, float]) -> bool:
+    """Whether the nodes with prices in this range have no supply beyond their own rounding."""
+    net = lost = mass = 0.0
+    for node in range(tree.order.size):
+        if group[0] < tree.price[node] < group[1]:
+            net, low = two_sum(net, supply[node])
+            lost, mass = lost + low, mass + _weight(a, b, node)
+    return abs(net + lost) <= ROUNDING * mass
+
+
+@helper
+def without_rounding(
+    tree: Tree, a: Floats, b: Floats, supply: Floats, ceiling: float, noise: float, moved: Floats
+) -> float:
     """Settle a plan whose forbidden arcs carry only rounding, and return its cost; or else inf.
 
-    Under a high ceiling, bins that allowed arcs join have about one price. The masses of two such
-    groups may differ by their rounding, which can be all of a light bin that the arc ends in.
+    Under a high ceiling, bins that allowed arcs join have about one price. The rounding of a heavy
+    group may pass through light ones, so each group answers for its own `supply` alone. A flow of
+    at most `noise` counts as rounding wherever it is.
     """
     for node in range(tree.order.size):
         if moved[node] == 0 or tree.cost[node] < np.inf:
             continue
         for end in node, signed(tree.parent[node]):
-            group = 0.0
-            for other in range(tree.order.size):
-                is_near = abs(tree.price[other] - tree.price[end]) < ceiling / 2
-                group += _weight(a, b, other) * is_near
-            if abs(moved[node]) > 2.0**-48 * group:
+            group = tree.price[end] - ceiling / 2, tree.price[end] + ceiling / 2
+            if abs(moved[node]) > noise and not _is_even(tree, a, b, supply, group):
                 return np.inf
         moved[node] = 0.0
     for node in range(tree.order.size):
@@ -208,7 +221,11 @@ def optimise(
             tree, a, b, ceiling, lowered_at, moved, spare
         )
         if cost == np.inf and ceiling > 4 * nodes * _largest_finite(team, block):
-            cost = without_rounding(tree, a, b, ceiling, moved)
+            noise = 0.0  # A reservoir's mass is a difference, with the rounding of all the others.
+            for node in range(nodes):
+                spare[node] = a[node] if node < n else -b[node - n]
+                noise += ROUNDING * abs(spare[node]) * (block.reservoirs != NO_RESERVOIRS)
+            cost = without_rounding(tree, a, b, spare, ceiling, noise, moved)
             return (
                 (status.SOLVED, cost, pivots) if cost < np.inf else (status.INFEASIBLE, 0.0, pivots)
             )
