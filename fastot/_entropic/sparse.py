@@ -7,7 +7,7 @@ import numpy as np
 from fastot._entropic.solution import GibbsPlan
 from fastot._kernels.base.types import Floats
 from fastot._model.geometry import Geometry
-from fastot._model.networks import MoveGeometry
+from fastot._model.networks import MoveGeometry, of_entries
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -55,14 +55,10 @@ class SparsePlan(GibbsPlan):
         return soft, costs, means
 
     def sparse(self) -> "csr_array":
-        from scipy.sparse import csr_array
-
         _, a, b, _ = self.problem
         shares = self._shares(a.bins, self.h, False)[2].tocoo()
-        return csr_array(
-            (shares.data * self.row_mass[shares.row], (a.bins[shares.row], b.bins[shares.col])),
-            self.shape,
-        )
+        masses = shares.data * self.row_mass[shares.row]
+        return of_entries(masses, a.bins[shares.row], b.bins[shares.col], self.shape)
 
     def dense(self) -> Floats:
         return self.sparse().toarray()

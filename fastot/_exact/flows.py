@@ -9,7 +9,7 @@ import numpy as np
 from fastot._exact.solution import Vertex
 from fastot._kernels.base.types import Floats, Indices, Ints
 from fastot._kernels.exact.paths import trace
-from fastot._model.networks import network_of
+from fastot._model.networks import network_of, of_entries
 from fastot._model.problem import Problem
 
 if TYPE_CHECKING:
@@ -31,22 +31,18 @@ class EdgeFlow(Vertex):
     price: Floats  # of each node, over `unit`
 
     def flow(self) -> "csr_array":
-        from scipy.sparse import csr_array
-
         if self.problem.geometry.form != "graph":  # A grid has one only at some sizes.
             return super().flow()
         tails, heads, flow = self.edges
-        return csr_array((flow * self.moved, (tails, heads)), self.shape)
+        return of_entries(flow * self.moved, tails, heads, self.shape)
 
     @functools.cached_property
     def _traced(self) -> tuple[Indices, Indices, Floats]:
-        from scipy.sparse import csr_array
-
         # Each target passes what it keeps to a copy of itself, which has no arcs.
         supply, n = node_masses(self.problem)[0], self.shape[0]
         sources, targets = np.flatnonzero(supply > 0), np.flatnonzero(supply < 0)
         tails, heads, flow = map(np.append, self.edges, (targets, n + targets, -supply[targets]))
-        network, room = network_of(csr_array((flow, (tails, heads)), (2 * n, 2 * n))), n + flow.size
+        network, room = network_of(of_entries(flow, tails, heads, (2 * n, 2 * n))), n + flow.size
         origin, mass, target = (
             np.resize(sources, room),
             np.resize(supply[sources], room),

@@ -11,6 +11,7 @@ from fastot._kernels.exact.slices import are_even, match_lines
 
 ENTRIES = 1 << 20  # Callers with more positions take some of their lines at a time.
 _TIE = 1e-13  # Shares that differ by less are equal.
+_REFINEMENTS = 3  # Each resolves about 13 more digits of a projection.
 _FEW = 512  # positions, which a plain stable sort orders soonest
 
 
@@ -51,8 +52,12 @@ def arrange(positions: Floats, shares: Floats) -> tuple[Floats, Floats, Ints | N
 
 
 def gap_costs(law: Law, gaps: Floats) -> Floats:
-    """On a line."""
-    return np.abs(gaps) ** law[0]
+    """On a line, or on an unrolled circle as in `convex_cost`."""
+    (power, period), sizes = law, np.abs(gaps)
+    if period == math.inf:
+        return sizes**power
+    beyond = np.maximum(2 * sizes / period - 1, 0.0)
+    return np.minimum(sizes, period / 2) ** power * (1 + power * beyond)
 
 
 def potential_steps(law: Law, x: Floats, y: Floats) -> Floats:
@@ -65,6 +70,33 @@ def potential_steps(law: Law, x: Floats, y: Floats) -> Floats:
     low = used[..., 1:] - gap_costs(law, x[..., :-1] - y[..., 1:])
     high = gap_costs(law, x[..., 1:] - y[..., :-1]) - used[..., :-1]
     return np.minimum(np.maximum(low, 0.0), high)
+
+
+def circle_steps(
+    law: Law, x: Floats, y: Floats, turns: tuple[Ints, Ints], flow: Floats
+) -> tuple[Floats, Floats]:
+    """The costs of a staircase's arcs round a circle, and its `potential_steps`.
+
+    Each end has passed the seam so many `turns`. The steps must bring f back to its start, so the
+    junctions that have a choice share out what is left.
+    """
+    x, y = np.r_[x, x[0]], np.r_[y, y[0]]
+    x_turns, y_turns = (np.r_[side, side[0] + 1] for side in turns)
+
+    def costs(sources: slice, targets: slice, lead: int) -> Floats:
+        whole = x_turns[sources] - y_turns[targets] + lead
+        return gap_costs(law, (x[sources] - y[targets]) + law[1] * whole)
+
+    own, following, every = slice(-1), slice(1, None), slice(None)
+    lead = min(range(-2, 3), key=lambda lead: flow @ costs(own, own, lead))
+    used = costs(every, every, lead)
+    low, high = used[1:] - costs(own, following, lead), costs(following, own, lead) - used[:-1]
+    steps = np.minimum(np.maximum(low, 0.0), high)
+    excess = math.fsum(steps)
+    room = np.maximum(steps - low if excess > 0 else high - steps, 0.0)
+    if room.any():
+        steps -= excess * (room / max(room.sum(), abs(excess)))
+    return used[:-1], steps[:-1]
 
 
 class Lines:
@@ -150,3 +182,34 @@ class Lines:
         after = np.r_[((1 - below) * up)[::-1].cumsum()[::-1], 0.0]
         slopes = after - np.r_[0.0, (below * down).cumsum()]
         f[order[a == 0]] = slopes[a == 0] + f[order] @ a
+
+
+def _ranks(points: Floats, direction: Floats) -> Floats:
+    """The points' places along a direction, even where their projections round to one number.
+
+    Points that may be out of order form a run, which is sorted anew as seen from its first point.
+    """
+    order, run, offsets = np.arange(len(points)), np.zeros(len(points), np.int64), points
+    for _ in range(_REFINEMENTS):
+        along, noise = (offsets * direction).sum(axis=1), 2.0**-44 * np.abs(offsets).sum(axis=1)
+        turn = np.lexsort((along, run))
+        order, along, noise = order[turn], along[turn], noise[turn]
+        is_first = np.r_[True, (np.diff(along) > noise[1:] + noise[:-1]) | (np.diff(run) > 0)]
+        run = is_first.cumsum() - 1
+        offsets = points[order] - points[order[is_first][run]]
+    return order.argsort().astype(float)
+
+
+def sliced_by_gaps(
+    law: Law, source: tuple[Floats, Floats], target: tuple[Floats, Floats], directions: Floats
+) -> float:
+    """The mean cost between two weighted clouds, with the gaps taken before they are projected."""
+    if all(map(np.array_equal, source, target)):
+        return 0.0
+    (x, a), (y, b) = sorted([source, target], key=lambda side: [part.tobytes() for part in side])
+    total = 0.0
+    for direction in directions:
+        line = Lines(_ranks(x, direction)[None], a, _ranks(y, direction)[None], b, (1.0, math.inf))
+        gaps = ((x[line.bins[0][0]] - y[line.bins[1][0]]) * direction).sum(axis=1)
+        total += (line.flow[0] * gap_costs(law, gaps)).sum()
+    return total / len(directions)

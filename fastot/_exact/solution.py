@@ -14,10 +14,12 @@ from fastot._kernels.exact.completion import NOWHERE, Completion, complete
 from fastot._kernels.exact.paths import route
 from fastot._kernels.exact.plan import write_flows
 from fastot._kernels.model.solvers import Exact
-from fastot._model.networks import GraphGeometry, network_of
+from fastot._model.geometry import Geometry
+from fastot._model.networks import GraphGeometry, network_of, of_entries
 from fastot._model.point_sets import from_new_points
 from fastot._model.problem import Problem
 from fastot._model.transport import Solution, other_bins
+from fastot._runtime import threads
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -60,11 +62,8 @@ class Vertex(Solution):
         return plan
 
     def sparse(self) -> "csr_array":
-        from scipy.sparse import csr_array
-
         rows, columns, flow = self.arcs()
-        places = rows.astype(np.int32), columns.astype(np.int32)
-        return csr_array((flow * self.moved, places), self.shape)
+        return of_entries(flow * self.moved, rows, columns, self.shape)
 
     def bound(self) -> float:
         (f, g), (_, a, b, _) = self.potentials(), self.problem
@@ -79,7 +78,8 @@ class Vertex(Solution):
         if backwards := self.problem.b.bins.size < self.problem.a.bins.size:
             plan, flow = plan.T.tocsr(), flow.T.tocsr()
         flow.data = np.zeros(flow.nnz)
-        route(graph.back if backwards else graph.forth, network_of(plan), flow.data)
+        edges = graph.back if backwards else graph.forth
+        threads.run(lambda team: route(team, edges, network_of(plan), flow.data), 1)
         flow.eliminate_zeros()
         return flow.T.tocsr() if backwards else flow
 
@@ -113,11 +113,24 @@ class Vertex(Solution):
         return means
 
     def mean_at(self, points: Floats, values: Floats, backwards: bool = False) -> Floats:
+        """Potentials leave a source on ties between its targets and others, so the plan decides."""
         geometry, a, b, _ = self.problem
-        targets = (a if backwards else b).bins
-        g = self.potentials()[not backwards][targets] / geometry.unit
-        onward = from_new_points(geometry, points, backwards)
-        return values[cheapest(onward, np.arange(len(points)), targets, g)[1]]
+        (bins, mass), means = b if backwards else a, self.mean(values, backwards)
+        to_sources = from_new_points(geometry, points, not backwards)
+        _, new, sources, _, _, _ = ground = to_sources.ground
+        if np.array_equal(new, sources):
+            return means
+        if geometry.has_repeats:  # A new point cannot tell equal sources apart.
+            _, group = np.unique(sources[bins], axis=0, return_inverse=True)
+            sums = np.zeros((bins.size, means.shape[1]))
+            np.add.at(sums, group := group.ravel(), mass[:, None] * means[bins])
+            means[bins] = sums[group] / np.bincount(group, mass)[group, None]
+        distances, rows = Geometry(ground._replace(scale=1.0, power=1.0)), np.arange(len(new))
+        least, nearest = cheapest(distances, rows, bins, np.zeros(bins.size))
+        if (empty := other_bins(bins, len(sources))).size:  # These have a map of their own.
+            to_empty, which = cheapest(distances, rows, empty, np.zeros(empty.size))
+            nearest = np.where((to_empty == 0) & (least > 0), which, nearest)
+        return means[nearest]
 
     def _partners(self, idle: np.ndarray, backwards: bool) -> Ints:
         """Where a vanishing mass would go from each of these source bins, or target bins."""

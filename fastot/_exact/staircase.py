@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastot._exact.c_transform import cheapest
-from fastot._exact.lines import arrange, gap_costs, potential_steps
+from fastot._exact.lines import circle_steps, gap_costs, potential_steps
 from fastot._exact.solution import Vertex
 from fastot._kernels.base.types import Floats, Indices, Ints
-from fastot._kernels.exact.circle import circle_potential
-from fastot._kernels.exact.line import Law, Line
+from fastot._kernels.exact.simplex import HEADROOM, ROUNDING
 from fastot._kernels.model.ground import Side
 
 
@@ -41,19 +39,17 @@ class Staircase(Vertex):
         ground, law = geometry.ground, geometry.law
         assert law is not None
         x, y = ground.x[rows, 0], ground.y[columns, 0]
-        if np.ptp([x, y]) > law[1] / 2:
-            return self._circle_prices(law)
-        change = ground.scale * potential_steps(law, x, y)
+        if wraps := np.ptp([x, y]) > law[1] / 2:
+            # Rounding decides the cut among lighter arcs, so these need not be optimal.
+            kept = flow > ROUNDING
+            sources, targets = (1 * (places < places[0])[kept] for places in self.steps[:2])
+            rows, columns, flow, x, y = rows[kept], columns[kept], flow[kept], x[kept], y[kept]
+            used, change = circle_steps(law, x, y, (sources, targets), flow)
+        else:
+            used, change = gap_costs(law, x - y), potential_steps(law, x, y)
         middle = int(np.searchsorted(flow.cumsum(), 0.5))  # f is 0 here, not at a far outlier.
         f = np.concatenate([-change[:middle][::-1].cumsum()[::-1], [0.0], change[middle:].cumsum()])
-        return rows, f, columns, ground.scale * gap_costs(law, x - y) - f
-
-    def _circle_prices(self, law: Law) -> tuple[Indices, Floats, Indices, Floats]:
-        geometry, a, b, _ = self.problem
-        ground, g = geometry.ground, np.empty(b.bins.size)
-        x, a_shares, _ = arrange(positions(ground.x, a), a.mass)
-        y, b_shares, order = arrange(positions(ground.y, b), b.mass)
-        circle_potential(law, Line(x[0], a_shares[0]), Line(y[0], b_shares[0]), g)
-        columns = _sorted_bins(ground.y, b, None if order is None else order[0])
-        g *= ground.scale
-        return a.bins, cheapest(geometry, a.bins, columns, g)[0], columns, g
+        if wraps:  # g is 0 at the first target, unless that would drown the other potentials.
+            origin = (used - f)[y.argmin()]
+            f += origin * (abs(origin) <= HEADROOM * (flow @ used))
+        return rows, ground.scale * f, columns, ground.scale * (used - f)

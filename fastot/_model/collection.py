@@ -94,9 +94,9 @@ def _dense(value: Any, name: str) -> Collection:
         chunks.append(_compress(rows.reshape(-1), starts, name, first))
     counts, places, shares, totals = map(np.concatenate, zip(*chunks, strict=True))
     tolerance = mass_tolerance(array.dtype)
-    labels = tuple(value.columns) if hasattr(value, "columns") else None
+    labels = labelling.columns(value)
     fields = name, _starts(counts), places, shares, totals, array.shape[1:], tolerance
-    item_labels = labelling.kept(labelling.of(value, name)[1 - array.ndim :])
+    item_labels = labelling.kept(labelling.of(value, name, same_bins=True)[1 - array.ndim :])
     return Collection(*fields, None, labels, item_labels)
 
 

@@ -214,7 +214,7 @@ def as_points(value: Any, name: str) -> Floats:
         )
     rows = points.reshape(len(points), -1)
     if not magnitudes(rows)[0] < math.inf:
-        inputs.require_finite(points, name)
+        inputs.require_finite(points, name, value)
     return rows
 
 
@@ -251,7 +251,8 @@ def _require_labels(a: Layout | None, b: Layout | None, geometry: Geometry) -> N
         if side is not None:
             labelling.require_order(side[2], side[0], bins, "the cost")
     if a and b and a[2] and b[2] and geometry.has_same_bins:
-        labelling.require_order(a[2], a[0], b[2], b[0])
+        is_one_set = not labelling.differ(*geometry.labels)
+        labelling.require_order(a[2], a[0], b[2], b[0], same_bins=is_one_set)
 
 
 def geometry_of(

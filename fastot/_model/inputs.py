@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastot._kernels.base.types import Floats, frozen
+from fastot._model import labelling
 
 _DEEPEST_NESTING = 33  # one more than the axes that every NumPy allows
 _ABSENT_IS_A_NUMBER = (
@@ -23,6 +24,7 @@ ABSENT_MOVES = (
     "pass Moves({name}) if its entries are the only moves, or Graph({name}) if they are edges that "
     "mass may travel along. Where those do not serve, pass a dense array with np.inf for no move"
 )
+_MISSING = "drop what is missing with .dropna(), or give it a value with .fillna()"
 ABSENT_DISTANCES = "pass all the distances as a dense array, since an absent one is not 0"
 
 
@@ -84,6 +86,7 @@ def real_array(value: Any, name: str, absent: str = _ABSENT_IS_A_NUMBER) -> np.n
 
     `absent` is the remedy for a sparse or masked array, with {name} for the argument.
     """
+    given = value
     if type(value) is not np.ndarray:
         if isinstance(value, np.ma.MaskedArray) or is_sparse(value):
             raise TypeError(
@@ -95,13 +98,21 @@ def real_array(value: Any, name: str, absent: str = _ABSENT_IS_A_NUMBER) -> np.n
             value = np.asarray(value)
         except (ValueError, TypeError, RuntimeError) as error:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
+        if value.dtype.kind == "f" and labelling.own(given):
+            refuse_first(value, np.isnan(value), name, _MISSING, given)
     if value.dtype.kind in "fiub":
         return value
     if value.dtype.kind == "O":  # mixed or nullable DataFrame columns, Decimal, huge integers
         for position, entry in np.ndenumerate(value):
             if not isinstance(entry, numbers.Number | np.bool_) or isinstance(entry, complex):
-                raise TypeError(f"{name}{_subscript(position)} is {entry!r}, not a real number")
-        return value.astype(np.float64)
+                raise TypeError(
+                    f"{name}{_subscript(position)} is {entry!r}, not a real number"
+                    + labelling.place(given, position)
+                )
+        value = value.astype(np.float64)
+        if labelling.own(given):
+            refuse_first(value, np.isnan(value), name, _MISSING, given)
+        return value
     raise TypeError(f"{name} must hold real numbers, not {value.dtype}; convert it first")
 
 
@@ -141,11 +152,14 @@ def _subscript(position: tuple[Any, ...]) -> str:
     return f"[{', '.join(map(str, position))}]" if position else ""
 
 
-def refuse_first(array: np.ndarray, bad: np.ndarray, name: str, remedy: str) -> None:
-    """Raise for the first entry of `array` where `bad` holds, if there is one."""
+def refuse_first(
+    array: np.ndarray, bad: np.ndarray, name: str, remedy: str, table: object = None
+) -> None:
+    """Raise for the first entry of `array` where `bad` holds, with its labels in a `table`."""
     if bad.any():
         position = np.unravel_index(int(bad.argmax()), bad.shape)
-        raise ValueError(f"{name}{_subscript(position)} is {array[position]}; {remedy}")
+        entry = f"{name}{_subscript(position)} is {array[position]}"
+        raise ValueError(f"{entry}{labelling.place(table, position)}; {remedy}")
 
 
 def refuse_stored(matrix: Any, bad: np.ndarray, name: str, remedy: str) -> None:
@@ -156,10 +170,11 @@ def refuse_stored(matrix: Any, bad: np.ndarray, name: str, remedy: str) -> None:
         raise ValueError(f"{name}[{row}, {matrix.indices[at]}] is {matrix.data[at]}; {remedy}")
 
 
-def require_finite(array: np.ndarray, name: str) -> None:
+def require_finite(array: np.ndarray, name: str, table: object = None) -> None:
     """Raise for the first NaN or infinity."""
     if array.size and not (math.isfinite(array.min()) and math.isfinite(array.max())):
-        refuse_first(array, ~np.isfinite(array), name, "drop or replace values that are not finite")
+        remedy = "drop or replace values that are not finite"
+        refuse_first(array, ~np.isfinite(array), name, remedy, table)
 
 
 def real(value: Any, name: str) -> float:

@@ -1,11 +1,12 @@
 """The labels of DataFrames and Series.
 
 Entries are matched by position, never by label. So two axes that stand for the same bins or the
-same coordinates must not have the same labels in another order.
+same coordinates must have each label that they share at the same position. pandas' default index
+is no label.
 """
 
+import itertools
 import sys
-from collections import Counter
 from typing import Any
 
 Labels = tuple[Any, ...]  # for the last axes of an array: a sequence of labels each, or None
@@ -22,21 +23,24 @@ def own(value: Any) -> Labels:
     return (None, columns) if is_named else ()
 
 
-def of(value: Any, name: str) -> Labels:
+def of(value: Any, name: str, *, same_bins: bool = False) -> Labels:
     """The labels of an array-like. The rows of a list share their axes, and must agree."""
     if not isinstance(value, list | tuple):
         return own(value)
     if not value or isinstance(value[0], float | int):
         return ()
-    return shared([own(item) for item in value], name)
+    return shared([own(item) for item in value], name, same_bins=same_bins)
 
 
-def shared(items: list[Labels], name: str) -> Labels:
+def shared(items: list[Labels], name: str, *, same_bins: bool = False) -> Labels:
     """The labels of the first labelled item of the argument `name`, if the others agree."""
-    first = next((k for k, labels in enumerate(items) if labels), 0)
+    named = (k for k, labels in enumerate(items) if any(map(_names, labels)))
+    first = next(named, next((k for k, labels in enumerate(items) if labels), 0))
     for k, labels in enumerate(items):
         if labels:
-            require_order(items[first], f"{name}[{first}]", labels, f"{name}[{k}]")
+            require_order(
+                items[first], f"{name}[{first}]", labels, f"{name}[{k}]", same_bins=same_bins
+            )
     return items[first] if items else ()
 
 
@@ -46,41 +50,97 @@ def sides(rows: Any, columns: Any) -> tuple[Labels, Labels]:
 
 
 def require_same_rows(first: Any, first_name: str, second: Any, second_name: str) -> None:
-    """Raise if two tables or Series whose rows stand for the same items `disagree` in those."""
+    """Raise if two tables or Series whose rows stand for the same items disagree in those."""
     require_order(own(first)[:1], first_name, own(second)[:1], second_name)
 
 
+def _is_default(axis: Any) -> bool:
+    """Whether it only counts the rows. The same numbers from `value_counts` are labels."""
+    is_range = getattr(axis, "start", None) == 0 and getattr(axis, "step", None) == 1
+    return is_range and getattr(axis, "name", None) is None
+
+
+def _names(axis: Any) -> list[Any] | None:
+    """The labels of an axis, if it has any. All missing values are one label."""
+    if axis is None or _is_default(axis):
+        return None
+    return [None if isinstance(label, float) and label != label else label for label in axis]
+
+
+def columns(value: Any) -> tuple[Any, ...] | None:
+    """The labels of a table's columns, if it has any."""
+    names = _names(getattr(value, "columns", None))
+    return None if names is None else tuple(names)
+
+
 def kept(labels: Labels) -> Labels:
-    """Labels as plain tuples, which unpickle without pandas."""
-    return tuple(None if axis is None else tuple(axis) for axis in labels)
+    """Labels as plain tuples and ranges, which unpickle without pandas."""
+    return tuple(
+        None if axis is None else range(len(axis)) if _is_default(axis) else tuple(axis)
+        for axis in labels
+    )
 
 
-def _is_reordered(first: Any, second: Any) -> bool:
-    if first is None or second is None:
-        return False
-    if hasattr(first, "equals") and first.equals(second):
-        return False
-    common = set(first) & set(second)
-    one, other = ([label for label in axis if label in common] for axis in (first, second))
-    return one != other and Counter(one) == Counter(other)
+def _clash(first: Any, second: Any, same_bins: bool) -> str:
+    """What shows that two axes do not correspond, or else ""."""
+    if first is None or second is None or (hasattr(first, "equals") and first.equals(second)):
+        return ""
+    one, other = _names(first), _names(second)
+    if one is None or other is None:
+        # A table that was sorted or shuffled has the default index of its origin, in another order.
+        counted = list(range(len(first) if one is None else len(second)))
+        if (named := one or other) is None or set(named) != set(counted):
+            return ""
+        one, other = one or counted, other or counted
+    codes: dict[Any, int] = {}
+    ones, others = ([codes.setdefault(x, len(codes)) for x in axis] for axis in (one, other))
+    common, labels = set(ones) & set(others), list(codes)
+    for pair in itertools.zip_longest(ones, others):
+        if pair[0] != pair[1] and (moved := [code for code in pair if code in common]):
+            return f"the same labels in another order or position, such as {labels[moved[0]]!r}"
+    if same_bins and ones != others:
+        return f"different labels, such as {labels[min(set(ones) ^ set(others))]!r}"
+    return ""
 
 
-def disagree(first: Labels, second: Labels) -> bool:
-    """Whether the labels that two arrays have in common come in another order along some axis."""
-    return any(map(_is_reordered, reversed(first), reversed(second)))
+def require_order(
+    first: Labels, first_name: str, second: Labels, second_name: str, *, same_bins: bool = False
+) -> None:
+    """Raise if two arrays whose last axes mean the same have a label at different positions.
 
-
-def require_order(first: Labels, first_name: str, second: Labels, second_name: str) -> None:
-    """Raise if two arrays whose last axes mean the same `disagree`."""
-    if first and second and disagree(first, second):
-        raise ValueError(
-            f"{first_name} and {second_name} have the same labels in another order, but entries "
-            "are matched by position; put both in one order with .reindex() or .sort_index(), "
-            "or pass .to_numpy() if you mean this"
-        )
+    Two histograms on the `same_bins` must not differ in any label.
+    """
+    for axes in zip(first[::-1], second[::-1], strict=False):
+        if clash := _clash(*axes, same_bins):
+            raise ValueError(
+                f"{first_name} and {second_name} have {clash}, but entries are matched by "
+                "position; give both all labels in one order, with .reindex(labels, fill_value=0) "
+                "or .align(other, fill_value=0), or pass .to_numpy() if you mean this"
+            )
 
 
 def require_square_order(matrix: Any, name: str) -> None:
-    """Raise if the rows and the columns of a matrix between the same items `disagree`."""
+    """Raise if the rows and the columns of a matrix between the same items disagree."""
     labels = own(matrix)
     require_order(labels[:-1], f"the rows of {name}", labels[-1:], "its columns")
+
+
+def of_square(matrix: Any) -> Labels:
+    """The labels of such a matrix's items, from whichever axis has some."""
+    axes = [axis for axis in own(matrix) if axis is not None]
+    return tuple(sorted(axes, key=_is_default)[:1])
+
+
+def differ(first: Labels, second: Labels) -> bool:
+    """Whether two sets of bins have other labels."""
+    return any(_clash(*axes, True) for axes in zip(first[::-1], second[::-1], strict=False))
+
+
+def place(value: Any, position: tuple[Any, ...]) -> str:
+    """The labels of a table's entry, as in " (row 'a', column 'age')"; or else ""."""
+    named = [
+        f"{kind} {_names(axis)[k]!r}"  # type: ignore[index]
+        for kind, axis, k in zip(("row", "column"), own(value), position, strict=False)
+        if _names(axis)
+    ]
+    return f" ({', '.join(named)})" if named else ""

@@ -32,6 +32,15 @@ def network_of(matrix: "csr_array", unit: float = 1.0) -> Network:
     return Network(starts[:-1], starts[1:], matrix.indices.astype(np.uint32), matrix.data / unit)
 
 
+def of_entries(
+    values: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]
+) -> "csr_array":
+    """A matrix with sorted indices. SciPy 1.13.0 sorts only on the way through COO format."""
+    from scipy.sparse import coo_array
+
+    return coo_array((values, (rows.astype(np.int32), columns.astype(np.int32))), shape).tocsr()
+
+
 def stored_matrix(matrix: "csr_array") -> tuple[Any, ...]:
     """For a pickle or a digest: the shape, and the arrays of the compressed rows."""
     return matrix.shape, matrix.indptr, matrix.indices, matrix.data
@@ -237,8 +246,6 @@ def lattice(geometry: Geometry) -> GraphGeometry:
     """That graph, with lengths over the geometry's `unit`."""
 
     def build() -> GraphGeometry:
-        from scipy.sparse import csr_array
-
         grid, profiles = geometry.grid or (), geometry.profiles or []
         memory.require(
             _BYTES_A_BIN * geometry.shape[0],
@@ -256,8 +263,8 @@ def lattice(geometry: Geometry) -> GraphGeometry:
             [line[1:].size for line in lines],
         )
         graph = GraphGeometry(
-            csr_array(
-                (np.tile(lengths, 2), (np.r_[tails, heads], np.r_[heads, tails])), geometry.shape
+            of_entries(
+                np.tile(lengths, 2), np.r_[tails, heads], np.r_[heads, tails], geometry.shape
             ),
             False,
         )

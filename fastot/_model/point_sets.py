@@ -23,7 +23,7 @@ def point_geometry(
         sets, periods = _prepared(distance, sets)
     shift = _shift_for_points(sets, record) if record.degree else 0
     if power != 1:
-        shift += _shift_for_power(np.ldexp(extents_of(sets, periods), -shift), record, power)
+        shift += _shift_for_power(np.ldexp(extents_of(sets, periods), -shift), distance)
     scale, unit = own.factor**distance.power, 1.0
     if shift:
         sets = [frozen(np.ldexp(points, -shift)) for points in sets]
@@ -140,11 +140,14 @@ def _shift_for_points(sets: list[Floats], record: Record) -> int:
     return shift
 
 
-def _shift_for_power(extents: Floats, record: Record, power: float) -> int:
+def _shift_for_power(extents: Floats, distance: Distance) -> int:
     """The further power of two that brings the largest cost into range, high if it was huge."""
+    record, power = distance._formula
     reach, shift = math.log2(record.largest(extents) or 1.0), 0
     if record.degree and abs(reach) * power > _SAFE:
         shift = math.ceil((reach - _SAFE / power * (reach > 0)) / record.degree)
     if abs(reach - shift * record.degree) * power > _LIMIT:
-        raise ValueError(f"costs overflow or vanish at a power of {power:g}; lower the power")
+        raise ValueError(
+            f"costs overflow or vanish at a power of {distance.power:g}; lower the power"
+        )
     return shift

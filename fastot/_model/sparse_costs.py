@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastot._model import inputs
-from fastot._model.costs import Structured
+from fastot._model import inputs, labelling
+from fastot._model.costs import Labelled, Structured
+from fastot._model.geometry import Geometry
 from fastot._model.networks import (
     GraphGeometry,
     MoveGeometry,
@@ -24,13 +25,18 @@ def _pads_with_zeros(matrix: Any) -> bool:
 
 
 def _read(matrix: Any, name: str) -> "csr_array":
-    """A copy in compressed rows, with sorted indices and none twice."""
+    """A copy in compressed rows, with sorted indices, and only the least of duplicate entries."""
     from scipy.sparse import csr_array
 
     if matrix.ndim != 2 or 0 in matrix.shape:
         raise ValueError(f"{name} must have rows and columns, but has shape {matrix.shape}")
     rows = csr_array(inputs.checked_csr(matrix, name))
     rows.sum_duplicates()
+    if matrix.format != "dia" and rows.nnz < matrix.nnz:
+        listed = matrix.tocoo()
+        order = np.lexsort((listed.col, listed.row))
+        is_first = np.diff([listed.row[order], listed.col[order]], prepend=-1).any(axis=0)
+        rows.data = np.minimum.reduceat(listed.data[order].astype(float), np.flatnonzero(is_first))
     return rows
 
 
@@ -67,8 +73,8 @@ class Moves(SparseCost):
     Parameters
     ----------
     matrix : sparse array or matrix, shape (n, m)
-        Its stored entries are the moves, and a stored 0 is a free one. Duplicate entries are
-        summed, as everywhere in SciPy. A stored ``inf`` is the same as no entry.
+        Its stored entries are the moves, and a stored 0 is a free one. Of duplicate entries, the
+        least counts. A stored ``inf`` is the same as no entry.
 
     Examples
     --------
@@ -100,7 +106,7 @@ class Moves(SparseCost):
         self._set(_entries=rows, _geometry=MoveGeometry(rows))
 
 
-class Graph(SparseCost):
+class Graph(Labelled, SparseCost):
     """The nodes of a graph are the bins, and a move costs its shortest path.
 
     Parameters
@@ -108,7 +114,7 @@ class Graph(SparseCost):
     edges : sparse array or matrix, or array_like, shape (n, n)
         The edges' lengths, as in `scipy.sparse.csgraph`. A stored 0 is an edge of no length. A 0 in
         a dense array, or in DIA or BSR format, is no edge, and nor is ``inf``. Duplicate entries
-        are summed, so keep only the shortest of parallel edges.
+        are parallel edges, so the shortest counts.
     directed : bool
         If true, ``edges[i, j]`` leads only from i to j. If not, it leads both ways, and the shorter
         of ``edges[i, j]`` and ``edges[j, i]`` counts.
@@ -123,11 +129,15 @@ class Graph(SparseCost):
     """
 
     _stored_as = "Graph"
+    _version = 2
+    _labelled_arguments = ("edges",), ("edges",)
     directed: bool
 
     def __init__(self, edges: Any, *, directed: bool = False) -> None:
         from scipy.sparse import csr_array
 
+        labelling.require_square_order(edges, "edges")
+        nodes = labelling.of_square(edges)
         if not inputs.is_sparse(edges):
             edges = csr_array(inputs.floats(edges, "edges", ndim=2))
         rows, directed = _read(edges, "edges"), inputs.flag(directed, "directed")
@@ -141,7 +151,12 @@ class Graph(SparseCost):
         keep = (rows.data < np.inf) & (rows.indices != tails)
         rows = _kept(rows, keep & (rows.data > 0) if _pads_with_zeros(edges) else keep)
         geometry = GraphGeometry(rows if directed else undirected(rows), directed)
+        geometry.labels = nodes, nodes
         self._set(_entries=rows, directed=directed, _geometry=geometry)
+
+    @property
+    def _labelled(self) -> Geometry:
+        return self._geometry
 
     @property
     def edges(self) -> "csr_array":

@@ -249,7 +249,7 @@ class Transport(Stored):
         at : array_like, shape (q, d), optional
             New source points, to map in place of the source bins, under a `Grid` or `Points`. After
             `sinkhorn`, each weights the targets by b·exp((g - C) / reg). After `emd`, each takes
-            the target with the least C - g.
+            the map of its nearest non-empty source. At the source points it is the plain map.
 
         Returns
         -------

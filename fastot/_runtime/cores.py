@@ -75,11 +75,12 @@ def _count(mask: Mask) -> int:
     """Counted once for each `mask`, since that reads files."""
     was_set = "KMP_INIT_AT_FORK" in os.environ
     try:
-        import joblib
-    except RuntimeError:  # It cannot be imported once Python is shutting down.
+        # joblib's own count is 1 where it cannot start processes, but threads need none.
+        from joblib.externals.loky import cpu_count
+    except (RuntimeError, ImportError):  # Python is shutting down, or was built without semaphores.
         return len(mask) or os.cpu_count() or 1
     finally:
         if not was_set:  # Importing joblib sets it, but the environment is the host's.
             os.environ.pop("KMP_INIT_AT_FORK", None)
     with released():
-        return int(joblib.cpu_count())
+        return int(cpu_count())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastot._exact.lines import Lines
+from fastot._exact.lines import Lines, sliced_by_gaps
 from fastot._exact.staircase import Staircase, positions
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Ints, Records, frozen, named
@@ -19,6 +19,8 @@ from fastot._solvers.method import Earlier, Method, Work
 
 _SORTED_AT_ONCE = 1 << 21  # projected bins, unless one direction has more
 _QUICK_STEPS, _QUICK_BINS = 1 << 18, 1 << 19
+_BLURRED = 2.0**-33  # Gaps below this share of the projections have lost most digits to them.
+_EXTREMES = np.minimum, np.maximum
 _ALONG_THE_LINE = frozen(np.ones((1, 1)))
 
 
@@ -78,6 +80,7 @@ class _Chosen:
         self.indices, self.places = np.unique(wanted, return_inverse=True)
         sizes = items.sizes(self.indices)
         self.starts, self.widest = np.concatenate([[0], sizes.cumsum()]), int(sizes.max())
+        self.reach = np.zeros(sizes.size)  # the largest size of each item's projections so far
 
     def slices(self, team: Team, directions: Floats) -> Slices:
         count = len(directions)
@@ -85,7 +88,13 @@ class _Chosen:
         slice_items(
             team, Slicing(self.points, directions, self.items, self.indices, self.widest, out)
         )
+        ends = np.abs([f.reduceat(out.lines.position, count * self.starts[:-1]) for f in _EXTREMES])
+        np.maximum(self.reach, ends.max(axis=0), out=self.reach)
         return out
+
+    def cloud(self, pair: int) -> tuple[Floats, Floats]:
+        bins, shares = self.items.side(self.indices[self.places[pair]])
+        return self.points[bins], shares
 
 
 def _mean_costs(directions: Floats, work: Work) -> Floats:
@@ -112,4 +121,9 @@ def _mean_costs(directions: Floats, work: Work) -> Floats:
 
     quick = sums.size * steps * len(directions) <= _QUICK_STEPS
     threads.run(job, work.n_threads, advance_by_merges, quick=quick)
-    return sums / len(directions)
+    means, reach = sums / len(directions), np.maximum(x.reach[x.places], y.reach[y.places])
+    if geometry.axes > 1:  # A fill value in both items drowns their other coordinates.
+        law = geometry.projected_law
+        for k in np.flatnonzero(means ** (1 / law[0]) < _BLURRED * reach).tolist():
+            means[k] = sliced_by_gaps(law, x.cloud(k), y.cloud(k), directions)
+    return means

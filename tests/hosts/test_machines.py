@@ -133,6 +133,13 @@ multiprocessing.set_start_method("spawn")
     run(source, KMP_INIT_AT_FORK=None)
 
 
+@pytest.mark.parametrize("fault", ["", "import _multiprocessing; del _multiprocessing.SemLock"])
+def test_threads_need_no_processes(run, fault):
+    source = f"{fault}\nfrom fastot._runtime import threads; print(threads.count(2))"
+    setting = None if fault else 0
+    assert int(run(source, JOBLIB_MULTIPROCESSING=setting)) == threads.count(2)
+
+
 def test_a_first_call_works_while_python_shuts_down(run, tmp_path):
     source = f"""{SOLVE}
 import atexit

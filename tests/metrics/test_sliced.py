@@ -109,3 +109,12 @@ def test_ctrl_c():
     expected = Sliced("euclidean")(*X)
     assert_interruptible(lambda: metric(*X))
     assert Sliced("euclidean")(*X) == expected
+
+
+@pytest.mark.parametrize("fill", [1e12, 1e20, 9.96921e36])
+def test_a_column_of_fill_values_changes_nothing(fill):
+    metric, (x, y) = Sliced("sqeuclidean"), np.random.default_rng(0).normal(size=(2, 50, 3))
+    x[:, 1] = y[:, 1] = 0
+    wanted = metric(x, y)
+    x[:, 1] = y[:, 1] = fill
+    assert metric(x, y) == metric(y, x) == pytest.approx(wanted, rel=1e-12) and metric(x, x) == 0

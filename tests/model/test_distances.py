@@ -238,3 +238,19 @@ def test_the_debiased_barycenter_on_a_circle():
     ends = np.roll(np.r_[1, 2, 1, np.zeros(21)], -3), np.roll(np.r_[1, 2, 1, np.zeros(21)], 1)
     found = fastot.barycenter(ends, Grid(24, Distance(power=2, period=24)), 1.0)
     assert_allclose(found, np.roll(ends[0], 2) / 4, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("power", [1, 2, 3])
+def test_potentials_prove_the_plan_between_near_copies_on_a_circle(seed, power):
+    rng = np.random.default_rng(seed)
+    x = rng.integers(0, 24, 200)
+    cost = fastot.Points(x, x + 1e-6 * rng.normal(size=200), Distance(period=24, power=power))
+    result, costs = fastot.emd(None, None, cost), cost.matrix()
+    f, g = result.potentials
+    assert result.gap < 1e-9 and (costs - f[:, None] - g).min() > -1e-9 * result.cost
+
+
+def test_a_power_that_overflows_is_named():
+    with pytest.raises(ValueError, match="a power of 10000;"):
+        fastot.Points([[0, 0], [1, 2]], metric=Distance(power=1e4))

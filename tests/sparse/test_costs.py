@@ -34,9 +34,9 @@ def test_zeros_duplicates_loops_and_unsorted_wide_indices():
     moves, both_ways, one_way = Moves(matrix), Graph(matrix), Graph(matrix, directed=True)
     assert_array_equal((matrix.data, matrix.indices), before)
     matrix.data[:] = 8
-    assert_array_equal(moves.matrix(), [[4, 0, 3], [INF] * 3, [INF, INF, 9]])
-    assert_array_equal(both_ways.matrix(), [[0, 0, 3], [0, 0, 3], [3, 3, 0]])
-    assert_array_equal(one_way.matrix(), [[0, 0, 3], [INF, 0, INF], [INF, INF, 0]])
+    assert_array_equal(moves.matrix(), [[4, 0, 1], [INF] * 3, [INF, INF, 9]])
+    assert_array_equal(both_ways.matrix(), [[0, 0, 1], [0, 0, 1], [1, 1, 0]])
+    assert_array_equal(one_way.matrix(), [[0, 0, 1], [INF, 0, INF], [INF, INF, 0]])
     assert both_ways != one_way == both_ways.replace(directed=True)
     assert repr(one_way) == "Graph(<array (3, 3)>, directed=True)"
     assert Graph(LISTED.toarray()) == Graph(LISTED) == Graph(LISTED.tobsr((2, 2)))
@@ -143,3 +143,19 @@ def test_compat_takes_a_sparse_matrix_as_pot_does():
     assert_allclose(values.grad, plan.toarray()[M.coords])
     assert_allclose(weights.grad, log["u"] - log["u"].mean())
     assert_allclose(compat.emd(a, b, tensor).to_dense(), plan.toarray())
+
+
+@pytest.mark.parametrize("kind", [Moves, Graph])
+@pytest.mark.parametrize("lengths", [[1, 3], [3.0, 1.0], [INF, 1], [True, True]])
+def test_duplicate_entries_are_parallel_edges(kind, lengths):
+    listed = sparse.coo_array((lengths, ([0, 0], [1, 1])), (2, 2))
+    for matrix in listed, sparse.csr_array((lengths, [1, 1], [0, 2, 2]), (2, 2)):
+        assert emd([1, 0], [0, 1], kind(matrix)).cost == 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_least_of_many_duplicates_counts(seed):
+    rng = np.random.default_rng(seed)
+    ends, costs = tuple(rng.integers(6, size=(2, 60))), rng.integers(-2, 9, 60)
+    np.minimum.at(wanted := np.full((6, 6), INF), ends, costs)
+    assert_array_equal(Moves(sparse.coo_array((costs, ends), (6, 6))).matrix(), wanted)

@@ -16,6 +16,7 @@ from scipy.sparse.csgraph import shortest_path
 import fastot
 from bench.workloads.sparse import graph, nearest_moves
 from fastot import Graph, InfeasibleError, Moves, emd, sinkhorn
+from tests.interrupt import assert_interruptible
 from tests.methods import forced
 from tests.naive.transport import assert_optimal
 
@@ -245,3 +246,12 @@ def test_large_problems_stay_sparse():
     assert peak < 20_000 * 5000
     with pytest.raises(MemoryError, match="shortest paths"):
         sinkhorn(None, None, Graph(eye_array(10**6, k=1)), 1.0)
+
+
+def test_ctrl_c_while_the_flow_is_routed():
+    """The plan is quick to find, but each of its sources then searches most of the graph."""
+    roads, (a, b) = Graph(graph(100_000, "roads")[0]), np.zeros((2, 100_000))
+    a[:100] = b[-100:] = 1.0
+    result = emd(a, b, roads)
+    assert_interruptible(lambda: result.flow, after=0.05)
+    assert (result.flow * roads.edges.maximum(roads.edges.T)).sum() == pytest.approx(result.cost)

@@ -176,23 +176,3 @@ def match(law: Law, x: Line, y: Line, steps: Steps) -> tuple[float, int]:
     if wraps(law, x.position, y.position):
         return call(solve_circle, (law, x, y, steps))
     return merge(law, x, y, steps)
-
-
-@kernel
-def circle_potential(law: Law, x: Line, y: Line, g: Floats) -> None:
-    """Write an optimal potential of the targets to `g`.
-
-    It rises by the surcharge at each junction. A mix of the two ends of the final bracket brings
-    it back to its start after one turn.
-    """
-    search = _new_search(law[1], x, y)
-    _close_in(law, search)
-    rising = falling = 0.0
-    for j in range(g.size):
-        rising += _surcharge(law, search, j, search.low[j])
-        falling += _surcharge(law, search, j, search.high[j])
-    share = min(max(rising / (rising - falling), 0.0), 1.0) if rising > falling else 0.0
-    g[0] = 0.0
-    for j in range(g.size - 1):
-        up = _surcharge(law, search, j, search.low[j])
-        g[j + 1] = g[j] + (up + share * (_surcharge(law, search, j, search.high[j]) - up))

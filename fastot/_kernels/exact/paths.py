@@ -105,10 +105,12 @@ def nearest_starts(
 
 
 @kernel
-def route(graph: Network, plan: Network, flow: Floats) -> None:
+def route(team: Team, graph: Network, plan: Network, flow: Floats) -> None:
     """Add to each arc's `flow` the masses of a `plan`, each sent along a shortest path."""
     search, load = _new_search(graph, plan.heads[:0]), np.zeros(graph.starts.size)
     for source in range(plan.starts.size):
+        if stopped(team):
+            return
         moves = arcs_from(plan, source)
         for move in moves:
             search.is_wanted[plan.heads[move]], load[plan.heads[move]] = True, plan.costs[move]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastot._kernels.base.types import Bools, Floats, Ints, frozen
-from fastot._metrics.batch.solutions import Solutions
+from fastot._metrics.batch.solutions import Solutions, Trees
 from fastot._model import inputs, labelling
 from fastot._model.transport import Transport
 from fastot._runtime import memory
@@ -112,18 +112,47 @@ class TransportBatch(Stored):
             f[k], g[k] = self[k].potentials
         return frozen(f), frozen(g)
 
+    @functools.cached_property
+    def gap(self) -> Floats | None:
+        """`Transport.gap` of each exact problem, of shape (B,). An entropic batch has None."""
+        if not isinstance(self._solutions, Trees):
+            return None
+        return frozen(np.array([result.gap for result in self], float))
+
+    @functools.cached_property
+    def marginals(self) -> tuple[Floats, Floats]:
+        """The plans' row sums and column sums, of shapes (B, n) and (B, m)."""
+        count, n, m = self._shape
+        sent, received = np.empty((count, n)), np.empty((count, m))
+        for part, plans in self._plans():
+            sent[part], received[part] = plans.sum(axis=2), plans.sum(axis=1)
+        return frozen(sent), frozen(received)
+
+    def _read(self, given: ArrayLike, name: str, side: int) -> tuple[Floats, tuple[int, ...]]:
+        """A row for each problem and each bin of a side, and the shape that a row came in."""
+        array, count, bins = inputs.floats(given, name), len(self), self._shape[1 + side]
+        inputs.require_finite(array, name)
+        if array.shape[:2] != (count, bins):
+            raise ValueError(
+                f"{name} has shape {array.shape}, but must start with ({count}, {bins}): a row for "
+                f"each problem and {('source', 'target')[side]} bin; np.broadcast_to shares one "
+                "set among the problems"
+            )
+        items = self._solutions.a if side == self._is_reversed else self._solutions.b
+        labelling.require_order(labelling.own(given), name, items.item_labels, items.name)
+        return array.reshape(count, bins, math.prod(array.shape[2:])), array.shape[2:]
+
+    def push(self, shares: ArrayLike) -> Floats:
+        """`Transport.push` for each problem: `shares` (B, n, ...) become masses (B, m, ...)."""
+        (columns, shape), (count, _, m) = self._read(shares, "shares", 0), self._shape
+        masses = np.empty((count, m, columns.shape[2]))
+        for part, plans in self._plans():
+            masses[part] = plans.swapaxes(1, 2) @ columns[part]
+        return masses.reshape(count, m, *shape)
+
     def map(self, values: ArrayLike) -> Floats:
         """`Transport.map` for each problem: `values` (B, m, ...) become means (B, n, ...)."""
-        array, (count, n, m) = inputs.floats(values, "values"), self._shape
-        inputs.require_finite(array, "values")
-        if array.shape[:2] != (count, m):
-            raise ValueError(
-                f"values has shape {array.shape}, but must start with ({count}, {m}): a row for "
-                "each problem and target bin; np.broadcast_to shares one set among the problems"
-            )
-        targets = self._solutions.a if self._is_reversed else self._solutions.b
-        labelling.require_order(labelling.own(values), "values", targets.item_labels, targets.name)
-        columns = array.reshape(count, m, math.prod(array.shape[2:]))
+        (columns, shape), (count, n, _) = self._read(values, "values", 1), self._shape
         means = np.empty((count, n, columns.shape[2]))
         for part, plans in self._plans():
             mass = plans.sum(axis=2, keepdims=True)
@@ -131,7 +160,7 @@ class TransportBatch(Stored):
             means[part] = (plans / np.where(faint, 1.0, mass)) @ columns[part]
             for k in (part.start + np.flatnonzero(faint.any(axis=(1, 2)))).tolist():
                 means[k] = self[k].map(columns[k])
-        return means.reshape(count, n, *array.shape[2:])
+        return means.reshape(count, n, *shape)
 
     def __repr__(self) -> str:
         return f"TransportBatch(shape={self._shape}, converged={bool(self.converged.all())})"

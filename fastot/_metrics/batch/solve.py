@@ -202,7 +202,7 @@ def _pose(
     x, y = _weights(a, "a", count, n), _weights(b, "b", count, m)
     of_a, of_b = labelling.own(a)[-1:], labelling.own(b)[-1:]
     if of_a and of_b and stays_are_free(array):
-        labelling.require_order(of_a, "a", of_b, "b")
+        labelling.require_order(of_a, "a", of_b, "b", same_bins=True)
     if len(x) > 1 and len(y) > 1:
         labelling.require_same_rows(a, "the rows of a", b, "those of b")
     if inputs.flag(normalize, "normalize"):
