@@ -7,7 +7,11 @@ BASE ?= HEAD~1
 
 BIN := $(VENV)/bin
 DEV := $(VENV)/.has-dev
-ASV := $(BIN)/asv
+# asv builds an environment for the commits, so its own needs nothing of ours.
+ASV_VENV ?= .venv-asv
+ASV := $(ASV_VENV)/bin/asv
+# Only the workloads of the PyTorch losses need PyTorch in that environment.
+ASV_CONFIG = $(if $(filter torch-%,$(or $(W),torch-all)),.asv-torch.json,asv.conf.json)
 ONLY = $(foreach name,$(W),--bench '\.$(subst -,_,$(name))(_synthetic)?\.')
 
 .PHONY: demo wheel examples docs lint test test-long test-bounds test-bounds-all test-package
@@ -54,7 +58,7 @@ test-package: $(DEV)
 test-lowest: PINS = $(shell grep -oE '"($(PINNED))>=[0-9.]+' pyproject.toml | sed 's/>=/==/; s/"//')
 test-lowest: PINNED = numba|numpy|scipy|tqdm|filelock|joblib|platformdirs|pooch|psutil|scikit-learn|matplotlib
 test-lowest: MORE = tests/test_estimators.py tests/test_plot.py tests/test_datasets.py \
-	tests/matrix/test_out.py tests/hosts/test_machines.py
+	tests/matrix/test_out.py tests/hosts/test_machines.py tests/sparse tests/test_docs.py
 test-lowest test-newest:
 	$(PYTHON) -m venv --clear .venv-$@
 	.venv-$@/bin/python -m pip install --quiet --editable . pytest hypothesis pandas $(PINS)
@@ -101,22 +105,32 @@ bench: $(DEV)
 # runs one workload of each shape. The last line is asv as users run it: it builds the last commit
 # in an environment of its own.
 bench-check: W = exact-w1 perplexity start-warm
-bench-check: asv-machine
+bench-check: $(DEV) asv-machine
 	$(BIN)/python -m pytest bench/test_tracked.py --benchmark-disable -q
 	FASTOT_MNIST= $(BIN)/python -m pytest bench/test_tracked.py --benchmark-disable -q -k synthetic
-	FASTOT_MNIST= $(ASV) run --python=same --quick --dry-run --show-stderr $(ONLY)
+	FASTOT_MNIST= $(BIN)/asv run --python=same --quick --dry-run --show-stderr $(ONLY)
 	$(ASV) run --quick --dry-run --show-stderr --bench cloud_linprog.track_share 'HEAD^!'
 
-asv-continuous: asv-machine
-	$(ASV) continuous --factor 1.15 --split --show-stderr $(ONLY) $(ARGS) $(BASE) HEAD
+asv-continuous asv-publish: asv-machine .asv-torch.json
+asv-continuous:
+	$(ASV) continuous --config $(ASV_CONFIG) --factor 1.15 --split --show-stderr $(ONLY) $(ARGS) \
+		$(BASE) HEAD
 
-asv-publish: asv-machine
-	$(ASV) run --skip-existing-successful --show-stderr $(ONLY) $(ARGS) '$(BASE)..HEAD'
+asv-publish:
+	$(ASV) run --config $(ASV_CONFIG) --skip-existing-successful --show-stderr $(ONLY) $(ARGS) \
+		'$(BASE)..HEAD'
 	$(ASV) publish
 
 .PHONY: asv-machine
-asv-machine: $(DEV)
+asv-machine: $(ASV)
 	$(ASV) machine --yes >/dev/null
+
+$(ASV):
+	$(PYTHON) -m venv $(ASV_VENV)
+	$(ASV_VENV)/bin/python -m pip install --quiet asv virtualenv
+
+.asv-torch.json: asv.conf.json pyproject.toml
+	sed "s/ pillow/ pillow $$(grep -oE 'torch==[0-9.]+' pyproject.toml)/" $< > $@
 
 $(VENV)/.has-%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

@@ -1,8 +1,10 @@
 """The asv suite: one class for each tracked workload."""
 
 import hashlib
+import importlib.util
 import inspect
 import os
+import time
 from typing import Any
 
 from bench import measure, spec
@@ -15,7 +17,11 @@ if os.environ.get("ASV_ENV_TYPE", "existing") != "existing":
 def _suite(item: spec.Workload) -> type:
     class Suite:
         timeout = 600  # The first benchmark of a commit compiles its kernels.
-        rounds, repeat, warmup_time = 2, (3, 10, 2.0), 0
+        # Each round is a new process, and the commits take turns, so a slow spell hits both.
+        rounds, repeat = 4, (2, 10, 1.0)
+        # asv makes one call a sample if there is a `setup`. So `setup` warms up, `time_run` loops,
+        # and the `timer` gives the time of one call.
+        number, warmup_time, calls = 1, 0, 1
         # asv keeps a history only while this stays the same.
         version = hashlib.sha256(inspect.getsource(item.function).encode()).hexdigest()
         if list(item.tracked) != [None]:
@@ -24,11 +30,18 @@ def _suite(item: spec.Workload) -> type:
 
         def setup(self, size: Any = None) -> None:
             if self.race is None:  # asv sets up before every sample, in one process for each size
+                if item.needs and importlib.util.find_spec(item.needs) is None:
+                    raise NotImplementedError(f"{item.needs} is not installed")  # asv skips it.
                 self.race = item.first_race(size)
-                (self.race.warm_up or self.race.ours)()
+                self.calls = measure.warm(self.race)
+
+        def timer(self) -> float:
+            return time.perf_counter() / self.calls
 
         def time_run(self, *_: Any) -> None:
-            self.race.ours()
+            run = self.race.ours
+            for _ in range(self.calls):
+                run()
 
         def track_peak_memory(self, *_: Any) -> int:
             # asv's own peakmem_ would report the compiler's peak whenever setup compiles.

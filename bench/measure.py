@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.spec import Outcome
+from bench.spec import Outcome, Race
 
 _SAMPLE_SECONDS = 0.02  # a quicker call is looped, so that it runs from warm CPU caches
+_WARM_SECONDS = 0.15
 _THREAD_LIMITS = ("NUMBA", "OMP", "OPENBLAS", "MKL")
 
 
@@ -70,6 +71,19 @@ def best_times(contenders: Mapping[str, Callable[[], Any]], effort: Effort = FUL
         allowed = effort.most_seconds if rounds < effort.samples else effort.seconds
         running = [name for name in running if spent[name] < allowed]
     return Outcome(best, answers, {name: spread(times) for name, times in samples.items()})
+
+
+def warm(race: Race) -> int:
+    """Run fastot's side until its kernels are loaded and its caches filled.
+
+    Return the number of calls that make a sample.
+    """
+    (race.warm_up or race.ours)()
+    start, calls = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < _WARM_SECONDS or not calls:
+        race.ours()
+        calls += 1
+    return math.ceil(_SAMPLE_SECONDS * calls / elapsed)
 
 
 class Footprint(NamedTuple):

@@ -124,7 +124,7 @@ def _race_rows(race: Race, outcome: Outcome) -> Iterator[Row]:
                 "seconds": seconds[route],
                 "spread": outcome.spreads[route],
                 "peer": peer.name,
-                "baseline": peer.module == "fastot",
+                "baseline": peer.module.partition(".")[0] == "fastot",
                 "peer_seconds": seconds.get(peer.name),
                 "peer_spread": outcome.spreads.get(peer.name),
                 "target": peer.target if route == "fastot" else None,

@@ -28,7 +28,7 @@ def relative_error(ours: Any, theirs: Any) -> float:
 
 @dataclass(frozen=True)
 class Peer:
-    """Another way to the same answer. With ``module="fastot"``, a baseline of our own."""
+    """Another way to the same answer. With a module of fastot, a baseline of our own."""
 
     name: str
     module: str  # imported outside the timer, and handed to `run`
@@ -94,6 +94,7 @@ class Workload:
     counts: str | None
     memory: bool
     reference: bool
+    needs: str | None
 
     @property
     def title(self) -> str:
@@ -118,6 +119,7 @@ def workload(
     counts: str | None = None,
     memory: bool = True,
     reference: bool = False,
+    needs: str | None = None,
 ) -> Callable[[Callable[..., Steps]], Workload]:
     """Declare a generator of `Race` and `Figure` rows. Its docstring describes the input.
 
@@ -130,10 +132,11 @@ def workload(
     counts : what `Race.count` counts, such as "pivots".
     memory : whether the suites track peak memory; False if the work is done in other processes.
     reference : whether the suites also time the first peer, which must need no other package.
+    needs : an extra's module, without which the suites skip it.
     """
     followed = sizes if tracked is True else tracked or ()
     return lambda function: Workload(
-        name, function, threads, sizes, followed, digits, counts, memory, reference
+        name, function, threads, sizes, followed, digits, counts, memory, reference, needs
     )
 
 

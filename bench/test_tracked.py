@@ -17,10 +17,14 @@ def pytest_generate_tests(metafunc):
 
 
 def test_speed(benchmark, item, size):
+    if item.needs:
+        import pytest
+
+        pytest.importorskip(item.needs)
     race = item.first_race(size)
     benchmark.group = _group(item, size, race)
     if benchmark.enabled:
-        (race.warm_up or race.ours)()
+        measure.warm(race)
     if benchmark.enabled and item.memory:
         benchmark.extra_info["peak memory"] = measure.footprint_here(race.ours).peak
     benchmark(race.ours)

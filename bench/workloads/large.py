@@ -97,6 +97,16 @@ def cloud_exact_large(n: int) -> Steps:
     yield from _one_large_run(_large_clouds, n, 120)
 
 
+@workload("cloud-multiscale", sizes=[], tracked=[5000], counts="pivots")
+def cloud_multiscale(n: int) -> Steps:
+    """Smaller such clouds, which are still solved from coarse to fine."""
+    cost = fastot.Points(*normal_clouds(n), "sqeuclidean")
+    yield Race(
+        lambda: fastot.emd(None, None, cost, n_jobs=1).cost,
+        count=lambda: fastot.emd(None, None, cost).n_iter,
+    )
+
+
 @workload("line", sizes=[10**6], tracked=[10**5])
 def line(n: int) -> Steps:
     """Two unsorted clouds of a million normal points on a line, under squared distance."""

@@ -33,7 +33,7 @@ def _errors(ours: tuple[float, np.ndarray], theirs: tuple[float, np.ndarray]) ->
     )
 
 
-@workload("torch-exact")
+@workload("torch-exact", tracked=True, needs="torch")
 def torch_exact() -> Steps:
     """The mean exact cost between 64 pairs of clouds with 128 points in 2 dimensions, under squared
     cost, forward and backward in float64. POT loops over `ot.dist` and `ot.emd2` on tensors. Both
@@ -91,6 +91,15 @@ def torch_divergence(reg: float) -> Steps:
     )
     for name, answer in outcome.answers.items():
         yield Figure(f"reg {reg}: error of {name}'s gradient", _errors(answer, converged)[1])
+
+
+@workload("torch-sinkhorn", sizes=[], tracked=[300], needs="torch")
+def torch_sinkhorn(n: int) -> Steps:
+    """That divergence between smaller clouds, at `reg` 0.5 and the default `tol`."""
+    torch, ours = (importlib.import_module(name) for name in ("torch", "fastot.torch"))
+    x, y = (torch.tensor(points).float() for points in _clouds((1, n, 3), (1, n, 3)))
+    metric = fastot.Sinkhorn("sqeuclidean", 0.5, debias=True)
+    yield Race(lambda: _with_gradient(lambda x: ours.paired(x, y, metric=metric).sum(), x))
 
 
 @workload("two-penalties", sizes=[2000], tracked=[500])

@@ -135,3 +135,11 @@ def graph_w1(n: int) -> Steps:
             [lemon],
             f"{kind}, {n:,} nodes",
         )
+
+
+@workload("graph-paths", sizes=[], tracked=[5000])
+def graph_paths(n: int) -> Steps:
+    """The flow between 20 nodes a side of those roads, which is found by shortest paths."""
+    roads, (a, b) = fastot.Graph(graph(n, "roads")[0]), np.zeros((2, n))
+    a[:20] = b[-20:] = 1.0
+    yield Race(lambda: fastot.emd(a, b, roads, n_jobs=1).flow)
