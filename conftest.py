@@ -3,4 +3,8 @@
 import importlib.util
 
 if importlib.util.find_spec("torch") is None:
-    collect_ignore = ["fastot/torch.py", "fastot/_gradients/tensors.py"]
+    collect_ignore = [
+        "fastot/torch.py",
+        "fastot/_gradients/bridge.py",
+        "fastot/_gradients/tensors.py",
+    ]

@@ -20,7 +20,7 @@ import torch  # noqa: E402
 from fastot._entropic.options import Penalty  # noqa: E402
 from fastot._gradients import bridge as _bridge  # noqa: E402, F401 - before any code is traced
 from fastot._gradients import losses as _losses  # noqa: E402
-from fastot._gradients.adapter import Given, backend_of, takes_tensors  # noqa: E402
+from fastot._gradients.adapter import Given, Many, backend_of, takes_tensors  # noqa: E402
 from fastot._gradients.paired import Paired  # noqa: E402
 from fastot._kernels.model.solvers import MAX_ITER  # noqa: E402
 from fastot._metrics.batch.solve import read_any_solver  # noqa: E402
@@ -28,13 +28,19 @@ from fastot._metrics.gromov import Gromov  # noqa: E402
 from fastot._metrics.metrics import EMD, Metric, Sinkhorn, require_metric  # noqa: E402
 from fastot._metrics.sliced import Sliced  # noqa: E402
 from fastot._model import inputs  # noqa: E402
-from fastot._model.costs import Grid, Points  # noqa: E402
+from fastot._model.costs import Grid, Points, Structured  # noqa: E402
 from fastot._model.distances import Distance, Named, read_distance  # noqa: E402
 from fastot._model.sparse_costs import Graph, Moves  # noqa: E402
 from fastot._solvers.emd import borrowing_emd  # noqa: E402
 from fastot._solvers.sinkhorn import sinkhorn  # noqa: E402
 
 __all__ = ["match", "paired", "solve"]
+
+_ABSENT = (
+    "pass Moves(costs) if the entries of a SciPy matrix are the only moves, or Graph(costs) if "
+    "they are edges. fastot.compat.solve takes those of a sparse tensor as the only moves, with "
+    "their gradients. For a batch, pass a dense array with np.inf for no move"
+)
 
 for _kind in (
     Distance,
@@ -83,6 +89,8 @@ def _many_pairs(calls: list[Given]) -> list[Any]:
 
 def _many_solves(calls: list[Given]) -> list[Any]:
     (a, b, costs), solved = _by_name(solve, calls, "a", "b", "costs")
+    if isinstance(costs[0], Structured) or inputs.is_sparse(_losses.plain(costs[0])):
+        return list(map(solved, a, b, costs))
     *batch, n, m = np.shape(costs[0])
     shapes = zip((a, b, costs), ((n,), (m,), (n, m)), strict=True)
     stacks = (
@@ -113,7 +121,7 @@ def _matched_shape(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...]:
     return x[:2] if len(x) == 3 else x[:1]
 
 
-@functools.partial(takes_tensors, many=_many_pairs, always=True)
+@functools.partial(takes_tensors, many=Many(_many_pairs, ("X", "Y")), always=True)
 def paired(X: Any, Y: Any, *, metric: Metric, n_jobs: int | None = None) -> torch.Tensor:
     """The metric between ``X[i]`` and ``Y[i]`` for each i, in one parallel call.
 
@@ -153,7 +161,7 @@ def paired(X: Any, Y: Any, *, metric: Metric, n_jobs: int | None = None) -> torc
     return _losses.paired_losses(X, Y, metric, n_jobs)
 
 
-@functools.partial(takes_tensors, many=_many_solves, always=True)
+@functools.partial(takes_tensors, many=Many(_many_solves, ("a", "b", "costs")), always=True)
 def solve(
     a: Any,
     b: Any,
@@ -172,7 +180,8 @@ def solve(
     Parameters
     ----------
     a, b : Tensor of shapes (n,) and (m,), or (B, n) and (B, m), or None
-    costs : Tensor, shape (n, m) or (B, n, m)
+    costs : Tensor of shape (n, m) or (B, n, m), or Grid, Points, Moves or Graph
+        The last four are constants, and pose one problem.
     reg, tol, max_iter, unbalanced, mass, normalize, n_jobs
         As in `fastot.solve_batch`. Without `reg`, the solves are exact.
 
@@ -190,9 +199,11 @@ def solve(
     """
     solver = read_any_solver(reg, tol, max_iter, None, unbalanced, mass)
     a_has, b_has = _losses.plain(a), _losses.plain(b)
-    given = inputs.real_array(_losses.plain(costs), "costs", inputs.ABSENT_MOVES)
-    if given.ndim != 2:
-        return _losses.stack_losses(solver, (a, b, costs), normalize, n_jobs)
+    given = _losses.plain(costs)
+    if not isinstance(given, Structured):
+        given = inputs.real_array(given, "costs", _ABSENT)
+        if given.ndim != 2:
+            return _losses.stack_losses(solver, (a, b, costs), normalize, n_jobs)
     if reg is None:
         result = borrowing_emd(a_has, b_has, given, mass, normalize, n_jobs)
     else:
@@ -201,7 +212,7 @@ def solve(
     return backend_of(a, b, costs).objective(result, solver, (a, b, costs), normalize)
 
 
-@functools.partial(takes_tensors, many=_many_matches, always=True)
+@functools.partial(takes_tensors, many=Many(_many_matches, ("x", "y")), always=True)
 def match(
     x: Any, y: Any, *, metric: Named = "sqeuclidean", n_jobs: int | None = None
 ) -> torch.Tensor:

@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,7 +11,15 @@ from fastot._gradients.backend import NUMPY, Backend
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Given = tuple[tuple[Any, ...], dict[str, Any]]  # the arguments and the keywords of one call
-Many = Callable[[list[Given]], list[Any]]
+
+_BRIDGE = "fastot._gradients.bridge"
+
+
+class Many(NamedTuple):
+    """How the calls under `vmap` share one solve, if only these `arguments` hold tensors."""
+
+    solve: Callable[[list[Given]], list[Any]]
+    arguments: tuple[str, ...]  # the function's first ones
 
 
 def has_tensor(values: Any, tensor: type) -> bool:
@@ -31,6 +39,17 @@ def is_nest(value: Any) -> bool:
     return isinstance(value, tuple)
 
 
+def concerns(torch: Any, given: Given) -> bool:
+    """Whether PyTorch has a part in a call. The module may be old, half imported, or a mock."""
+    if not isinstance(tensor := getattr(torch, "Tensor", None), type):
+        return False
+    return (
+        getattr(getattr(torch, "compiler", None), "is_compiling", bool)()
+        or getattr(sys.modules.get(_BRIDGE), "is_in_compiled_call", bool)()
+        or has_tensor((*given[0], *given[1].values()), tensor)
+    )
+
+
 def takes_tensors(
     function: Function,
     hints: frozenset[str] = frozenset(),
@@ -40,19 +59,19 @@ def takes_tensors(
     """Let a function of arrays give tensors for tensors, or `always`. See `bridge`.
 
     Its arguments that need gradients are tensors on the CPU, for which it has `backend_of`. The
-    keywords in `hints` are dropped. `many` makes the calls under `vmap`, if they can share a solve.
+    keywords in `hints` are dropped.
     """
 
     @functools.wraps(function)
     def adapted(*args: Any, **keywords: Any) -> Any:
-        if keywords and not hints.isdisjoint(keywords):
-            keywords = {name: value for name, value in keywords.items() if name not in hints}
-        if (torch := sys.modules.get("torch")) is not None:
-            converts = always or has_tensor((*args, *keywords.values()), torch.Tensor)
-            if converts or torch.compiler.is_compiling():
-                from fastot._gradients import bridge
+        if keywords:
+            for name in hints.intersection(keywords):
+                del keywords[name]
+        torch = sys.modules.get("torch")
+        if torch is not None and (always or concerns(torch, (args, keywords))):
+            from fastot._gradients import bridge
 
-                return bridge.call(function, many, (args, keywords), converts)
+            return bridge.call(function, many, (args, keywords), always)
         return function(*args, **keywords)
 
     return adapted  # type: ignore[return-value]

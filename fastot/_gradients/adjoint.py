@@ -26,6 +26,7 @@ _STORED_ENTRIES = 1 << 24  # A larger plan is computed anew for each product.
 _DIRECT_BINS = 1024
 _DAMPING = 1e-12  # Groups of bins that exchange a smaller share of their mass count as apart.
 _TOL = 1e-9
+_ROUNDING = 1e-14  # of the means. Nothing larger may hide the residual, since one mean can be huge.
 
 Block = tuple[np.ndarray, np.ndarray, Floats]  # rows, columns, and a gradient by their costs
 
@@ -110,7 +111,7 @@ class Adjoint:
             return (1 + softness[side] + _DAMPING) * scaled - root * back
 
         system = LinearOperator((bins.size, bins.size), product, dtype=float)
-        floor = _TOL * np.linalg.norm(root * self.means_of_G[side][bins])
+        floor = _ROUNDING * np.linalg.norm(root * self.means_of_G[side][bins])
         scaled, failed = cg(system, root * residual, rtol=_TOL, atol=floor)
         if failed:
             warn_not_converged(
@@ -122,11 +123,16 @@ class Adjoint:
     def _balance(self, clusters: Clusters) -> None:
         """Shift u and v on each cluster, whose flows are too faint for the system to see."""
         (u, v), (rows, columns) = self.vectors, self.bins
-        scale = self.plan.reg if self.G is None else np.abs(self.G).max() or 1.0
+        G, (counts, scale) = self.G, (None, self.plan.reg)
+        if G is not None:  # An entry that carries no flow may be huge, and must not set the scale.
+            counts, G = clusters.carriers(), G[np.ix_(rows, columns)]
+            scale = np.abs(G[counts]).max() or 1.0
 
         def change(part: slice, costs: Floats) -> Floats:
-            G = costs if self.G is None else self.G[np.ix_(rows[part], columns)] / scale
-            return (u[rows[part], None] + v[columns]) / scale - G
+            sums = u[rows[part], None] + v[columns]
+            if G is None or counts is None:
+                return sums / scale - costs
+            return np.where(counts[part], (sums - G[part]) / scale, 0.0)
 
         shifts = scale * clusters.response(change)
         u[rows] += shifts[clusters.rows]

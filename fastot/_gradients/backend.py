@@ -42,10 +42,23 @@ class Backend:
         """`value`, with the gradient of a `formula` that need not give it as precisely."""
         return np.float64(value)
 
+    def entries(self, matrix: Any) -> tuple[Any, Any, Any]:
+        """The rows, the columns and the values of a sparse matrix that `array` gave."""
+        listed = matrix.tocoo()
+        return listed.row, listed.col, listed.data
+
+    def listed(self, rows: Any, columns: Any, values: Any, shape: tuple[int, int]) -> Any:
+        """The sparse matrix with these `entries`."""
+        from scipy.sparse import coo_array
+
+        return coo_array((values, (rows, columns)), shape)
+
     def field(self, result: Transport, name: str, solver: Any, *problem: Any) -> Any:
         """The "cost", "objective" or "plan" of the `result` for the `problem` (a, b, costs)."""
         if name != "plan":
             return getattr(result, name)
+        if result._solution.problem.geometry.form == "moves":
+            return result.sparse_plan.tocoo()
         n, m = result._solution.shape
         if n * m <= _SMALL_PLAN:
             return result._solution.dense()

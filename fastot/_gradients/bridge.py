@@ -6,6 +6,7 @@ these, which the backward pass differentiates. PyTorch's note "Extending torch.f
 autograd.Function" has the protocol.
 """
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -16,11 +17,24 @@ from typing import Any
 import numpy as np
 import torch
 
-from fastot._gradients.adapter import Given, Many, is_nest
-from fastot._gradients.tensors import as_tensor, numpy
+from fastot._gradients.adapter import Given, Many, concerns, has_tensor, is_nest, takes_tensors
+from fastot._gradients.tensors import as_tensor, coalesced, numpy
 from fastot._model import inputs
 
+if not hasattr(getattr(torch, "amp", None), "is_autocast_available"):
+    raise ImportError(
+        f"fastot takes tensors from PyTorch 2.4 on, not {torch.__version__}: pip install -U torch"
+    )
+
+from torch._dynamo.eval_frame import skip_code
+
 _SLOT = object()  # stands for a tensor that was taken out of a nest
+
+# All calls share this code, so `torch.compile` must skip it: compiled for each call and shape, it
+# would soon reach the limit on recompiling. But `is_compiling` is false in a skipped frame. Where
+# PyTorch lacks the other test, every call goes through `call`, which is never compiled.
+_SHARED_CODE = takes_tensors(id).__code__, concerns.__code__
+is_in_compiled_call = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: True)
 
 
 def _map_given(change: Callable[[Any], Any], given: Given) -> Given:
@@ -32,12 +46,31 @@ def _map_given(change: Callable[[Any], Any], given: Given) -> Given:
     return visit(given[0]), {name: visit(value) for name, value in given[1].items()}
 
 
+def _has_slot(value: Any) -> bool:
+    return value is _SLOT or (is_nest(value) and any(map(_has_slot, value)))
+
+
+def _is_stacked(tensor: Any) -> bool:
+    """Under `vmap`, all are but the sparse ones, which every item shares."""
+    return tensor.layout == torch.strided
+
+
+def _leaf(tensor: Any) -> Any:
+    own = tensor.detach().cpu()
+    return (own if own.layout == torch.strided else coalesced(own)).requires_grad_()
+
+
 def _map_result(
     change: Callable[[Any, bool], Any], value: Any, whole: bool, logged: bool = False
 ) -> Any:
-    """Change the numbers of a result, and tell which are in a log. If `whole`, none stays lazy."""
+    """Change the numbers of a result, and tell which are in a log.
+
+    If `whole`, none stays lazy, and counts are among them.
+    """
     if type(value) in (list, tuple):
         return type(value)(_map_result(change, part, whole, logged) for part in value)
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return type(value)(*_map_result(change, list(value), whole, logged))
     if isinstance(value, dict):
         return {key: _map_result(change, part, whole, True) for key, part in value.items()}
     if hasattr(value, "_numbers"):
@@ -46,6 +79,7 @@ def _map_result(
             value, **{key: _map_result(change, part, whole, logged) for key, part in parts}
         )
     is_number = value is _SLOT or isinstance(value, torch.Tensor | np.ndarray | np.floating | float)
+    is_number = is_number or (whole and type(value) is int)
     return change(value, logged) if is_number or inputs.is_sparse(value) else value
 
 
@@ -58,6 +92,18 @@ def _result_type(tensors: Sequence[Any]) -> tuple[Any, Any]:
     if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
         kinds.append(torch.float32)
     return functools.reduce(torch.promote_types, kinds), device
+
+
+def _stacks(numbers: Sequence[list[Any]], batch: tuple[int, ...]) -> list[Any]:
+    """From the numbers of each item of `vmap`, which has no sparse tensors."""
+    if len({tuple(x.shape for x in one) for one in numbers}) > 1:
+        raise ValueError(
+            "under vmap, the items' results must have equal lengths; leave out log, or use a loop"
+        )
+    return [
+        torch.stack([x.to_dense() for x in same]).reshape((*batch, *same[0].shape))
+        for same in zip(*numbers, strict=True)
+    ]
 
 
 @dataclasses.dataclass(eq=False)
@@ -83,23 +129,43 @@ class _Call:
         both = zip(self.tracked, tensors, strict=True)
         self.tracked = [known or (self.records and x.requires_grad) for known, x in both]
 
-    def _items(self, values: list[Any]) -> Iterator[Given]:
-        count = math.prod(values[0].shape[: self.depth]) if self.depth else 1
-        if not count:
-            raise ValueError("fastot cannot map over an empty batch")
+    def _items(self, tensors: Sequence[Any], values: list[Any], count: int) -> Iterator[Given]:
         rows = [
-            list(x.reshape(count, *x.shape[self.depth :])) if self.depth else [x] for x in values
+            list(value.reshape(count, *x.shape[self.depth :]))
+            if self.depth and _is_stacked(x)
+            else [value] * count
+            for x, value in zip(tensors, values, strict=True)
         ]
         for k in range(count):
             own = iter([row[k] for row in rows])
             yield _map_given(lambda _, own=own: next(own), self.given)  # type: ignore[misc]
 
+    def _solve(self, items: list[Given]) -> list[Any]:
+        if self.depth and self.many:
+            (args, keywords), names = self.given, self.many.arguments
+            options = *args[len(names) :], *(keywords[key] for key in keywords.keys() - names)
+            if not _has_slot(options):
+                return self.many.solve(items)
+        return [self.function(*args, **keywords) for args, keywords in items]
+
     def forward(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
         self._track(tensors)
-        self.kinds = [(x.dtype, x.device) for x in tensors]
-        both = zip(tensors, self.tracked, strict=True)
-        values = [x.detach().cpu().requires_grad_() if on else numpy(x) for x, on in both]
+        self.devices = [x.device for x in tensors]
+        values = [_leaf(x) if on else numpy(x) for x, on in zip(tensors, self.tracked, strict=True)]
         self.leaves = [x if isinstance(x, torch.Tensor) else None for x in values]
+        batch = next((x.shape[: self.depth] for x in tensors if _is_stacked(x)), ())
+        if 0 in batch:
+            raise ValueError("fastot cannot map over an empty batch")
+        with torch.enable_grad():
+            results = self._solve(list(self._items(tensors, values, math.prod(batch))))
+            forms, numbers, logs = zip(*map(self._taken_apart, results), strict=True)
+            found = _stacks(numbers, batch) if self.depth else numbers[0]
+        self.result = max(forms, key=lambda one: getattr(one, "status", "") == "Not converged")
+        self.roots = [x if x.requires_grad else None for x in found]
+        return tuple(map(self._handed_out, found, logs[0]))
+
+    def _taken_apart(self, result: Any) -> tuple[Any, list[Any], list[bool]]:
+        """The result with slots, its numbers as tensors, and which of these are in a log."""
         found, logs = [], []
 
         def take(value: Any, logged: bool) -> Any:
@@ -107,22 +173,7 @@ class _Call:
             logs.append(logged)
             return _SLOT
 
-        with torch.enable_grad():
-            items = list(self._items(values))
-            if self.depth and self.many and all(x.ndim > self.depth for x in tensors):  # no options
-                results = self.many(items)
-            else:
-                results = [self.function(*args, **keywords) for args, keywords in items]
-            self.result = [_map_result(take, one, self.depth > 0) for one in results][0]
-            count = len(found) // len(items)
-            if self.depth:
-                batch = tuple(tensors[0].shape[: self.depth])
-                found = [
-                    torch.stack(found[k::count]).reshape(batch + found[k].shape)
-                    for k in range(count)
-                ]
-        self.roots = [x if x.requires_grad else None for x in found]
-        return tuple(map(self._handed_out, found, logs))
+        return _map_result(take, result, self.depth > 0), found, logs
 
     def _handed_out(self, value: Any, logged: bool) -> Any:
         value = value.detach()
@@ -160,7 +211,7 @@ class _Call:
             )
         else:
             found = map(torch.zeros_like, leaves)
-        return tuple(x.detach().to(self.kinds[k][1]) for k, x in zip(wanted, found, strict=True))
+        return tuple(x.detach().to(self.devices[k]) for k, x in zip(wanted, found, strict=True))
 
     @property
     def innermost(self) -> "_Call":
@@ -176,10 +227,35 @@ class _Kept(np.ndarray):
 
 def _leading(size: int, axes: Sequence[int | None], tensors: Sequence[Any]) -> list[Any]:
     """The tensors of `vmap`, each with the batch as its first axis."""
-    return [
-        x if x is None else x.expand(size, *x.shape) if axis is None else x.movedim(axis, 0)
-        for x, axis in zip(tensors, axes, strict=True)
-    ]
+
+    def stack(x: Any, axis: int | None) -> Any:
+        if x is None or not _is_stacked(x):
+            return x
+        return x.expand(size, *x.shape) if axis is None else x.movedim(axis, 0)
+
+    return list(map(stack, tensors, axes))
+
+
+def _pack(tensor: Any) -> tuple[Any, int]:
+    return tensor.detach(), tensor._version
+
+
+def _unpack(packed: tuple[Any, int]) -> Any:
+    if packed[0]._version != packed[1]:
+        raise RuntimeError(
+            "a tensor that this gradient needs was modified by an inplace operation; clone it first"
+        )
+    return packed[0]
+
+
+def _own_hooks() -> contextlib.ExitStack:
+    """Save tensors as they are. The caller's hooks, a checkpoint's too, would drop the solution."""
+    stack = contextlib.ExitStack()
+    with contextlib.suppress(
+        RuntimeError
+    ):  # `torch.func.grad` allows none, so the caller has none.
+        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(_pack, _unpack))
+    return stack
 
 
 class _Solve(torch.autograd.Function):
@@ -191,10 +267,8 @@ class _Solve(torch.autograd.Function):
     def setup_context(ctx: Any, given: tuple[Any, ...], results: tuple[Any, ...]) -> None:
         call, kept = given[0].innermost, np.zeros(1).view(_Kept)
         kept.call, kept.tensors = given[0], given[1:]
-        # PyTorch frees what is saved after the last backward pass. A hook may swap it for a copy,
-        # so until the first pass there is a reference of our own.
-        ctx.save_for_backward(torch.from_numpy(kept))
-        ctx.first, ctx.kept = kept, weakref.ref(kept)
+        ctx.save_for_backward(torch.from_numpy(kept))  # PyTorch frees it after the last pass.
+        ctx.kept = weakref.ref(kept)
         ctx.set_materialize_grads(False)
         if all(
             on or not needed
@@ -207,7 +281,7 @@ class _Solve(torch.autograd.Function):
     @staticmethod
     @torch.compiler.disable
     def backward(ctx: Any, *by_results: Any) -> tuple[Any, ...]:
-        kept, ctx.first, needed = ctx.kept(), None, ctx.needs_input_grad[1:]
+        kept, needed = ctx.kept(), ctx.needs_input_grad[1:]
         if kept is None:
             raise RuntimeError(
                 "the first backward pass has freed this solution; pass retain_graph=True to it"
@@ -264,9 +338,11 @@ class _Slopes(torch.autograd.Function):
 
 
 @torch.compiler.disable
-def call(function: Callable[..., Any], many: Many | None, given: Given, converts: bool) -> Any:
-    """The function's result, with tensors for its numbers if it `converts`."""
-    if not converts:
+def call(function: Callable[..., Any], many: Many | None, given: Given, always: bool) -> Any:
+    """The function's result, with tensors for its numbers if it is given any, or `always`."""
+    for code in _SHARED_CODE:  # each time, since `torch.compiler.reset` may forget it
+        skip_code(code)
+    if not (always or has_tensor((*given[0], *given[1].values()), torch.Tensor)):
         return function(*given[0], **given[1])
     tensors: list[Any] = []
     slots = _map_given(lambda tensor: tensors.append(tensor) or _SLOT, given)  # type: ignore[func-returns-value]
@@ -279,5 +355,6 @@ def call(function: Callable[..., Any], many: Many | None, given: Given, converts
         records,
         *_result_type(tensors),
     )
-    results = iter(_Solve.apply(made, *tensors))
+    with _own_hooks():
+        results = iter(_Solve.apply(made, *tensors))
     return _map_result(lambda *_: next(results), made.innermost.result, False)

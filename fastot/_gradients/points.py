@@ -11,6 +11,8 @@ from fastot._model.geometry import Geometry
 from fastot._model.point_sets import slope_unit, wrapped
 from fastot._runtime import memory
 
+_FAR = 1e4  # times the distance from the centre within which a quarter of the points lie
+
 Weighted = tuple[Floats, Floats]  # gradients, as a factor for each and a direction on the last axis
 
 
@@ -54,8 +56,24 @@ def of_block(
     geometry: Geometry, rows: np.ndarray, columns: np.ndarray, weights: Floats
 ) -> tuple[Floats, Floats]:
     """Of Σ weights[i, j]·C[rows[i], columns[j]], for those rows and for those columns."""
-    if geometry.record.norm == 2 and not geometry.ground.periods.size:
-        return _by_products(geometry, rows, columns, weights)
+    if geometry.record.norm != 2 or geometry.ground.periods.size:
+        return _by_differences(geometry, rows, columns, weights)
+    x, y = geometry.ground.x[rows], geometry.ground.y[columns]
+    centre = np.partition(y, len(y) // 2, axis=0)[len(y) // 2]
+    x, y = x - centre, y - centre  # Far from 0, the products would cancel.
+    of_x, of_y = _by_products(geometry, rows, columns, weights, x, y)
+    # They still do between two points that are both far from the centre.
+    x_sizes, y_sizes = np.abs(x).max(axis=1), np.abs(y).max(axis=1)
+    limit = _FAR * np.partition(y_sizes, len(y) // 4)[len(y) // 4]
+    if (far_x := x_sizes > limit).any() and (far_y := y_sizes > limit).any():
+        of_x[far_x] = _by_differences(geometry, rows[far_x], columns, weights[far_x])[0]
+        of_y[far_y] = _by_differences(geometry, rows, columns[far_y], weights[:, far_y])[1]
+    return of_x, of_y
+
+
+def _by_differences(
+    geometry: Geometry, rows: np.ndarray, columns: np.ndarray, weights: Floats
+) -> tuple[Floats, Floats]:
     x, y = geometry.ground.x[rows], geometry.ground.y[columns]
     of_x, of_y = np.empty(x.shape), np.zeros(y.shape)
     for part in memory.row_blocks(len(x), 16 * y.size):
@@ -66,19 +84,18 @@ def of_block(
 
 
 def _by_products(
-    geometry: Geometry, rows: np.ndarray, columns: np.ndarray, weights: Floats
+    geometry: Geometry, rows: np.ndarray, columns: np.ndarray, weights: Floats, x: Floats, y: Floats
 ) -> tuple[Floats, Floats]:
     """The gradient of |x - y|**p is a multiple of x - y, so matrix products sum it."""
     ground, exponent = geometry.ground, geometry.projected_law[0]
-    x, y, factor = ground.x[rows], ground.y[columns], exponent
+    factor = exponent
     if exponent != 2:
         costs = np.concatenate([costs for _, costs in geometry.chunks(rows, columns)])
         weights, factor = (
             weights * _powers(costs, 1 - 2 / exponent),
             factor * ground.scale ** (2 / exponent - 1),
         )
-    centre = np.median(x, axis=0)
-    x, y = factor * (x - centre), factor * (y - centre)  # Far from 0, the products would cancel.
+    x, y = factor * x, factor * y
     return (
         x * weights.sum(axis=1)[:, None] - weights @ y,
         y * weights.sum(axis=0)[:, None] - weights.T @ x,

@@ -27,6 +27,7 @@ _MARGIN = 1e6  # An entry of so many times the marginals' error ties its two end
 _SEARCHED_ENTRIES = 1 << 26  # of a grid, whose solve never visits them one by one
 _SETTLED, _MOST_CYCLES, _MIXED = 1e-10, 2000, 20
 _NUDGE = 1e-4
+_UNSEEN = 60.0  # in the log of a flow, below the weakest that holds the clusters together
 
 # From some non-empty rows and their costs over reg, a number for each of their entries.
 Change = Callable[[slice, Floats], Floats]
@@ -84,13 +85,26 @@ class Clusters:
                     logs += np.where(logs > -np.inf, change(part, costs), 0.0)
             yield part, logs
 
-    def shifts(self, change: Change | None = None) -> Floats:
-        """Over reg, how far each cluster's f must rise, and its g fall, to balance the flows."""
+    def _flows(self, change: Change | None = None) -> Floats:
+        """The logs of the flows from each cluster to each other."""
         what = f"the gradient for weights that fall into {self.count:,} separate clusters"
         memory.require(24 * self.count**2, what, "raise reg")
-        flows, shifts = np.full((self.count,) * 2, -np.inf), np.zeros(self.count)
+        flows = np.full((self.count,) * 2, -np.inf)
         for part, logs in self._logs(change):
             balancing.add_flows(logs, self.rows[part], self.columns, flows)
+        return flows
+
+    def carriers(self) -> np.ndarray:
+        """Which entries of the plan, between non-empty bins, are heavy enough to bear on a shift."""
+        from scipy.sparse.csgraph import minimum_spanning_tree
+
+        weakness = np.maximum(1.0 - self._flows(), 1.0)  # SciPy takes 0 and inf for no edge.
+        weakest = 1.0 - minimum_spanning_tree(weakness).max()
+        return np.concatenate([logs > weakest - _UNSEEN for _, logs in self._logs()])
+
+    def shifts(self, change: Change | None = None) -> Floats:
+        """Over reg, how far each cluster's f must rise, and its g fall, to balance the flows."""
+        flows, shifts = self._flows(change), np.zeros(self.count)
         history: deque[Floats] = deque(maxlen=_MIXED)
         for _ in range(_MOST_CYCLES):
             steps = np.zeros(self.count)

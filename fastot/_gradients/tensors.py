@@ -14,15 +14,26 @@ from fastot._entropic.solution import GibbsPlan
 from fastot._exact.lines import Lines
 from fastot._gradients import objective, points, weights
 from fastot._gradients.adjoint import Adjoint
-from fastot._gradients.backend import Backend
+from fastot._gradients.backend import NUMPY, Backend
 from fastot._kernels.base.types import Floats
 from fastot._model import inputs
-from fastot._model.costs import Points
+from fastot._model.costs import Points, Structured
 from fastot._model.transport import Transport
 from fastot._model.weights import BFLOAT16
+from fastot._runtime import memory
 
 # From the gradient with respect to a result, and which inputs need theirs, to those gradients.
 Backward = Callable[[Floats, tuple[bool, ...]], Sequence[Floats | None]]
+
+
+def coalesced(tensor: Any) -> Any:
+    """A sparse tensor in COO layout. Repeated entries add up, as its gradient assumes."""
+    if tensor.ndim != 2 or tensor.dense_dim():
+        raise TypeError(
+            f"a sparse tensor must have two axes, both sparse, which this one of shape "
+            f"{tuple(tensor.shape)} has not; pass its to_dense(), with inf for a forbidden move"
+        )
+    return tensor.to_sparse_coo().coalesce()
 
 
 def numpy(value: Any) -> Any:
@@ -32,7 +43,7 @@ def numpy(value: Any) -> Any:
     if value.layout != torch.strided:
         from scipy.sparse import coo_array
 
-        listed = value.detach().cpu().to_sparse_coo().coalesce()
+        listed = coalesced(value.detach().cpu())
         return coo_array((listed.values().double().numpy(), listed.indices().numpy()), value.shape)
     if value.dtype == torch.bfloat16:
         return value.detach().cpu().float().numpy().view(BFLOAT16)
@@ -42,9 +53,8 @@ def numpy(value: Any) -> Any:
 def as_tensor(value: Any) -> Any:
     """It may share the memory of an array."""
     if inputs.is_sparse(value):
-        listed = value.tocoo()
-        places, data = torch.tensor(np.array([listed.row, listed.col])), torch.tensor(listed.data)
-        return torch.sparse_coo_tensor(places, data, value.shape, check_invariants=False)
+        rows, columns, values = NUMPY.entries(value)
+        return TENSORS.listed(rows, columns, torch.tensor(values), value.shape)
     return torch.from_numpy(np.require(value, requirements=["C", "W"]))
 
 
@@ -63,12 +73,7 @@ class _Solved(torch.autograd.Function):
         return (
             None,
             None,
-            *(
-                (as_tensor(x) if inputs.is_sparse(x) else torch.tensor(x).reshape(shape))
-                if on
-                else None
-                for x, shape, on in found
-            ),
+            *(torch.tensor(x).reshape(shape) if on else None for x, shape, on in found),
         )
 
 
@@ -109,6 +114,8 @@ class Tensors(Backend):
         return numpy(value)
 
     def array(self, value: Any, checked: Any = None) -> Any:
+        if inputs.is_sparse(checked):
+            return value.double() if isinstance(value, torch.Tensor) else as_tensor(checked)
         if isinstance(value, torch.Tensor) and value.numel():
             return (value if checked is None else value.reshape(checked.shape)).double()
         return torch.from_numpy(np.array(numpy(value) if checked is None else checked, np.float64))
@@ -125,6 +132,25 @@ class Tensors(Backend):
     def attach(self, result: Any, backward: Backward, *inputs: Any) -> Any:
         return _Solved.apply(result, backward, *inputs)
 
+    def entries(self, matrix: Any) -> tuple[Any, Any, Any]:
+        return *matrix.indices().numpy(), matrix.values()  # type: ignore[return-value]
+
+    def listed(self, rows: Any, columns: Any, values: Any, shape: tuple[int, int]) -> Any:
+        places = torch.from_numpy(np.array([rows, columns], np.int64))
+        return torch.sparse_coo_tensor(places, values, shape, check_invariants=False).coalesce()
+
+    def _attach_problem(self, result: Any, backward: Backward, a: Any, b: Any, costs: Any) -> Any:
+        """`attach`. Sparse costs get a gradient at each of their entries, and nowhere else."""
+        if not getattr(costs, "is_sparse", False):
+            return self.attach(result, backward, a, b, costs)
+        rows, columns, values = self.entries(costs)
+
+        def at_entries(by_result: Floats, needed: tuple[bool, ...]) -> list[Floats | None]:
+            u, v, by_costs = backward(by_result, needed)
+            return [u, v, by_costs[rows, columns] if needed[2] and by_costs is not None else None]
+
+        return self.attach(result, at_entries, a, b, values)
+
     def objective(
         self, result: Any, solver: Any, problem: Sequence[Any], normalized: bool = False
     ) -> Any:
@@ -138,38 +164,43 @@ class Tensors(Backend):
                 for side, own in enumerate(slopes):
                     own = own * by_value[..., None]
                     found[side] = own if own.size == given[side].size else own.sum(axis=0)
-            if needed[2] and problem[2].layout != torch.strided:
+            if needed[2] and problem[2].is_sparse:
                 found[2] = result.sparse_plan * by_value.item()
             elif needed[2]:
                 found[2] = result.plan * by_value[..., None, None]
             return found
 
-        return self.attach(result.objective, backward, *problem)
+        return self._attach_problem(result.objective, backward, *problem)
 
     def _weights(self, problem: Sequence[Any]) -> weights.Both:
-        """Copies of a and b. None is uniform."""
-        a, b = (
-            np.full(size, 1 / size) if side is None else np.array(numpy(side), np.float64)
-            for side, size in zip(
-                problem, getattr(problem[2], "_size", ()) or np.shape(problem[2])[-2:], strict=False
-            )
-        )
-        return a, b
+        """Copies of a and b, with a grid's bins on one axis. None is uniform."""
+        *sides, costs = problem
+        shape = costs._size if isinstance(costs, Structured) else np.shape(costs)
+
+        def read(side: Any, size: int) -> Floats:
+            own = np.full(size, 1 / size) if side is None else np.array(numpy(side), np.float64)
+            return own.ravel() if len(shape) == 2 else own
+
+        return read(sides[0], shape[-2]), read(sides[1], shape[-1])
 
     def field(self, result: Transport, name: str, solver: Any, *problem: Any) -> Any:
         plan, given = result._solution, self._weights(problem)
         if name == "objective" or (name == "cost" and not isinstance(plan, GibbsPlan)):
             return self.objective(result, solver, problem)
+        value = NUMPY.field(result, name, solver)
+        places = NUMPY.entries(value)[:2] if inputs.is_sparse(value) else None
 
         def backward(by_result: Floats, needed: tuple[bool, ...]) -> list[Floats | None]:
+            if not isinstance(plan, GibbsPlan):
+                raise NotImplementedError(
+                    "an exact plan has no gradient with respect to the weights here; "
+                    "differentiate its cost, as emd2 gives it, or detach the plan"
+                )
+            if places is not None:
+                what, remedy = "the gradient of a sparse plan", "differentiate the objective"
+                memory.require(32 * math.prod(plan.shape), what, remedy)
+                by_result = NUMPY.listed(*places, by_result, plan.shape).toarray()
             by_weights, by_costs = needed[0] or needed[1], np.zeros(plan.shape)
-            if not isinstance(plan, GibbsPlan):  # A small change of the costs keeps an exact plan.
-                if by_weights:
-                    raise NotImplementedError(
-                        "an exact plan has no gradient with respect to the weights here; "
-                        "differentiate its cost, as emd2 gives it, or detach the plan"
-                    )
-                return [None, None, by_costs]
             adjoint = Adjoint(plan, by_result if name == "plan" else None, by_weights)
             factor = 1.0 if name == "plan" else by_result
             for rows, columns, block in adjoint.by_costs() if needed[2] else ():
@@ -179,7 +210,11 @@ class Tensors(Backend):
             u, v = weights.as_given(adjoint.by_weights(), given, solver.balanced, False)
             return [factor * u, factor * v, by_costs]
 
-        return self.attach(getattr(result, name), backward, *problem)
+        # A small change of the costs keeps an exact plan.
+        costs = problem[2] if isinstance(plan, GibbsPlan) else None
+        numbers = value if places is None else value.data
+        found = self._attach_problem(numbers, backward, *problem[:2], costs)
+        return found if places is None else self.listed(*places, found, plan.shape)
 
     def distances(self, cost: Points, x: Any, y: Any) -> Any:
         geometry = cost._geometry

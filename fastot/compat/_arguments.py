@@ -22,10 +22,12 @@ from fastot._model.weights import mass_tolerance, require_masses
 MANY_COLUMNS = 16  # From here on, it pays to study the cost's structure and to start threads.
 _UNLABELLED = np.ndarray, list, type(None)
 _DIVIDE = "normalize each by dividing it by its sum"
-# Keywords that POT passes on to its iterations, and that only tune these.
+# Keywords that POT passes on to its iterations or ignores, and that at most tune these.
 HINTS = frozenset({
-    "tau", "tol", "stopThr", "stopThr2", "stabThr", "numItermax", "numItermaxEmd",
-    "numInnerItermax", "epsilon0", "print_period", "isLazy", "batchSize", "numThreads",
+    "tau", "tol", "tol_rel", "tol_abs", "stopThr", "stopThr2", "stabThr", "max_iter", "numItermax",
+    "numIterMax", "numItermaxEmd", "numInnerItermax", "epsilon0", "alpha_min", "alpha_max",
+    "n_dummies", "nb_dummies", "potentials_init", "center_dual", "check_marginals", "isLazy",
+    "batchSize", "numThreads", "print_period", "verbose", "warn",
 })  # fmt: skip
 
 
@@ -70,7 +72,7 @@ class Arguments:
             b = with_mass_of(a, b)
         self.a, self.b, self.M = self.given = a, b, costs
         if self.backend.tracks:
-            M = given[2] if type(costs) is Moves else self.backend.array(given[2], costs)
+            M = self.backend.array(given[2], costs._entries if type(costs) is Moves else costs)
             self.given = *map(self.backend.array, given[:2], (a, b)), M
             if balanced and not rescale:
                 self.given = *self.backend.balanced(*self.given[:2], centred), self.given[2]
@@ -94,8 +96,6 @@ class Arguments:
 
     def field(self, result: Transport, name: str, solver: Solver) -> Any:
         """The "cost", "objective" or writable "plan" of this problem's `result`."""
-        if name == "plan" and type(self.M) is Moves:
-            return result.sparse_plan.tocoo()
         return self.backend.field(result, name, solver, *self.given)
 
     def to_columns(self, metric: Metric, warn: bool = True) -> Floats:
@@ -146,14 +146,14 @@ def with_mass_of(a: np.ndarray, b: np.ndarray, names: tuple[str, str] = ("a", "b
     with np.errstate(all="ignore"):
         mass, masses = a.sum(axis=0, dtype=float), b.sum(axis=0, dtype=float)
         are_rounded = all(np.allclose(x, x.round(6), 2.0**-23, 0) for x in (a, b))  # as in a file
-        allowed = max(
-            allowed, min(5e-7 * max(3, (len(a) + len(b)) * are_rounded) / np.max(mass), 1e-3)
-        )
+        rounding = np.fmin(5e-7 * max(3, (len(a) + len(b)) * are_rounded) / mass, 1e-3)
 
     def name(k: int) -> tuple[str, str]:
         return names[0], names[1] if b.ndim == 1 else f"{names[1]}[:, {k}]"
 
-    require_masses(mass, np.where(unequal, masses, mass), allowed, name, _DIVIDE)
+    require_masses(
+        mass, np.where(unequal, masses, mass), np.maximum(allowed, rounding), name, _DIVIDE
+    )
     return b * ratios
 
 

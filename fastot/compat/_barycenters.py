@@ -12,10 +12,11 @@ from fastot._linear.linearize import read_chunks, require_axes
 from fastot._model import inputs
 from fastot._model.costs import Cost, Grid, as_points
 from fastot._model.errors import warn_not_converged
+from fastot._model.sparse_costs import Moves
 from fastot._model.weights import item_shares
 from fastot._solvers.sinkhorn import sinkhorn
 from fastot.compat._arguments import adapted, number, read_weights, refuse_gradients, with_mass_of
-from fastot.compat._sweeps import TIGHTEST_TOL, sweep_limit
+from fastot.compat._sweeps import TIGHTEST_TOL, sweep_limit, whole
 
 _METHODS = "sinkhorn", "sinkhorn_log", "sinkhorn_stabilized"
 
@@ -97,7 +98,9 @@ def barycenter(
     array([0., 1., 0.])
     """
     refuse_gradients(A=A, M=M, reg=reg, weights=weights)
-    items, costs = _stack(A, 2, "(bins, k)").T, inputs.real_array(M, "M", inputs.ABSENT_MOVES).T
+    moves = M._entries if type(M) is Moves else M
+    costs = Moves(moves.T) if inputs.is_sparse(moves) else inputs.real_array(M, "M").T
+    items = _stack(A, 2, "(bins, k)").T
     return _entropic(items, costs, reg, weights, method, numItermax, stopThr, verbose, log, warn)
 
 
@@ -165,7 +168,7 @@ def free_support_barycenter(
     inputs.refuse_first(held, ~((held > 0) & (held < np.inf)), "b", "each point needs a weight")
     stop, lengths = inputs.real(stopThr, "stopThr"), []
     mean_move = MeanMove(len(points), held, chunks, shares)
-    for count in range(inputs.integer(numItermax, "numItermax")):
+    for count in range(inputs.integer(whole(numItermax), "numItermax")):
         step, _ = mean_move(points)
         points = frozen(points + step)
         lengths.append(np.square(step).sum())

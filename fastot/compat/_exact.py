@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot._gradients.adapter import Given
+from fastot._gradients.adapter import Given, Many
 from fastot._gradients.losses import stack_losses
 from fastot._kernels.embedded import exact_small
 from fastot._kernels.model.solvers import Exact
@@ -126,7 +126,7 @@ def emd(
     return (plan, exact_log(problem, result, center_dual)) if log else plan
 
 
-@functools.partial(adapted, many=_many_costs)
+@functools.partial(adapted, many=Many(_many_costs, ("a", "b", "M")))
 def emd2(
     a: ArrayLike | None,
     b: ArrayLike | None,

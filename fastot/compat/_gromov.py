@@ -6,12 +6,17 @@ import numpy as np
 
 from fastot._gradients import objective
 from fastot._gradients.adapter import backend_of
+from fastot._gradients.backend import NUMPY
+from fastot._gromov.posing import pose
 from fastot._gromov.solve import TOL, read_limits, solve_gromov
+from fastot._kernels.base.types import Floats
 from fastot._kernels.gromov.exact import PRODUCT
 from fastot._kernels.model.solvers import Exact
 from fastot._model import inputs
 from fastot._model.errors import warn_not_converged
 from fastot._model.weights import read_mass
+from fastot._runtime import memory
+from fastot._solvers.sinkhorn import sinkhorn
 from fastot.compat._arguments import (
     number,
     read_weights,
@@ -19,7 +24,10 @@ from fastot.compat._arguments import (
     refuse_options,
     with_mass_of,
 )
-from fastot.compat._sweeps import whole
+from fastot.compat._sweeps import TIGHTEST_TOL, whole
+
+_SMALL_ALPHA = 1e-3  # Below it, the fused value has too few digits of its quadratic term.
+_MISSED = 1e-6  # the share of the mass by which a start may miss its marginals, and still be a plan
 
 
 class Call:
@@ -38,7 +46,8 @@ class Call:
         partial: tuple[Any] | None = None,
     ) -> None:
         refuse_options(**{f"loss_fun={loss_fun!r}": loss_fun != "square_loss"})
-        self.on, self.alpha = backend_of(*given), number(alpha, "alpha")
+        self.on, self.given_alpha = backend_of(*given, alpha), alpha
+        self.alpha = number(self.on.numpy(alpha), "alpha")
         p, q, C1, C2, M = map(self.on.numpy, given)
         p, q = (
             read_weights(side, name, len(inputs.floats(C, cost, ndim=2)), 1)
@@ -53,17 +62,56 @@ class Call:
             refuse_gradients(p=given[0], q=given[1])
         elif type(p) is type(q) is np.ndarray:
             q = with_mass_of(p, q, ("p", "q"))
-        options = read_limits(tol, whole(max_iter), PRODUCT), number(reg, "epsilon")
-        self.result, self.gap = solve_gromov(
-            (p, q, C1, C2), M, self.alpha, self.mass, *options, self.on.numpy(G0)
-        )
+        limits = read_limits(max(inputs.real(tol, "tol"), TIGHTEST_TOL), whole(max_iter), PRODUCT)
+        reg, start = number(reg, "epsilon"), backend_of(G0).numpy(G0)
         self.given, self.arrays = given, (p, q, C1, C2, M)
+        if (
+            reg is not None
+            and start is not None
+            and (first := self._onto_plans(start, reg)) is not None
+        ):
+            start, limits = first, limits._replace(max_iter=max(1, limits.max_iter - 1))
+        self.result, self.gap = solve_gromov(
+            (p, q, C1, C2), M, self.alpha, self.mass, limits, reg, start
+        )
         summary = f"{self.result.n_iter} steps, at {self.gap:.2g} from a stationary point"
         if verbose:
             print(summary)
         if not self.result.converged:
             warn_not_converged(f"Gromov-Wasserstein stopped after {summary}; raise max_iter")
         self.plan = self.on.array(self.result._solution.dense())
+
+    def _onto_plans(self, start: Any, reg: float) -> Floats | None:
+        """POT's first entropic step, if the `start` is no plan. It reads only the slopes there."""
+        p, q, A, B, M = (side if side is None else np.asarray(side, float) for side in self.arrays)
+        G = inputs.floats(start.toarray() if inputs.is_sparse(start) else start, "G0")
+        if G.shape != (len(p), len(q)):
+            raise ValueError(f"G0 has shape {G.shape}, but a plan has {len(p), len(q)}")
+        inputs.require_finite(G, "G0")
+        if G.min() >= 0 and abs(G.sum(1) - p).sum() + abs(G.sum(0) - q).sum() <= _MISSED * p.sum():
+            return None
+        alpha = pose(p, q, A, B, M, self.alpha).alpha  # which checks them all
+        slopes = -2 * alpha * (A @ G @ B.T + A.T @ G @ B) + (0 if M is None else (1 - alpha) * M)
+        return sinkhorn(
+            p, q, slopes, inputs.positive(reg, "epsilon"), tol=_MISSED / 1000, progress=False
+        ).plan
+
+    def _by_alpha(self) -> float:
+        """The quadratic term less the linear one."""
+        A, B, M = (np.asarray(side, float) for side in self.arrays[2:])
+        rows, columns, flows = NUMPY.entries(self.result.sparse_plan)
+        linear = flows @ M[rows, columns]
+        if self.alpha >= _SMALL_ALPHA:
+            return (self.result.cost - linear) / self.alpha
+        return (
+            sum(
+                flows[part]
+                @ (A[np.ix_(rows[part], rows)] - B[np.ix_(columns[part], columns)]) ** 2
+                @ flows
+                for part in memory.row_blocks(flows.size, flows.size)
+            )
+            - linear
+        )
 
     def value(self) -> Any:
         plan = self.plan
@@ -78,13 +126,18 @@ class Call:
         rows, columns = plan.sum(1), plan.sum(0)
         squares = rows @ C1**2 @ rows + columns @ C2**2 @ columns
         total = self.alpha * (squares - 2 * (C1 @ plan @ C2.T * plan).sum())
-        if self.mass is None:
+        if self.mass is None and (p.requires_grad or q.requires_grad):
             p, q = self.on.balanced(p, q, True)
             slopes = objective.by_weights(Exact(False), self.result._solution._linear, False)  # type: ignore[attr-defined]
             f, g = map(self.on.array, slopes)
             total = total + f @ p + g @ q * p.sum() / q.sum()
         total = total + sum((1 - self.alpha) * (M * plan).sum() for M in between)
+        if backend_of(self.given_alpha).tracks:
+            total = total + self._alpha() * self._by_alpha()
         return self.on.valued(total, self.result.cost)
+
+    def _alpha(self) -> Any:
+        return self.on.array(self.given_alpha, np.asarray(self.alpha, float))
 
     def log(self, key: str) -> dict[str, Any]:
         u, v = map(self.on.array, self.result.potentials)
@@ -100,7 +153,7 @@ class Call:
         if self.arrays[4] is None:
             return {}
         M = self.on.array(self.given[4], np.asarray(self.arrays[4]))
-        linear = (1 - self.alpha) * (self.on.xp.where(self.plan > 0, M, 0.0) * self.plan).sum()
+        linear = (1 - self._alpha()) * (self.on.xp.where(self.plan > 0, M, 0.0) * self.plan).sum()
         return {"lin_loss": linear, "quad_loss": value - linear}
 
     def answer(self, want_plan: bool, log: bool, key: str) -> Any:
@@ -118,7 +171,6 @@ def _needs_reading(weights: Any) -> bool:
 def exact(
     given: tuple[Any, ...],
     loss_fun: str,
-    armijo: bool,
     G0: Any,
     max_iter: Any,
     tol_rel: float,
@@ -126,7 +178,6 @@ def exact(
     alpha: float = 1.0,
     partial: tuple[Any] | None = None,
 ) -> Call:
-    refuse_options(armijo=armijo)
     tol = max(inputs.real(tol_rel, "tol_rel"), TOL)
     return Call(given, loss_fun, G0, max_iter, tol, alpha, None, verbose, partial)
 
@@ -140,7 +191,7 @@ def entropic(
 ) -> Any:
     """The answer of an entropic call. The `options` are those of `Call`, from `loss_fun` on."""
     refuse_options(**{f"solver={solver!r}": solver != "PGD"})
-    refuse_gradients(**dict(zip(("p", "q", "C1", "C2", "M"), given, strict=True)))
+    refuse_gradients(**dict(zip(("p", "q", "C1", "C2", "M"), given, strict=True)), alpha=options[4])
     call, key = Call(given, *options), "gw_dist" if given[4] is None else "fgw_dist"
     found = {key: call.value(), "err": [call.gap]}
     if want_plan:

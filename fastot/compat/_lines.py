@@ -1,14 +1,14 @@
 """POT's exact solvers on a line, and on a circle."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastot._exact.lines import Lines
 from fastot._gradients.adapter import backend_of
-from fastot._gradients.backend import Backend
+from fastot._gradients.backend import NUMPY, Backend
 from fastot._gradients.losses import paired_losses
 from fastot._kernels.base.types import Floats
 from fastot._metrics.metrics import EMD
@@ -20,11 +20,18 @@ from fastot.compat._arguments import (
     adapted,
     read_weights,
     refuse_gradients,
-    refuse_options,
     with_mass_of,
 )
 
 _POWERS = {"sqeuclidean": 2, "euclidean": 1, "cityblock": 1, "minkowski": None}
+
+
+class PlanTuple(NamedTuple):
+    """The entries of a plan."""
+
+    data: Any
+    rows: Any
+    cols: Any
 
 
 class OnLines:
@@ -93,18 +100,20 @@ class OnLines:
         X, Y = ((x[..., None], xp.broadcast_to(a, x.shape)) for x, a in sides)
         return (paired_losses(X, Y, metric, None) * self.a.sum(-1)).reshape(self.shape or 1)
 
-    def plan(self, dense: bool) -> tuple[Any, np.ndarray, np.ndarray]:
-        """That of the only line, and the rows and columns of its staircase."""
-        from scipy.sparse import coo_matrix
-
+    def arcs(self) -> list[PlanTuple]:
+        """The staircase of each line."""
         refuse_gradients(a=self.a, b=self.b)
-        x, y, a, b = (np.asarray(side, float).reshape(-1) for side in self.checked)
-        solved = Lines(x[None], a / a.sum(), y[None], b / b.sum(), (self.power, math.inf))
-        rows, columns = (bins[0] for bins in solved.bins)
-        plan = coo_matrix((solved.flow[0] * a.sum(), (rows, columns)), (a.size, b.size))
+        x, y, a, b = (_turned(np.asarray(side, float)) for side in self.checked)
+        mass = a.sum(-1, keepdims=True)
+        solved = Lines(x, a / mass, y, b / b.sum(-1, keepdims=True), (self.power, math.inf))
+        return list(map(PlanTuple, solved.flow * mass, *solved.bins))
+
+    def plan(self, arcs: PlanTuple, dense: bool = False) -> Any:
+        n, m = map(len, self.checked[:2])
+        plan = NUMPY.listed(arcs.rows, arcs.cols, arcs.data, (n, m))
         if dense:
-            memory.require(8 * a.size * b.size, "the dense plan", "pass dense=False")
-        return plan.toarray() if dense else plan, rows, columns
+            memory.require(8 * n * m, "the dense plan", "pass dense=False")
+        return plan.toarray() if dense else plan
 
 
 def _turned(side: Any) -> Any:
@@ -140,7 +149,7 @@ def emd_1d(
     metric : {"sqeuclidean", "euclidean", "cityblock", "minkowski"}
         Under "minkowski", a gap t costs ``abs(t) ** p``, for any p ≥ 1.
     dense : bool
-        If false, return a SciPy ``coo_matrix``.
+        If false, return a SciPy ``coo_array``.
     log : bool
         Also return a dict with ``cost``, and the arcs' ends as ``perms_x_a`` and ``perms_x_b``.
     check_marginals : bool
@@ -154,8 +163,10 @@ def emd_1d(
            [0.5, 0. ]])
     """
     line = _one_line(x_a, x_b, a, b, metric, p, not check_marginals)
-    plan, rows, columns = line.plan(dense)
-    return (plan, {"cost": line.costs(), "perms_x_a": rows, "perms_x_b": columns}) if log else plan
+    plan = line.plan(arcs := line.arcs()[0], dense)
+    if not log:
+        return plan
+    return plan, {"cost": line.costs(), "perms_x_a": arcs.rows, "perms_x_b": arcs.cols}
 
 
 @adapted
@@ -171,7 +182,7 @@ def emd2_1d(
 ) -> Any:
     """The cost of the plan of `emd_1d`. The log has that plan as ``G``."""
     line = _one_line(x_a, x_b, a, b, metric, p, False)
-    return (line.costs(), {"G": line.plan(dense)[0]}) if log else line.costs()
+    return (line.costs(), {"G": line.plan(line.arcs()[0], dense)}) if log else line.costs()
 
 
 @adapted
@@ -182,12 +193,13 @@ def wasserstein_1d(
     v_weights: ArrayLike | None = None,
     p: float = 1,
     require_sort: bool = True,
-    return_plans: bool = False,
+    return_plans: bool | str = False,
 ) -> Any:
     """The p-th power of the Wasserstein distance, along the first axis of the values.
 
     The weights have the shape of their values, or that of the first axis. The values are always
-    sorted, and `return_plans` raises `NotImplementedError`; `emd_1d` gives a plan.
+    sorted. With `return_plans`, a list with each line's plan comes too: a ``coo_array``, or under
+    "coo_tuple" its ``data``, ``rows`` and ``cols``.
 
     Examples
     --------
@@ -195,9 +207,12 @@ def wasserstein_1d(
     >>> ot.wasserstein_1d([[0, 0], [1, 1]], [[2, 3]], p=3)
     array([ 4.5, 17.5])
     """
-    refuse_options(return_plans=return_plans)
     given = u_values, v_values, u_weights, v_weights
-    return OnLines(backend_of(*given), given, "u_values v_values u_weights v_weights", p).costs()
+    lines = OnLines(backend_of(*given), given, "u_values v_values u_weights v_weights", p)
+    if not return_plans:
+        return lines.costs()
+    arcs = lines.arcs()
+    return lines.costs(), arcs if return_plans == "coo_tuple" else list(map(lines.plan, arcs))
 
 
 @adapted

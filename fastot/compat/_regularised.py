@@ -8,6 +8,7 @@ from fastot._entropic.options import Penalty, read_penalty
 from fastot._kernels.base.types import Floats
 from fastot._model import inputs
 from fastot._model.costs import Structured
+from fastot._model.sparse_costs import Moves
 from fastot.compat._arguments import Arguments, number
 from fastot.compat._sweeps import Sweeps, log_or_zero
 
@@ -39,14 +40,19 @@ class Regularised:
         self.sweeps, self.problem, self.posed, self.weighted = sweeps, problem, problem, weighted
         self.solver, on = sweeps.solver, problem.backend
         if not weighted and not self.solver.balanced:  # Fixed marginals make both alike.
-            a, b, M = problem.given
-            logs = log_or_zero(a, on.xp)[:, None] + log_or_zero(b, on.xp)
-            shifted = (
-                on.array(problem.M.matrix()) if isinstance(problem.M, Structured) else M
-            ) + self.solver.reg * logs
-            self.posed = Arguments(a, b, shifted, False, backend=on)
+            a, b, _ = problem.given
+            self.shifts = [self.solver.reg * log_or_zero(side, on.xp) for side in (a, b)]
+            self.posed = Arguments(a, b, self._shifted_costs(), False, backend=on)
         self.is_shifted = self.posed is not problem
         self.result = sweeps.solve(self.posed, log_v, weighted or self.is_shifted)
+
+    def _shifted_costs(self) -> Any:
+        (u, v), on, M = self.shifts, self.problem.backend, self.problem.M
+        given = self.problem.given[2]
+        if type(M) is Moves:
+            rows, columns, costs = on.entries(on.array(given, M._entries))
+            return on.listed(rows, columns, costs + (u[rows] + v[columns]), M._size)
+        return (on.array(M.matrix()) if isinstance(M, Structured) else given) + (u[:, None] + v)
 
     def plan(self) -> Any:
         return self.posed.field(self.result, "plan", self.solver)
@@ -56,9 +62,11 @@ class Regularised:
         cost = self.posed.field(self.result, "cost", self.solver)
         if not self.is_shifted:
             return cost
-        plan, (a, b, _), xp = self.plan(), self.problem.given, self.problem.backend.xp
-        logs = (plan.sum(1) * log_or_zero(a, xp)).sum() + (plan.sum(0) * log_or_zero(b, xp)).sum()
-        return cost - self.solver.reg * logs
+        plan, (u, v) = self.plan(), self.shifts
+        if type(self.problem.M) is Moves:
+            rows, columns, flows = self.problem.backend.entries(plan)
+            return cost - flows @ (u[rows] + v[columns])
+        return cost - ((plan.sum(1) * u).sum() + (plan.sum(0) * v).sum())
 
     def total(self) -> Any:
         """The minimum. As in ``ot.solve``, "entropy" has no constant, nor has a balanced "kl"."""

@@ -22,8 +22,6 @@ _GRADIENTS = "autodiff", "envelope", "last_step", "detach"
 
 @adapted
 def _plan(transport: Transport, like: Any) -> Any:
-    if transport._solution.problem.geometry.form == "moves":
-        return transport.sparse_plan.tocoo()
     return NUMPY.field(transport, "plan", None)
 
 
@@ -129,11 +127,7 @@ class _Method:
             sweeps.log_scalings(problem, solved.result) if self.balanced else solved.log_scalings()
         )
         found: list[Any] = [solved.total(), solved.cost(), solved.plan() if tracks else None]
-        value, cost, plan = (
-            (x if inputs.is_sparse(x) else x.detach() for x in found)
-            if tracks and self.detaches
-            else found
-        )
+        value, cost, plan = (x.detach() for x in found) if tracks and self.detaches else found
         status = "Converged" if solved.result.converged else "Not converged"
         u, v = map(problem.backend.array, scalings)
         return OTResult(value, cost, (u, v), status, {}, solved.result, plan)

@@ -1,5 +1,6 @@
 """What POT's Sinkhorn calls share: their limits, warm starts, scalings and warning."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,15 @@ from fastot.compat._arguments import Arguments, number
 
 TIGHTEST_TOL = 1e-12
 POT_LIMIT = 1000  # POT's default, which stands for our own
+_NO_LIMIT = 2**31 - 1
 
 
 def whole(limit: Any) -> Any:
-    """POT's users also write a limit as 1e4."""
-    return int(limit) if type(limit) is float and limit.is_integer() else limit
+    """POT's users also write a limit as 1e4, or as inf."""
+    limit = number(limit, "the limit")
+    if isinstance(limit, float) and (limit.is_integer() or limit == math.inf):
+        return int(min(limit, _NO_LIMIT))
+    return limit
 
 
 def sweep_limit(limit: Any) -> int:

@@ -9,7 +9,7 @@ from fastot._gradients.adapter import backend_of
 from fastot._model import inputs, labelling
 from fastot._model.costs import Points, as_points, point_labels
 from fastot._model.distances import RECORDS, Distance
-from fastot.compat._arguments import Arguments, adapted, refuse_gradients, refuse_options
+from fastot.compat._arguments import Arguments, adapted, refuse_gradients
 
 
 @adapted
@@ -20,13 +20,13 @@ def dist(
     p: float = 2,
     w: ArrayLike | None = None,
     backend: str = "auto",
-    nx: None = None,
+    nx: Any = None,
     use_tensor: bool = False,
 ) -> Any:
     """The (n, m) distances between the rows of `x1` and of `x2`, which is `x1` by default.
 
-    `metric`, `p` and `w` are as in `scipy.spatial.distance.cdist`. `backend` and `use_tensor` do
-    not change the result, and `nx` must be None. Gradients reach the points under the metrics of
+    `metric`, `p` and `w` are as in `scipy.spatial.distance.cdist`. `backend`, `nx` and
+    `use_tensor` do not change the result. Gradients reach the points under the metrics of
     `fastot.Points`, without `w`.
 
     Examples
@@ -37,7 +37,6 @@ def dist(
            [25.,  0.]])
     """
     inputs.choice(backend, "backend", ("auto", "scipy", "numpy", "torch"))
-    refuse_options(nx=nx)
     x2, on = x1 if x2 is None else x2, backend_of(x1, x2)
     x, y = _samples(on.numpy(x1), on.numpy(x2))
     if _is_known(metric) and w is None:

@@ -1,9 +1,9 @@
 """POT's ``ot.gromov``, under the squared loss.
 
 The descent starts from `G0` or from p⊗q alone, as POT's does.
-`symmetric` has no effect, since fastot looks at the costs. Neither has `tol_abs`. Where `tol_rel`
-is looser than the default `tol` of `fastot.gromov`, it takes its place. Plans carry no gradients,
-and the exact values carry those at the plan.
+`symmetric` has no effect, since fastot looks at the costs. Neither has `tol_abs`, nor `armijo`, as
+the line search is exact. Where `tol_rel` is looser than the default `tol` of `fastot.gromov`, it
+takes its place. Plans carry no gradients, and the exact values carry those at the plan.
 """
 
 import functools
@@ -32,7 +32,7 @@ __all__ = [
     "partial_gromov_wasserstein2",
 ]
 
-_entropic = functools.partial(adapted, hints=HINTS | {"method", "warn"})  # those of its Sinkhorn
+_entropic = functools.partial(adapted, hints=HINTS | {"method"})  # those of its Sinkhorn
 
 
 @adapted
@@ -61,7 +61,7 @@ def gromov_wasserstein(
            [0., 1., 0.],
            [1., 0., 0.]])
     """
-    call = exact((p, q, C1, C2, None), loss_fun, armijo, G0, max_iter, tol_rel, verbose)
+    call = exact((p, q, C1, C2, None), loss_fun, G0, max_iter, tol_rel, verbose)
     return call.answer(True, log, "gw_dist")
 
 
@@ -82,7 +82,7 @@ def gromov_wasserstein2(
     verbose: bool = False,
 ) -> Any:
     """The value of `gromov_wasserstein`. The log has its plan as ``T``."""
-    call = exact((p, q, C1, C2, None), loss_fun, armijo, G0, max_iter, tol_rel, verbose)
+    call = exact((p, q, C1, C2, None), loss_fun, G0, max_iter, tol_rel, verbose)
     return call.answer(False, log, "gw_dist")
 
 
@@ -105,7 +105,7 @@ def fused_gromov_wasserstein(
     verbose: bool = False,
 ) -> Any:
     """The same with `M` between the sides. The log has ``fgw_dist``, and its two terms."""
-    call = exact((p, q, C1, C2, M), loss_fun, armijo, G0, max_iter, tol_rel, verbose, alpha)
+    call = exact((p, q, C1, C2, M), loss_fun, G0, max_iter, tol_rel, verbose, alpha)
     return call.answer(True, log, "fgw_dist")
 
 
@@ -128,7 +128,7 @@ def fused_gromov_wasserstein2(
     verbose: bool = False,
 ) -> Any:
     """The value of `fused_gromov_wasserstein`. The log has its plan as ``T``."""
-    call = exact((p, q, C1, C2, M), loss_fun, armijo, G0, max_iter, tol_rel, verbose, alpha)
+    call = exact((p, q, C1, C2, M), loss_fun, G0, max_iter, tol_rel, verbose, alpha)
     return call.answer(False, log, "fgw_dist")
 
 
@@ -249,7 +249,7 @@ def partial_gromov_wasserstein(
 
     The log has ``partial_gw_dist``. `nb_dummies`, `thres` and `warn` have no effect.
     """
-    options = loss_fun, False, G0, numItermax, tol, verbose, 1.0, (m,)
+    options = loss_fun, G0, numItermax, tol, verbose, 1.0, (m,)
     return exact((p, q, C1, C2, None), *options).answer(True, log, "partial_gw_dist")
 
 
@@ -272,7 +272,7 @@ def partial_gromov_wasserstein2(
     verbose: bool = False,
 ) -> Any:
     """The value of `partial_gromov_wasserstein`. The log has its plan as ``T``."""
-    options = loss_fun, False, G0, numItermax, tol, verbose, 1.0, (m,)
+    options = loss_fun, G0, numItermax, tol, verbose, 1.0, (m,)
     return exact((p, q, C1, C2, None), *options).answer(False, log, "partial_gw_dist")
 
 
@@ -297,7 +297,7 @@ def partial_fused_gromov_wasserstein(
     verbose: bool = False,
 ) -> Any:
     """The same with `M` between the sides. The log has ``partial_fgw_dist``, and its two terms."""
-    options = loss_fun, False, G0, numItermax, tol, verbose, alpha, (m,)
+    options = loss_fun, G0, numItermax, tol, verbose, alpha, (m,)
     return exact((p, q, C1, C2, M), *options).answer(True, log, "partial_fgw_dist")
 
 
@@ -322,5 +322,5 @@ def partial_fused_gromov_wasserstein2(
     verbose: bool = False,
 ) -> Any:
     """The value of `partial_fused_gromov_wasserstein`. The log has its plan as ``T``."""
-    options = loss_fun, False, G0, numItermax, tol, verbose, alpha, (m,)
+    options = loss_fun, G0, numItermax, tol, verbose, alpha, (m,)
     return exact((p, q, C1, C2, M), *options).answer(False, log, "partial_fgw_dist")

@@ -106,7 +106,7 @@ def partial_gromov_wasserstein(
     verbose: bool = False,
 ) -> Any:
     """``gromov.partial_gromov_wasserstein``, with the arguments that POT gives it here."""
-    call = exact((p, q, C1, C2, None), "square_loss", False, G0, numItermax, tol, verbose, 1, (m,))
+    call = exact((p, q, C1, C2, None), "square_loss", G0, numItermax, tol, verbose, 1, (m,))
     found = {"partial_gw_dist": call.value() / 2, "err": [call.gap]}
     return (call.plan, found) if log else call.plan
 

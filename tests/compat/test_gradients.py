@@ -144,3 +144,26 @@ def test_a_missing_gradient_is_refused(call):
     a, _, x, _ = leaves()
     with pytest.raises(NotImplementedError, match="detach"):
         call(a, x)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [ot.emd, ot.partial.partial_wasserstein, lambda a, b, M: ot.solve(M, a, b).plan],
+)
+def test_an_exact_plan_is_a_constant_as_in_pot(call):
+    M = torch.tensor([[1.0, 0], [0, 1]], requires_grad=True)
+    assert call([], [], M).numpy().tolist() == [[0, 0.5], [0.5, 0]]
+
+
+@pytest.mark.parametrize("unused", [1e3, 1e12, 1e30])
+def test_a_huge_factor_of_an_unused_move_changes_no_gradient(unused):
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.normal(size=3), rng.normal(size=3) + 12, rng.normal(size=3) + 24][:, None]
+    M, G = ot.dist(x, x + 0.1), rng.random((9, 9))
+
+    def slopes(corner):
+        G[0, -1], a = corner, torch.full((9,), 1 / 9, dtype=torch.float64, requires_grad=True)
+        (ot.sinkhorn(a, [], M, 1.0) * torch.tensor(G)).sum().backward()
+        return a.grad
+
+    assert_allclose(slopes(unused), slopes(0.0), atol=1e-7)

@@ -202,3 +202,79 @@ def test_a_device_without_float64(name):
     with Device():
         found = eagerly(LOSSES[name], x.to("meta"), y.to("meta"))
     assert_close(tuple(part.held for part in found), eagerly(LOSSES[name], x, y))
+
+
+def test_batches_of_several_sizes_stay_within_the_limit_on_recompiling():
+    def loss(x, y):
+        M = ot.dist(2 * x, y)
+        assert ot.emd2([], [], LINE) == 0  # on arrays
+        return ot.emd2([], [], M) + solve(None, None, M, 1.0) + paired(x, y, metric=SQUARED)
+
+    torch.compiler.reset()
+    torch._dynamo.utils.counters.clear()
+    compiled, (x, y) = torch.compile(loss, backend="eager"), clouds()
+    for size, trains in (5, True), (3, True), (4, False):
+        with torch.set_grad_enabled(trains):
+            part = x[:size].clone().requires_grad_(trains)
+            assert_close(compiled(part, y), loss(part, y))
+    assert not [why for why in torch._dynamo.utils.counters["unimplemented"] if "limit" in why]
+
+
+@every_loss
+def test_a_second_backward_pass_under_a_checkpoint(loss):
+    x, y = clouds()
+    wanted = eagerly(loss, x, y)[1]
+    value = checkpoint(loss, x.requires_grad_(), y, use_reentrant=False)
+    value.backward(retain_graph=True)
+    value.backward()
+    assert_close(x.grad, 2 * wanted)
+
+
+def test_refilling_an_input_never_changes_a_gradient_silently():
+    x, y = clouds()
+    value = ot.gromov_wasserstein2(A := gaps(x, x).requires_grad_(), gaps(y, y))
+    A.detach().mul_(2)
+    with pytest.raises(RuntimeError, match="inplace"):
+        value.backward()
+
+
+COSTS = torch.tensor([[0, 1], [2, 0.5]], dtype=torch.float64)
+OPTIONS = {
+    "reg": lambda r: solve(None, None, COSTS, r[0]),
+    "mass": lambda r: solve(None, None, COSTS, mass=r[0] / 6),
+    "one penalty": lambda r: solve(None, None, COSTS, 0.1, unbalanced=r[0]),
+    "two penalties": lambda r: solve(None, None, COSTS, 0.1, unbalanced=r),
+    "in a tuple": lambda r: solve(None, None, costs=COSTS, reg=0.1, unbalanced=(r[0], 1.0)),
+    "reg_m": lambda r: ot.sinkhorn_unbalanced2([], [], COSTS, 0.1, r),
+    "alpha": lambda r: ot.fused_gromov_wasserstein2(COSTS, COSTS, 3 * COSTS, alpha=r[0] / 6),
+    "a count": lambda r: torch.as_tensor(ot.sinkhorn([], [], COSTS, r[0], log=True)[1]["niter"]),
+}
+
+
+@pytest.mark.parametrize("call", OPTIONS.values(), ids=OPTIONS)
+def test_each_item_of_vmap_has_its_own_options(call):
+    options = torch.tensor([[0.1, 0.1], [5, 5]], dtype=torch.float64)
+    wanted = torch.stack(list(map(call, options)))
+    assert wanted[0] != wanted[1]
+    assert_close(vmap(call)(options), wanted)
+    if call is OPTIONS["two penalties"]:
+        assert wanted.tolist() == pytest.approx([0.1584, 0.3113], abs=1e-4)
+
+
+def test_vmap_reports_any_item_that_fell_short():
+    def value(M):
+        result = ot.solve(M, reg=0.01, max_iter=2)
+        assert result.status == "Not converged"
+        return result.value
+
+    with pytest.warns(fastot.ConvergenceWarning):
+        vmap(value)(torch.stack([torch.zeros(5, 5), gaps(*clouds())]))
+
+
+def test_vmap_refuses_logs_of_unequal_lengths():
+    def first_move(start):
+        found = ot.lp.free_support_barycenter([[[0.0]]], [[1]], start, log=True)
+        return found[1]["displacement_square_norms"][0]
+
+    with pytest.raises(ValueError, match="equal lengths"):
+        vmap(first_move)(torch.tensor([[[0.0]], [[1.0]]]))
