@@ -1,10 +1,8 @@
 """Doctests import each module, so those on PyTorch are left out where it is missing."""
 
 import importlib.util
+from pathlib import Path
 
 if importlib.util.find_spec("torch") is None:
-    collect_ignore = [
-        "fastot/torch.py",
-        "fastot/_gradients/bridge.py",
-        "fastot/_gradients/tensors.py",
-    ]
+    modules = Path(__file__).with_name("fastot").rglob("*.py")
+    collect_ignore = [str(path) for path in modules if b"\nimport torch" in path.read_bytes()]

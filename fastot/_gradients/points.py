@@ -11,7 +11,7 @@ from fastot._model.geometry import Geometry
 from fastot._model.point_sets import slope_unit, wrapped
 from fastot._runtime import memory
 
-_FAR = 1e4  # times the distance from the centre within which a quarter of the points lie
+_CANCELS = 1e-4  # A sum that is a smaller share of its terms has lost too many digits.
 
 Weighted = tuple[Floats, Floats]  # gradients, as a factor for each and a direction on the last axis
 
@@ -56,24 +56,8 @@ def of_block(
     geometry: Geometry, rows: np.ndarray, columns: np.ndarray, weights: Floats
 ) -> tuple[Floats, Floats]:
     """Of Σ weights[i, j]·C[rows[i], columns[j]], for those rows and for those columns."""
-    if geometry.record.norm != 2 or geometry.ground.periods.size:
-        return _by_differences(geometry, rows, columns, weights)
-    x, y = geometry.ground.x[rows], geometry.ground.y[columns]
-    centre = np.partition(y, len(y) // 2, axis=0)[len(y) // 2]
-    x, y = x - centre, y - centre  # Far from 0, the products would cancel.
-    of_x, of_y = _by_products(geometry, rows, columns, weights, x, y)
-    # They still do between two points that are both far from the centre.
-    x_sizes, y_sizes = np.abs(x).max(axis=1), np.abs(y).max(axis=1)
-    limit = _FAR * np.partition(y_sizes, len(y) // 4)[len(y) // 4]
-    if (far_x := x_sizes > limit).any() and (far_y := y_sizes > limit).any():
-        of_x[far_x] = _by_differences(geometry, rows[far_x], columns, weights[far_x])[0]
-        of_y[far_y] = _by_differences(geometry, rows, columns[far_y], weights[:, far_y])[1]
-    return of_x, of_y
-
-
-def _by_differences(
-    geometry: Geometry, rows: np.ndarray, columns: np.ndarray, weights: Floats
-) -> tuple[Floats, Floats]:
+    if geometry.record.norm == 2 and not geometry.ground.periods.size:
+        return _by_products(geometry, rows, columns, weights)
     x, y = geometry.ground.x[rows], geometry.ground.y[columns]
     of_x, of_y = np.empty(x.shape), np.zeros(y.shape)
     for part in memory.row_blocks(len(x), 16 * y.size):
@@ -84,22 +68,44 @@ def _by_differences(
 
 
 def _by_products(
-    geometry: Geometry, rows: np.ndarray, columns: np.ndarray, weights: Floats, x: Floats, y: Floats
+    geometry: Geometry, rows: np.ndarray, columns: np.ndarray, weights: Floats
 ) -> tuple[Floats, Floats]:
     """The gradient of |x - y|**p is a multiple of x - y, so matrix products sum it."""
     ground, exponent = geometry.ground, geometry.projected_law[0]
-    factor = exponent
+    x, y, factor = ground.x[rows], ground.y[columns], exponent
     if exponent != 2:
         costs = np.concatenate([costs for _, costs in geometry.chunks(rows, columns)])
         weights, factor = (
             weights * _powers(costs, 1 - 2 / exponent),
             factor * ground.scale ** (2 / exponent - 1),
         )
-    x, y = factor * x, factor * y
-    return (
-        x * weights.sum(axis=1)[:, None] - weights @ y,
-        y * weights.sum(axis=0)[:, None] - weights.T @ x,
-    )
+    centre = np.partition(x, len(x) // 2, axis=0)[len(x) // 2]
+    return factor * _pulls(x, y, weights, centre), factor * _pulls(y, x, weights.T, centre)
+
+
+def _pulls(x: Floats, y: Floats, weights: Floats, centre: Floats) -> Floats:
+    """Σ weights[i, j]·(x[i] - y[j]) for each i.
+
+    The product cancels where a point's partners are far nearer to it than the `centre` is. Most
+    such points have one partner that matters, so the heaviest is first taken by itself.
+    """
+
+    def summed(
+        rows: np.ndarray | slice, factors: Floats, exact: Floats | float
+    ) -> tuple[Floats, np.ndarray]:
+        own = (x[rows] - centre) * factors.sum(axis=1)[:, None]
+        sums = own - factors @ (y - centre) + exact
+        return sums, np.abs(sums).max(axis=1) < _CANCELS * np.abs(own).max(axis=1)
+
+    found, is_lost = summed(slice(None), weights, 0.0)
+    if (lost := np.flatnonzero(is_lost)).size:
+        others = weights[lost]
+        heaviest = np.arange(lost.size), np.abs(others).argmax(axis=1)
+        exact, others[heaviest] = others[heaviest][:, None] * (x[lost] - y[heaviest[1]]), 0.0
+        found[lost], is_lost = summed(lost, others, exact)
+        for i in lost[is_lost]:
+            found[i] = weights[i] @ (x[i] - y)
+    return found
 
 
 def as_given(slopes: Floats, geometry: Geometry, points: Floats, metric: Named) -> Floats:

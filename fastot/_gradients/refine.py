@@ -95,7 +95,7 @@ class Clusters:
         return flows
 
     def carriers(self) -> np.ndarray:
-        """Which entries of the plan, between non-empty bins, are heavy enough to bear on a shift."""
+        """Which entries between non-empty bins are heavy enough to bear on a shift."""
         from scipy.sparse.csgraph import minimum_spanning_tree
 
         weakness = np.maximum(1.0 - self._flows(), 1.0)  # SciPy takes 0 and inf for no edge.

@@ -133,7 +133,7 @@ class Tensors(Backend):
         return _Solved.apply(result, backward, *inputs)
 
     def entries(self, matrix: Any) -> tuple[Any, Any, Any]:
-        return *matrix.indices().numpy(), matrix.values()  # type: ignore[return-value]
+        return *matrix.indices().numpy(), matrix.values()
 
     def listed(self, rows: Any, columns: Any, values: Any, shape: tuple[int, int]) -> Any:
         places = torch.from_numpy(np.array([rows, columns], np.int64))
@@ -213,7 +213,7 @@ class Tensors(Backend):
         # A small change of the costs keeps an exact plan.
         costs = problem[2] if isinstance(plan, GibbsPlan) else None
         numbers = value if places is None else value.data
-        found = self._attach_problem(numbers, backward, *problem[:2], costs)
+        found = self._attach_problem(numbers, backward, problem[0], problem[1], costs)
         return found if places is None else self.listed(*places, found, plan.shape)
 
     def distances(self, cost: Points, x: Any, y: Any) -> Any:

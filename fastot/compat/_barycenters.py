@@ -98,7 +98,7 @@ def barycenter(
     array([0., 1., 0.])
     """
     refuse_gradients(A=A, M=M, reg=reg, weights=weights)
-    moves = M._entries if type(M) is Moves else M
+    moves: Any = M._entries if isinstance(M, Moves) else M
     costs = Moves(moves.T) if inputs.is_sparse(moves) else inputs.real_array(M, "M").T
     items = _stack(A, 2, "(bins, k)").T
     return _entropic(items, costs, reg, weights, method, numItermax, stopThr, verbose, log, warn)

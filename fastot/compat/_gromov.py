@@ -65,11 +65,8 @@ class Call:
         limits = read_limits(max(inputs.real(tol, "tol"), TIGHTEST_TOL), whole(max_iter), PRODUCT)
         reg, start = number(reg, "epsilon"), backend_of(G0).numpy(G0)
         self.given, self.arrays = given, (p, q, C1, C2, M)
-        if (
-            reg is not None
-            and start is not None
-            and (first := self._onto_plans(start, reg)) is not None
-        ):
+        first = None if reg is None or start is None else self._onto_plans(start, reg)
+        if first is not None:
             start, limits = first, limits._replace(max_iter=max(1, limits.max_iter - 1))
         self.result, self.gap = solve_gromov(
             (p, q, C1, C2), M, self.alpha, self.mass, limits, reg, start
@@ -83,7 +80,7 @@ class Call:
 
     def _onto_plans(self, start: Any, reg: float) -> Floats | None:
         """POT's first entropic step, if the `start` is no plan. It reads only the slopes there."""
-        p, q, A, B, M = (side if side is None else np.asarray(side, float) for side in self.arrays)
+        (p, q, A, B), M = (np.asarray(side, float) for side in self.arrays[:4]), self.arrays[4]
         G = inputs.floats(start.toarray() if inputs.is_sparse(start) else start, "G0")
         if G.shape != (len(p), len(q)):
             raise ValueError(f"G0 has shape {G.shape}, but a plan has {len(p), len(q)}")
@@ -91,10 +88,10 @@ class Call:
         if G.min() >= 0 and abs(G.sum(1) - p).sum() + abs(G.sum(0) - q).sum() <= _MISSED * p.sum():
             return None
         alpha = pose(p, q, A, B, M, self.alpha).alpha  # which checks them all
-        slopes = -2 * alpha * (A @ G @ B.T + A.T @ G @ B) + (0 if M is None else (1 - alpha) * M)
-        return sinkhorn(
-            p, q, slopes, inputs.positive(reg, "epsilon"), tol=_MISSED / 1000, progress=False
-        ).plan
+        slopes = -2 * alpha * (A @ G @ B.T + A.T @ G @ B)
+        slopes += 0.0 if M is None else (1 - alpha) * np.asarray(M, float)
+        reg = inputs.positive(reg, "epsilon")
+        return sinkhorn(p, q, slopes, reg, tol=_MISSED, progress=False).plan
 
     def _by_alpha(self) -> float:
         """The quadratic term less the linear one."""
@@ -103,15 +100,11 @@ class Call:
         linear = flows @ M[rows, columns]
         if self.alpha >= _SMALL_ALPHA:
             return (self.result.cost - linear) / self.alpha
-        return (
-            sum(
-                flows[part]
-                @ (A[np.ix_(rows[part], rows)] - B[np.ix_(columns[part], columns)]) ** 2
-                @ flows
-                for part in memory.row_blocks(flows.size, flows.size)
-            )
-            - linear
-        )
+        quadratic = 0.0
+        for part in memory.row_blocks(flows.size, flows.size):
+            gaps = A[np.ix_(rows[part], rows)] - B[np.ix_(columns[part], columns)]
+            quadratic += flows[part] @ gaps**2 @ flows
+        return quadratic - linear
 
     def value(self) -> Any:
         plan = self.plan

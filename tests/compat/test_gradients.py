@@ -167,3 +167,14 @@ def test_a_huge_factor_of_an_unused_move_changes_no_gradient(unused):
         return a.grad
 
     assert_allclose(slopes(unused), slopes(0.0), atol=1e-7)
+
+
+def test_one_dear_source_does_not_end_the_linear_solve(monkeypatch):
+    """A constant in a row changes no plan, and so no gradient of the cost."""
+    monkeypatch.setattr("fastot._gradients.adjoint._DIRECT_BINS", 0)
+    M = torch.tensor(np.random.default_rng(0).integers(64, size=(30, 30)) / 64, requires_grad=True)
+    plain, dear = (
+        torch.autograd.grad(ot.sinkhorn2([], [], own, 0.1, stopThr=1e-7), M)[0]
+        for own in (M, M + 2.0**26 * torch.eye(30)[:, :1])
+    )
+    assert_allclose(dear, plain, atol=1e-6)

@@ -106,7 +106,7 @@ def test_the_items_of_vmap_share_a_sparse_tensor(name):
 
 def test_a_barycenter_under_sparse_costs():
     M = np.array([[0, 1, np.inf], [2, 0, 1], [np.inf, 3, 0]])
-    A, places = np.array([[0.5, 0.3, 0.2], [0.2, 0.3, 0.5]]).T, np.nonzero(M < np.inf)
+    A, places = np.array([[0.5, 0.3, 0.2], [0.2, 0.3, 0.5]]).T, np.nonzero(np.inf > M)
     listed = sparse.coo_array((M[places], places))
     for own in listed, fastot.Moves(listed):
         assert_allclose(
@@ -131,3 +131,11 @@ def test_the_remedy_for_a_sparse_matrix_works(kind, reg, n):
     torch.testing.assert_close(found, wanted)
     mapped = torch.func.vmap(lambda a: solve(a, b, cost, **options))(torch.tensor(a)[None])
     torch.testing.assert_close(mapped[0], wanted[0])
+
+
+@pytest.mark.parametrize("name", ["emd2", "sinkhorn", "entropy, cost"])
+def test_of_the_repeated_entries_of_a_scipy_matrix_the_least_counts(name):
+    a, b, (rows, columns), costs = problem(2)
+    twice = np.r_[costs + 1, costs], (np.r_[rows, rows], np.r_[columns, columns])
+    both = sparse.coo_array(twice), sparse.coo_array((costs, (rows, columns)))
+    torch.testing.assert_close(*(outcome(CALLS[name], a, b, M) for M in both))
