@@ -91,18 +91,20 @@ def _pulls(x: Floats, y: Floats, weights: Floats, centre: Floats) -> Floats:
     """
 
     def summed(
-        rows: np.ndarray | slice, factors: Floats, exact: Floats | float
+        sources: Floats, factors: Floats, exact: Floats | float
     ) -> tuple[Floats, np.ndarray]:
-        own = (x[rows] - centre) * factors.sum(axis=1)[:, None]
-        sums = own - factors @ (y - centre) + exact
-        return sums, np.abs(sums).max(axis=1) < _CANCELS * np.abs(own).max(axis=1)
+        own = sources * factors.sum(axis=1)[:, None]
+        sums = own - factors @ targets + exact
+        kept, whole = (np.einsum("id,id->i", rows, rows) for rows in (sums, own))
+        return sums, kept < _CANCELS**2 * whole
 
-    found, is_lost = summed(slice(None), weights, 0.0)
-    if (lost := np.flatnonzero(is_lost)).size:
+    sources, targets = x - centre, y - centre
+    found, is_lost = summed(sources, weights, 0.0)
+    if (lost := is_lost.nonzero()[0]).size:
         others = weights[lost]
         heaviest = np.arange(lost.size), np.abs(others).argmax(axis=1)
         exact, others[heaviest] = others[heaviest][:, None] * (x[lost] - y[heaviest[1]]), 0.0
-        found[lost], is_lost = summed(lost, others, exact)
+        found[lost], is_lost = summed(sources[lost], others, exact)
         for i in lost[is_lost]:
             found[i] = weights[i] @ (x[i] - y)
     return found
