@@ -11,6 +11,8 @@ from fastot._model.geometry import Geometry
 from fastot._model.point_sets import slope_unit, wrapped
 from fastot._runtime import memory
 
+_CANCELS = 1e-4  # A sum that is a smaller share of its terms has lost too many digits.
+
 Weighted = tuple[Floats, Floats]  # gradients, as a factor for each and a direction on the last axis
 
 
@@ -77,12 +79,35 @@ def _by_products(
             weights * _powers(costs, 1 - 2 / exponent),
             factor * ground.scale ** (2 / exponent - 1),
         )
-    centre = np.median(x, axis=0)
-    x, y = factor * (x - centre), factor * (y - centre)  # Far from 0, the products would cancel.
-    return (
-        x * weights.sum(axis=1)[:, None] - weights @ y,
-        y * weights.sum(axis=0)[:, None] - weights.T @ x,
-    )
+    centre = np.partition(x, len(x) // 2, axis=0)[len(x) // 2]
+    return factor * _pulls(x, y, weights, centre), factor * _pulls(y, x, weights.T, centre)
+
+
+def _pulls(x: Floats, y: Floats, weights: Floats, centre: Floats) -> Floats:
+    """Σ weights[i, j]·(x[i] - y[j]) for each i.
+
+    The product cancels where a point's partners are far nearer to it than the `centre` is. Most
+    such points have one partner that matters, so the heaviest is first taken by itself.
+    """
+
+    def summed(
+        sources: Floats, factors: Floats, exact: Floats | float
+    ) -> tuple[Floats, np.ndarray]:
+        own = sources * factors.sum(axis=1)[:, None]
+        sums = own - factors @ targets + exact
+        kept, whole = (np.einsum("id,id->i", rows, rows) for rows in (sums, own))
+        return sums, kept < _CANCELS**2 * whole
+
+    sources, targets = x - centre, y - centre
+    found, is_lost = summed(sources, weights, 0.0)
+    if (lost := is_lost.nonzero()[0]).size:
+        others = weights[lost]
+        heaviest = np.arange(lost.size), np.abs(others).argmax(axis=1)
+        exact, others[heaviest] = others[heaviest][:, None] * (x[lost] - y[heaviest[1]]), 0.0
+        found[lost], is_lost = summed(sources[lost], others, exact)
+        for i in lost[is_lost]:
+            found[i] = weights[i] @ (x[i] - y)
+    return found
 
 
 def as_given(slopes: Floats, geometry: Geometry, points: Floats, metric: Named) -> Floats:

@@ -144,3 +144,37 @@ def test_a_missing_gradient_is_refused(call):
     a, _, x, _ = leaves()
     with pytest.raises(NotImplementedError, match="detach"):
         call(a, x)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [ot.emd, ot.partial.partial_wasserstein, lambda a, b, M: ot.solve(M, a, b).plan],
+)
+def test_an_exact_plan_is_a_constant_as_in_pot(call):
+    M = torch.tensor([[1.0, 0], [0, 1]], requires_grad=True)
+    assert call([], [], M).numpy().tolist() == [[0, 0.5], [0.5, 0]]
+
+
+@pytest.mark.parametrize("unused", [1e3, 1e12, 1e30])
+def test_a_huge_factor_of_an_unused_move_changes_no_gradient(unused):
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.normal(size=3), rng.normal(size=3) + 12, rng.normal(size=3) + 24][:, None]
+    M, G = ot.dist(x, x + 0.1), rng.random((9, 9))
+
+    def slopes(corner):
+        G[0, -1], a = corner, torch.full((9,), 1 / 9, dtype=torch.float64, requires_grad=True)
+        (ot.sinkhorn(a, [], M, 1.0) * torch.tensor(G)).sum().backward()
+        return a.grad
+
+    assert_allclose(slopes(unused), slopes(0.0), atol=1e-7)
+
+
+def test_one_dear_source_does_not_end_the_linear_solve(monkeypatch):
+    """A constant in a row changes no plan, and so no gradient of the cost."""
+    monkeypatch.setattr("fastot._gradients.adjoint._DIRECT_BINS", 0)
+    M = torch.tensor(np.random.default_rng(0).integers(64, size=(30, 30)) / 64, requires_grad=True)
+    plain, dear = (
+        torch.autograd.grad(ot.sinkhorn2([], [], own, 0.1, stopThr=1e-7), M)[0]
+        for own in (M, M + 2.0**26 * torch.eye(30)[:, :1])
+    )
+    assert_allclose(dear, plain, atol=1e-6)
