@@ -26,8 +26,8 @@ def blocks(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(blocks(p))], ids=lambda page: page.name)
 def test_page_runs(page, tmp_path, monkeypatch):
-    if "\nimport torch" in page.read_text(encoding="utf-8"):
-        pytest.importorskip("torch", reason="install fastot[torch] to run this page")
+    for extra in re.findall(r"^(?:import|from) (torch|dask)\b", page.read_text("utf-8"), re.M):
+        pytest.importorskip(extra, reason=f"install fastot[{extra}] to run this page")
     module = types.ModuleType("manual")
     monkeypatch.setitem(sys.modules, "manual", module)
     monkeypatch.chdir(tmp_path)

@@ -18,7 +18,7 @@ from fastot._model import labelling
 _DEEPEST_NESTING = 33  # one more than the axes that every NumPy allows
 _ABSENT_IS_A_NUMBER = (
     "pass a dense array with the value that they stand for, such as {name}.toarray() for zeros "
-    "in a sparse one or {name}.filled(value) for a masked one"
+    "in a sparse one, a tensor's .to_dense(), or {name}.filled(value) for a masked one"
 )
 ABSENT_MOVES = (
     "pass Moves({name}) if its entries are the only moves, or Graph({name}) if they are edges that "

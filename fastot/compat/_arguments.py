@@ -124,7 +124,8 @@ def _require_labels(a: Any, b: Any, M: Any, costs: Any) -> None:
     labelling.require_order(of_a, "a", of_M[:1], "M")
     labelling.require_order(of_b, "b", of_M[1:], "M")
     if of_a and of_b and type(costs) is np.ndarray and stays_are_free(costs):
-        labelling.require_order(of_a, "a", of_b, "b")
+        is_one_set = not labelling.differ(of_M[:1], of_M[1:])
+        labelling.require_order(of_a, "a", of_b, "b", same_bins=is_one_set)
 
 
 def _mass_ratios(a: np.ndarray, b: np.ndarray) -> Floats:

@@ -53,6 +53,7 @@ def test_every_release_has_its_objects():
 
 @pytest.mark.parametrize("file", sorted(snapshot.FOLDER.glob("*.json")), ids=lambda file: file.stem)
 def test_released_signatures_only_gain_optional_parameters(file):
+    pytest.importorskip("torch", reason="the signatures include those of fastot.torch")
     current = snapshot.signatures()
     for name, old in json.loads(file.read_text()).items():
         assert name in current
