@@ -1,103 +1,136 @@
-"""The approximate search among dense vectors, which checks its own recall."""
+"""The approximate search among dense vectors, whose recall the exact search checks."""
 
 import math
 
 import numpy as np
 
-from fastot._kernels.base.types import Floats, Indices, Singles, frozen
+from fastot._kernels.base.matmul import PANEL_BYTES
+from fastot._kernels.base.types import Floats, Indices, Ints, frozen
 from fastot._kernels.exact.boxes import Stopped
-from fastot._kernels.tsne.cells import PANEL, Cells, Queries, nearest_centres, search_cells
+from fastot._kernels.tsne import cells as kernels
+from fastot._kernels.tsne.cells import FARTHEST, PANEL, Cells, Homes, Queries
 from fastot._kernels.tsne.neighbors import Heaps
-from fastot._runtime.memory import row_blocks
+from fastot._kernels.tsne.regions import search_regions
 from fastot._runtime.team import Team
 
-RECALL = 0.97  # on the sample, so that it is at least 0.95 on all queries
-_SAMPLE = 600  # queries
+RECALL = 0.97  # on a sample, so that it is at least 0.95 on all points
+_REMOTE = 0.02  # of the points
+_SAMPLES = 600, 200  # of the usual points, and of the remote ones
 _TRAINERS, _ROUNDS = 40, 6  # of k-means: the points for each cell, and Lloyd's iterations
-_FAR = 1e30
+_HANDICAP = 1.5  # in spreads
+_LEAST_SPREAD = 2.0**-800  # so that no distance whose square underflows float64 is ruled out
 
 
 def empty_heaps(count: int, k: int) -> Heaps:
     return Heaps(np.full((count, k), np.inf), np.full((count, k), np.iinfo(np.int32).max, np.int32))
 
 
+def _panels(rows: np.ndarray) -> np.ndarray:
+    """The rows as the right factor of a product in `matmul`."""
+    width = PANEL_BYTES // rows.itemsize
+    padded = np.zeros((len(rows) + -len(rows) % width, rows.shape[1]), rows.dtype)
+    padded[: len(rows)] = rows
+    return padded.reshape(-1, width, rows.shape[1]).transpose(0, 2, 1).ravel()
+
+
+def _cells(points: Floats, centres: Floats, home: Indices) -> Cells:
+    """Lay out the points of each centre that has any."""
+    (n, d), sizes = points.shape, np.bincount(home, minlength=len(centres))
+    centres, sizes = centres[sizes > 0], sizes[sizes > 0]
+    padded = sizes + -sizes % PANEL
+    starts, members = padded.cumsum() - padded, np.zeros(padded.sum(), np.uint32)
+    places = np.arange(n) + np.repeat(starts - (sizes.cumsum() - sizes), sizes)
+    members[places] = home.argsort(kind="stable")
+    own, panels = frozen(points[members]), np.empty(members.size * (d + 2), np.float32)
+    scales, margin = np.empty(len(centres)), 1 - 2.0**-22 * (d + 4)
+    for cell, (start, size) in enumerate(zip(starts, sizes, strict=True)):
+        y = own[start : start + size] - centres[cell]
+        spread = np.median(np.einsum("id,id->i", y, y))
+        scales[cell] = max(spread, _LEAST_SPREAD) ** -0.5
+        y *= scales[cell]
+        y.clip(-FARTHEST, FARTHEST, out=y)
+        factors = np.ones((size, d + 2), np.float32)
+        factors[:, :d], factors[:, -1] = y, margin * np.einsum("id,id->i", y, y)
+        panels[start * (d + 2) : (start + padded[cell]) * (d + 2)] = _panels(factors)
+    return Cells(centres, _panels(centres), scales, margin, starts, sizes, members, own, panels)
+
+
 class Index:
-    """The points, grouped into about √n cells."""
+    """The points in about √n cells, and how many of these a query must search for k neighbours.
 
-    def __init__(self, team: Team, points: Floats, seed: int) -> None:
-        self.team, self.points, self.rng = team, points, np.random.default_rng(seed)
+    That is measured on samples of the points, so a query's neighbours do not depend on its batch.
+    The points farthest from any centre need more cells, and are too few to show in a plain sample.
+    So these **remote** ones have a sample and a number of probes of their own.
+    """
+
+    def __init__(self, team: Team, points: Floats, k: int, seed: int) -> None:
+        self.team, self.points, rng = team, points, np.random.default_rng(seed)
         n, count = len(points), math.isqrt(len(points))
-        trainers = points[self.rng.choice(n, min(n, _TRAINERS * count), replace=False)]
-        self.origin, self.margin = np.median(trainers, axis=0), 1 - 2.0**-22 * (points.shape[1] + 4)
-        self.centres = self._k_means(trainers, count)
-        self.home = self._nearest(points, self.centres)
-        order, sizes = self.home.argsort(kind="stable"), np.bincount(self.home, minlength=count)
-        padded = sizes + -sizes % PANEL
-        starts, members = padded.cumsum() - padded, np.zeros(padded.sum(), np.uint32)
-        members[np.arange(n) + np.repeat(starts - (sizes.cumsum() - sizes), sizes)] = order
-        own = frozen(points[members])
-        self.cells = Cells(
-            self._panels(self.centres), starts, sizes, members, own, self._panels(own)
+        trainers = points[rng.choice(n, min(n, _TRAINERS * count), replace=False)]
+        centres = self._k_means(trainers, count)
+        self.homes = self._nearest(points, centres)
+        self.cells = _cells(points, centres, self.homes.cells)
+        self.remote = np.quantile(self.homes.squared, 1 - _REMOTE, method="lower")
+        usual, remote = (
+            rng.choice(rows, min(size, rows.size), replace=False)
+            for rows, size in zip(self._groups(self.homes), _SAMPLES, strict=True)
         )
+        sample = points[np.concatenate([usual, remote])]
+        true = empty_heaps(len(sample), min(k + 1, n))  # Each finds itself too.
+        search_regions(team, points, sample, true, is_progress=False)
+        reach, cut = true.squared[:, :1], usual.size
+        # Noise in many dimensions brings every centre nearer than its points, by about the cell's
+        # spread. That is at most half of a usual neighbour's squared distance.
+        self.handicaps = _HANDICAP * np.minimum(self.cells.scales**-2, np.median(reach[:cut]) / 2)
+        probes, met = self._calibrate(sample[:cut], reach[:cut], k, 2 + 3 * k * count // n)
+        self.probes = probes, self._calibrate(sample[cut:], reach[cut:], k, probes)[0]
+        self.share = float(met.mean()) / n  # of the points, that a usual query meets
 
-    def _factors(self, points: Floats, left: bool) -> Singles:
-        """|x - y|² is the product of (-2x, |x|², 1) and (y, 1, |y|²). The norms leave a margin."""
-        out = np.ones((len(points), points.shape[1] + 2), np.float32)
-        for rows in row_blocks(*points.shape):
-            centred = points[rows] - self.origin
-            out[rows, :-2] = -2 * centred if left else centred
-            out[rows, -1 - left] = self.margin * np.einsum("id,id->i", centred, centred)
-        return out
-
-    def _panels(self, points: Floats) -> Singles:
-        padding = np.zeros((-len(points) % PANEL, points.shape[1] + 2), np.float32)
-        padding[:, -1] = _FAR
-        factors = np.concatenate([self._factors(points, False), padding])
-        return factors.reshape(-1, PANEL, factors.shape[1]).transpose(0, 2, 1).ravel()
-
-    def _nearest(self, points: Floats, centres: Floats) -> Indices:
-        out = np.zeros(len(points), np.uint32)
-        nearest_centres(self.team, self._factors(points, True), self._panels(centres), out)
+    def _nearest(self, points: Floats, centres: Floats) -> Homes:
+        out = Homes(np.zeros(len(points), np.uint32), np.zeros(len(points)))
+        kernels.nearest_centres(self.team, frozen(points), _panels(centres), len(centres), out)
         return out
 
     def _k_means(self, points: Floats, count: int) -> Floats:
+        """Centres move by the mean offset, which keeps a far value that all their points share."""
         from scipy.sparse import csr_array
 
         centres, each = points[:count].copy(), np.arange(len(points))
         for _ in range(_ROUNDS):
-            home = self._nearest(points, centres)
-            sums = csr_array((np.ones(each.size), (home, each)), (count, each.size)) @ points
-            sizes = np.bincount(home, minlength=count)
-            centres[sizes > 0] = sums[sizes > 0] / sizes[sizes > 0, None]
+            home = self._nearest(points, centres).cells
+            means = csr_array((1 / np.bincount(home)[home], (home, each)), (count, each.size))
+            centres += means @ (points - centres[home])
         return centres
 
-    def _search(self, queries: Floats, rows: np.ndarray, probes: int, heaps: Heaps) -> None:
-        factors, own = self._factors(queries[rows], True), queries is self.points
-        asked = Queries(rows.astype(np.uint32), frozen(queries), factors, own, probes)
-        if not search_cells(self.team, asked, self.cells, heaps):
+    def _groups(self, homes: Homes) -> tuple[Indices, Indices]:
+        """The usual queries and the remote ones, each cell by cell."""
+        rows = homes.cells.argsort(kind="stable").astype(np.uint32)
+        is_remote = homes.squared[rows] > self.remote
+        return rows[~is_remote], rows[is_remote]
+
+    def _search(
+        self, queries: Floats, rows: Indices, probes: int, heaps: Heaps, is_progress: bool
+    ) -> Ints:
+        """Return the number of points in the cells that each query searched."""
+        own, met = queries is self.points, np.zeros(len(queries), np.int64)
+        asked = Queries(rows, frozen(queries), own, probes, self.handicaps, met, is_progress)
+        if not kernels.search_cells(self.team, asked, self.cells, heaps):
             raise Stopped
+        return met
 
-    def calibrate(self, queries: Floats, heaps: Heaps) -> tuple[int, float]:
-        """Search all cells for a sample of the queries, and leave their neighbours in `heaps`.
+    def _calibrate(self, sample: Floats, reach: Floats, k: int, probes: int) -> tuple[int, Ints]:
+        """Raise `probes` until they find RECALL of the k neighbours that lie within `reach`."""
+        rows, count = np.arange(len(sample), dtype=np.uint32), len(self.cells.sizes)
+        while True:
+            found, probes = empty_heaps(rows.size, min(k + 1, len(self.points))), min(probes, count)
+            met = self._search(sample, rows, probes, found, is_progress=False)
+            missed = np.count_nonzero(found.squared > reach * (1 + 1e-13))
+            if missed <= (1 - RECALL) * k * rows.size or probes == count:
+                return probes, met
+            probes = math.ceil(1.2 * probes)
 
-        Return the fewest probes that find a share RECALL of these, and the share of the points that
-        so many cells hold.
-        """
-        rows = self.rng.choice(len(queries), min(_SAMPLE, len(queries)), replace=False)
-        self._search(queries, rows, len(self.centres), heaps)
-        distances = np.array([np.square(self.centres - queries[i]).sum(axis=1) for i in rows])
-        order = distances.argsort(axis=1, kind="stable")
-        ranks = np.take_along_axis(order.argsort(axis=1), self.home[heaps.labels[rows]], 1)
-        probes = 1 + int(np.quantile(ranks, RECALL, method="higher"))
-        self.searched = rows
-        return probes, self.cells.sizes[order[:, :probes]].sum(axis=1).mean() / len(self.points)
-
-    def search(self, queries: Floats, probes: int, heaps: Heaps) -> None:
-        """Fill the rest of `heaps`. A query whose cells hold too few points searches more."""
-        home = self.home if queries is self.points else self._nearest(queries, self.centres)
-        rows = home.argsort(kind="stable")
-        rows = rows[~np.isin(rows, self.searched)]
-        while rows.size:
-            self._search(queries, rows, min(probes, len(self.centres)), heaps)
-            rows, probes = rows[heaps.squared[rows, 0] == np.inf], 4 * probes
-            heaps.squared[rows], heaps.labels[rows] = empty_heaps(1, 1)
+    def search(self, queries: Floats, heaps: Heaps) -> None:
+        """Fill `heaps` with each query's neighbours. If the queries are the points, with others."""
+        homes = self.homes if queries is self.points else self._nearest(queries, self.cells.centres)
+        for rows, probes in zip(self._groups(homes), self.probes, strict=True):
+            self._search(queries, rows, probes, heaps, is_progress=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastot._kernels.base.types import Floats
 from fastot._kernels.tsne import neighbors as kernels
+from fastot._kernels.tsne.cells import FARTHEST
 from fastot._kernels.tsne.regions import search_regions
 from fastot._kernels.tsne.rows import sparse_rows
 from fastot._model import inputs, labelling
@@ -15,6 +16,7 @@ from fastot._runtime import progress as bars
 from fastot._runtime.team import Team
 from fastot._stored import Stored
 from fastot._tsne import approximate, matrices
+from fastot._tsne.bulk import Bulk, squared_lengths
 from fastot._tsne.matrices import Csr
 
 # Up to so many points or axes, or if more of the points must be searched, "auto" is exact.
@@ -134,7 +136,11 @@ class Vectors(Stored):
             )
         labelling.require_order(self._features, "X", labelling.of(Q, "X_new"), "X_new")
         if _peak(queries) > _FARTHEST_QUERY * 2.0 ** min(self._exponent, 1023):
-            raise ValueError("X_new is over 1e12 times as large as X; scale it as X was scaled")
+            row = abs(queries).argmax() // queries.shape[1]
+            raise ValueError(
+                f"row {row} of X_new is over 1e12 times as large as X; "
+                "scale it as X was scaled, or drop it"
+            )
         np.ldexp(_values(queries), -self._exponent, out=_values(queries))
         if inputs.is_sparse(self.points):
             return sparse.csr_array(queries)
@@ -148,11 +154,9 @@ class Vectors(Stored):
     def _search_dense(self, team: Team, queries: Floats, heaps: kernels.Heaps) -> None:
         is_large = self.n > _EXACT_POINTS and self.points.shape[1] > _EXACT_AXES
         if self._search == "approximate" or (self._search == "auto" and is_large):
-            index = approximate.Index(team, self.points, self._seed)
-            probes, share = index.calibrate(queries, heaps)
-            if self._search == "approximate" or share < _SEARCHED_SHARE:
-                return index.search(queries, probes, heaps)
-            heaps.squared[:], heaps.labels[:] = approximate.empty_heaps(1, 1)
+            index = approximate.Index(team, self.points, heaps.squared.shape[1], self._seed)
+            if self._search == "approximate" or index.share < _SEARCHED_SHARE:
+                return index.search(queries, heaps)
         return search_regions(team, self.points, queries, heaps)
 
     def _search_sparse(self, team: Team, queries: Csr, heaps: kernels.Heaps) -> None:
@@ -165,17 +169,21 @@ class Vectors(Stored):
         """Approximate neighbours by PyNNDescent, on one thread: its result depends on the count."""
         from scipy import sparse
 
-        if inputs.is_sparse(self.points):
-            points = sparse.csr_matrix(self.points, dtype=np.float32)
-        else:
-            points = (self.points - self.points.mean(axis=0)).astype(np.float32)
+        bulk = Bulk(self.points)
+        points = bulk.offsets(self.points)
+        np.clip(_values(points) / bulk.radius, -FARTHEST, FARTHEST, out=_values(points))
+        points = (sparse.csr_matrix(points) if inputs.is_sparse(points) else points).astype("f4")
         with threads.guest("PyNNDescent", 'use neighbors="exact"'):
             library = extras.load("pynndescent", "pynndescent")
             index = library.NNDescent(points, n_neighbors=k + 1, random_state=self._seed, n_jobs=1)
-            labels, distances = index.neighbor_graph
+            labels = index.neighbor_graph[0]
         if labels.min() < 0:
             raise ValueError('PyNNDescent found too few neighbours in X; use neighbors="exact"')
         others = labels != np.arange(self.n)[:, None]
         others[others.all(axis=1), -1] = False  # Among duplicates, a point may miss itself.
-        squared = distances[others].astype(np.float64) ** 2
-        return squared.reshape(self.n, k), labels[others].reshape(self.n, k)
+        labels, squared = labels[others].reshape(self.n, k), np.empty((self.n, k))
+        for rows in memory.row_blocks(self.n, -(-_values(points).size // self.n)):
+            own = self.points[rows]
+            for rank in range(k):  # Float32 has only steered.
+                squared[rows, rank] = squared_lengths(own - self.points[labels[rows, rank]])
+        return squared, labels

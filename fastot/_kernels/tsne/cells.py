@@ -1,7 +1,12 @@
-"""Approximate neighbours: each query searches only the k-means cells that are nearest to it.
+"""Approximate neighbours: each query searches only some of the k-means cells.
 
-Float32 products rule points out, with a margin for their rounding, and the rest are measured in
-float64. So the result is the exact one among the points of those cells.
+It searches its few nearest cells first. They give it k neighbours, and it then searches every other
+cell whose centre is about as near as the last of these. That adds little in a dense place, and most
+of the cells for a point that lies alone.
+
+The cells are chosen in float64. Within a cell, float32 products about its own centre and at its own
+scale rule points out, with a margin for their rounding, and the rest are measured in float64. So
+the result is the exact one among the points of those cells, whatever other cells hold.
 """
 
 from typing import NamedTuple
@@ -9,114 +14,161 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base import simd
-from fastot._kernels.base.matmul import PANEL_BYTES, multiply
+from fastot._kernels.base.matmul import (
+    HEIGHT,
+    PANEL_BYTES,
+    SQUARED_GAPS,
+    multiply,
+    sum_tile,
+    tile_rows,
+)
 from fastot._kernels.base.simd import WIDTH, load
 from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed, unsigned
 from fastot._kernels.tsne.neighbors import Heaps, offer, squared_distance
-from fastot._runtime.compile import allocating, helper, inline, kernel
+from fastot._runtime.compile import allocating, helper, inline, kernel, reassociating
 from fastot._runtime.team import Team, claim, report, spread, stopped
 
 PANEL = PANEL_BYTES // 4  # points
 BATCH = 192  # queries that search together
+FARTHEST = 2.0**48  # in a cell's units. Clipping there lengthens no distance, and squares fit.
 _SPAN = 8 * PANEL  # points that they meet at a time
+_ABOUT_AS_NEAR = 1.3  # a ratio of squared distances
 
 
 class Cells(NamedTuple):
-    """The product of a query's factor and a panel's point is at most their squared distance."""
+    """The points by cells. For a query x and a point y, less their cell's centre and times its
+    scale, |x − y|² is at least the product of (−2x, m·|x|², 1) and (y, 1, m·|y|²)."""
 
-    centres: Singles  # their panels
+    centres: Floats
+    centre_panels: Floats
+    scales: Floats  # one over the median distance of each cell's points from its centre
+    margin: float  # m
     starts: Ints  # of each cell in `members`, in whole panels
     sizes: Ints
     members: Indices
     points: Floats  # of the members, in that order
-    panels: Singles
+    panels: Singles  # their factors
+
+
+class Homes(NamedTuple):
+    """The nearest centre of each point."""
+
+    cells: Indices
+    squared: Floats  # its distance
 
 
 class Queries(NamedTuple):
-    """In the order of the search, in which similar ones follow each other."""
+    """The points that search. Similar ones should follow each other in `rows`."""
 
-    rows: Indices  # of the `points`, and of the heaps
+    rows: Indices  # of the `points`, of the heaps and of `met`
     points: Floats
-    factors: Singles
     skip_self: bool
-    probes: int  # the cells that each searches
+    probes: int  # the cells that each searches first
+    handicaps: Floats  # added to the squared distances of the other cells' centres
+    met: Ints  # counts the points in the cells that each searches
+    is_progress: bool
 
 
-@allocating
-def _places() -> Indices:
-    places = np.empty(BATCH, np.uint32)
-    for k in range(BATCH):
-        places[k] = k
-    return places
+@helper
+def _measure_centres(points: Floats, rows: Indices, panels: Floats, out: Floats) -> None:
+    """Fill row k of `out` with the squared distances from ``points[rows[k]]`` to the centres."""
+    width = out.shape[1]
+    for j in range(0, width, simd.span(panels)):
+        for first in range(0, rows.size, HEIGHT):
+            sums = sum_tile(SQUARED_GAPS, points, tile_rows(rows, first), panels, j, (0, 1))
+            for k in range(HEIGHT):  # BATCH is a multiple of HEIGHT.
+                simd.store_first(out, (first + k) * width + j, sums[k], width - j)
+
+
+@inline
+def _least_at(values: Floats) -> int:
+    best, least = 0, np.inf
+    for k in range(len(values)):
+        if values[k] < least:
+            best, least = k, values[k]
+    return best
 
 
 @allocating
 def _nearest_worker(
-    team: Team, thread: int, factors: Singles, centres: Singles, out: Indices, counter: Ints
+    team: Team, thread: int, points: Floats, panels: Floats, count: int, out: Homes, counter: Ints
 ) -> None:
-    count = centres.size // factors.shape[1]
-    places, distances = _places(), np.empty((BATCH, count), np.float32)
+    rows, distances = np.empty(BATCH, np.uint32), np.empty((BATCH, count))
     while True:
-        claimed = claim(team, counter, BATCH, out.size)
-        if not len(claimed):
+        batch = claim(team, counter, BATCH, len(points))
+        if not len(batch):
             return
-        multiply(factors[claimed.start :], places[: len(claimed)], centres, distances)
-        for k in range(len(claimed)):
-            lanes, where = simd.single(np.inf), simd.single(0.0)
-            for cell in range(0, count, WIDTH):
-                own = load(distances, k * count + cell)
-                where, lanes = simd.where_less(own, lanes, cell, where), simd.minimum(own, lanes)
-            cells = simd.where_less(simd.least(lanes), lanes, np.inf, where + simd.ramp())
-            out[claimed.start + k] = simd.least(cells)
+        for k in range(len(batch)):
+            rows[k] = batch.start + k
+        _measure_centres(points, rows[: len(batch)], panels, distances)
+        for k in range(len(batch)):
+            cell = _least_at(distances[k])
+            out.cells[rows[k]], out.squared[rows[k]] = cell, distances[k, cell]
 
 
 @kernel
-def nearest_centres(team: Team, factors: Singles, centres: Singles, out: Indices) -> None:
-    """The padding of the `centres` must be far from everything."""
-    spread(team, _nearest_worker, (factors, centres, out, np.zeros(1, np.int64)))
+def nearest_centres(team: Team, points: Floats, panels: Floats, count: int, out: Homes) -> None:
+    """Fill `out` with each point's nearest of the `count` centres in `panels`."""
+    spread(team, _nearest_worker, (points, panels, count, out, np.zeros(1, np.int64)))
 
 
 class _Room(NamedTuple):
-    places: Indices
-    distances: Singles  # (BATCH, cells)
+    distances: Floats  # (BATCH, cells), and inf once the query has asked for the cell
+    factors: Singles  # (BATCH, d + 2): of the queries, for one cell
     products: Singles
     chosen: Heaps  # of one query's cells
-    askers: Indices  # (cells, BATCH): the queries that search each cell
+    askers: Indices  # (cells, BATCH): the queries that are to search each cell
     counts: Ints
     nearest: Floats  # each cell's distance from the nearest of those
 
 
+@inline
+def _ask(room: _Room, k: int, cell: int) -> None:
+    room.askers[cell, room.counts[cell]] = k
+    room.counts[cell] += 1
+    room.nearest[cell] = min(room.nearest[cell], room.distances[k, cell])
+    room.distances[k, cell] = np.inf
+
+
 @helper
-def _choose_cells(queries: Queries, cells: Cells, batch: range, room: _Room) -> None:
-    count, values, labels = cells.sizes.size, room.chosen.squared[0], room.chosen.labels[0]
-    multiply(
-        queries.factors[batch.start :], room.places[: len(batch)], cells.centres, room.distances
-    )
-    nearest = room.nearest
-    for cell in range(count):
-        room.counts[cell], nearest[cell] = 0, np.inf
-    for k in range(len(batch)):
-        for rank in range(values.size):
-            values[rank], labels[rank] = np.inf, count
-        for cell in range(count):
-            if room.distances[k, cell] < values[0]:
-                offer(values, labels, np.float64(room.distances[k, cell]), cell)
-        for rank in range(values.size):
-            cell = labels[rank]
-            room.askers[cell, room.counts[cell]] = k
-            room.counts[cell], nearest[cell] = (
-                room.counts[cell] + 1,
-                min(nearest[cell], values[rank]),
-            )
+def _ask_nearest(room: _Room, k: int) -> None:
+    distances, values, labels = room.distances[k], room.chosen.squared[0], room.chosen.labels[0]
+    for rank in range(values.size):
+        values[rank], labels[rank] = np.inf, distances.size
+    for cell in range(distances.size):
+        if distances[cell] < values[0]:
+            offer(values, labels, distances[cell], cell)
+    for cell in labels:
+        _ask(room, k, cell)
+
+
+@helper
+def _ask_within(room: _Room, k: int, handicaps: Floats, reach: float) -> None:
+    distances = room.distances[k]
+    for cell in range(distances.size):
+        if distances[cell] + handicaps[cell] < reach:
+            _ask(room, k, cell)
+
+
+@reassociating
+def _write_factor(point: Floats, centre: Floats, scale: float, margin: float, out: Singles) -> None:
+    norm = 0.0
+    for axis in range(len(point)):
+        x = (point[axis] - centre[axis]) * scale
+        x = FARTHEST if x > FARTHEST else -FARTHEST if x < -FARTHEST else x
+        out[axis] = -2 * x
+        norm += x * x
+    out[len(point)], out[len(point) + 1] = margin * norm, 1.0
 
 
 @inline
 def _take_span(
-    queries: Queries, cells: Cells, i: int, span: range, bounds: Singles, heaps: Heaps
+    queries: Queries, cells: Cells, i: int, span: range, scale: float, bounds: Singles, heaps: Heaps
 ) -> None:
     point, values, labels = queries.points[i], heaps.squared[i], heaps.labels[i]
+    unit = scale * scale * (1 + 2e-6)
     for at in range(0, len(span), WIDTH):
-        slots = simd.mask_less(load(bounds, at), values[0] * (1 + 2e-6) + 1e-37)
+        slots = simd.mask_less(load(bounds, at), values[0] * unit + 1e-29)
         slots &= (1 << min(len(span) - at, WIDTH)) - 1
         while slots:
             place, slots = unsigned(span.start + at + simd.lowest_bit(slots)), slots & (slots - 1)
@@ -127,52 +179,69 @@ def _take_span(
 
 @helper
 def _search_cell(
-    queries: Queries, cells: Cells, first: int, cell: int, room: _Room, heaps: Heaps
+    queries: Queries, cells: Cells, rows: Indices, cell: int, room: _Room, heaps: Heaps
 ) -> None:
-    askers, depth = room.askers[cell, : room.counts[cell]], queries.factors.shape[1]
+    askers, depth = room.askers[cell, : room.counts[cell]], room.factors.shape[1]
+    centre, scale = cells.centres[cell], cells.scales[cell]
+    for k in askers:
+        _write_factor(queries.points[rows[k]], centre, scale, cells.margin, room.factors[k])
+        queries.met[rows[k]] += cells.sizes[cell]
     stop = cells.starts[cell] + cells.sizes[cell]
     for start in range(cells.starts[cell], stop, _SPAN):
         span = range(start, min(start + _SPAN, stop))
         width = len(span) + -len(span) % PANEL
         bounds = room.products[: BATCH * width].reshape(BATCH, width)
-        multiply(queries.factors[first:], askers, cells.panels[start * depth :], bounds)
+        multiply(room.factors, askers, cells.panels[start * depth :], bounds)
         for k in askers:
-            _take_span(queries, cells, signed(queries.rows[first + k]), span, bounds[k], heaps)
+            _take_span(queries, cells, signed(rows[k]), span, scale, bounds[k], heaps)
+
+
+@helper
+def _search_asked(
+    team: Team, queries: Queries, cells: Cells, rows: Indices, room: _Room, heaps: Heaps
+) -> None:
+    """Near cells go first, so that the limits tighten early."""
+    while not stopped(team):
+        cell = _least_at(room.nearest)
+        if not room.counts[cell]:
+            return
+        _search_cell(queries, cells, rows, cell, room, heaps)
+        room.counts[cell], room.nearest[cell] = 0, np.inf
 
 
 @allocating
 def _search_worker(
     team: Team, thread: int, queries: Queries, cells: Cells, heaps: Heaps, counter: Ints
 ) -> None:
-    count, width = cells.sizes.size, cells.centres.size // queries.factors.shape[1]
+    count, d = cells.centres.shape
     room = _Room(
-        _places(),
-        np.empty((BATCH, width), np.float32),
+        np.empty((BATCH, count)),
+        np.empty((BATCH, d + 2), np.float32),
         np.empty(BATCH * _SPAN, np.float32),
         Heaps(np.empty((1, queries.probes)), np.empty((1, queries.probes), np.int32)),
         np.empty((count, BATCH), np.uint32),
-        np.empty(count, np.int64),
-        np.empty(count),
+        np.zeros(count, np.int64),
+        np.full(count, np.inf),
     )
-    nearest = room.nearest
     while True:
         batch = claim(team, counter, BATCH, queries.rows.size)
         if not len(batch):
             return
-        _choose_cells(queries, cells, batch, room)
-        while not stopped(team):  # Near cells go first, so that the limits tighten early.
-            cell = 0
-            for other in range(count):
-                cell = other if nearest[other] < nearest[cell] else cell
-            if nearest[cell] == np.inf:
-                break
-            nearest[cell] = np.inf
-            _search_cell(queries, cells, batch.start, cell, room, heaps)
-        report(team, len(batch))
+        rows = queries.rows[batch.start : batch.stop]
+        _measure_centres(queries.points, rows, cells.centre_panels, room.distances)
+        for k in range(len(rows)):
+            _ask_nearest(room, k)
+        _search_asked(team, queries, cells, rows, room, heaps)
+        if stopped(team):
+            return
+        for k in range(len(rows)):
+            _ask_within(room, k, queries.handicaps, _ABOUT_AS_NEAR * heaps.squared[rows[k], 0])
+        _search_asked(team, queries, cells, rows, room, heaps)
+        report(team, len(batch) * queries.is_progress)
 
 
 @kernel
 def search_cells(team: Team, queries: Queries, cells: Cells, heaps: Heaps) -> bool:
-    """Improve `heaps`. Return whether the search ran to its end."""
+    """Fill `heaps`. Return whether the search ran to its end."""
     spread(team, _search_worker, (queries, cells, heaps, np.zeros(1, np.int64)))
     return not stopped(team)

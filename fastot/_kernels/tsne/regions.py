@@ -73,7 +73,9 @@ def _visitors(
         yield k, _where((home != k) & (distances[k] <= reach)), False
 
 
-def search_regions(team: Team, points: Floats, queries: Floats, heaps: Heaps) -> None:
+def search_regions(
+    team: Team, points: Floats, queries: Floats, heaps: Heaps, is_progress: bool = True
+) -> None:
     """Fill `heaps` with each query's nearest points. If the queries are `points`, with others."""
     centres, own = choose_centres(points), queries is points
     region, distances = _nearest_centre(points, centres)
@@ -86,5 +88,6 @@ def search_regions(team: Team, points: Floats, queries: Floats, heaps: Heaps) ->
         arranged = frame.arranged(team, points, members)
         data = frame.leaves(points, *arranged)
         arranged = arranged if own and at_home else frame.arranged(team, queries, asking)
-        if not search_dense(team, frame.blocks(queries, *arranged, at_home), data, own, heaps):
+        blocks = frame.blocks(queries, *arranged, at_home and is_progress)
+        if not search_dense(team, blocks, data, own, heaps):
             return
