@@ -14,7 +14,8 @@ from fastot._runtime import memory, threads
 Csr = Any  # a scipy.sparse.csr_array; SciPy is imported on use
 Result = TypeVar("Result")
 
-_ROUNDING = 1e-6  # A distance this far below 0, relative to the largest, is read as 0.
+_ROUNDING = 1e-6  # A distance this far below 0, relative to `usual_reach`, is read as 0.
+_OUTLIER = 1000  # times the median distance
 
 
 def interruptibly(job: Callable[[], Result]) -> Result:
@@ -75,25 +76,39 @@ def dense_block(matrix: np.ndarray, rows: slice, diagonal: float | None) -> Floa
     return block
 
 
-def check_distances(matrix: Any, name: str, *, skip_diagonal: bool = False) -> float:
-    """Refuse what is not a distance, in an array or a CSR matrix. Returns the largest."""
+def usual_reach(matrix: Any, skip_diagonal: bool = False) -> float:
+    """The largest of these finite distances but for outliers, which rounding is measured by."""
+    if inputs.is_sparse(matrix):
+        matrix = matrix.data[:, None]
+    largest, medians = 0.0, []
+    for rows in memory.row_blocks(*matrix.shape):
+        block = dense_block(matrix, rows, 0.0 if skip_diagonal else None)
+        if (positive := block[block > 0]).size:
+            largest = max(largest, float(positive.max()))
+            medians.append(float(np.quantile(positive, 0.5, method="lower")))
+    return min(largest, _OUTLIER * float(np.quantile(medians or [0], 0.5, method="lower")))
+
+
+def check_distances(matrix: Any, name: str, *, skip_diagonal: bool = False) -> None:
+    """Refuse what is not a distance, in an array or a CSR matrix."""
     remedy = "distances must be finite and not negative"
     if inputs.is_sparse(matrix):
         inputs.refuse_stored(matrix, ~np.isfinite(matrix.data), name, remedy)
-        largest = matrix.data.max(initial=0.0)
-        inputs.refuse_stored(matrix, matrix.data < -_ROUNDING * largest, name, remedy)
-        return largest
+        if matrix.data.min(initial=0.0) < 0:
+            bad = matrix.data < -_ROUNDING * usual_reach(matrix)
+            inputs.refuse_stored(matrix, bad, name, remedy)
+        return
     least = largest = 0.0
     for rows in memory.row_blocks(*matrix.shape):
         block = dense_block(matrix, rows, 0.0 if skip_diagonal else None)
         least, largest = block.min(initial=least), block.max(initial=largest)
     finite = math.isfinite(least) and math.isfinite(largest)
-    if not finite or least < -_ROUNDING * largest:
-        bad = matrix < -_ROUNDING * largest if finite else ~np.isfinite(matrix)
+    floor = -_ROUNDING * usual_reach(matrix, skip_diagonal) if finite and least < 0 else 0.0
+    if not finite or least < floor:
+        bad = matrix < floor if finite else ~np.isfinite(matrix)
         if skip_diagonal:
             np.fill_diagonal(bad, False)
         inputs.refuse_first(matrix, bad, name, remedy)
-    return largest
 
 
 def table(value: Any, name: str) -> Any:
@@ -140,7 +155,13 @@ def weights(value: Any, name: str, n_columns: int | None = None) -> Csr:
     inputs.refuse_stored(matrix, bad, name, "affinities must be finite and not negative")
     if matrix.shape[0] and not matrix.data.any():
         raise ValueError(f"{name} links no two points; it needs a positive entry off the diagonal")
+    if n_columns is None:
+        peaks = matrix.data.max(initial=0.0)
+    else:  # The rows are unrelated.
+        counts = np.diff(matrix.indptr)
+        peaks = np.maximum.reduceat(matrix.data, matrix.indptr[:-1][counts > 0])
+        peaks = np.repeat(peaks, counts[counts > 0])
     # A power of two, so that no sum overflows and no digit changes.
-    np.ldexp(matrix.data, -math.frexp(matrix.data.max(initial=0.0))[1], out=matrix.data)
+    np.ldexp(matrix.data, -np.frexp(peaks)[1], out=matrix.data)
     matrix.eliminate_zeros()
     return matrix

@@ -78,7 +78,8 @@ def warn_of_misses(reached: Floats, perplexities: tuple[float, ...]) -> None:
             f"{count} of {reached.shape[1]} rows cannot reach perplexity {perplexities[scale]:g}, "
             f"because more neighbours than that tie for nearest; those get equal probabilities "
             f"(row {row} has perplexity {reached[scale, row]:g}). "
-            "Remove duplicates or raise the perplexity."
+            "Remove duplicates, and outliers whose distances all round alike, "
+            "or raise the perplexity."
         )
 
 
@@ -135,9 +136,9 @@ def perplexity_search(
         raise ValueError(f"exclude_diagonal needs square distances, not shape {values.shape}")
     if exclude_diagonal:
         labelling.require_square_order(distances, "distances")
-    largest = matrices.check_distances(values, "distances", skip_diagonal=exclude_diagonal)
+    matrices.check_distances(values, "distances", skip_diagonal=exclude_diagonal)
     if n == k > 0 and not exclude_diagonal:
-        rounding = math.sqrt(1e-15) * largest
+        rounding = math.sqrt(1e-15) * matrices.usual_reach(values)
         if np.abs(values.diagonal()).max() <= rounding:
             raise ValueError(
                 "distances is square with a zero diagonal, so each point would be its own nearest "

@@ -9,13 +9,16 @@ from fastot._kernels.tsne.rows import sparse_rows
 from fastot._kernels.tsne.spectral import block_width, multiply
 from fastot._model import inputs
 from fastot._runtime import threads
+from fastot._runtime.memory import row_blocks
 from fastot._runtime.team import Team
+from fastot._tsne.bulk import Bulk, Rows, squared_lengths
 from fastot._tsne.matrices import Csr, interruptibly
 
 SPREAD = 1e-4  # the standard deviation of a start's first axis
 _JITTER = 0.01  # separates equal points, and fills axes that the data lacks
 _LARGEST_COORDINATE = 1e8
 _PCA_ROUNDS, _PCA_SPARE_AXES, _PCA_SAMPLE = 8, 8, 20_000
+_NEAR = 6  # median radii, within which PCA takes a point as it is: 4σ on a line
 _SPECTRAL_ROUNDS, _FILTER_DEGREE = 5, 16
 
 
@@ -35,22 +38,39 @@ def checked(init: Any, shape: tuple[int, int], has_vectors: bool) -> str | Float
     return coords
 
 
-def _principal_components(points: Any, count: int, rng: np.random.Generator) -> Floats:
+def _drawn_in(bulk: Bulk, rows: Rows) -> Rows:
+    """The rows about the bulk's centre, in units of _NEAR radii, with all lengths below 2.
+
+    Far rows keep their direction and their order, but do not squeeze the rest into one spot.
+    """
+    offsets, unit = bulk.offsets(rows), _NEAR * bulk.radius
+    far = np.maximum(np.sqrt(squared_lengths(offsets)) / unit, 1)
+    factors = (2 - far**-0.25) / far / unit
+    if inputs.is_sparse(offsets):
+        offsets.data *= np.repeat(factors, np.diff(offsets.indptr))
+    else:
+        offsets *= factors[:, None]
+    return offsets
+
+
+def _principal_components(points: Rows, count: int, rng: np.random.Generator) -> Floats:
     """By subspace iteration on a sample, which serves wide and sparse data alike."""
-    n, d = points.shape
+    (n, d), bulk = points.shape, Bulk(points)
     sample = points[np.sort(rng.choice(n, _PCA_SAMPLE, False))] if n > _PCA_SAMPLE else points
-    mean = np.asarray(sample.mean(axis=0))
-
-    def centred_product(rows: Any, axes: Floats) -> Floats:
-        return rows @ axes - mean @ axes
-
+    sample = _drawn_in(bulk, sample)
+    # A far row has as much say in the axes as one at a radius or two.
+    weights = np.where(squared_lengths(sample) > 1, _NEAR**-2, 1.0)
+    mean = sample.T @ weights / weights.sum()
     axes = rng.standard_normal((d, min(d, count + _PCA_SPARE_AXES)))
     for _ in range(_PCA_ROUNDS):
-        scores = centred_product(sample, axes)
+        scores = (sample @ axes - mean @ axes) * weights[:, None]
         axes = np.linalg.qr(sample.T @ scores - np.outer(mean, scores.sum(axis=0)))[0]
-    scores = centred_product(sample, axes)
-    turn = np.linalg.eigh(scores.T @ scores)[1][:, ::-1]
-    return centred_product(points, axes @ turn[:, :count])
+    scores = sample @ axes - mean @ axes
+    turn = np.linalg.eigh(weights * scores.T @ scores)[1][:, ::-1][:, :count]
+    if n <= _PCA_SAMPLE:
+        return scores @ turn
+    blocks = row_blocks(n, points.size // n)  # A sparse matrix's size counts its stored entries.
+    return np.vstack([_drawn_in(bulk, points[rows]) @ (axes @ turn) for rows in blocks])
 
 
 def _eigenmap(team: Team, P: Csr, count: int, rng: np.random.Generator) -> Floats:

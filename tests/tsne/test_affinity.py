@@ -158,15 +158,30 @@ def test_bad_input(data, options, message):
         fastot.affinities(data, **options)
 
 
-def test_approximate_neighbours_leave_each_point_out(monkeypatch):
-    """PyNNDescent takes a minute to compile, so an exact search stands in for it."""
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_an_outlier_excuses_no_negative_distance(form):
+    distances = D.copy()
+    distances[0, 1:] = distances[1:, 0] = 1e20
+    distances[2, 3] = -1e-9
+    fastot.affinities(form(distances), 119, metric="precomputed")
+    distances[2, 3] = -1
+    with pytest.raises(ValueError, match=r"X\[2, 3\] is -1"):
+        fastot.affinities(form(distances), 119, metric="precomputed")
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("fill", [0, 1e16, 9.96921e36])
+def test_pynndescent_leaves_each_point_out_and_bears_a_fill_value(monkeypatch, form, fill):
+    """It takes a minute to compile, so an exact search in float32 stands in for it."""
     twins = np.vstack([X, X[:5]])
+    twins[10:50, 3] = fill
 
     def descend(points, n_neighbors, random_state, n_jobs):
-        distances = cdist(points, points)
+        points = points.toarray() if sparse.issparse(points) else points
+        distances = np.square(points[:, None] - points).sum(axis=2, dtype=np.float32)
         labels = distances.argsort(axis=1, kind="stable")[:, :n_neighbors]
         return SimpleNamespace(neighbor_graph=(labels, np.take_along_axis(distances, labels, 1)))
 
     monkeypatch.setitem(sys.modules, "pynndescent", SimpleNamespace(NNDescent=descend))
-    P = fastot.affinities(twins, 10, neighbors="pynndescent")
-    assert_same(P, fastot.affinities(twins, 10), atol=1e-7)
+    P = fastot.affinities(form(twins), 10, neighbors="pynndescent")
+    assert_same(P, fastot.affinities(twins, 10))

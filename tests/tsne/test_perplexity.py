@@ -101,6 +101,12 @@ def test_bad_input(distances, options, message):
         fastot.perplexity_search(distances, **options)
 
 
+def test_a_far_entry_does_not_make_a_diagonal_look_like_zeros():
+    distances = np.random.default_rng(0).uniform(1, 3, (9, 9))
+    distances[0, 1] = 1e20
+    np.testing.assert_allclose(reached(fastot.perplexity_search(distances, 3)), 3)
+
+
 @pytest.mark.parametrize("far", [1e120, 1e170, 1e300])
 def test_a_far_entry_leaves_the_near_ones_apart(far):
     near = np.random.default_rng(0).uniform(1, 3, (4, 9))

@@ -53,6 +53,13 @@ def test_a_place_minimises_its_divergence(method, n_components, dof):
         assert divergence(place) < minimize(divergence, place).fun + 1e-3
 
 
+def test_a_row_of_huge_affinities_leaves_the_others_alone():
+    P, new = inputs("affinity")
+    found = fastot.tsne(P, metric="affinity", early_iter=20, n_iter=20)
+    rows = new[:2] * [[1e300], [1e-30]]
+    np.testing.assert_array_equal(found.transform(rows)[1:], found.transform(rows[1:]))
+
+
 def test_a_map_owns_its_data_and_pickles():
     refilled = X.copy()
     found = fastot.tsne(refilled, perplexity=10)
@@ -74,7 +81,7 @@ def test_a_map_does_not_keep_precomputed_distances():
         ("euclidean", NEW[:, :3], "3 features"),
         ("euclidean", NEW[0], r"\(1, d\)"),
         ("euclidean", NEW * np.nan, r"X_new\[0, 0\]"),
-        ("euclidean", NEW * 1e30, "scale it"),
+        ("euclidean", np.vstack([NEW, NEW[0] * 1e30]), "row 60 of X_new.*scale it"),
         ("precomputed", cdist(NEW, NEW), "each of the 200 points"),
         ("precomputed", -cdist(NEW, X), r"X_new\[0, 0\]"),
         ("affinity", np.eye(200)[:2] * [[1], [0]], "row 1 of X_new"),
