@@ -5,6 +5,7 @@ also hold the attributes of private classes and the kernels' tuples. Nothing her
 """
 
 import math
+import numbers
 import sys
 from types import ModuleType
 from typing import Any
@@ -139,6 +140,12 @@ def _without_completion(old: State) -> State:
     return old | {"completion": None}
 
 
+def _with_quarter_rates(old: State) -> State:
+    """The learning rates were in the unit of `fastot.tsne`."""
+    rates = {name: old.get(name) for name in ("learning_rate", "learning_rate_")}
+    return old | {name: rate / 4 for name, rate in rates.items() if isinstance(rate, numbers.Real)}
+
+
 _VERSION_1 = {
     "gibbs plan": _with_two_penalties,
     "separable plan": _with_two_penalties,
@@ -154,6 +161,7 @@ _VERSION_1 = {
     "partial tree": _without_completion,
     "trees": _without_completion,
     "partial trees": _without_completion,
+    "estimators.TSNE": _with_quarter_rates,
 }
 _VERSION_2 = {"geometry": lambda old: old | {"power": 1.0, "periods": ()}}
 _VERSION_3 = {"geometry": _with_name}

@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -105,8 +106,46 @@ def test_tsne_follows_numpys_seed_and_tells_its_learning_rate():
 
     assert_array_equal(fit(1).embedding_, fit(1).embedding_)
     assert not np.array_equal(fit(1).embedding_, fit(2).embedding_)
-    assert fit(1).learning_rate_ == len(X) / TSNE().early_exaggeration
+    assert fit(1).learning_rate_ == len(X) / TSNE().early_exaggeration / 4
     assert TSNE(learning_rate=7, max_iter=5).fit(X).learning_rate_ == 7
+
+
+def test_a_learning_rate_takes_scikit_learns_step():
+    """Both start with no momentum. Their first gains are 0.8 and 0.81."""
+    steps, start = [], 1e-4 * (X - X.mean(axis=0))[:, :2]
+    options = {"learning_rate": 200, "init": start, "method": "exact", "perplexity": 5}
+    theirs = manifold.TSNE(**options, max_iter=250)
+    descend = manifold._t_sne._gradient_descent
+
+    def one_step(*arguments, **keywords):
+        steps.append(descend(*arguments, **keywords | {"it": 0, "max_iter": 1}))
+        return steps[-1]
+
+    with mock.patch.object(manifold._t_sne, "_gradient_descent", one_step):
+        theirs.fit(X)
+    ours = TSNE(**options, max_iter=1).fit(X)
+    expected = (steps[0][0].reshape(-1, 2) - start) / 0.8
+    assert_allclose((ours.embedding_ - start) / 0.81, expected, atol=1e-3 * abs(expected).max())
+    assert ours.learning_rate_ == theirs.learning_rate_ == 200
+
+
+@pytest.mark.parametrize("rate", [200, None, "auto"])
+@pytest.mark.parametrize("versioned", [True, False])
+def test_a_pickle_in_the_earlier_unit_keeps_its_steps(rate, versioned):
+    own = rate if rate == 200 else None
+    state = vars(TSNE(max_iter=9)) | {"learning_rate": rate, "learning_rate_": own or 60 / 12}
+    model = TSNE.__new__(TSNE)
+    model.__setstate__((1, state) if versioned else state)
+    told = model.learning_rate_
+    expected = fastot.tsne(X, learning_rate=own, early_iter=9, n_iter=0).coords
+    assert_array_equal(pickle.loads(pickle.dumps(model)).fit(X).embedding_, expected)
+    assert model.fit(X).learning_rate_ == told
+
+
+def test_scikit_learns_kernel_in_three_dimensions():
+    theirs = manifold.TSNE(3, method="exact", perplexity=5, max_iter=400, random_state=0).fit(X)
+    P, coords = fastot.affinities(X, 5, k=59), theirs.embedding_ * (1.5 / 2) ** 0.5
+    assert fastot.kl_divergence(P, coords, dof=1.5) == pytest.approx(theirs.kl_divergence_, 0.01)
 
 
 def test_tsne_takes_any_perplexity_below_the_number_of_items():

@@ -16,10 +16,11 @@ from fastot.estimators._base import MetricEstimator, seeded
 from fastot.estimators._measured import Measured
 
 _OWN_PARAMETERS = inspect.signature(tsne).parameters.keys() - {"X", "callback", "callback_every"}
+_GRADIENT_FACTOR = 4  # scikit-learn's rate applies to the gradient with it, and `tsne`'s without.
 
 
 class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
-    """`fastot.tsne` as a transformer, with the same parameters, that can also place new items.
+    """`fastot.tsne` as a transformer, with its parameters, that can also place new items.
 
     It also takes those of scikit-learn's `TSNE`. The manual lists where the two differ.
 
@@ -32,7 +33,8 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
     method : {"auto", "exact", "fast", "barnes_hut"}
         The last is another name for "fast".
     learning_rate : float, "auto" or None
-        The last two are the same. A number is as in `fastot.tsne`: 4 times scikit-learn's.
+        The last two are the same. A number is in scikit-learn's unit, so it takes the steps that
+        `fastot.tsne` takes at 4 times that number.
     max_iter : int, optional
         The iterations of both phases together. It takes the place of `n_iter`.
     verbose : int
@@ -57,7 +59,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
     (10, 2)
     """
 
-    _stored_as = "estimators.TSNE"
+    _stored_as, _version = "estimators.TSNE", 2
     _metric_names = ("euclidean", "cosine", "precomputed", "affinity")
     # For pickles from before these parameters:
     max_iter: int | None = None
@@ -142,6 +144,9 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
         if isinstance(self.learning_rate, str):
             inputs.choice(self.learning_rate, "learning_rate", ("auto",))
             options["learning_rate"] = None
+        elif self.learning_rate is not None:
+            rate = inputs.positive(self.learning_rate, "learning_rate")
+            options["learning_rate"] = _GRADIENT_FACTOR * rate
         if self.max_iter is not None:
             total = inputs.integer(self.max_iter, "max_iter")
             early = min(inputs.integer(self.early_iter, "early_iter", 0), total)
@@ -158,7 +163,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
         X = self._read(X, fitting=True, least=2)
         self._map = tsne(X, **(options := self._options(X)))
         automatic = len(self._map.coords) / self.early_exaggeration
-        self.learning_rate_ = float(options["learning_rate"] or automatic)
+        self.learning_rate_ = float(options["learning_rate"] or automatic) / _GRADIENT_FACTOR
         self.embedding_, self.kl_divergence_ = self._map.coords.copy(), self._map.kl
         self.n_iter_, self._n_features_out = self._map.n_iter, self.embedding_.shape[1]
         if self.verbose:
