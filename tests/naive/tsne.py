@@ -3,18 +3,25 @@
 import numpy as np
 from scipy.optimize import brentq
 from scipy.spatial.distance import cdist
-from scipy.special import logsumexp, softmax
-from scipy.stats import entropy
+from scipy.special import entr, logsumexp
 
 
 def conditional(distances, perplexity):
-    """p(j|i) and sigma for one row of distances."""
-    gaps = distances**2 - (distances**2).min()
+    """p(j|i) and sigma for one row of distances. Squares within 1e-14 of the least tie with it."""
+    least = distances.min()
+    gaps = (distances - least) * (distances + least)
+    gaps[gaps <= 1e-14 * least**2] = 0
+    if perplexity >= len(gaps):
+        return np.full(len(gaps), 1 / len(gaps)), np.inf
+    if perplexity <= (gaps == 0).sum():
+        return (gaps == 0) / (gaps == 0).sum(), 0.0
 
     def row(log_sigma):
-        return softmax(-gaps / (2 * np.exp(2 * log_sigma)))
+        weights = np.exp(-gaps / (2 * np.exp(2 * log_sigma)))
+        return weights / weights.sum()
 
-    root = brentq(lambda s: entropy(row(s)) - np.log(perplexity), -100, 100, xtol=1e-13)
+    ends = np.log([gaps[gaps > 0].min(), gaps.max()]) / 2 + [-5, 20]
+    root = brentq(lambda s: entr(row(s)).sum() - np.log(perplexity), *ends, xtol=1e-13)
     return row(root), np.exp(root)
 
 
@@ -41,6 +48,12 @@ def kl_divergence(P, coords, dof=1.0):
     log_w = log_weights(coords, dof)
     linked = P > 0
     return np.sum(P[linked] * (np.log(P[linked]) - log_w[linked] + logsumexp(log_w)))
+
+
+def own_divergence(p, place, coords, dof=1.0):
+    """KL(p‖q) of a new point at `place` but for a constant, with q normalised over the map."""
+    log_w = log_weights(np.vstack([place, coords]), dof)[0, 1:]
+    return logsumexp(log_w) - p @ log_w
 
 
 def numerical_gradient(P, coords, dof, step=1e-5):
