@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn import manifold
 from sklearn.datasets import load_digits
 from sklearn.metrics import pairwise_distances
@@ -165,3 +166,12 @@ def test_the_digit_pipeline_names_its_features():
     pipeline = make_pipeline(PixelClouds(), LinearTransport(4)).fit(IMAGES)
     assert len(set(pipeline.get_feature_names_out())) == pipeline.transform(IMAGES).shape[1]
     assert len(pipeline[0].get_feature_names_out()) == pipeline[0].transform(IMAGES)[0][0].shape[1]
+
+
+@pytest.mark.parametrize("metric", ["l2", "minkowski", "sqeuclidean"])
+def test_other_names_for_the_euclidean_distance_survive_a_far_offset(metric):
+    X = np.random.default_rng(0).normal(size=(60, 3)) + 1e9
+    options = {"perplexity": 5, "init": "random", "random_state": 0, "early_iter": 0, "n_iter": 1}
+    distances = cdist(X, X, "sqeuclidean" if metric == "sqeuclidean" else "euclidean")
+    wanted = TSNE(metric="precomputed", **options).fit(distances).kl_divergence_
+    assert TSNE(metric=metric, **options).fit(X).kl_divergence_ == pytest.approx(wanted, rel=1e-9)

@@ -10,6 +10,7 @@ from fastot._runtime import threads
 from fastot._stored import Stored
 from fastot._tsne import matrices
 from fastot._tsne.matrices import Csr
+from fastot._tsne.vectors import Vectors
 
 
 class Measured(Stored):
@@ -34,10 +35,16 @@ class Measured(Stored):
 
     def neighbors(self, Q: Any, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
         parameters = dict(self.parameters)
+        p = parameters.pop("p", 2)
+        if self.metric in ("l2", "minkowski", "sqeuclidean") and p == 2 and not parameters:
+            # scikit-learn expands the square, which cancels far from the origin.
+            graph = Vectors(self.items, False, "exact", 0).neighbors(Q, k, n_jobs, progress)
+            graph.data **= 1 + (self.metric == "sqeuclidean")
+            return graph
         search = NearestNeighbors(
             algorithm="brute",
             metric=self.metric,
-            p=parameters.pop("p", 2),
+            p=p,
             metric_params=parameters or None,
             n_jobs=threads.count(n_jobs),
         )

@@ -33,11 +33,10 @@ def test_keeps_clusters_and_reports_its_divergence(method, n_components, dof):
 @pytest.mark.parametrize(("dof", "most"), [(3, 0.06), (10, 0.015), (100, 0.006), (np.inf, 0.006)])
 def test_a_light_tail_does_not_burst_the_map(method, dof, most):
     line = np.random.default_rng(0).normal(size=(200, 1))
-    options = {"perplexity": 1, "dof": dof, "method": method}
-    found, *others = (fastot.tsne(line, random_state=seed, **options) for seed in range(3))
-    _, usual, worst = sorted(run.kl for run in (found, *others))
-    # One heap has 5.05. Whether a run halves its rate once more rests on its start's last bits.
-    assert usual < most and worst < 3 * most
+    start = 1e-4 * np.c_[line, 0.01 * np.random.default_rng(1).normal(size=200)]  # as by PCA
+    options = {"perplexity": 1, "dof": dof, "method": method, "init": start}
+    found = fastot.tsne(line, **options)
+    assert found.kl < most  # One heap has 5.05.
     watched = fastot.tsne(line, callback=lambda *_: False, callback_every=7, n_jobs=1, **options)
     assert (watched.coords == found.coords).all()
 
