@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastot._gromov.posing import read_space
 from fastot._gromov.solution import Coupling
 from fastot._model import inputs
 from fastot._model.costs import Structured
@@ -20,7 +21,7 @@ def _filled(
 ) -> tuple[Any, Any, np.ndarray, int]:
     """One side's weights and costs without a graph's empty nodes, the bins kept, and all bins."""
     if not isinstance(cost, Graph):
-        n = cost._size[0] if isinstance(cost, Structured) else len(cost)
+        n = read_space(weights, cost, (name, f"cost_{name}"))[0].shares.size
         return weights, cost, np.arange(n), n
     graph, n = cost._geometry, cost._size[0]
     given = np.full(n, 1 / n) if weights is None else inputs.real_array(weights, name)

@@ -1,7 +1,8 @@
 """Gromov-Wasserstein between large clouds under squared distances, in linear memory.
 
 A step is plain transport between the `lifted` points. The objective is concave, so each goes the
-whole way. The second start comes from the dense solver, on samples of both clouds.
+whole way. The second start comes from the dense solver, on samples of both clouds. Steps
+go by `moments`, unless the value or `reg` is too small for their rounding. They then go by `far`.
 """
 
 import math
@@ -12,12 +13,13 @@ import numpy as np
 
 from fastot._entropic.options import read_solver
 from fastot._gromov.dense import solve_dense
-from fastot._gromov.moments import Cloud, Objective
+from fastot._gromov.far import Parted, Plan
+from fastot._gromov.moments import FAR, Cloud, Objective, sized
 from fastot._gromov.posing import Posed, Table, pose, require_size
 from fastot._gromov.solution import Lifted
 from fastot._kernels.base.types import Floats, frozen
 from fastot._kernels.gromov.entropic import inner_tol, is_hopeless, momentum
-from fastot._kernels.gromov.exact import BOTH, NOISE, Limits
+from fastot._kernels.gromov.exact import BOTH, DROWNED, NOISE, SLACK, Limits
 from fastot._kernels.model.formulas import SQEUCLIDEAN
 from fastot._kernels.model.solvers import MAX_ITER
 from fastot._model.costs import Grid, Points
@@ -33,6 +35,8 @@ from fastot._solvers.sinkhorn import solve_entropic
 BINS = 512  # Up to so many on each side, arrays are as quick.
 _BINS_AN_AXIS = 8
 _SAMPLE = 256
+_COPY = 1e-8  # of the usual cost, squared
+_WIDEST = 1e4  # A spread of up to so many reg is ordinary.
 _SMALL_FALL = 4e-3  # of the spread. After a larger one, the simplex is quicker from a new start.
 
 
@@ -68,8 +72,10 @@ def _points(cost: Any, name: str, share: float = 1.0) -> tuple[Floats, Floats]:
     ground, unit = cost._geometry.ground, cost._geometry.unit
     extents = np.maximum(*(np.abs(x - ground.x[0]).max(axis=0) for x in (ground.x, ground.y)))
     require_size(float(np.square(extents).sum()) * ground.scale * unit, name)
+    own = sized(ground.x, np.ones(len(ground.x)))
+    origin = ground.x[0 if own.squares[0] <= FAR * own.usual else own.squares.argmin()]
     factor = math.sqrt(share * ground.scale * unit)
-    return factor * (ground.x - ground.x[0]), factor * (ground.y - ground.x[0])
+    return factor * (ground.x - origin), factor * (ground.y - origin)
 
 
 class _Step(NamedTuple):
@@ -83,25 +89,25 @@ class _Step(NamedTuple):
 
 
 class _Descent:
-    def __init__(self, posed: Posed, limits: Limits, reg: float | None, n_jobs: int | None) -> None:
+    def __init__(
+        self, posed: Posed, limits: Limits, reg: float | None, n_jobs: int | None,
+        advance: Callable[[int], None],
+    ) -> None:  # fmt: skip
         self.posed, self.limits, self.reg, self.n_jobs = posed, limits, reg, n_jobs
-        a = Cloud(_points(posed.cost_a, "cost_a")[0], posed.a.shares)
-        b = Cloud(_points(posed.cost_b, "cost_b")[0], posed.b.shares)
-        features = a.x[:, :0], b.x[:, :0]
+        x, y = _points(posed.cost_a, "cost_a")[0], _points(posed.cost_b, "cost_b")[0]
+        sides, features = (sized(x, posed.a.shares), sized(y, posed.b.shares)), (x[:, :0], y[:, :0])
         if posed.between is not None:
             features = _points(posed.between, "between", 1 - posed.alpha)
-        self.objective = Objective(a, b, features, posed.alpha * posed.moved)
+        clouds = Cloud(x, sides[0], posed.a.shares), Cloud(y, sides[1], posed.b.shares)
+        self.objective = Objective(*clouds, features, posed.alpha * posed.moved)
+        self.parted, self.advance = Parted(posed, *sides, features), advance
 
-    def _step(self, covariance: Floats, last: _Step | None) -> _Step:
-        u, v = self.objective.lifted(covariance)
-        geometry = point_geometry(frozen(u), frozen(v), "sqeuclidean")
+    def _solve(self, u: Floats, v: Floats, last: _Step | None, g: Any, resumes: bool) -> _Step:
+        """Transport between lifted points. `g` is a guess at its potentials, or None."""
+        geometry = point_geometry(*(frozen(np.ascontiguousarray(x)) for x in (u, v)), "sqeuclidean")
         problem = Problem(geometry, self.posed.a.side, self.posed.b.side, self.posed.totals)
-        g: Any = None
-        if last is not None:  # |v|² is a term of one bin, which the potential takes up.
-            solved: Any = last.linear._solution.on_threads(self.n_jobs)
-            g = solved.potentials()[1] + np.square(v).sum(1) - np.square(last.points[1]).sum(1)
         if self.reg is None:
-            earlier = Earlier(solved.arcs(), g) if last and last.gap < _SMALL_FALL else None
+            earlier = Earlier(self._solution(last).arcs(), g) if last and resumes else None
             linear = solve_exact(problem, self.n_jobs, start=earlier)
         else:
             tol = inner_tol(self.limits.tol, last.gap if last else 1.0)
@@ -111,40 +117,55 @@ class _Descent:
         solution = linear._solution.on_threads(self.n_jobs)
         pushed = solution.push(self.objective.values) / self.posed.moved
         entropy = (linear.objective - linear.cost) / self.posed.moved
+        self.advance(1)
         return _Step(linear, (u, v), pushed, self.objective.level(pushed) + entropy)
 
-    def run(self, covariance: Floats, advance: Callable[[int], None], rival: float) -> _Step:
-        """From a plan with this covariance, unless it has no hope to get below the `rival`."""
-        objective, tol, last, way, run = self.objective, self.limits.tol, None, 0 * covariance, 0
-        size = math.sqrt(objective.a.variances[1] * objective.b.variances[1]) or 1.0
+    def _solution(self, step: _Step) -> Any:
+        return step.linear._solution.on_threads(self.n_jobs)
+
+    def plan(self, step: _Step) -> Plan:
+        return Plan(step.linear.sparse_plan if self.reg is None else self._solution(step))
+
+    def _step(self, covariance: Floats, last: _Step | None) -> _Step:
+        scale = min(self.objective.spread, _WIDEST * (self.reg or math.inf))
+        (u, v), g = self.objective.lifted(covariance, scale), None
+        if last is not None:  # |v|² is a term of one bin, which the potential takes up.
+            g = self._solution(last).potentials()[1]
+            g = g + np.square(v).sum(1) - np.square(last.points[1]).sum(1)
+        return self._solve(u, v, last, g, last is not None and last.gap < _SMALL_FALL)
+
+    def _judge(self, step: _Step, change: Floats) -> tuple[float, bool]:
+        """The gap after an entropic step that so changed the covariances, and whether to stop."""
+        length = float(np.linalg.norm(change[1])) / self.objective.tame_size
+        error, tol = step.linear.marginal_error, self.limits.tol
+        is_stalled = not step.linear.converged and length <= max(tol, 2 * error)
+        return max(length, error), max(length, error) <= tol or is_stalled
+
+    def run(self, covariances: Floats, rival: float) -> _Step:
+        """From a plan with these covariances, unless it has no hope to get below the `rival`."""
+        objective, last, way, run = self.objective, None, 0 * covariances, 0
         for count in range(1, self.limits.max_iter + 1):
-            step = self._step(covariance, last)
-            reached, error = objective.covariance(step.pushed), step.linear.marginal_error
-            change, fall = reached - covariance, last.level - step.level if last else math.inf
+            step = self._step(covariances[0], last)
+            reached = objective.covariances(step.pushed)
+            change, fall = reached - covariances, last.level - step.level if last else math.inf
             if self.reg is None:
                 gap = max(fall, 0.0) / (objective.spread + objective.linear(step.pushed) or 1.0)
                 is_solved = is_last = gap <= NOISE
             else:
-                length = float(np.linalg.norm(change)) / size
-                gap, is_stalled = max(length, error), not step.linear.converged
-                is_solved, is_last = gap <= tol, is_stalled and length <= max(tol, 2 * error)
-                way = reached - objective.covariance(last.pushed) if last else change
-                run = run + 1 if np.vdot(change, way) > 0 and momentum(1, gap) else 0
+                gap, is_last = self._judge(step, change)
+                is_solved = gap <= self.limits.tol
+                way = reached - objective.covariances(last.pushed) if last else change
+                run = run + 1 if np.vdot(change[1], way[1]) > 0 and momentum(1, gap) else 0
             last = step._replace(gap=gap, converged=bool(is_solved), n_iter=count)
-            covariance = reached + momentum(run, gap) * way
-            advance(1)
-            if (
-                is_solved
-                or is_last
-                or is_hopeless(count, last.level - rival, fall, objective.spread)
-            ):
+            covariances = reached + momentum(run, gap) * way
+            if is_last or is_hopeless(count, last.level - rival, fall, objective.spread):
                 break
             rival = math.inf if last.level < rival else rival
         assert last is not None
         return last
 
-    def sampled_covariance(self) -> Floats:
-        """That of the dense solver's exact plan between samples."""
+    def _sampled_covariances(self) -> Floats:
+        """Those of the dense solver's exact plan between samples."""
         objective, posed = self.objective, self.posed
         a, b = (sampled(w.side, 1 + w.side.bins.size // _SAMPLE) for w in (posed.a, posed.b))
         x, y = objective.a.x[a.bins], objective.b.x[b.bins]
@@ -154,37 +175,88 @@ class _Descent:
         costs = Points(x, metric="sqeuclidean"), Points(y, metric="sqeuclidean")
         few = pose(posed.moved * a.mass, posed.moved * b.mass, *costs, between, posed.alpha)
         limits = self.limits._replace(tol=1e-3, max_iter=100)
-        return x.T @ solve_dense(few, limits, None, 1, False)[0].plan @ y / posed.moved
+        plan = solve_dense(few, limits, None, 1, False)[0].plan
+        tame = objective.a.tame[a.bins].T @ plan @ objective.b.tame[b.bins]
+        return np.array([x.T @ plan @ y, tame]) / posed.moved
 
-    def result(self, step: _Step) -> Transport:
-        linear, objective, moved = step.linear, self.objective, self.posed.moved
+    def by_moments(self) -> _Step:
+        """The lower end of the descents from all starts."""
+        objective, start = self.objective, self.posed.start
+        pushed = np.zeros((len(objective.b.x), objective.values.shape[1]))
+        pushed = pushed if start is None else start.T @ objective.values
+        found = self.run(objective.covariances(pushed), math.inf)
+        if self.limits.start == BOTH and objective.spread > 0:
+            rival = found.level - objective.spread * (self.limits.tol if self.reg else NOISE)
+            second = self.run(self._sampled_covariances(), rival)
+            found = second if second.level < rival else found
+        return found
+
+    def by_parts(self, plan: Plan, steps: int) -> tuple[Transport, float]:
+        """Go on from a plan, which took so many steps, by sums that do not cancel."""
+        parted, objective, tol, last = self.parted, self.objective, self.limits.tol, None
+        value = parted.value(plan) if self.reg is None else math.nan
+        covariances = objective.covariances(plan.push(objective.values))
+        for count in range(steps + 1, max(self.limits.max_iter, steps + 1) + 1):
+            u, v, variances, rounding = parted.lifted(plan)
+            g = self._solution(last).potentials()[1] if last and self.reg else None
+            last = self._solve(u, v, last, g, False)._replace(n_iter=count)
+            plan = self.plan(last)
+            if self.reg is None:
+                before, value = value, parted.value(plan)
+                gap = abs(before - value) / self.scale(value)
+                is_last = before - value <= NOISE * self.scale(value)
+            else:
+                before, covariances = covariances, objective.covariances(last.pushed)
+                gap, is_last = self._judge(last, covariances - before)
+            last = last._replace(gap=gap)
+            if is_last or rounding**2 > (self.reg or self.scale(value)):
+                break
+        assert last is not None
+        value = value if self.reg is None else parted.value(plan)
+        blur = rounding * (rounding + 2 * math.sqrt(value)) / (self.reg or self.scale(value))
+        gap = max(last.gap, blur / SLACK)
+        last = last._replace(converged=gap <= tol and is_last)
+        return self.result(last, value, (np.zeros(len(u)), variances)), gap
+
+    def scale(self, value: float) -> float:
+        """Of the tolerances at this value. Between copies, it is only the costs' rounding."""
+        parted = self.parted
+        return max(value, _COPY * parted.weight * parted.a.usual * parted.b.usual) or 1.0
+
+    def result(self, step: _Step, value: float, margins: tuple[Floats, Floats]) -> Transport:
+        linear, moved = step.linear, self.posed.moved
         solution = linear._solution
-        if self.reg is None:
-            value = objective.sparse_value(solution.sparse().tocoo())
-        else:
-            sent = solution.on_threads(self.n_jobs).marginals()[0] / moved
-            value = objective.value(step.pushed, sent)
         geometry = solution.problem.geometry.without_costs()
         geometry.labels = self.posed.labels
-        problem = solution.problem._replace(geometry=geometry)
-        lifted = Lifted(problem, solution, objective.margins(step.pushed, *step.points))
+        lifted = Lifted(solution.problem._replace(geometry=geometry), solution, margins)
         values = moved * value, moved * value + (linear.objective - linear.cost)
         return Transport(*values, step.converged, step.n_iter, linear.marginal_error, lifted)
+
+    def solve(self) -> tuple[Transport, float]:
+        from scipy.sparse import csr_array
+
+        objective, parted, reg, tol = self.objective, self.parted, self.reg, self.limits.tol
+        given = self.posed.start
+        is_sharp = reg and objective.spread > reg * max(_WIDEST, tol / NOISE)
+        if is_sharp and objective.least < objective.spread:
+            if given is None:
+                exact = _Descent(self.posed, self.limits, None, self.n_jobs, self.advance)
+                given = exact.solve()[0].sparse_plan
+            return self.by_parts(Plan(csr_array(given)), 0)
+        found = self.by_moments()
+        plan = self.plan(found)
+        value = objective.value(found.pushed, plan.sent)
+        if objective.size > DROWNED * value:
+            if reg is None:
+                start = (plan, found.n_iter) if given is None else (Plan(csr_array(given)), 0)
+                return self.by_parts(*start)
+            value = parted.value(plan)
+        return self.result(found, value, objective.margins(found.pushed, *found.points)), found.gap
 
 
 def solve_low_rank(
     posed: Posed, limits: Limits, reg: float | None, n_jobs: int | None, progress: bool | None
 ) -> tuple[Transport, float]:
     """The result, and what `tol` bounds."""
-    descent = _Descent(posed, limits, reg, n_jobs)
-    x, y, spread = descent.objective.a.x, descent.objective.b.x, descent.objective.spread
-    covariance = (
-        np.zeros((x.shape[1], y.shape[1])) if posed.start is None else x.T @ (posed.start @ y)
-    )
     with bar(None, "step", progress) as advance:
-        found = descent.run(covariance, advance, math.inf)
-        if limits.start == BOTH and spread > 0:
-            rival = found.level - spread * (NOISE if reg is None else limits.tol)
-            second = descent.run(descent.sampled_covariance(), advance, rival)
-            found = second if second.level < rival else found
-    return descent.result(found), found.gap
+        return _Descent(posed, limits, reg, n_jobs, advance).solve()

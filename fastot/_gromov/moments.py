@@ -3,18 +3,39 @@
 With s = |x|², the costs s[i] + s[k] - 2·x[i]·x[k] are a product of two factors with d + 2 columns.
 For centred clouds, the objective is a constant less 4·⟨P, s⊗t⟩ and less 8·|xᵀ·P·y|² (Scetbon, Peyré
 and Cuturi 2022, "Linear-time Gromov Wasserstein distances using low rank couplings and costs").
+
+These sums round at the size of the largest costs. `far` takes over where that is too coarse.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastot._kernels.base.types import Floats
 
-_NEGLIGIBLE = 1e-14  # of the largest axis of the lifted points, squared
+FAR = 1e6  # A point is far if its squared distance from the median is so many times the usual cost.
+_TAME = 1e4  # Beyond so many, it counts as nearer in the length of a step.
+_NEGLIGIBLE = 1e-14
+_SAMPLE = 64
 
 
-def _columns(x: Floats) -> Floats:
+class Sized(NamedTuple):
+    """Points about their median, which no outlier moves."""
+
+    x: Floats
+    squares: Floats
+    usual: float  # the lowest decile of the positive costs, or 0 if there is none
+
+
+def sized(points: Floats, shares: Floats) -> Sized:
+    filled = points[shares > 0]
+    x, some = points - np.median(filled, axis=0), filled[:: 1 + len(filled) // _SAMPLE]
+    costs = np.array([np.square(some - point).sum(axis=1) for point in some])
+    usual = np.quantile(costs[costs > 0], 0.1, method="lower") if costs.any() else 0.0
+    return Sized(x, np.square(x).sum(axis=1), float(usual))
+
+
+def columns(x: Floats) -> Floats:
     """The right factor of squared distances to these points."""
     return np.c_[np.ones(len(x)), np.square(x).sum(axis=1), x]
 
@@ -27,10 +48,14 @@ def _partner(columns: Floats) -> Floats:
 class Cloud:
     """One side. Its costs are ``left @ right.T``."""
 
-    def __init__(self, points: Floats, shares: Floats) -> None:
+    def __init__(self, points: Floats, own: Sized, shares: Floats) -> None:
         moved = points - shares @ points
         self.x, self.shares = moved - shares @ moved, shares  # A far origin leaves a rounding.
-        self.right = _columns(self.x)
+        self.tame, most = self.x, _TAME * own.usual
+        if 0 < most < own.squares.max():
+            pulled = own.x * np.sqrt(most / own.squares.clip(min=most))[:, None]
+            self.tame = pulled - shares @ pulled
+        self.right = columns(self.x)
         self.left = _partner(self.right)
         self.s = self.right[:, 1] - shares @ self.right[:, 1]
         self.variances = shares @ self.s**2, (shares @ self.right[:, 1])  # of s, and of the points
@@ -55,29 +80,40 @@ class Objective:
         centre = a.shares @ features[0]
         self.a, self.b, self.weight = a, b, weight
         self.f, self.g = features[0] - centre, features[1] - centre
-        self.values, self._width = np.c_[a.right, _partner(_columns(self.f))], a.right.shape[1]
+        self.values = np.c_[a.right, _partner(columns(self.f)), a.tame]
+        self._width, self._tame = a.right.shape[1], -a.tame.shape[1]
         self.spread = 2 * weight * a.deviation * b.deviation
+        self.tame_size = np.sqrt(np.prod([c.shares @ np.square(c.tame).sum(1) for c in (a, b)])) or 1
+        means = 2 * (a.variances[1] - b.variances[1])
+        self.least = weight * (means**2 + (a.deviation - b.deviation) ** 2)  # No value is below.
+        squares = a.shares @ np.square(self.f).sum(1) + b.shares @ np.square(self.g).sum(1)
+        self.size = self.spread + squares  # of the terms that cancel in a value
 
-    def covariance(self, pushed: Floats) -> Floats:
-        """xᵀ·P·y, which is all that the slopes depend on."""
-        return pushed[:, 2 : self._width].T @ self.b.x
+    def covariances(self, pushed: Floats) -> Floats:
+        """xᵀ·P·y, which is all that the slopes depend on, and the same of the tame points."""
+        return np.array(
+            [pushed[:, 2 : self._width].T @ self.b.x, pushed[:, self._tame :].T @ self.b.tame]
+        )
 
     def linear(self, pushed: Floats) -> float:
-        return float((pushed[:, self._width :] * _columns(self.g)).sum())
+        return float((pushed[:, self._width : self._tame] * columns(self.g)).sum())
 
     def level(self, pushed: Floats) -> float:
         """The objective, up to a constant."""
         radial = (pushed[:, 1] - self.a.variances[1] * pushed[:, 0]) @ self.b.s
-        quadratic = -4 * radial - 8 * np.square(self.covariance(pushed)).sum()
+        quadratic = -4 * radial - 8 * np.square(self.covariances(pushed)[0]).sum()
         return self.linear(pushed) + self.weight * quadratic
 
-    def lifted(self, covariance: Floats) -> tuple[Floats, Floats]:
-        """Points whose squared distances are the slopes, but for terms of one bin each."""
+    def lifted(self, covariance: Floats, scale: float) -> tuple[Floats, Floats]:
+        """Points whose squared distances are the slopes, but for terms of one bin each.
+
+        They lack the axes that are negligible at this scale.
+        """
         left, sizes, right = np.linalg.svd(covariance, full_matrices=False)
         u = np.c_[2 * self.weight * self.a.s, 8 * self.weight * self.a.x @ (left * sizes)]
         v = np.c_[self.b.s, self.b.x @ right.T]
         of_u, of_v = np.sqrt(self.a.shares @ u**2), np.sqrt(self.b.shares @ v**2)
-        kept = of_u * of_v > _NEGLIGIBLE * self.spread
+        kept = of_u * of_v > _NEGLIGIBLE * scale
         balance = np.sqrt(of_v[kept] / of_u[kept])  # so that both sides spread alike on each axis
         u, v = np.c_[u[:, kept] * balance, self.f], np.c_[v[:, kept] / balance, self.g]
         return (u, v) if u.size else (np.zeros((len(u), 1)), np.zeros((len(v), 1)))
@@ -92,24 +128,6 @@ class Objective:
         squares = sent @ self.a.squares(sent) + received @ self.b.squares(received)
         product = (_partner(_partner(cross).T).T * cross).sum()
         return max(self.linear(pushed), 0.0) + self.weight * max(float(squares - 2 * product), 0.0)
-
-    def sparse_value(self, plan: Any) -> float:
-        """Of a plan in COO form. The clouds are aligned first, so a value near 0 keeps its digits.
-
-        The two costs then differ by the product of the changes in x + y and in x - y.
-        """
-        flows, width = plan.data / plan.data.sum(), max(self.a.x.shape[1], self.b.x.shape[1])
-        x, y = (
-            np.pad(points, ((0, 0), (0, width - points.shape[1])))
-            for points in (self.a.x[plan.row], self.b.x[plan.col])
-        )
-        left, _, right = np.linalg.svd(y.T @ (flows[:, None] * x))
-        sums, gaps = (z - flows @ z for z in (x + y @ left @ right, x - y @ left @ right))
-        own, mixed = (sums * gaps).sum(axis=1), sums.T @ (flows[:, None] * gaps)
-        pure = (sums.T @ (flows[:, None] * sums)) * (gaps.T @ (flows[:, None] * gaps))
-        quadratic = 2 * (flows @ own**2 + (flows @ own) ** 2 + pure.sum() + (mixed * mixed.T).sum())
-        linear = flows @ np.square(self.f[plan.row] - self.g[plan.col]).sum(axis=1)
-        return float(linear + self.weight * max(quadratic, 0.0))
 
     def margins(self, pushed: Floats, u: Floats, v: Floats) -> tuple[Floats, Floats]:
         """The terms of one bin each, by which the gradient exceeds the lifted points' costs."""

@@ -19,6 +19,11 @@ _RANGE = 1e60  # Fourth powers of numbers within it, and within its inverse, sta
 _START_ERROR = 1e-5
 _SHARED_BINS = 1024
 _UNEQUAL = "divide each by its sum, or pass mass= to move a part"
+_ABSENT_BETWEEN = "pass {name}.toarray() if an absent entry costs 0, or else an array of all costs"
+_ABSENT_WITHIN = (
+    "pass Graph({name}) to compare the lengths of its shortest paths, or {name}.toarray() to "
+    "compare its entries, with 0 for an absent one"
+)
 
 Table = Floats | Structured  # checked costs, which become an array only if they must
 
@@ -66,11 +71,13 @@ def as_array(costs: Table, name: str) -> Floats:
     return require_range(frozen(costs.matrix()), name) if isinstance(costs, Structured) else costs
 
 
-def _read_table(cost: Any, name: str) -> tuple[Table, tuple[int, ...], tuple[Labels, Labels]]:
+def _read_table(
+    cost: Any, name: str, absent: str
+) -> tuple[Table, tuple[int, ...], tuple[Labels, Labels]]:
     """Checked costs, their shape, and the labels of their rows and of their columns."""
     if isinstance(cost, Structured):
         return cost, cost._size, ((), ()) if isinstance(cost, Grid) else cost._geometry.labels
-    costs = inputs.floats(inputs.real_array(cost, name, inputs.ABSENT_MOVES), name, ndim=2)
+    costs = inputs.floats(inputs.real_array(cost, name, absent), name, ndim=2)
     if costs.size == 0:
         raise ValueError(f"{name} has shape {costs.shape}, and so no bins")
     labels: Any = (), ()
@@ -94,7 +101,7 @@ _shared_uniform = functools.lru_cache(maxsize=256)(_new_uniform)  # Nothing writ
 
 def read_space(weights: Any, cost: Any, names: tuple[str, str]) -> tuple[Weights, Table, Labels]:
     """One side, and the labels of its bins."""
-    costs, shape, labels = _read_table(cost, names[1])
+    costs, shape, labels = _read_table(cost, names[1], _ABSENT_WITHIN)
     n = shape[0]
     if shape != (n, n):
         raise ValueError(
@@ -133,7 +140,8 @@ def _read_masses(a: Weights, b: Weights, mass: Any) -> tuple[tuple[float, float]
     return totals, moved
 
 
-def _read_start(init: Any, posed: Posed) -> Any:
+def _read_start(init: Any, posed: Posed, is_entropic: bool) -> Any:
+    """An entropic step needs only its slopes, and so takes any marginals."""
     a, b = posed.a.shares, posed.b.shares
     for of_init, of_bins, name in zip(labelling.own(init), posed.labels, "ab", strict=False):
         labelling.require_order((of_init,), "init", of_bins, name)
@@ -147,7 +155,7 @@ def _read_start(init: Any, posed: Posed) -> Any:
     sent, received, moved = plan @ np.ones(b.size), np.ones(a.size) @ plan, posed.moved or 1.0
     excesses = sent - posed.totals[0] * a, received - posed.totals[1] * b
     missed = abs(sent.sum() - posed.moved) + 2 * max(np.maximum(e, 0).sum() for e in excesses)
-    if missed > _START_ERROR * moved:
+    if not is_entropic and missed > _START_ERROR * moved:
         option = ", mass=mass" * posed.is_partial
         raise ValueError(
             f"init misses the marginals a and b by {missed / moved:.2g} of the mass; for the plan "
@@ -165,17 +173,18 @@ def pose(
     alpha: Any,
     mass: Any = None,
     init: Any = None,
+    is_entropic: bool = False,
 ) -> Posed:
     """The problem that the arguments of `gromov` describe."""
     alpha = read_alpha(alpha)
     a, cost_a, of_a = read_space(a, cost_a, ("a", "cost_a"))
     b, cost_b, of_b = read_space(b, cost_b, ("b", "cost_b"))
     if between is not None:
-        (between, shape, labels), sizes = _read_table(between, "between"), (a.shares, b.shares)
-        if shape != (wanted := tuple(map(len, sizes))):
+        between, shape, labels = _read_table(between, "between", _ABSENT_BETWEEN)
+        if shape != (wanted := (a.shares.size, b.shares.size)):
             raise ValueError(f"between has shape {shape}, but the two sides have {wanted} bins")
         labelling.require_order(labels[0], "between", of_a, "cost_a")
         labelling.require_order(labels[1], "between", of_b, "cost_b")
     share = 1.0 if between is None else alpha
     posed = Posed(a, b, cost_a, cost_b, between, share, *_read_masses(a, b, mass), (of_a, of_b))
-    return posed if init is None else posed._replace(start=_read_start(init, posed))
+    return posed if init is None else posed._replace(start=_read_start(init, posed, is_entropic))

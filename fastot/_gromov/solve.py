@@ -102,7 +102,8 @@ def warn_if_short(result: Transport, gap: float, tol: float, reg: float | None) 
 
 
 def read_limits(tol: Any, max_iter: Any, start: int = BOTH) -> Limits:
-    tol = max(inputs.positive(tol, "tol"), 10 * NOISE)
+    """A `tol` of 0 asks for all that rounding allows."""
+    tol = max(inputs.real(tol, "tol") and inputs.positive(tol, "tol"), 10 * NOISE)
     return Limits(tol, inputs.integer(max_iter, "max_iter"), start, True)
 
 
@@ -130,7 +131,7 @@ def solve_gromov(
     if reg is not None and mass is not None:
         raise ValueError("mass= takes exact steps, as it does in emd; leave out reg or mass")
     reg = None if reg is None else inputs.positive(reg, "reg")
-    posed = pose(*sides, between, alpha, mass, init)
+    posed = pose(*sides, between, alpha, mass, init, reg is not None)
     solve = low_rank.solve_low_rank if low_rank.serves(posed) else solve_dense
     return solve(
         posed, limits if init is None else limits._replace(start=GIVEN), reg, n_jobs, progress

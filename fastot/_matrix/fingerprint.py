@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastot._matrix.record import SUFFIX
+from fastot._metrics.gromov import Gromov
 from fastot._metrics.metrics import EMD, Metric, Sinkhorn
 from fastot._model import inputs
 from fastot._model.collection import Collection, cloud
@@ -32,10 +33,12 @@ def of_value(value: Any) -> str:
 
 
 def of_metric(metric: Metric, same_items: bool) -> str:
-    """The digest of a metric. A divergence between two sets of bins may get the SUFFIX.
+    """The digest of a metric. `Gromov` gets the SUFFIX, and so may a divergence.
 
     For those calls, a matrix under the plain digest can hold wrong values, and must not match.
     """
+    if isinstance(metric, Gromov):
+        return of_value(metric) + SUFFIX
     if isinstance(metric, Sinkhorn) and metric._debiases and metric._own_costs:
         return of_value(metric) + (SUFFIX if same_items or metric.sweeps else "")
     return of_value(metric)

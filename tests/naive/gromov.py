@@ -59,3 +59,11 @@ def exact_steps(a, b, *terms):
 
 def entropic_step(plan, a, b, reg, *terms):
     return sinkhorn_plan(a, b, gradient(plan, *terms), reg)
+
+
+def termwise_gradient(plan, A, B):
+    """`gradient` of the quadratic term in little memory, still from one squared difference each."""
+    total = np.zeros(plan.shape)
+    for k, h in zip(*np.nonzero(plan), strict=True):
+        total += plan[k, h] * ((A[:, k, None] - B[:, h]) ** 2 + (A[k, :, None] - B[h]) ** 2)
+    return total

@@ -7,7 +7,8 @@ plus those `between`. Of a few tries with different first anchors, the closest i
 
 If all mass moves, the traits are a row's mean and deviation, both sides are brought to one scale,
 and the anchors lie far apart. If only a part moves, what surrounds it must not count. So the traits
-are the least costs of a row, and each anchor is the best match that is left.
+are the least costs of a row, and each anchor is the best match that is left. Termwise
+slopes get such *local* marks too, since a few large costs would drown a mean.
 """
 
 from typing import NamedTuple
@@ -39,6 +40,11 @@ class _Marked(NamedTuple):
     tried: Floats  # the least cost from a first anchor
 
 
+@inline
+def _is_local(spaces: Spaces, work: Work) -> bool:
+    return is_partial(spaces) or work.is_termwise
+
+
 @helper
 def _set_nearest(side: _Marked, i: int) -> None:
     (costs, weights), marks, found = side.space, side.marks, 0
@@ -53,13 +59,13 @@ def _set_nearest(side: _Marked, i: int) -> None:
 
 
 @allocating
-def _marked(space: Space, centre: float, scale: float, partial: bool) -> _Marked:
+def _marked(space: Space, centre: float, scale: float, local: bool) -> _Marked:
     costs, weights = space
-    marks = np.zeros(((_NEAREST if partial else 2) + _ANCHORS, simd.padded(weights.size)))
+    marks = np.zeros(((_NEAREST if local else 2) + _ANCHORS, simd.padded(weights.size)))
     rows = np.full((3, marks.shape[1]), np.inf)
     side = _Marked(space, centre, scale, marks, rows[0], rows[1], rows[2])
     for i in range(weights.size):
-        if partial:
+        if local:
             _set_nearest(side, i)
         else:
             mean, square = row_moments(costs[i], weights, centre)
@@ -123,7 +129,7 @@ def _row_minima(
 @helper
 def _next_source(team: Team, spaces: Spaces, work: Work, a: _Marked, b: _Marked, depth: int) -> int:
     is_first = depth == len(a.marks) - _ANCHORS
-    if not is_partial(spaces):
+    if not _is_local(spaces, work):
         return _least(a.marks[0] if is_first else a.apart, -1.0, a.barred)
     _row_minima(team, spaces.between, a, b, depth, work)
     for i in range(len(a.space.costs) if is_first else 0):
@@ -137,13 +143,13 @@ def _try(team: Team, spaces: Spaces, work: Work, a: _Marked, b: _Marked, number:
     """Set the anchors, and return the number of marks."""
     first, row = len(a.marks) - _ANCHORS, work.sums[1]
     bins = min(work.a.bins.size, work.b.bins.size)
-    last = first + min(_ANCHORS, bins if is_partial(spaces) else 1 + bins // _BINS_AN_ANCHOR)
+    last = first + min(_ANCHORS, bins if _is_local(spaces, work) else 1 + bins // _BINS_AN_ANCHOR)
     _release(a)
     _release(b)
     for depth in range(first, last):
         i = _next_source(team, spaces, work, a, b, depth)
         _row(spaces.between, a, b, depth, i, row)
-        is_new = depth == first and number > 0 and not is_partial(spaces)
+        is_new = depth == first and number > 0 and not _is_local(spaces, work)
         j = _least(b.tried, -1.0, b.barred) if is_new else _least(row, 1.0, b.barred)
         _add_anchor(a, i, depth, depth == first)
         _add_anchor(b, j, depth, depth == first)
@@ -167,10 +173,10 @@ def anchor_costs(
     team: Team, spaces: Spaces, work: Work, tries: tuple[int, int], out: Floats
 ) -> None:
     """Fill a table of zeros from the closest in a range of `tries`. ``work.spread`` is above 0."""
-    partial, scale = is_partial(spaces), np.sqrt(spaces.weight / _TERMS)
-    ratio = 1.0 if partial else np.sqrt(work.deviations[1] / work.deviations[0])
-    a = _marked(spaces.a, work.means[0], scale * ratio, partial)
-    b = _marked(spaces.b, work.means[0 if partial else 1], scale / ratio, partial)
+    local, scale = _is_local(spaces, work), np.sqrt(spaces.weight / _TERMS)
+    ratio = 1.0 if local else np.sqrt(work.deviations[1] / work.deviations[0])
+    a = _marked(spaces.a, work.means[0], scale * ratio, local)
+    b = _marked(spaces.b, work.means[0 if local else 1], scale / ratio, local)
     closest = np.inf
     for number in range(tries[1]):
         depth = _try(team, spaces, work, a, b, number)

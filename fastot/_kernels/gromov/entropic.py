@@ -6,6 +6,9 @@ Once steps are short, each runs on along the last *way*, as in Nesterov's method
 helping (O'Donoghue and Candès 2015, "Adaptive restart for accelerated gradient schemes"). The
 slopes are linear in the plan, so that costs no product. The last step is a plain one. Most
 products are `singles`, but the slopes at the end are in float64, up to a short change.
+
+Where even those would round by a share `tol` of reg, the slopes are termwise. A plan that has yet
+to match the largest costs has large slopes all the same, so its step takes a wider reg.
 """
 
 from typing import NamedTuple
@@ -19,13 +22,16 @@ from fastot._kernels.base.types import Floats, Records
 from fastot._kernels.base.vectors import fill, total
 from fastot._kernels.gromov.anchors import TRIES, anchor_costs
 from fastot._kernels.gromov.copies import find_copy
-from fastot._kernels.gromov.exact import BOTH, GIVEN, PATIENCE, Limits, level, linear_problem
-from fastot._kernels.gromov.singles import Singles, apply_roughly, new_singles
+from fastot._kernels.gromov.exact import BOTH, GIVEN, NOISE, PATIENCE, Limits, level, linear_problem
+from fastot._kernels.gromov.singles import Singles, apply_roughly, can_steer, new_singles
 from fastot._kernels.gromov.slopes import (
     Spaces,
     Work,
     copy_table,
+    inner,
+    made_termwise,
     new_work,
+    scale_of,
     set_linear,
     start,
     zeros,
@@ -42,6 +48,8 @@ _SHORT = 0.05  # Longer steps stay plain, and so choose the same stationary poin
 _ROUGHEST = 1e-4  # error of the marginals
 _DRIFT = 1e-4  # Slopes are computed afresh once a step is this share of the rough ones before it.
 _GAIN = 1e-4  # of the objective's spread. A second descent goes on only if it may gain this.
+FINEST = 1e-10  # reg, as a share of the slopes, that a step can follow
+_CANCELLED = 100  # A value so many times below the spread is summed termwise.
 
 
 class _Steps(NamedTuple):
@@ -52,6 +60,7 @@ class _Steps(NamedTuple):
     way: Floats
     tiles: Floats
     singles: Singles
+    is_rough: bool  # whether they steer
 
 
 def inner_tol(tol: float, length: float) -> float:
@@ -89,12 +98,12 @@ def _gibbs_row(h: Floats, slopes: Floats, reg: float, out: Floats) -> float:
 
 @helper
 def _aim_worker(
-    team: Team, thread: int, work: Work, steps: _Steps, plan: Floats, slopes: Floats
+    team: Team, thread: int, work: Work, steps: _Steps, reg: float, plan: Floats, slopes: Floats
 ) -> None:
     for row in share(team, thread, work.a.bins.size):
         i = work.a.bins[row]
         change, way, own = work.change[i], steps.way[i], plan[i]
-        scale = steps.nodes[row].weight / _gibbs_row(work.sums[0], slopes[i], steps.reg, change)
+        scale = steps.nodes[row].weight / _gibbs_row(work.sums[0], slopes[i], reg, change)
         length = along = former = simd.like(0.0, load(own, 0))
         for j in range(0, change.size, WIDTH):
             step, last = load(change, j) * scale - load(own, j), load(way, j)
@@ -122,8 +131,8 @@ def _aim(
         fill(work.sums[k], 0.0 if k else -np.inf)
     for k in range(work.a.bins.size, nodes.size):
         work.sums[0, nodes[k].bin] = nodes[k].weight
-    spread(team, _aim_worker, (work, steps, plan, slopes))
-    return found[0], found[3], found[2] - found[1]
+    spread(team, _aim_worker, (work, steps, solver.reg, plan, slopes))
+    return found[0], found[3], (found[2] - found[1]) * (steps.reg / solver.reg)
 
 
 @helper
@@ -150,9 +159,12 @@ def _iterate(
     drift = 1.0 if rival < np.inf else 0.0  # the length of the rough changes in the slopes
     for i in range(len(plan)):
         fill(steps.way[i], 0.0)
+    size, reg = np.inf, steps.reg
     for count in range(1, limits.max_iter + 1):
-        aim = _inner_tol(limits.tol, length)
-        solver = Entropic(steps.reg, np.inf, np.inf, aim, MAX_ITER, count > 1, True)
+        earlier, size = size, inner(plan, slopes) if work.is_termwise else 0.0
+        aim, is_warm = _inner_tol(limits.tol, length), count > 1 and reg == steps.reg
+        reg = max(steps.reg, FINEST * size) if size < earlier / 2 else steps.reg
+        solver = Entropic(reg, np.inf, np.inf, aim, MAX_ITER, is_warm, True)
         outcome, error, entropy = _aim(team, spaces, work, steps, solver, plan, slopes)
         if outcome > status.STALLED:
             return outcome, 0.0, count, 0.0, np.inf
@@ -163,14 +175,14 @@ def _iterate(
             taken, at_restart = taken / (1 + (length > 0.9 * at_restart)), length
         elif taken * along < -total(work.sums[3]) / 2:
             taken /= 2
-        is_solved = max(length, error) <= limits.tol
-        is_stalled = error > aim and length <= max(limits.tol, 2 * error)
+        is_solved = reg == steps.reg and max(length, error) <= limits.tol
+        is_stalled = reg == steps.reg and error > aim and length <= max(limits.tol, 2 * error)
         is_last = is_solved or is_stalled or count == limits.max_iter
         run = run + 1 if along > 0 and length < _SHORT and rival == np.inf else 0
         runs = 0.0 if is_last else _momentum(run, length)
         _move(work, steps.way, (1.0 if is_last else taken, ran, runs), plan)
         drift += length
-        if length < _DRIFT * drift or (is_last and drift > 10 * _DRIFT):
+        if not steps.is_rough or length < _DRIFT * drift or (is_last and drift > 10 * _DRIFT):
             start(team, spaces, work, True, plan, slopes)
             drift = 0.0
         else:
@@ -179,7 +191,7 @@ def _iterate(
         ran, before = runs, here
         if is_last or rival < np.inf:
             here = level(spaces, plan, slopes) + entropy
-        if is_last or _is_hopeless(count, here - rival, before - here, work.spread):
+        if is_last or _is_hopeless(count, here - rival, before - here, scale_of(work, here)):
             break
         rival = np.inf if here < rival else rival
     outcome = status.STALLED if is_stalled else status.NOT_CONVERGED
@@ -209,7 +221,12 @@ def iterate(
     """Fill the padded plan and its gradient, and give reg·KL too. `tiles` is as in a `Job`."""
     work = new_work(spaces, plan.shape[1])
     nodes = np.empty(work.a.bins.size + work.b.bins.size, GIBBS_NODE)
-    steps = _Steps(reg, nodes, zeros(*plan.shape), tiles, new_singles(spaces, work))
+    singles, is_rough = new_singles(spaces, work), can_steer(spaces, work, reg)
+    steps = _Steps(reg, nodes, zeros(*plan.shape), tiles, singles, is_rough)
+    unlike = (work.means[0] - work.means[1]) ** 2 + (work.deviations[0] - work.deviations[1]) ** 2
+    is_blurred = not is_rough and NOISE * work.spread > limits.tol * reg
+    if is_blurred and spaces.weight * unlike < work.spread:  # No value is below the left side.
+        work = made_termwise(spaces, work)
     start(team, spaces, work, limits.start == GIVEN, plan, slopes)
     found = _iterate(team, spaces, limits, work, steps, plan, slopes, np.inf)
     if limits.start == BOTH and found[0] <= status.STALLED and work.spread > 0:
@@ -217,14 +234,23 @@ def iterate(
         if not find_copy(team, spaces, work, other):
             anchor_costs(team, spaces, work, (0, TRIES), its_slopes)
             _start_from_structure(team, spaces, work, steps, other, its_slopes)
-        set_linear(spaces, its_slopes)
-        copy_table(other, work.change)
-        apply_roughly(team, work, steps.singles, its_slopes)
-        rival = found[4] - limits.tol * work.spread
+        if is_rough:
+            set_linear(spaces, its_slopes)
+            copy_table(other, work.change)
+            apply_roughly(team, work, steps.singles, its_slopes)
+        else:
+            start(team, spaces, work, True, other, its_slopes)
+        rival = found[4] - limits.tol * scale_of(work, found[4])
         second = _iterate(team, spaces, limits, work, steps, other, its_slopes, rival)
         if second[4] < rival:
             found = second
             copy_table(other, plan)
             copy_table(its_slopes, slopes)
-    value, error = measure(spaces, work, plan, slopes)
-    return Ending(found[0], value, found[1], error, found[2]), found[3]
+    measured = measure(spaces, work, plan, slopes)
+    if not work.is_termwise and work.spread > _CANCELLED * measured.size:
+        work = made_termwise(spaces, work)
+        start(team, spaces, work, True, plan, slopes)
+        measured = measure(spaces, work, plan, slopes)
+    gap = max(found[1], measured.error)
+    outcome = status.STALLED if found[0] == status.SOLVED and gap > limits.tol else found[0]
+    return Ending(outcome, measured.value, gap, measured.error, found[2]), found[3]

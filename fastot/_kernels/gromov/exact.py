@@ -5,6 +5,9 @@ the objective is a parabola, so the best step is known (Vayer, Chapel, Flamary, 
 2019, "Optimal transport for structured data with application on graphs"). The *gap* is how steeply
 the objective falls at first. It is 0 at a stationary point. If the best step stops short of the
 vertex, `hull` takes it.
+
+Tolerances are first shares of the objective's spread. If the value that is reached is far below
+that, the descent goes on with termwise slopes, and with tolerances that are shares of the value.
 """
 
 from typing import Any, NamedTuple
@@ -14,6 +17,7 @@ import numpy as np
 from fastot._kernels.base import status
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Records
+from fastot._kernels.base.vectors import fill
 from fastot._kernels.gromov.anchors import TRIES, anchor_costs
 from fastot._kernels.gromov.copies import find_copy
 from fastot._kernels.gromov.hull import (
@@ -33,7 +37,9 @@ from fastot._kernels.gromov.slopes import (
     copy_table,
     inner,
     is_partial,
+    made_termwise,
     new_work,
+    scale_of,
     set_linear,
     start,
     zeros,
@@ -56,6 +62,8 @@ from fastot._runtime.team import Team, report, stopped
 
 NOISE = 1e-13  # of the objective's spread. Each step gains more, so ties cannot keep it circling.
 _SMALL_STEP = 5e-3  # of that spread. After a larger gap, the simplex is quicker from a new start.
+SLACK = 10  # At convergence, the gap is at most so many `tol` of the value.
+DROWNED = 1e5  # A value that is so many times below the spread loses too many digits in products.
 _TINY = 100  # entries. So few are worth a descent from each try of the anchors.
 PATIENCE = 10  # steps, after which a second descent is given up unless it is below the first
 _HOPE = 4  # It is given up sooner if so many steps like the next would not get it there.
@@ -114,6 +122,9 @@ def _aim(
     problem = linear_problem(team, spaces, work, costs)
     outcome = call(solve_exact_pair, (solver, problem, latest.nodes))[0]
     if outcome == status.SOLVED:
+        if work.is_termwise:  # Taking out the last vertex would cancel.
+            fill(latest.vertex.flows, 0.0)
+            set_linear(spaces, latest.slopes)
         read_vertex(work, latest.nodes, latest.vertex)
         apply_change(team, spaces, work, latest.slopes)
     return outcome
@@ -148,7 +159,8 @@ def _descend(
         its_linear = price(vertex, spaces.between)
         behind = ahead + linear - its_linear
         gap, curvature = here - ahead, (here + there - ahead - behind) / 2
-        scale, is_short = work.spread + max(abs(linear), abs(its_linear)), 0 < gap < 2 * curvature
+        scale = scale_of(work, (here - linear) / 2) + max(abs(linear), abs(its_linear))
+        is_short = 0 < gap < 2 * curvature
         is_done = gap <= limits.tol * scale if is_short else gap - curvature <= NOISE * scale
         if is_done and steps == 0 and limits.start != GIVEN:
             is_short = is_done = False  # Symmetry may hold a⊗b in place, so see what lies beyond.
@@ -192,7 +204,7 @@ def _keep_lower(
     slopes: Floats,
 ) -> _Reached:
     """Descend from the anchors as well."""
-    (work, latest, hull), rival = state, best.level - NOISE * state[0].spread
+    (work, latest, hull), rival = state, best.level - NOISE * scale_of(state[0], best.level)
     other, its_slopes = zeros(*plan.shape), zeros(*plan.shape)
     anchor_costs(team, spaces, work, tries, its_slopes)
     if stopped(team) or _aim(team, spaces, work, latest, its_slopes, False) != status.SOLVED:
@@ -208,6 +220,20 @@ def _keep_lower(
     copy_table(other, plan)
     copy_table(its_slopes, slopes)
     return _Reached(outcome, gap, steps, reached)
+
+
+@allocating
+def _try_anchors(
+    team: Team, spaces: Spaces, limits: Limits, state: tuple[Work, _Latest, Hull], best: _Reached,
+    plan: Floats, slopes: Floats,
+) -> _Reached:  # fmt: skip
+    work = state[0]
+    if limits.start == BOTH and best.status <= status.STALLED and work.spread > 0:
+        each = 1 if work.a.bins.size * work.b.bins.size <= _TINY else TRIES
+        for first in range(0, TRIES, each):
+            tries = first, first + each
+            best = _keep_lower(team, spaces, limits, state, tries, best, plan, slopes)
+    return best
 
 
 @kernel
@@ -229,11 +255,20 @@ def descend(team: Team, spaces: Spaces, limits: Limits, plan: Floats, slopes: Fl
     outcome, gap, steps = _descend(
         team, spaces, limits, work, latest, hull, plan, slopes, sorts, np.inf
     )
-    best, state = _Reached(outcome, gap, steps, level(spaces, plan, slopes)), (work, latest, hull)
-    if limits.start == BOTH and outcome <= status.STALLED and work.spread > 0:
-        each = 1 if work.a.bins.size * work.b.bins.size <= _TINY else TRIES
-        for first in range(0, TRIES, each):
-            tries = first, first + each
-            best = _keep_lower(team, spaces, limits, state, tries, best, plan, slopes)
-    value, error = measure(spaces, work, plan, slopes)
-    return Ending(best.status, value, best.gap, error, best.steps)
+    best = _Reached(outcome, gap, steps, level(spaces, plan, slopes))
+    best = _try_anchors(team, spaces, limits, (work, latest, hull), best, plan, slopes)
+    found = measure(spaces, work, plan, slopes)
+    is_drowned = work.spread * spaces.totals[0] * spaces.totals[1] > DROWNED * found.size
+    is_loose = max(best.gap, NOISE) * work.spread > SLACK * limits.tol * found.size
+    if best.status <= status.STALLED and (is_drowned or is_loose):
+        work = made_termwise(spaces, work)
+        start(team, spaces, work, True, plan, slopes)
+        rest = Limits(limits.tol, limits.max_iter - best.steps, GIVEN, limits.reports)
+        outcome, gap, steps = _descend(
+            team, spaces, rest, work, latest, hull, plan, slopes, False, np.inf
+        )
+        best = _Reached(outcome, gap, best.steps + steps, level(spaces, plan, slopes))
+        if is_drowned and best.level != 0:
+            best = _try_anchors(team, spaces, limits, (work, latest, hull), best, plan, slopes)
+        found = measure(spaces, work, plan, slopes)
+    return Ending(best.status, found.value, best.gap, found.error, best.steps)

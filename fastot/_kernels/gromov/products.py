@@ -2,6 +2,8 @@
 
 R is stored in panels, as in `matmul`. An exact step changes a few entries of each row, and an
 entropic one all of them. Either way an entry is the same chain of multiply-adds.
+
+`add_squares` takes the same band, and sums squared differences in place of products.
 """
 
 from typing import NamedTuple
@@ -28,6 +30,8 @@ class Room(NamedTuple):
     order: Indices  # 0, 1, 2, ...
     columns: Indices
     dense: Indices  # the places in the band of the rows with many entries
+    heaviest: Indices  # the column of each row's largest entry
+    masses: Floats  # of the rows
 
 
 @allocating
@@ -35,8 +39,11 @@ def new_room(n: int, stride: int) -> Room:
     depth, order = min(n, BAND), np.empty(n, np.uint32)
     for i in range(n):
         order[i] = i
-    indices = np.empty(stride, np.uint32), np.empty(depth, np.uint32)
-    return Room(np.empty(n * depth), aligned(depth * stride), order, indices[0], indices[1])
+    rows = np.empty((2, depth), np.uint32)
+    return Room(
+        np.empty(n * depth), aligned(depth * stride), order, np.empty(stride, np.uint32), rows[0],
+        rows[1], np.empty(depth),
+    )  # fmt: skip
 
 
 @inline
@@ -109,3 +116,49 @@ def add_product(
     if dense:
         spread(team, _dense_worker, (change, band, room.dense[:dense], right, room.panels))
     spread(team, _left_worker, (left, room, out))
+
+
+@helper
+def _squares_worker(
+    team: Team, thread: int, factor: float, left: Floats, change: Floats, band: Indices,
+    right: Floats, room: Room, out: Floats,
+) -> None:  # fmt: skip
+    (n, stride), span = out.shape, simd.span(out)
+    for part in share(team, thread, stride // span):
+        j, zero = part * span, simd.like(0.0, load_span(right, 0))
+        variance = zero
+        for slot in range(band.size):
+            base = load_span(right, place(signed(room.heaviest[slot]), j, stride))
+            row, first, second = change[band[slot]], zero, zero
+            for k in range(stride):
+                if row[k]:
+                    gaps = load_span(right, place(k, j, stride)) - base
+                    first, second = first + gaps * row[k], simd.fma(gaps * row[k], gaps, second)
+            shift = first / (room.masses[slot] if room.masses[slot] else 1.0)
+            variance = variance + (second - shift * first)
+            store(room.panels, place(slot, j, band.size), shift)
+        for i in range(n):
+            total = variance
+            for slot in range(band.size):
+                base = load_span(right, place(signed(room.heaviest[slot]), j, stride))
+                gaps = (base - left[i, slot]) + load_span(room.panels, place(slot, j, band.size))
+                total = simd.fma(gaps * room.masses[slot], gaps, total)
+            store(out, i * stride + j, simd.fma(total, factor, load_span(out, i * stride + j)))
+
+
+@helper
+def add_squares(
+    team: Team, factor: float, left: Floats, plan: Floats, band: Indices, right: Floats,
+    room: Room, out: Floats,
+) -> None:  # fmt: skip
+    """``out[i, j] += factor * Σ plan[band[s], l] * (left[i, s] - right[l, j])²``
+
+    The sum over l is the squared difference from the mean of `right`, plus its variance. Both are
+    taken about the row's heaviest entry, so no large cost cancels.
+    """
+    for slot in range(band.size):
+        row, heaviest, mass = plan[band[slot]], 0, 0.0
+        for k in range(row.size):
+            heaviest, mass = k if row[k] > row[heaviest] else heaviest, mass + row[k]
+        room.heaviest[slot], room.masses[slot] = heaviest, mass
+    spread(team, _squares_worker, (factor, left, plan, band, right, room, out))

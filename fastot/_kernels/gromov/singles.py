@@ -1,7 +1,7 @@
 """The slopes of a dense change, by products in float32, which take half the time.
 
 The error is about 1e-6 of the change's effect, so it fades as the steps shorten. What has built up
-goes once the slopes are computed afresh.
+goes once the slopes are computed afresh. They steer only where that error is small beside `reg`.
 """
 
 from typing import Any, NamedTuple
@@ -17,6 +17,8 @@ from fastot._runtime.team import Team, share, spread, stopped
 
 _PANEL = PANEL_BYTES // 4
 _CACHED_ENTRIES = 1 << 16  # of the rows that pass a panel together
+_SHARPEST = 1e4  # spread, over reg
+_FARTHEST = 1e12  # cost, in deviations. Only a bin with next to no weight can have such a one.
 _TINY = 1e-25  # A smaller entry counts as 0, so that none is denormal.
 
 
@@ -27,6 +29,24 @@ class Singles(NamedTuple):
     right: Any  # the panels of Bᵀ and of B likewise
     rows: Any  # two padded tables
     panels: Any
+
+
+@helper
+def _is_in_range(costs: Floats, mean: float, deviation: float) -> bool:
+    beyond = 0
+    for i in range(len(costs)):
+        for k in range(len(costs)):
+            beyond += abs(costs[i, k] - mean) > _FARTHEST * deviation
+    return beyond == 0
+
+
+@helper
+def can_steer(spaces: Spaces, work: Work, reg: float) -> bool:
+    return (
+        work.spread <= _SHARPEST * reg
+        and _is_in_range(spaces.a.costs, work.means[0], work.deviations[0])
+        and _is_in_range(spaces.b.costs, work.means[1], work.deviations[1])
+    )
 
 
 @allocating

@@ -9,6 +9,10 @@ The *margins* are the terms of one bin each, which complete the gradient. Partia
 their marginals, so their slopes include them.
 
 The slopes are linear in P, so a change of k rows takes a product of depth k.
+
+Products round at the size of the largest costs, even where the plan matches those with each other
+or leaves them out. *Termwise* slopes are the whole gradient, summed from squared differences. They
+round at their own size, and take a few times as long.
 """
 
 from typing import NamedTuple
@@ -18,7 +22,7 @@ import numpy as np
 from fastot._kernels.base.simd import padded
 from fastot._kernels.base.types import Bools, Floats, Indices, unsigned
 from fastot._kernels.base.vectors import add_scaled, aligned, fill, set_scaled, total
-from fastot._kernels.gromov.products import BAND, Room, add_product, new_room, place
+from fastot._kernels.gromov.products import BAND, Room, add_product, add_squares, new_room, place
 from fastot._kernels.model.ground import Side
 from fastot._runtime.compile import allocating, helper, inline, reassociating
 from fastot._runtime.team import Team, stopped
@@ -44,7 +48,7 @@ class Spaces(NamedTuple):
 class Work(NamedTuple):
     """What a descent needs beside its plan and its slopes."""
 
-    means: tuple[float, float]  # of A and B, under a⊗a and b⊗b
+    means: tuple[float, float]  # of A and B, under a⊗a and b⊗b; 0 for termwise slopes
     deviations: tuple[float, float]
     spread: float  # about the most that the quadratic term can differ from its value at a⊗b
     right: Floats  # the panels of Bᵀ and of B, less the mean; of one alone if all is symmetric
@@ -55,11 +59,18 @@ class Work(NamedTuple):
     sums: Floats  # four rows of scratch, for n or m numbers each, in whole vectors
     a: Side
     b: Side
+    is_termwise: bool
 
 
 @inline
 def is_partial(spaces: Spaces) -> bool:
     return spaces.totals[0] != 1 or spaces.totals[1] != 1
+
+
+@inline
+def scale_of(work: Work, quadratic: float) -> float:
+    """What the quadratic term's tolerances are shares of, at a plan where it has this value."""
+    return min(work.spread, abs(quadratic)) if work.is_termwise else work.spread
 
 
 @reassociating
@@ -109,25 +120,42 @@ def _side(weights: Floats) -> Side:
     return Side(bins[:count], mass[:count])
 
 
+@helper
+def _set_panels(B: Floats, centre: float, stride: int, right: Floats) -> None:
+    for j in range(len(B)):
+        for k in range(len(B)):
+            right[-1, place(j, k, stride)] = B[j, k] - centre
+        for k in range(len(B) if len(right) > 1 else 0):
+            right[0, place(j, k, stride)] = B[k, j] - centre
+
+
 @allocating
 def new_work(spaces: Spaces, stride: int) -> Work:
     (A, a), (B, b) = spaces.a, spaces.b
-    n, m, means = a.size, b.size, (_moments(A, a, 0.0)[0], _moments(B, b, 0.0)[0])
+    n, means = a.size, (_moments(A, a, 0.0)[0], _moments(B, b, 0.0)[0])
     deviations = np.sqrt(_moments(A, a, means[0])[1]), np.sqrt(_moments(B, b, means[1])[1])
     spread = 2 * spaces.weight * (deviations[0] * deviations[1])
     if is_partial(spaces):
         spread = spaces.weight * (deviations[0] + deviations[1] + abs(means[0] - means[1])) ** 2
     symmetric = _is_symmetric(A) and _is_symmetric(B)
     right = zeros(1 if symmetric else 2, stride * stride)
-    for j in range(m):
-        for k in range(m):
-            right[-1, place(j, k, stride)] = B[j, k] - means[1]
-        for k in range(0 if symmetric else m):
-            right[0, place(j, k, stride)] = B[k, j] - means[1]
+    _set_panels(B, means[1], stride, right)
     return Work(
         means, deviations, spread, right, zeros(n, stride), np.zeros(n, np.bool_),
         np.empty(min(n, BAND), np.uint32), new_room(n, stride), zeros(4, max(padded(n), stride)),
-        _side(a), _side(b),
+        _side(a), _side(b), np.bool_(False),
+    )  # fmt: skip
+
+
+@allocating
+def made_termwise(spaces: Spaces, work: Work) -> Work:
+    """It takes over the arrays of `work`. All slopes must then be set anew."""
+    _set_panels(spaces.b.costs, 0.0, work.change.shape[1], work.right)
+    for i in range(len(work.change)):
+        fill(work.change[i], 0.0)
+    return Work(
+        (0.0, 0.0), work.deviations, work.spread, work.right, work.change, work.changed, work.band,
+        work.room, work.sums, work.a, work.b, np.bool_(True),
     )  # fmt: skip
 
 
@@ -173,13 +201,17 @@ def _add_changed_margins(spaces: Spaces, work: Work, slopes: Floats) -> None:
 def _add_band(team: Team, spaces: Spaces, work: Work, band: Indices, slopes: Floats) -> None:
     A, n, terms = spaces.a.costs, len(slopes), len(work.right)
     left = work.room.left[: n * band.size].reshape(n, band.size)
-    factor, mean = -4 * spaces.weight / terms, work.means[0]
+    factor, mean = 1.0 if work.is_termwise else -4 * spaces.weight / terms, work.means[0]
     for term in range(terms):
         for i in range(n):
             for slot in range(band.size):
                 cost = A[band[slot], unsigned(i)] if term else A[unsigned(i), band[slot]]
                 left[i, slot] = factor * (cost - mean)
-        add_product(team, left, work.change, band, work.right[term], work.room, slopes)
+        right, weight = work.right[term], 2 * spaces.weight / terms
+        if work.is_termwise:
+            add_squares(team, weight, left, work.change, band, right, work.room, slopes)
+        else:
+            add_product(team, left, work.change, band, right, work.room, slopes)
     for i in band:
         work.changed[i] = False
         fill(work.change[i], 0.0)
@@ -187,8 +219,11 @@ def _add_band(team: Team, spaces: Spaces, work: Work, band: Indices, slopes: Flo
 
 @helper
 def apply_change(team: Team, spaces: Spaces, work: Work, slopes: Floats) -> None:
-    """Bring the slopes up to date with the changed rows, and clear those."""
-    if is_partial(spaces):
+    """Bring the slopes up to date with the changed rows, and clear those.
+
+    For termwise slopes, the change must be a whole plan.
+    """
+    if is_partial(spaces) and not work.is_termwise:
         _add_changed_margins(spaces, work, slopes)
     depth = 0
     for i in range(len(slopes)):
@@ -225,16 +260,16 @@ def start(
 ) -> None:
     """Set the slopes of the plan. Unless `given`, it becomes a⊗b, whose slopes have rank 2.
 
-    Unless it is partial, their factors stay in ``work.sums``: the mean costs out of and into each
-    bin of a, then of b.
+    Unless it is partial or they are termwise, their factors stay in ``work.sums``: the mean costs
+    out of and into each bin of a, then of b.
     """
     a, b, sums = spaces.a.weights, spaces.b.weights, work.sums
     set_linear(spaces, slopes)
-    if given:
+    if given or work.is_termwise:
         for i in range(a.size):
             work.changed[i] = True
             for j in range(b.size):
-                work.change[i, j] = plan[i, j]
+                work.change[i, j] = plan[i, j] = plan[i, j] if given else a[i] * b[j]
         apply_change(team, spaces, work, slopes)
         return
     _mean_costs(spaces.a, work.means[0], sums[0], sums[1])

@@ -21,6 +21,12 @@ class Ending(NamedTuple):
     steps: int
 
 
+class Measured(NamedTuple):
+    value: float
+    size: float  # of its terms, which is the value unless costs `between` are negative
+    error: float  # of the marginals
+
+
 @reassociating
 def _four_index_sum(spaces: Spaces, rows: Indices, columns: Indices, flows: Floats) -> float:
     total = 0.0
@@ -43,8 +49,8 @@ def _missed(marginal: Floats, weights: Floats, total: float) -> float:
 
 
 @allocating
-def measure(spaces: Spaces, work: Work, plan: Floats, slopes: Floats) -> tuple[float, float]:
-    """The value and the error. The slopes become the whole gradient.
+def measure(spaces: Spaces, work: Work, plan: Floats, slopes: Floats) -> Measured:
+    """Measure a plan. The slopes become the whole gradient.
 
     A plan with few entries is summed term by term, so that a value near 0 keeps its digits.
     """
@@ -63,7 +69,7 @@ def measure(spaces: Spaces, work: Work, plan: Floats, slopes: Floats) -> tuple[f
                 if count < room:
                     rows[count], columns[count], flows[count] = i, j, plan[i, j]
                 count += 1
-    if not is_partial(spaces):
+    if not is_partial(spaces) and not work.is_termwise:
         add_margins(spaces, work, p, q, slopes)
     linear = inner(plan, spaces.between)
     if count <= room:
@@ -71,4 +77,4 @@ def measure(spaces: Spaces, work: Work, plan: Floats, slopes: Floats) -> tuple[f
     else:
         quadratic = max((inner(plan, slopes) - linear) / 2, 0.0)
     error = max(_missed(p, a, spaces.totals[0]), _missed(q, b, spaces.totals[1]))
-    return linear + quadratic, error
+    return Measured(linear + quadratic, quadratic + abs(linear), error)
