@@ -17,7 +17,6 @@ import numpy as np
 from fastot._kernels.base import status
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Records
-from fastot._kernels.base.vectors import fill
 from fastot._kernels.gromov.anchors import TRIES, anchor_costs
 from fastot._kernels.gromov.copies import find_copy
 from fastot._kernels.gromov.hull import (
@@ -123,7 +122,8 @@ def _aim(
     outcome = call(solve_exact_pair, (solver, problem, latest.nodes))[0]
     if outcome == status.SOLVED:
         if work.is_termwise:  # Taking out the last vertex would cancel.
-            fill(latest.vertex.flows, 0.0)
+            for k in range(latest.nodes.size):
+                latest.vertex.flows[k] = 0.0
             set_linear(spaces, latest.slopes)
         read_vertex(work, latest.nodes, latest.vertex)
         apply_change(team, spaces, work, latest.slopes)
