@@ -22,7 +22,8 @@ from fastot._runtime import threads
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_AXES = 32  # far sources at once
+_BAND = 32  # far sources that are summed together
+_COORDINATES = 1 << 23  # of all lifted points, for the far sources
 _PIECE = 1 << 16  # moves
 _EPSILON = 2.0**-52
 
@@ -48,7 +49,14 @@ class Plan:
             return
         for part, shares in self.given.shares(rows):
             (i, j), own = np.nonzero(shares), rows[part]
-            yield from _pieces(own[i], self.given.problem.b.bins[j], shares[i, j] * self.sent[own[i]])
+            yield from _pieces(
+                own[i], self.given.problem.b.bins[j], shares[i, j] * self.sent[own[i]]
+            )
+
+    def divergence(self, a: Floats, b: Floats) -> float:
+        """KL(P | a⊗b), term by term."""
+        moves = self.moves(np.flatnonzero(self.sent))
+        return sum(flows @ np.log((flows / a[i] / b[j]).clip(min=1e-300)) for i, j, flows in moves)
 
 
 def _pieces(i: Ints, j: Ints, flows: Floats) -> Iterator[tuple[Ints, Ints, Floats]]:
@@ -68,6 +76,12 @@ def _coefficients(side: Sized) -> Floats:
     return np.c_[squares, varies, -2 * side.x * varies]
 
 
+def radii(side: Sized, shares: Floats) -> Floats:
+    """A column of the distances from the mean of the points that are not far."""
+    near = shares * (side.squares <= FAR * side.usual)
+    return np.linalg.norm(side.x - near @ side.x / (near.sum() or 1.0), axis=1)[:, None]
+
+
 class Parted:
     """⟨P, |f - g|²⟩ plus `weight` times the four-index sum."""
 
@@ -85,10 +99,13 @@ class Parted:
 
     def _root(self, plan: Plan, rows: Ints) -> Floats:
         """Of the moves from these rows, by QR, which keeps the digits that moments lose."""
-        root = np.zeros((0, self.width + self.columns[1].shape[1]))
+        x, y = self.columns
+        root, both = np.zeros((0, self.width + y.shape[1])), min(self.width, y.shape[1])
         for i, j, flows in plan.moves(rows):
-            own = np.sqrt(flows)[:, None] * np.c_[self.columns[0][i], self.columns[1][j]]
-            root = np.linalg.qr(np.r_[root, own], mode="r")
+            own = np.c_[x[i], y[j]]
+            own[:, self.width : self.width + both] -= own[:, :both]  # So a copy is at exactly 0.
+            root = np.linalg.qr(np.r_[root, np.sqrt(flows)[:, None] * own], mode="r")
+        root[:, self.width : self.width + both] += root[:, :both]
         return root
 
     def _rough_root(self, plan: Plan, rows: Ints) -> Floats:
@@ -128,8 +145,8 @@ class Parted:
         quadratic = np.square((gaps := within[0] - within[1]) + gaps.T).sum()
         times = np.full(plan.sent.size, 2.0)  # A pair of a near and a far source has two orders.
         times[rows[:count]] = 1.0
-        for first in range(0, count, _AXES):
-            far = rows[first : min(first + _AXES, count)]
+        for first in range(0, count, _BAND):
+            far = rows[first : min(first + _BAND, count)]
             costs, base, shift, variance = self._far_axes(plan, far)
             for i, j, flows in plan.moves(rows):
                 gaps = costs[:, i] - base[:, j] - shift[:, j]
@@ -144,12 +161,15 @@ class Parted:
         Last comes the root of the objective that their rounding alone can cause.
         """
         rows, count = self._sources(plan)
-        far, near = np.split(rows, [min(count, _AXES)])
+        far, near = np.split(rows, [min(count, max(_BAND, _COORDINATES // sum(plan.given.shape)))])
         root = (self._rough_root if isinstance(plan.given, GibbsPlan) else self._root)(plan, near)
         root[:, self.width] = root[:, 0]  # Both are the constant 1.
         u = _coefficients(self.a) @ root[:, : self.width].T
         v = _coefficients(self.b) @ root[:, self.width :].T
         rounding = _EPSILON * math.sqrt(self.weight * plan.sent[near] @ np.square(u[near]).sum(1))
+        for i, j, _ in plan.moves(far):  # A move must not cost the mere rounding of its ends.
+            is_level = np.abs(u[i] - v[j]).max(axis=1) <= 4 * _EPSILON * np.abs(u[i]).max(axis=1)
+            u[i[is_level]] = v[j[is_level]]
         costs, base, shift, variance = self._far_axes(plan, far)
         roots, factor = np.sqrt(plan.sent[far]), math.sqrt(2 * self.weight)
         u, v = factor * np.c_[u, costs.T * roots], factor * np.c_[v, (base + shift).T * roots]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastot._gromov.posing import read_space
+from fastot._gromov.posing import ABSENT_BETWEEN, read_space
 from fastot._gromov.solution import Coupling
 from fastot._model import inputs
 from fastot._model.costs import Structured
@@ -45,7 +45,7 @@ class FilledNodes:
         if table is None:
             return None
         if not isinstance(table, Structured) and not inputs.is_sparse(table):
-            table = inputs.real_array(table, name)
+            table = inputs.real_array(table, name, ABSENT_BETWEEN)
         if (shape := table._size if isinstance(table, Structured) else table.shape) != self.shape:
             raise ValueError(f"{name} has shape {shape}, but the two sides have {self.shape} bins")
         if isinstance(table, Structured):

@@ -13,8 +13,8 @@ import numpy as np
 
 from fastot._entropic.options import read_solver
 from fastot._gromov.dense import solve_dense
-from fastot._gromov.far import Parted, Plan
-from fastot._gromov.moments import FAR, Cloud, Objective, sized
+from fastot._gromov.far import Parted, Plan, radii
+from fastot._gromov.moments import FAR, Cloud, Objective, Sized, sized
 from fastot._gromov.posing import Posed, Table, pose, require_size
 from fastot._gromov.solution import Lifted
 from fastot._kernels.base.types import Floats, frozen
@@ -35,7 +35,8 @@ from fastot._solvers.sinkhorn import solve_entropic
 BINS = 512  # Up to so many on each side, arrays are as quick.
 _BINS_AN_AXIS = 8
 _SAMPLE = 256
-_COPY = 1e-8  # of the usual cost, squared
+_FLOOR = 1e-8  # of the usual cost, squared. No tolerance is a share of less.
+_COPY = 1e-16  # of that floor. A value below is the rounding of one between copies.
 _WIDEST = 1e4  # A spread of up to so many reg is ordinary.
 _SMALL_FALL = 4e-3  # of the spread. After a larger one, the simplex is quicker from a new start.
 
@@ -67,15 +68,17 @@ def serves(posed: Posed) -> bool:
     return all(side._geometry.shared and pays(bins, side._geometry.axes) for side in sides)
 
 
-def _points(cost: Any, name: str, share: float = 1.0) -> tuple[Floats, Floats]:
-    """Sources and targets whose plain squared distances are a `share` of the costs."""
+def _points(
+    cost: Any, name: str, shares: Floats, part: float = 1.0
+) -> tuple[Floats, Floats, Sized]:
+    """Sources and targets whose plain squared distances are a `part` of the costs."""
     ground, unit = cost._geometry.ground, cost._geometry.unit
     extents = np.maximum(*(np.abs(x - ground.x[0]).max(axis=0) for x in (ground.x, ground.y)))
     require_size(float(np.square(extents).sum()) * ground.scale * unit, name)
-    own = sized(ground.x, np.ones(len(ground.x)))
+    factor = math.sqrt(part * ground.scale * unit)
+    own = sized(ground.x, shares, factor)
     origin = ground.x[0 if own.squares[0] <= FAR * own.usual else own.squares.argmin()]
-    factor = math.sqrt(share * ground.scale * unit)
-    return factor * (ground.x - origin), factor * (ground.y - origin)
+    return factor * (ground.x - origin), factor * (ground.y - origin), own
 
 
 class _Step(NamedTuple):
@@ -94,13 +97,15 @@ class _Descent:
         advance: Callable[[int], None],
     ) -> None:  # fmt: skip
         self.posed, self.limits, self.reg, self.n_jobs = posed, limits, reg, n_jobs
-        x, y = _points(posed.cost_a, "cost_a")[0], _points(posed.cost_b, "cost_b")[0]
-        sides, features = (sized(x, posed.a.shares), sized(y, posed.b.shares)), (x[:, :0], y[:, :0])
+        x, _, of_a = _points(posed.cost_a, "cost_a", posed.a.shares)
+        y, _, of_b = _points(posed.cost_b, "cost_b", posed.b.shares)
+        features = x[:, :0], y[:, :0]
         if posed.between is not None:
-            features = _points(posed.between, "between", 1 - posed.alpha)
-        clouds = Cloud(x, sides[0], posed.a.shares), Cloud(y, sides[1], posed.b.shares)
+            features = _points(posed.between, "between", posed.a.shares, 1 - posed.alpha)[:2]
+        clouds = Cloud(x, of_a, posed.a.shares), Cloud(y, of_b, posed.b.shares)
         self.objective = Objective(*clouds, features, posed.alpha * posed.moved)
-        self.parted, self.advance = Parted(posed, *sides, features), advance
+        self.parted, self.advance = Parted(posed, of_a, of_b, features), advance
+        self.is_sharp = reg is not None and self.objective.size > _WIDEST * reg
 
     def _solve(self, u: Floats, v: Floats, last: _Step | None, g: Any, resumes: bool) -> _Step:
         """Transport between lifted points. `g` is a guess at its potentials, or None."""
@@ -215,13 +220,15 @@ class _Descent:
         value = value if self.reg is None else parted.value(plan)
         blur = rounding * (rounding + 2 * math.sqrt(value)) / (self.reg or self.scale(value))
         gap = max(last.gap, blur / SLACK)
-        last = last._replace(converged=gap <= tol and is_last)
+        if self.reg is None and value <= _COPY * self.scale(0.0):
+            return self._copy(last, value)
+        last = last._replace(converged=gap <= tol)
         return self.result(last, value, (np.zeros(len(u)), variances)), gap
 
     def scale(self, value: float) -> float:
-        """Of the tolerances at this value. Between copies, it is only the costs' rounding."""
+        """Of the tolerances at this value."""
         parted = self.parted
-        return max(value, _COPY * parted.weight * parted.a.usual * parted.b.usual) or 1.0
+        return max(value, _FLOOR * parted.weight * parted.a.usual * parted.b.usual) or 1.0
 
     def result(self, step: _Step, value: float, margins: tuple[Floats, Floats]) -> Transport:
         linear, moved = step.linear, self.posed.moved
@@ -229,28 +236,50 @@ class _Descent:
         geometry = solution.problem.geometry.without_costs()
         geometry.labels = self.posed.labels
         lifted = Lifted(solution.problem._replace(geometry=geometry), solution, margins)
-        values = moved * value, moved * value + (linear.objective - linear.cost)
+        entropy = linear.objective - linear.cost
+        if self.reg and self.is_sharp:  # Sinkhorn's own figure suffers from large potentials.
+            shares = self.posed.a.shares, self.posed.b.shares
+            entropy = moved * self.reg * self.plan(step).divergence(*shares)
+        values = moved * value, moved * value + entropy
         return Transport(*values, step.converged, step.n_iter, linear.marginal_error, lifted)
+
+    def _after_moments(self, found: _Step) -> tuple[Transport, float]:
+        """Go on from an exact step whose value they drown, or from the first step without them."""
+        parted, posed = self.parted, self.posed
+        value = parted.value(self.plan(found))
+        if any(side.squares.max() > FAR * side.usual for side in (parted.a, parted.b)):
+            keys = radii(parted.a, posed.a.shares), radii(parted.b, posed.b.shares)
+            other = self._solve(*keys, None, None, False)._replace(n_iter=1)
+            if (lower := parted.value(self.plan(other))) < value:
+                found, value = other, lower
+        if value > _COPY * self.scale(0.0):
+            return self.by_parts(self.plan(found), found.n_iter)
+        return self._copy(found, value)
+
+    def _copy(self, step: _Step, value: float) -> tuple[Transport, float]:
+        """No slope is below 0, and the plan's own are 0. So are its potentials."""
+        f, g = self._solution(step).potentials()
+        return self.result(step._replace(converged=True), value, (-f, -g)), 0.0
 
     def solve(self) -> tuple[Transport, float]:
         from scipy.sparse import csr_array
 
-        objective, parted, reg, tol = self.objective, self.parted, self.reg, self.limits.tol
-        given = self.posed.start
-        is_sharp = reg and objective.spread > reg * max(_WIDEST, tol / NOISE)
-        if is_sharp and objective.least < objective.spread:
+        objective, reg, given = self.objective, self.reg, self.posed.start
+        is_blurred = reg and self.is_sharp and NOISE * objective.spread > self.limits.tol * reg
+        if is_blurred and objective.least < objective.spread:
             if given is None:
                 exact = _Descent(self.posed, self.limits, None, self.n_jobs, self.advance)
                 given = exact.solve()[0].sparse_plan
             return self.by_parts(Plan(csr_array(given)), 0)
         found = self.by_moments()
-        plan = self.plan(found)
-        value = objective.value(found.pushed, plan.sent)
-        if objective.size > DROWNED * value:
-            if reg is None:
-                start = (plan, found.n_iter) if given is None else (Plan(csr_array(given)), 0)
-                return self.by_parts(*start)
-            value = parted.value(plan)
+        value = objective.value(found.pushed, self.plan(found).sent)
+        is_drowned = objective.size > DROWNED * value
+        if is_drowned and reg is None:
+            if given is None:
+                return self._after_moments(found)
+            return self.by_parts(Plan(csr_array(given)), 0)
+        if is_drowned or self.is_sharp:
+            value = self.parted.value(self.plan(found))
         return self.result(found, value, objective.margins(found.pushed, *found.points)), found.gap
 
 

@@ -27,9 +27,10 @@ class Sized(NamedTuple):
     usual: float  # the lowest decile of the positive costs, or 0 if there is none
 
 
-def sized(points: Floats, shares: Floats) -> Sized:
+def sized(points: Floats, shares: Floats, factor: float) -> Sized:
     filled = points[shares > 0]
-    x, some = points - np.median(filled, axis=0), filled[:: 1 + len(filled) // _SAMPLE]
+    x = factor * (points - np.median(filled, axis=0))
+    some = factor * filled[:: 1 + len(filled) // _SAMPLE]
     costs = np.array([np.square(some - point).sum(axis=1) for point in some])
     usual = np.quantile(costs[costs > 0], 0.1, method="lower") if costs.any() else 0.0
     return Sized(x, np.square(x).sum(axis=1), float(usual))
@@ -51,10 +52,12 @@ class Cloud:
     def __init__(self, points: Floats, own: Sized, shares: Floats) -> None:
         moved = points - shares @ points
         self.x, self.shares = moved - shares @ moved, shares  # A far origin leaves a rounding.
-        self.tame, most = self.x, _TAME * own.usual
+        self.tame, most, inside = self.x, _TAME * own.usual, shares
         if 0 < most < own.squares.max():
             pulled = own.x * np.sqrt(most / own.squares.clip(min=most))[:, None]
-            self.tame = pulled - shares @ pulled
+            self.tame, inside = pulled - shares @ pulled, shares * (own.squares <= most)
+        inside = inside / inside.sum() if inside.sum() > 0.5 else shares
+        self.tame_variance = inside @ np.square(self.tame - inside @ self.tame).sum(axis=1)
         self.right = columns(self.x)
         self.left = _partner(self.right)
         self.s = self.right[:, 1] - shares @ self.right[:, 1]
@@ -83,7 +86,7 @@ class Objective:
         self.values = np.c_[a.right, _partner(columns(self.f)), a.tame]
         self._width, self._tame = a.right.shape[1], -a.tame.shape[1]
         self.spread = 2 * weight * a.deviation * b.deviation
-        self.tame_size = np.sqrt(np.prod([c.shares @ np.square(c.tame).sum(1) for c in (a, b)])) or 1
+        self.tame_size = np.sqrt(a.tame_variance * b.tame_variance) or 1.0
         means = 2 * (a.variances[1] - b.variances[1])
         self.least = weight * (means**2 + (a.deviation - b.deviation) ** 2)  # No value is below.
         squares = a.shares @ np.square(self.f).sum(1) + b.shares @ np.square(self.g).sum(1)

@@ -19,7 +19,7 @@ _RANGE = 1e60  # Fourth powers of numbers within it, and within its inverse, sta
 _START_ERROR = 1e-5
 _SHARED_BINS = 1024
 _UNEQUAL = "divide each by its sum, or pass mass= to move a part"
-_ABSENT_BETWEEN = "pass {name}.toarray() if an absent entry costs 0, or else an array of all costs"
+ABSENT_BETWEEN = "pass {name}.toarray() if an absent entry costs 0, or else an array of all costs"
 _ABSENT_WITHIN = (
     "pass Graph({name}) to compare the lengths of its shortest paths, or {name}.toarray() to "
     "compare its entries, with 0 for an absent one"
@@ -180,7 +180,7 @@ def pose(
     a, cost_a, of_a = read_space(a, cost_a, ("a", "cost_a"))
     b, cost_b, of_b = read_space(b, cost_b, ("b", "cost_b"))
     if between is not None:
-        between, shape, labels = _read_table(between, "between", _ABSENT_BETWEEN)
+        between, shape, labels = _read_table(between, "between", ABSENT_BETWEEN)
         if shape != (wanted := (a.shares.size, b.shares.size)):
             raise ValueError(f"between has shape {shape}, but the two sides have {wanted} bins")
         labelling.require_order(labels[0], "between", of_a, "cost_a")

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from pytest import approx
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 
 import fastot
@@ -205,3 +206,28 @@ def test_entropic_steps_do_not_circle_where_the_objective_is_convex(kind):
     for seed in range(20):
         n, m = np.random.default_rng(seed).integers(1, 30, 2)
         assert gromov(None, None, *problem(seed, kind, n, m)[2:4], reg=1e-3).converged
+
+
+@pytest.mark.parametrize("other", [fastot.Graph, lambda edges: edges.toarray()])
+def test_a_bare_sparse_matrix_is_refused_with_remedies_that_work(other):
+    edges = csr_array([[0.0, 1, 0], [1, 0, 2], [0, 2, 0]])
+    words = r"cost_b is a sparse .* Graph\(cost_b\) .* cost_b.toarray\(\)"
+    with pytest.raises(TypeError, match=words):
+        gromov(None, None, other(edges), edges)
+    assert gromov(None, None, other(edges), other(edges)).cost == 0
+    with pytest.raises(TypeError, match=r"between.toarray\(\)"):
+        gromov(None, None, other(edges), other(edges), between=edges)
+
+
+def test_an_entropic_start_may_miss_the_marginals():
+    a, b, A, B, M = problem(0, "distances", 9, 7)
+    result = gromov(a, b, A, B, reg=2.0, init=np.abs(M), tol=0)
+    assert_allclose(result.plan, naive.entropic_step(result.plan, a, b, 2.0, A, B), atol=1e-10)
+
+
+def test_an_empty_bin_may_have_any_costs():
+    a, b, A, B, _ = problem(0, "distances", 9, 7)
+    padded = np.pad(A, (0, 1), constant_values=1e50)
+    for reg in None, 0.5:
+        expected = gromov(a, b, A, B, reg=reg).cost
+        assert gromov(np.r_[a, 0], b, padded, B, reg=reg).cost == approx(expected, rel=1e-5)

@@ -10,7 +10,7 @@ from pytest import approx
 
 import fastot
 from fastot import Distance, Grid, Gromov, Points, compat, gromov
-from fastot._gromov import low_rank
+from fastot._gromov import far, low_rank
 from fastot._gromov.solution import Lifted
 from fastot._kernels.exact.multiscale import Level
 from tests.interrupt import assert_interruptible
@@ -105,6 +105,17 @@ def test_an_image_and_its_transpose():
     assert gromov(image, image.T, *grids).cost < 1e-12
 
 
+def test_memory_is_linear_beside_a_fill_value():
+    x = np.random.default_rng(0).exponential(size=(6000, 1))
+    x[0] = 1e20
+    gromov(None, None, squared(x[:600]), squared(x[:600]))
+    tracemalloc.start()
+    assert gromov(None, None, squared(x), squared(x[::-1])).cost == 0
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1e8
+
+
 @pytest.mark.parametrize("reg", [None, 30.0])
 def test_memory_is_linear(reg):
     rng = np.random.default_rng(0)
@@ -137,3 +148,32 @@ def test_ctrl_c():
     x, y = np.random.default_rng(0).normal(size=(2, 40_000, 3))
     gromov(None, None, squared(x[:600]), squared(y[:600]))
     assert_interruptible(lambda: gromov(None, None, squared(x), squared(y)))
+
+
+def spoilt(kind):
+    rng = np.random.default_rng(2)
+    if kind == "heavy tails":
+        return (rng.standard_cauchy((520, 2)),) * 2
+    x, y = rng.exponential(size=(2, 520, 2))
+    if kind == "outlier":
+        x[7] = 3000
+        return x, x
+    x[:40, 0] = y[-40:, 1] = 1e20
+    return x, y
+
+
+@pytest.mark.parametrize(("kind", "reg"), [("heavy tails", 10), ("outlier", 1), ("fill values", 3)])
+def test_the_cost_is_that_of_the_plan_however_far_some_points_are(kind, reg):
+    A, B = map(squared, spoilt(kind))
+    for result in gromov(None, None, A, B), gromov(None, None, A, B, reg=reg):
+        assert isinstance(result._solution, Lifted) and result.converged
+        expected = naive.rowwise_objective(result.plan, A.matrix(), B.matrix())
+        assert result.cost == approx(expected, rel=1e-9, abs=0)
+
+
+def test_more_far_points_than_coordinates_are_not_called_converged(monkeypatch):
+    monkeypatch.setattr(far, "_COORDINATES", 0)
+    A, B = map(squared, spoilt("fill values"))
+    with pytest.warns(fastot.ConvergenceWarning):
+        result = gromov(None, None, A, B)
+    assert result.cost == approx(naive.rowwise_objective(result.plan, A.matrix(), B.matrix()))

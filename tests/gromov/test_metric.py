@@ -154,6 +154,15 @@ def test_a_file_with_the_values_of_one_start_is_not_continued():
     assert fingerprint.of_metric(Gromov(), True) != earlier
 
 
+def test_a_file_from_before_termwise_sums_is_not_continued(tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(fingerprint, "SUFFIX", "")
+        D = fastot.pairwise(SQUARES[:3], metric=Gromov(), out=tmp_path / "D.npy")
+    with pytest.raises(ValueError, match="earlier fastot"):
+        fastot.pairwise(SQUARES[:3], metric=Gromov(), out=tmp_path / "D.npy")
+    assert_array_equal(np.load(tmp_path / "D.npy"), D)
+
+
 @pytest.mark.parametrize(
     ("item", "words"),
     [

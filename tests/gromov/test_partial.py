@@ -11,6 +11,7 @@ import fastot
 from fastot import Points, gromov
 from tests.gromov.test_gromov import KINDS, problem
 from tests.naive import gromov as naive
+from tests.naive.transport import partial_by_linprog
 
 
 @given(
@@ -62,3 +63,15 @@ def test_threads_change_no_bit():
     A, B = (cdist(x, x) for x in np.random.default_rng(0).random((2, 400, 2)))
     one, two = (gromov(None, None, A, B, mass=0.3, n_jobs=n_jobs).plan for n_jobs in (1, 2))
     assert np.array_equal(one, two)
+
+
+@pytest.mark.parametrize("far", [30, 1000, 1e20])
+def test_an_unmatched_outlier_sets_no_tolerance(far):
+    rng = np.random.default_rng(0)
+    x, y = rng.random((60, 2)), rng.random((50, 2))
+    x[0] = far
+    A, B = cdist(x, x, "sqeuclidean"), cdist(y, y, "sqeuclidean")
+    result = gromov(np.ones(60), np.ones(50), A, B, mass=40)
+    slopes = naive.termwise_gradient(result.plan, A, B)[1:]
+    assert result.converged and result.cost < 8.23
+    assert partial_by_linprog(np.ones(59), np.ones(50), slopes, 40) == approx(2 * result.cost)

@@ -3,12 +3,15 @@
 import numpy as np
 import pytest
 from pytest import approx
+from scipy.linalg import block_diag
+from scipy.optimize import linear_sum_assignment
 from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import cdist
 
 from fastot import Grid, Gromov, compat, gromov
 from tests.gromov.test_gromov import KINDS, problem
 from tests.naive import gromov as naive
+from tests.untidy.inputs import seeds
 
 
 def tree(rng, n):
@@ -36,6 +39,85 @@ def test_relabelled_graphs_are_at_zero(graph, costs):
     for n in rng.integers(10, 101, 100):
         A = costs(graph(rng, n))
         assert Gromov()(A, relabelled(rng, A)) == 0
+
+
+def regular(rng, n, degree):
+    """A random graph whose nodes all have one degree: a union of perfect matchings."""
+    edges = np.zeros((n, n))
+    while edges.sum() < n * degree:
+        i, j = rng.permutation(n).reshape(2, -1)
+        if not edges[i, j].any():
+            edges[i, j] = edges[j, i] = 1
+    return edges
+
+
+def cycles(*sizes):
+    return block_diag(*(np.roll(np.eye(n), 1, 0) + np.roll(np.eye(n), -1, 0) for n in sizes))
+
+
+def torus(n, m):
+    return np.kron(cycles(n), np.eye(m)) + np.kron(np.eye(n), cycles(m))
+
+
+def paley(prime):
+    nodes = np.arange(prime)
+    return 1.0 * np.isin((nodes[:, None] - nodes) % prime, nodes[1:] ** 2 % prime)
+
+
+def latin(square):
+    """Strongly regular: cells are joined if they share a row, a column or a symbol."""
+    traits = np.c_[np.indices(square.shape).reshape(2, -1).T, square.ravel()]
+    return 1.0 * ((traits[:, None] == traits).sum(axis=2) == 1)
+
+
+def random_square(rng, n):
+    square = np.empty((0, n), int)
+    for _ in range(n):
+        taken = (square[:, :, None] == np.arange(n)).any(axis=0)
+        square = np.r_[square, [linear_sum_assignment(rng.random((n, n)) + n * taken)[1]]]
+    return square
+
+
+CYCLIC, KLEIN = (
+    latin(np.add.outer(*[np.arange(4)] * 2) % 4),
+    latin(np.arange(4)[:, None] ^ np.arange(4)),
+)
+ALIKE = {
+    "cubic": lambda rng: regular(rng, 100, 3),
+    "large cubic": lambda rng: regular(rng, 300, 3),
+    "degree 4": lambda rng: regular(rng, 60, 4),
+    "degree 9": lambda rng: regular(rng, 150, 9),
+    "dense": lambda rng: 1 - regular(rng, 80, 5),
+    "signed": lambda rng: 2 * regular(rng, 80, 5) - 1,
+    "directed": lambda rng: sum(np.eye(90)[rng.permutation(90)] for _ in range(2)),
+    "cycles": lambda rng: cycles(*rng.integers(3, 12, 15)),
+    "torus": lambda rng: torus(*rng.integers(3, 14, 2)),
+    "paley": lambda rng: paley(rng.choice([13, 29, 61, 101])),
+    "latin square": lambda rng: latin(random_square(rng, 8)),
+    "strongly regular parts": lambda rng: block_diag(CYCLIC, KLEIN, CYCLIC, KLEIN),
+}
+
+
+@pytest.mark.parametrize("family", ALIKE)
+def test_copies_of_graphs_whose_nodes_look_alike(family):
+    for rng in map(np.random.default_rng, seeds(3 if family != "cubic" else 12, 30)):
+        A = ALIKE[family](rng)
+        assert Gromov()(A, relabelled(rng, A)) == 0
+
+
+def test_the_search_ends_on_graphs_that_only_look_alike():
+    """Each order of the equal parts fails only at the last one, so the budget must end it."""
+    rng = np.random.default_rng(0)
+    A, B = (relabelled(rng, block_diag(*[KLEIN] * 4, last)) for last in (KLEIN, CYCLIC))
+    assert Gromov()(A, B) > 0
+    assert Gromov()(cycles(*[3] * 20), relabelled(rng, cycles(*[3] * 18, 6))) > 0
+
+
+@pytest.mark.parametrize("fill", [1e6, 1e20])
+def test_a_large_cost_does_not_hide_a_copy(fill):
+    rng = np.random.default_rng(0)
+    A = shortest_path(block_diag(regular(rng, 30, 3), tree(rng, 12), 0)).clip(max=fill)
+    assert Gromov()(A, relabelled(rng, A)) == 0
 
 
 def test_a_copy_keeps_its_weights_features_and_directions():

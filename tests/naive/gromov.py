@@ -67,3 +67,16 @@ def termwise_gradient(plan, A, B):
     for k, h in zip(*np.nonzero(plan), strict=True):
         total += plan[k, h] * ((A[:, k, None] - B[:, h]) ** 2 + (A[k, :, None] - B[h]) ** 2)
     return total
+
+
+def rowwise_objective(plan, A, B):
+    """`objective` under symmetric costs, for some hundreds of bins, and with nothing to cancel."""
+    (i, j), total = np.nonzero(plan), 0.0
+    flows = plan[i, j]
+    for k, row in enumerate(plan):
+        base, own = B[row.argmax()], row[row > 0]
+        gaps = B[row > 0] - base
+        shift = own @ gaps / own.sum()
+        variance = own @ (gaps - shift) ** 2
+        total += flows @ (own.sum() * (A[k, i] - base[j] - shift[j]) ** 2 + variance[j])
+    return total

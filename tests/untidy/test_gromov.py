@@ -187,7 +187,10 @@ def test_the_metric(kind):
         case, mass = Case(kind, seed), [None, None, 0.6][seed // 2 % 3]
         case.a, case.b = case.a / case.mass, case.b / case.mass
         between, order = case.between and case.metric, np.random.default_rng(seed).permutation
-        metric, order = Gromov(case.metric, between=between, alpha=ALPHA, mass=mass), order(len(case.a))
+        metric, order = (
+            Gromov(case.metric, between=between, alpha=ALPHA, mass=mass),
+            order(len(case.a)),
+        )
         sides = (case.x, case.a), (case.y, case.b), (case.x[order], case.a[order])
         x, y, copy = items = [(z, z, w) if between else (z, w) for z, w in sides]
         D, result = fastot.pairwise(items, metric=metric, n_jobs=1), metric.transport(x, y)

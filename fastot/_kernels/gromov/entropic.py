@@ -48,7 +48,7 @@ _SHORT = 0.05  # Longer steps stay plain, and so choose the same stationary poin
 _ROUGHEST = 1e-4  # error of the marginals
 _DRIFT = 1e-4  # Slopes are computed afresh once a step is this share of the rough ones before it.
 _GAIN = 1e-4  # of the objective's spread. A second descent goes on only if it may gain this.
-FINEST = 1e-10  # reg, as a share of the slopes, that a step can follow
+_FINEST = 1e-10  # reg, as a share of the slopes, that a step can follow
 _CANCELLED = 100  # A value so many times below the spread is summed termwise.
 
 
@@ -132,7 +132,7 @@ def _aim(
     for k in range(work.a.bins.size, nodes.size):
         work.sums[0, nodes[k].bin] = nodes[k].weight
     spread(team, _aim_worker, (work, steps, solver.reg, plan, slopes))
-    return found[0], found[3], (found[2] - found[1]) * (steps.reg / solver.reg)
+    return found[0], found[3], found[2] - found[1]
 
 
 @helper
@@ -163,7 +163,7 @@ def _iterate(
     for count in range(1, limits.max_iter + 1):
         earlier, size = size, inner(plan, slopes) if work.is_termwise else 0.0
         aim, is_warm = _inner_tol(limits.tol, length), count > 1 and reg == steps.reg
-        reg = max(steps.reg, FINEST * size) if size < earlier / 2 else steps.reg
+        reg = max(steps.reg, _FINEST * size) if size < earlier / 2 else steps.reg
         solver = Entropic(reg, np.inf, np.inf, aim, MAX_ITER, is_warm, True)
         outcome, error, entropy = _aim(team, spaces, work, steps, solver, plan, slopes)
         if outcome > status.STALLED:
@@ -206,6 +206,17 @@ def _start_from_structure(
     solver = Entropic(steps.reg, np.inf, np.inf, _ROUGHEST, MAX_ITER, False, True)
     _aim(team, spaces, work, steps, solver, plan, costs)
     copy_table(work.change, plan)
+
+
+@helper
+def _divergence(spaces: Spaces, plan: Floats) -> float:
+    """KL(P | a⊗b) by its terms. Sinkhorn's own figure suffers from large potentials."""
+    a, b, whole = spaces.a.weights, spaces.b.weights, 0.0
+    for i in range(a.size):
+        for j in range(b.size):
+            if plan[i, j] > 0:
+                whole += plan[i, j] * np.log(plan[i, j] / a[i] / b[j])
+    return whole
 
 
 @kernel
@@ -253,4 +264,5 @@ def iterate(
         measured = measure(spaces, work, plan, slopes)
     gap = max(found[1], measured.error)
     outcome = status.STALLED if found[0] == status.SOLVED and gap > limits.tol else found[0]
-    return Ending(outcome, measured.value, gap, measured.error, found[2]), found[3]
+    entropy = found[3] if is_rough else reg * _divergence(spaces, plan)
+    return Ending(outcome, measured.value, gap, measured.error, found[2]), entropy
