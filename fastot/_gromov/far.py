@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _BAND = 32  # far sources that are summed together
 _COORDINATES = 1 << 23  # of all lifted points, for the far sources
 _PIECE = 1 << 16  # moves
-_EPSILON = 2.0**-52
+EPSILON = 2.0**-52
 
 
 class Plan:
@@ -59,7 +59,7 @@ class Plan:
         return sum(flows @ np.log((flows / a[i] / b[j]).clip(min=1e-300)) for i, j, flows in moves)
 
 
-def _pieces(i: Ints, j: Ints, flows: Floats) -> Iterator[tuple[Ints, Ints, Floats]]:
+def _pieces(i: Ints, j: np.ndarray, flows: Floats) -> Iterator[tuple[Ints, Ints, Floats]]:
     for first in range(0, flows.size, _PIECE):
         yield i[first : first + _PIECE], j[first : first + _PIECE], flows[first : first + _PIECE]
 
@@ -72,14 +72,18 @@ def _costs(cost: Any, rows: Ints) -> Floats:
 def _coefficients(side: Sized) -> Floats:
     """Of each point's costs, in (1, |x|², x). From far enough, float64 makes those all equal."""
     squares = side.squares[:, None]
-    varies = squares * _EPSILON**2 <= 64 * side.usual * FAR**0.5
+    varies = squares * EPSILON**2 <= 64 * side.usual * FAR**0.5
     return np.c_[squares, varies, -2 * side.x * varies]
 
 
-def radii(side: Sized, shares: Floats) -> Floats:
-    """A column of the distances from the mean of the points that are not far."""
+def orders(side: Sized, shares: Floats) -> tuple[Floats, Floats]:
+    """Two columns to sort by: one that a turn keeps, and one that a relabelling keeps exactly.
+
+    They are the distance from the mean of the points that are not far, and the lexical rank.
+    """
     near = shares * (side.squares <= FAR * side.usual)
-    return np.linalg.norm(side.x - near @ side.x / (near.sum() or 1.0), axis=1)[:, None]
+    radii = np.linalg.norm(side.x - near @ side.x / (near.sum() or 1.0), axis=1)
+    return radii[:, None], np.lexsort(side.x.T).argsort()[:, None].astype(float)
 
 
 class Parted:
@@ -104,7 +108,7 @@ class Parted:
         for i, j, flows in plan.moves(rows):
             own = np.c_[x[i], y[j]]
             own[:, self.width : self.width + both] -= own[:, :both]  # So a copy is at exactly 0.
-            root = np.linalg.qr(np.r_[root, np.sqrt(flows)[:, None] * own], mode="r")
+            root = np.asarray(np.linalg.qr(np.r_[root, np.sqrt(flows)[:, None] * own], mode="r"))
         root[:, self.width : self.width + both] += root[:, :both]
         return root
 
@@ -166,9 +170,9 @@ class Parted:
         root[:, self.width] = root[:, 0]  # Both are the constant 1.
         u = _coefficients(self.a) @ root[:, : self.width].T
         v = _coefficients(self.b) @ root[:, self.width :].T
-        rounding = _EPSILON * math.sqrt(self.weight * plan.sent[near] @ np.square(u[near]).sum(1))
+        rounding = EPSILON * math.sqrt(self.weight * plan.sent[near] @ np.square(u[near]).sum(1))
         for i, j, _ in plan.moves(far):  # A move must not cost the mere rounding of its ends.
-            is_level = np.abs(u[i] - v[j]).max(axis=1) <= 4 * _EPSILON * np.abs(u[i]).max(axis=1)
+            is_level = np.abs(u[i] - v[j]).max(axis=1) <= 4 * EPSILON * np.abs(u[i]).max(axis=1)
             u[i[is_level]] = v[j[is_level]]
         costs, base, shift, variance = self._far_axes(plan, far)
         roots, factor = np.sqrt(plan.sent[far]), math.sqrt(2 * self.weight)

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastot._entropic.options import read_solver
 from fastot._gromov.dense import solve_dense
-from fastot._gromov.far import Parted, Plan, radii
+from fastot._gromov.far import EPSILON, Parted, Plan, orders
 from fastot._gromov.moments import FAR, Cloud, Objective, Sized, sized
 from fastot._gromov.posing import Posed, Table, pose, require_size
 from fastot._gromov.solution import Lifted
@@ -35,6 +35,7 @@ from fastot._solvers.sinkhorn import solve_entropic
 BINS = 512  # Up to so many on each side, arrays are as quick.
 _BINS_AN_AXIS = 8
 _SAMPLE = 256
+_IDLE = 50  # steps without a new lowest gap
 _FLOOR = 1e-8  # of the usual cost, squared. No tolerance is a share of less.
 _COPY = 1e-16  # of that floor. A value below is the rounding of one between copies.
 _WIDEST = 1e4  # A spread of up to so many reg is ordinary.
@@ -109,7 +110,8 @@ class _Descent:
 
     def _solve(self, u: Floats, v: Floats, last: _Step | None, g: Any, resumes: bool) -> _Step:
         """Transport between lifted points. `g` is a guess at its potentials, or None."""
-        geometry = point_geometry(*(frozen(np.ascontiguousarray(x)) for x in (u, v)), "sqeuclidean")
+        u, v = frozen(np.ascontiguousarray(u)), frozen(np.ascontiguousarray(v))
+        geometry = point_geometry(u, v, "sqeuclidean")
         problem = Problem(geometry, self.posed.a.side, self.posed.b.side, self.posed.totals)
         if self.reg is None:
             earlier = Earlier(self._solution(last).arcs(), g) if last and resumes else None
@@ -139,16 +141,23 @@ class _Descent:
             g = g + np.square(v).sum(1) - np.square(last.points[1]).sum(1)
         return self._solve(u, v, last, g, last is not None and last.gap < _SMALL_FALL)
 
-    def _judge(self, step: _Step, change: Floats) -> tuple[float, bool]:
-        """The gap after an entropic step that so changed the covariances, and whether to stop."""
+    def _judge(self, step: _Step, change: Floats, gaps: list[float]) -> tuple[float, bool]:
+        """The gap after an entropic step that so changed the covariances, and whether to stop.
+
+        It joins the earlier `gaps`. One that the slopes' rounding can cause may never fall.
+        """
         length = float(np.linalg.norm(change[1])) / self.objective.tame_size
         error, tol = step.linear.marginal_error, self.limits.tol
+        gaps.append(gap := max(length, error))
         is_stalled = not step.linear.converged and length <= max(tol, 2 * error)
-        return max(length, error), max(length, error) <= tol or is_stalled
+        is_noise = gap * (self.reg or 0.0) < EPSILON * self.objective.spread
+        is_idle = is_noise and len(gaps) - np.argmin(gaps) > _IDLE
+        return gap, bool(gap <= tol or is_stalled or is_idle)
 
     def run(self, covariances: Floats, rival: float) -> _Step:
         """From a plan with these covariances, unless it has no hope to get below the `rival`."""
         objective, last, way, run = self.objective, None, 0 * covariances, 0
+        gaps: list[float] = []
         for count in range(1, self.limits.max_iter + 1):
             step = self._step(covariances[0], last)
             reached = objective.covariances(step.pushed)
@@ -157,7 +166,7 @@ class _Descent:
                 gap = max(fall, 0.0) / (objective.spread + objective.linear(step.pushed) or 1.0)
                 is_solved = is_last = gap <= NOISE
             else:
-                gap, is_last = self._judge(step, change)
+                gap, is_last = self._judge(step, change, gaps)
                 is_solved = gap <= self.limits.tol
                 way = reached - objective.covariances(last.pushed) if last else change
                 run = run + 1 if np.vdot(change[1], way[1]) > 0 and momentum(1, gap) else 0
@@ -201,6 +210,7 @@ class _Descent:
         parted, objective, tol, last = self.parted, self.objective, self.limits.tol, None
         value = parted.value(plan) if self.reg is None else math.nan
         covariances = objective.covariances(plan.push(objective.values))
+        gaps: list[float] = []
         for count in range(steps + 1, max(self.limits.max_iter, steps + 1) + 1):
             u, v, variances, rounding = parted.lifted(plan)
             g = self._solution(last).potentials()[1] if last and self.reg else None
@@ -211,8 +221,8 @@ class _Descent:
                 gap = abs(before - value) / self.scale(value)
                 is_last = before - value <= NOISE * self.scale(value)
             else:
-                before, covariances = covariances, objective.covariances(last.pushed)
-                gap, is_last = self._judge(last, covariances - before)
+                former, covariances = covariances, objective.covariances(last.pushed)
+                gap, is_last = self._judge(last, covariances - former, gaps)
             last = last._replace(gap=gap)
             if is_last or rounding**2 > (self.reg or self.scale(value)):
                 break
@@ -244,14 +254,15 @@ class _Descent:
         return Transport(*values, step.converged, step.n_iter, linear.marginal_error, lifted)
 
     def _after_moments(self, found: _Step) -> tuple[Transport, float]:
-        """Go on from an exact step whose value they drown, or from the first step without them."""
+        """Go on from an exact step whose value they drown, or from a lower plan in sorted order."""
         parted, posed = self.parted, self.posed
         value = parted.value(self.plan(found))
         if any(side.squares.max() > FAR * side.usual for side in (parted.a, parted.b)):
-            keys = radii(parted.a, posed.a.shares), radii(parted.b, posed.b.shares)
-            other = self._solve(*keys, None, None, False)._replace(n_iter=1)
-            if (lower := parted.value(self.plan(other))) < value:
-                found, value = other, lower
+            keys = orders(parted.a, posed.a.shares), orders(parted.b, posed.b.shares)
+            for u, v in zip(*keys, strict=True):
+                other = self._solve(u, v, None, None, False)._replace(n_iter=1)
+                if (lower := parted.value(self.plan(other))) < value:
+                    found, value = other, lower
         if value > _COPY * self.scale(0.0):
             return self.by_parts(self.plan(found), found.n_iter)
         return self._copy(found, value)

@@ -62,8 +62,8 @@ def gromov(
         A plan from `a` to `b`, dense or sparse, which is then the only start.
     tol : float
         For exact steps, the bound on the gap, which is how steeply the objective can still fall,
-        relative to how much it varies among plans. For entropic ones, that on a step's L1 length
-        and on the marginals' error, relative to the mass.
+        relative to how much it varies among plans, or to ten times the cost if that is less. For
+        entropic ones, that on a step's L1 length and on the marginals' error, relative to the mass.
     max_iter : int
         The most steps from each start. Falling short sets ``converged=False``, and issues a
         `ConvergenceWarning`.

@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 
 import fastot
 from fastot import Grid, Points, gromov
+from fastot._gromov import dense
 from tests.interrupt import assert_interruptible
 from tests.naive import gromov as naive
 from tests.naive.transport import divergence, marginal_error
@@ -231,3 +232,15 @@ def test_an_empty_bin_may_have_any_costs():
     for reg in None, 0.5:
         expected = gromov(a, b, A, B, reg=reg).cost
         assert gromov(np.r_[a, 0], b, padded, B, reg=reg).cost == approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("reg", [None, 2.0])
+def test_termwise_slopes_of_many_asymmetric_costs_on_any_threads(monkeypatch, reg):
+    monkeypatch.setattr(dense, "_PARALLEL_ENTRIES", 0)
+    A, B = np.random.default_rng(0).normal(size=(2, 140, 140))
+    A[3, :3] = B[139, :3] = 1e20
+    result = gromov(None, None, A, B, reg=reg, n_jobs=1)
+    slopes = naive.termwise_gradient(result.plan, A, B)
+    assert result.converged and result.cost == approx((result.plan * slopes).sum() / 2, rel=1e-10)
+    assert result.cost < 3
+    assert np.array_equal(gromov(None, None, A, B, reg=reg, n_jobs=2).plan, result.plan)

@@ -16,6 +16,7 @@ from fastot._kernels.exact.multiscale import Level
 from tests.interrupt import assert_interruptible
 from tests.naive import gromov as naive
 from tests.naive.transport import divergence, marginal_error
+from tests.untidy.inputs import draw
 
 
 @pytest.fixture
@@ -177,3 +178,9 @@ def test_more_far_points_than_coordinates_are_not_called_converged(monkeypatch):
     with pytest.warns(fastot.ConvergenceWarning):
         result = gromov(None, None, A, B)
     assert result.cost == approx(naive.rowwise_objective(result.plan, A.matrix(), B.matrix()))
+
+
+def test_steps_that_only_rounding_keeps_moving_end(at_any_size):
+    x, y, _, _ = draw("outlier", 0, n=14)
+    with pytest.warns(fastot.ConvergenceWarning, match="or reg"):
+        assert gromov(None, None, squared(x), squared(y), reg=1.0).n_iter < 1000

@@ -2,8 +2,8 @@
 
 The bins of both sides are divided alike into *cells*, so that a copy can only match a cell with its
 twin. Cells are *refined*: split by their bins' costs to another cell, until none splits (Weisfeiler
-and Leman 1968). Then one bin is matched, which gives it a cell of its own, and the cells are refined
-again (McKay 1981, "Practical graph isomorphism"). Where the two sides split differently, the search
+and Leman 1968). Then one bin is matched, which gives it a cell of its own, and the cells are
+refined again, as in tests of graph isomorphism. Where the two sides split differently, the search
 goes back. It has a budget, and almost any pair that is no copy fails before it begins.
 """
 

@@ -143,7 +143,7 @@ def new_work(spaces: Spaces, stride: int) -> Work:
     return Work(
         means, deviations, spread, right, zeros(n, stride), np.zeros(n, np.bool_),
         np.empty(min(n, BAND), np.uint32), new_room(n, stride), zeros(4, max(padded(n), stride)),
-        _side(a), _side(b), np.bool_(False),
+        _side(a), _side(b), False,
     )  # fmt: skip
 
 
@@ -155,7 +155,7 @@ def made_termwise(spaces: Spaces, work: Work) -> Work:
         fill(work.change[i], 0.0)
     return Work(
         (0.0, 0.0), work.deviations, work.spread, work.right, work.change, work.changed, work.band,
-        work.room, work.sums, work.a, work.b, np.bool_(True),
+        work.room, work.sums, work.a, work.b, True,
     )  # fmt: skip
 
 
