@@ -175,6 +175,10 @@ class Parted:
             is_level = np.abs(u[i] - v[j]).max(axis=1) <= 4 * EPSILON * np.abs(u[i]).max(axis=1)
             u[i[is_level]] = v[j[is_level]]
         costs, base, shift, variance = self._far_axes(plan, far)
+        # Scaling would round away the last bits, in which alone the costs to near points may vary.
+        first = costs[:, near[-1:]].sum(axis=1, keepdims=True)
+        centres = first * (costs[:, near] != first).any(axis=1, keepdims=True)
+        costs, base = costs - centres, base - centres
         roots, factor = np.sqrt(plan.sent[far]), math.sqrt(2 * self.weight)
         u, v = factor * np.c_[u, costs.T * roots], factor * np.c_[v, (base + shift).T * roots]
         return np.c_[u, self.f], np.c_[v, self.g], 2 * self.weight * variance, rounding

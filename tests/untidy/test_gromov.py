@@ -44,7 +44,7 @@ class Case:
         return (plan * (slopes / 2 + self.M)).sum(), slopes + self.M
 
     def rounding(self, plan):
-        """What the last bits of the costs do to the gradient. Only points are free of them."""
+        """What the last bits of the costs, which low rank never forms, do to the gradient."""
         total = np.zeros(plan.shape)
         for k, h in zip(*np.nonzero(plan), strict=True):
             A, B = self.A[:, k, None], self.B[:, h]
