@@ -159,12 +159,12 @@ def spoilt(kind):
     if kind == "outlier":
         x[7] = 3000
         return x, x
-    x[:40, 0] = y[-40:, 1] = 1e20
-    return x, y
+    x[:40, 0] = y[:40, 1] = 1e20
+    return x[:120], y[:120]
 
 
 @pytest.mark.parametrize(("kind", "reg"), [("heavy tails", 10), ("outlier", 1), ("fill values", 3)])
-def test_the_cost_is_that_of_the_plan_however_far_some_points_are(kind, reg):
+def test_the_cost_is_that_of_the_plan_however_far_some_points_are(at_any_size, kind, reg):
     A, B = map(squared, spoilt(kind))
     for result in gromov(None, None, A, B), gromov(None, None, A, B, reg=reg):
         assert isinstance(result._solution, Lifted) and result.converged
@@ -172,7 +172,7 @@ def test_the_cost_is_that_of_the_plan_however_far_some_points_are(kind, reg):
         assert result.cost == approx(expected, rel=1e-9, abs=0)
 
 
-def test_more_far_points_than_coordinates_are_not_called_converged(monkeypatch):
+def test_more_far_points_than_coordinates_are_not_called_converged(at_any_size, monkeypatch):
     monkeypatch.setattr(far, "_COORDINATES", 0)
     A, B = map(squared, spoilt("fill values"))
     with pytest.warns(fastot.ConvergenceWarning):
