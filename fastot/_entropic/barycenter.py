@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot._entropic.barycenter_stages import Stages
+from fastot._entropic.barycenter_spacing import SHARPNESS, neighbor_cost
+from fastot._entropic.barycenter_stages import Stages, bin_order, both_ways
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic import axes
 from fastot._kernels.entropic.barycenter import Barycenter
-from fastot._kernels.entropic.product import VOID
 from fastot._model import inputs, labelling
 from fastot._model.collection import histograms
 from fastot._model.costs import Cost, geometry_of
@@ -24,7 +24,7 @@ from fastot._runtime import progress as bars
 def barycenter(
     X: Any,
     cost: Cost,
-    reg: float,
+    reg: float | None = None,
     *,
     weights: ArrayLike | None = None,
     debias: bool = True,
@@ -45,8 +45,9 @@ def barycenter(
     cost : Grid, Points or array_like of shape (n, n)
         ``cost[i, j]`` is the cost from bin i of p to bin j of an item. Squared and cityblock grids
         need memory for the items only; any other cost takes 16·n² bytes.
-    reg : float
-        As in `sinkhorn`. The iteration is stable at any `reg`.
+    reg : float, optional
+        As in `sinkhorn`; by default 3/4 of the cost between neighbouring bins. With `debias`, a
+        wider one gives that same result, since debiasing would sharpen it into dots.
     weights : array_like of shape (k,), optional
         Scaled to sum to 1; equal by default. With two items, ``(1 - t, t)`` interpolates.
     debias : bool
@@ -69,14 +70,15 @@ def barycenter(
     --------
     >>> import fastot
     >>> ends = [[1, 0, 0, 0, 0], [0, 0, 0, 0, 1]]
-    >>> fastot.barycenter(ends, fastot.Grid(5, "sqeuclidean"), reg=0.1).round(3)
+    >>> fastot.barycenter(ends, fastot.Grid(5, "sqeuclidean")).round(3)
     array([0., 0., 1., 0., 0.])
     """
     found = find_barycenter(X, cost, reg, weights, debias, tol, max_iter, n_jobs, progress)
     if not found.converged:
         warn_not_converged(
             f"barycenter stopped after {found.sweeps} sweeps with a marginal error of "
-            f"{found.error:.2g}, above tol={tol:g}; raise max_iter, tol or reg"
+            f"{found.error:.2g}, above tol={tol:g}; raise max_iter or tol"
+            + ("" if found.is_widest else ", or reg")
         )
     return found.histogram
 
@@ -86,13 +88,15 @@ class Found(NamedTuple):
     converged: bool
     error: float
     sweeps: int
+    reg: float  # at which it was found
+    is_widest: bool  # whether a wider reg would change nothing
     logs: Floats  # of the plans' scalings: a row for each item that counts, and one for p's own
 
 
 def find_barycenter(
     X: Any,
     cost: Cost,
-    reg: float,
+    reg: float | None,
     weights: ArrayLike | None,
     debias: bool,
     tol: float,
@@ -101,7 +105,7 @@ def find_barycenter(
     progress: bool | None,
 ) -> Found:
     """`barycenter`, without the warning."""
-    reg, tol = inputs.positive(reg, "reg"), inputs.positive(tol, "tol")
+    reg, tol = None if reg is None else inputs.positive(reg, "reg"), inputs.positive(tol, "tol")
     debias, max_iter = inputs.flag(debias, "debias"), inputs.integer(max_iter, "max_iter")
     n_threads, items = threads.count(n_jobs), histograms(X, "X")
     shares = item_shares(weights, len(items))
@@ -119,17 +123,23 @@ def find_barycenter(
 
     used = np.flatnonzero(shares)
     memory.require(48 * used.size * n, f"a barycenter of {used.size:,} items", "use fewer")
-    log_items = np.full((used.size, n), VOID)
-    for row, k in zip(log_items, used, strict=True):
+    ways, order, masses = both_ways(geometry), bin_order(geometry), np.zeros((used.size, n))
+    for row, k in zip(masses, used, strict=True):
         entries = slice(*items.starts[k : k + 2])
-        row[items.bins[entries]] = np.log(items.shares[entries])
-    log_items = axes.padded(log_items)
+        row[items.bins[entries]] = items.shares[entries]
+    widest = SHARPNESS * neighbor_cost(geometry, masses) if debias or reg is None else math.inf
+    if reg is None:
+        reg = widest if widest < math.inf else 1.0  # Where no cost parts two bins, any will do.
+    else:
+        reg = min(reg / geometry.unit, widest)
+    is_widest, reg = debias and reg == widest, min(max(reg, 1e-290), 1e280)
+    with np.errstate(divide="ignore"):
+        log_items = axes.padded(np.log(masses, out=masses)[:, order])
     h, mean = np.zeros(log_items.size + log_items.shape[1]), np.empty(log_items.shape[1])
-    reg = min(max(reg / geometry.unit, 1e-290), 1e280)
     problem = Barycenter(log_items.reshape(-1), shares[used], h, mean, reg, debias)
 
     with bars.bar(math.inf, "sweep", progress) as advance:  # type: ignore[arg-type]
-        stages = Stages(geometry, problem, max_iter, n_threads, advance)
+        stages = Stages(geometry, ways, problem, max_iter, n_threads, advance)
         outcome, error, sweeps = *stages.solve(tol), stages.sweeps
     if outcome == status.INFEASIBLE:
         raise InfeasibleError("no histogram reaches all of X without a forbidden move (+inf)")
@@ -138,7 +148,9 @@ def find_barycenter(
             f"the barycenter has no mass within float64 after {sweeps} sweeps; "
             "raise reg or max_iter"
         )
-    histogram = (mean[:n] / mean.sum()).reshape(items.shape)
+    places = np.argsort(order)
+    histogram = (mean[places] / mean.sum()).reshape(items.shape)
     with np.errstate(over="ignore"):
-        logs = h.reshape(-1, mean.size)[:, :n] / reg
-    return Found(histogram, outcome == status.SOLVED, error, sweeps, logs)
+        logs = h.reshape(-1, mean.size)[:, places] / reg
+    converged = outcome == status.SOLVED
+    return Found(histogram, converged, error, sweeps, reg * geometry.unit, is_widest, logs)

@@ -1,27 +1,22 @@
-"""The way to a barycenter: the runs of sweeps that lead up to it, and the corrections between them.
-
-Debiasing undoes a blur. Detail that is finer than the kernel hardly changes the marginals, so at a
-wide reg the sweeps keep whatever detail they start from. They therefore start from the barycenter
-at a *sharp* reg, whose kernel tells neighbouring bins apart.
-"""
+"""The way to a barycenter: the runs of sweeps that lead to it, and the corrections between them."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from fastot._kernels.base import status
-from fastot._kernels.base.types import Floats
+from fastot._kernels.base.types import Floats, Indices
 from fastot._kernels.entropic import axes
 from fastot._kernels.entropic.barycenter import Barycenter, solve_barycenter
 from fastot._kernels.entropic.product import SIZE, VOID, Axes
+from fastot._kernels.exact.boxes import in_spatial_order
 from fastot._model.geometry import Geometry
 from fastot._runtime import threads
 
 _STAGE_FACTOR = 4.0
-_WIDE = 1.5  # times the sharp reg
 _EASY_RATIO = 1000.0  # A reg above the costs' range over this needs no stage before it.
 _STAGES = 12  # Wider ones would leave offsets in the potentials that float64 cannot resolve at reg.
-_OWN_STEPS = 32  # Each at least halves the error.
+_STAGE_TOL = 1e-5  # Mass that a stage leaves beyond a wide gap can hardly cross it at the next reg.
 _ROUND = 40  # sweeps between two corrections on a line, at first
 _REGROWTH = 1.05  # of a round, after a longer one has raised the error
 _RAMP = 1e-2  # in reg for each bin: the slope that measures a line's conductance
@@ -29,28 +24,32 @@ _RAMP = 1e-2  # in reg for each bin: the slope that measures a line's conductanc
 Outcome = tuple[int, float]  # the status, and the largest L1 error of a plan
 
 
+def bin_order(geometry: Geometry) -> Indices:
+    """The order in which the sweeps take the bins. Near points share tiles, and far tiles drop out."""
+    bins = np.arange(geometry.shape[0], dtype="u4")
+    if geometry.grid is not None or not (geometry.axes and geometry.shared):
+        return bins
+    if geometry.axes == 1:
+        return bins[np.argsort(geometry.ground.x[:, 0], kind="stable")]
+    return in_spatial_order(threads.SOLO, geometry.ground.x, bins)[0]
+
+
 def both_ways(geometry: Geometry) -> tuple[Axes, Axes]:
-    """A square cost and its transpose."""
+    """A square cost and its transpose, in `bin_order`."""
     if geometry.profiles is not None:
         return (axes.of_profiles(geometry.profiles),) * 2
-    return axes.of_matrix(geometry.shape[0], geometry.is_symmetric, geometry.chunks)
-
-
-def _nearest_cost(geometry: Geometry) -> float:
-    """What it costs to tell a bin from its nearest neighbour, for all but 1% of the bins."""
-    if geometry.profiles is not None:
-        return min(steps.min(where=steps > 0, initial=np.inf) for steps in geometry.profiles)
-    bins, nearest = np.arange(geometry.shape[0], dtype="u4"), []
-    for part, costs in geometry.chunks(bins, bins):
-        with np.errstate(invalid="ignore"):
-            gaps = costs - costs[:, part].diagonal()[:, None]
-        nearest.append(gaps.min(axis=1, where=gaps > 0, initial=np.inf))
-    return float(np.quantile(np.concatenate(nearest), 0.01, method="lower"))
+    order = bin_order(geometry)
+    return axes.of_matrix(
+        order.size,
+        geometry.is_symmetric,
+        lambda rows, columns: geometry.chunks(order[rows], order[columns]),
+    )
 
 
 def _is_convex_line(geometry: Geometry) -> bool:
-    """Whether mass that moves far passes the bins on its way."""
-    return geometry.projected_law[0] >= 1 and not geometry.ground.periods.size
+    """Whether the bins lie in a row, and mass that moves far passes the bins on its way."""
+    in_row = len(geometry.profiles or ()) == 1 or (geometry.axes == 1 and geometry.shared)
+    return in_row and geometry.projected_law[0] >= 1 and not geometry.ground.periods.size
 
 
 class Stages:
@@ -59,29 +58,21 @@ class Stages:
     def __init__(
         self,
         geometry: Geometry,
+        ways: tuple[Axes, Axes],
         problem: Barycenter,
         max_iter: int,
         n_threads: int,
         advance: Callable[[int], object] | None,
     ) -> None:
-        self.geometry, self.ways, self.problem = geometry, both_ways(geometry), problem
+        self.ways, self.problem = ways, problem
         self.max_iter, self.sweeps, self.advance = max_iter, 0, advance
         work = max(problem.log_items.size, problem.weights.size * self.ways[0].costs.size // 64)
         self.n_threads = n_threads if work >= axes.PARALLEL_BINS else 1
-        self.is_line = len(geometry.profiles or ()) == 1 and _is_convex_line(geometry)
+        self.is_line = _is_convex_line(geometry)
 
     def solve(self, tol: float) -> Outcome:
-        problem = self.problem
-        sharp = _nearest_cost(self.geometry) if problem.debias else np.inf
-        start = problem._replace(reg=sharp) if _WIDE * sharp < problem.reg else problem
-        self._descend(start)
-        if start is not problem and self._converge(start, tol, 1 / 4)[1] < np.inf:
-            self._widen(1e-3 * tol)
-            # Sweeps multiply, so they could not fill a bin that the sharp barycenter leaves empty.
-            # It gets a floor as high as it is far from the answer.
-            if tol < (error := self._converge(problem, tol, 0)[1]) < np.inf:
-                self._widen(min(error, 0.5))
-        return self._converge(problem, tol, 1)
+        self._descend(self.problem, max(tol, _STAGE_TOL))
+        return self._converge(self.problem, tol, 1)
 
     def _run(self, problem: Barycenter, tol: float, budget: int) -> Outcome:
         outcome, error, sweeps = threads.run(
@@ -112,26 +103,13 @@ class Stages:
                 length = int(min(2 * length, longest))
         return outcome, error
 
-    def _descend(self, problem: Barycenter) -> None:
-        """Rough plain barycenters at falling reg, each starting the next."""
+    def _descend(self, problem: Barycenter, tol: float) -> None:
+        """Plain barycenters at falling reg, each starting the next."""
         costs = self.ways[0].costs
         extent = costs.max(where=costs < -VOID, initial=VOID) - self.ways[0].low.min()
-        tol = min(1e-2, 0.3 / self.ways[0].layout[:, SIZE].max())  # less than a bin's way
         for reg in problem.reg * _STAGE_FACTOR ** np.arange(_STAGES, 0, -1):
             if reg / _STAGE_FACTOR < extent / _EASY_RATIO:
                 self._converge(problem._replace(reg=reg, debias=False), tol, 1 / 4)
-
-    def _widen(self, floor: float) -> None:
-        """Give the barycenter, over a flat `floor`, its own potential at the problem's reg.
-
-        The items' potentials keep their differences from it, which hardly depend on reg.
-        """
-        problem, n, reg = self.problem, self.geometry.shape[0], self.problem.reg
-        mean, h = problem.mean[:n], problem.h.reshape(-1, problem.mean.size)[:, :n]
-        own = level = reg * np.log((1 - floor) * mean[None] / mean.sum() + floor / n)
-        for _ in range(_OWN_STEPS):
-            own = (own + level - axes.product(self.ways[0], reg, own, self.n_threads)) / 2
-        h[:] = h - h[-1] + own
 
     def _correct(self, problem: Barycenter) -> None:
         """On a line, move at once the mass that sweeps would pass on from bin to bin.
@@ -143,10 +121,11 @@ class Stages:
         n, reg, weights = self.ways[0].layout[0, SIZE], problem.reg, problem.weights[:, None]
         h = problem.h.reshape(weights.size + 1, -1)[:-1, :n]
         logs = problem.log_items.reshape(weights.size, -1)[:, :n]
+        is_filled = logs > 0.5 * VOID
 
         def row_sums(h: Floats) -> Floats:
             soft = axes.product(self.ways[1], reg, h, self.n_threads)
-            g = np.where(logs > 0.5 * VOID, reg * logs - soft, VOID)
+            g = np.where(is_filled, reg * (logs * is_filled) - soft, VOID)
             return np.exp((h + axes.product(self.ways[0], reg, g, self.n_threads)) / reg)
 
         sums = row_sums(h)
