@@ -7,11 +7,13 @@ k, and then moves h so that the rows of all plans become their weighted geometri
 the weighted sum of the h[k], which is 0 for plain entropy. Debiasing makes that sum the potential
 of the barycenter's transport onto itself, and gives it the symmetric Sinkhorn update.
 
-Each step is lengthened a little, and followed by Nesterov's extrapolation unless that points
+The items' steps are lengthened a little, and followed by Nesterov's extrapolation unless that points
 downhill. The error is measured against the mean that the weighted sum should give, so it also shows
-whether these liberties have upset that sum. The debiased problem is a saddle, around which bold
-steps can circle for ever. So its steps stay plain, a bad one costs all the momentum, and each
-window without progress caps the momentum lower, until that has proved to be of no use.
+whether these liberties have upset that sum.
+
+The debiased problem is a saddle, around which momentum on the own potential would circle for ever.
+So the items' momentum is on their differences from it. It has momentum of its own only while it is
+what holds the solve up, and only on the detail that the kernel blurs, which plain steps hardly move.
 """
 
 from typing import NamedTuple
@@ -36,8 +38,9 @@ from fastot._runtime.compile import helper, inline, kernel
 from fastot._runtime.team import Team, report, share, spread, stopped
 
 _PARTS = 16  # The bins are summed in this many parts, whatever the number of threads.
-_WINDOW = 400  # sweeps
-_SLOPE, _OWN_ERROR, _MAGNITUDE, _ITEM_ERRORS = range(4)  # the vectors of a part's sums
+_OWN_STEP = 0.8  # of the way to the own plan's marginal. A whole step would swing to and fro.
+_LAG = 2.0  # The own potential holds the solve up if its error is this many times the items'.
+_SLOPE, _OWN_SLOPE, _OWN_ERROR, _MAGNITUDE, _ITEM_ERRORS = range(5)  # the vectors of a part's sums
 
 
 class Barycenter(NamedTuple):
@@ -52,8 +55,8 @@ class Barycenter(NamedTuple):
 
 
 class _Work(NamedTuple):
-    earlier: Floats  # h after the last plain step
-    pull: Floats  # reg·log of the row sums, less h; then h after the plain step
+    earlier: Floats  # each item's h less the own, after the last plain step; then the own's detail
+    pull: Floats  # reg·log of the row sums, less h; then what `earlier` will be
     g: Floats
     sums: Floats
     scratch: Scratch
@@ -80,46 +83,45 @@ def _measure(problem: Barycenter, work: _Work, at: int, sums: Floats, mean: Vect
     return gap
 
 
-@inline
-def _step(problem: Barycenter, at: int, goal: Vector, level: Vector) -> Vector:
-    """h at `at`, moved to `goal` or a little past. A bin that an item cannot reach stays empty."""
-    if not problem.debias:
-        goal = load(problem.h, at) + lengthened(goal - load(problem.h, at), problem.reg)
-    return simd.where_less(level, 0.5 * VOID, VOID, goal)
-
-
 @helper
-def _rows_worker(team: Team, thread: int, problem: Barycenter, work: _Work) -> None:
+def _rows_worker(team: Team, thread: int, problem: Barycenter, work: _Work, carried: float) -> None:
+    """Measure and step. `carried` is the own potential's momentum."""
     h, pull, stride, count = problem.h, work.pull, problem.mean.size, problem.weights.size
     length, vectors, own = work.sums.size // _PARTS, stride // WIDTH, count * stride
     for part in share(team, thread, _PARTS):
         sums = work.sums[part * length : (part + 1) * length]
         for at in range(0, length, WIDTH):
             store(sums, at, 0.0)
-        slope, magnitude = simd.double(0.0), simd.double(0.0)
+        slope = own_slope = magnitude = simd.double(0.0)
         for vector in range(vectors * part // _PARTS, vectors * (part + 1) // _PARTS):
             i = WIDTH * vector
-            level, least = load(h, own + i), simd.double(np.inf)
+            base = load(h, own + i)
+            level, least = base, simd.double(np.inf)
             for k in range(count):
                 level = fma(load(pull, k * stride + i), problem.weights[k], level)
                 least = simd.minimum(load(pull, k * stride + i), least)
+            # A bin that an item cannot reach stays empty.
             level = simd.where_less(least, 0.5 * VOID, VOID, level)
-            mean, shift = exp(level / problem.reg), simd.double(0.0)
+            mean = exp(level / problem.reg)
             store(problem.mean, i, mean)
-            if problem.debias:
-                gap = _measure(problem, work, own + i, sums[WIDTH * _OWN_ERROR :], mean)
-                shift = (level - load(h, own + i) - load(pull, own + i)) * 0.5
-                moved = _step(problem, own + i, load(h, own + i) + shift, level)
-                slope = fma(gap, moved - load(work.earlier, own + i), slope)
-                store(pull, own + i, moved)
             for k in range(count):
                 at = k * stride + i
                 gap = _measure(problem, work, at, sums[WIDTH * (_ITEM_ERRORS + k) :], mean)
-                moved = _step(problem, at, level - load(pull, at) + shift, level)
+                step = lengthened(level - load(pull, at) - load(h, at), problem.reg)
+                moved = simd.where_less(level, 0.5 * VOID, VOID, load(h, at) + step - base)
                 slope = fma(gap * problem.weights[k], moved - load(work.earlier, at), slope)
-                magnitude = fma(mean * problem.weights[k], simd.absolute(moved), magnitude)
+                magnitude = fma(mean * problem.weights[k], simd.absolute(moved + base), magnitude)
                 store(pull, at, moved)
+            if problem.debias:
+                gap = _measure(problem, work, own + i, sums[WIDTH * _OWN_ERROR :], mean)
+                detail = base - load(pull, own + i)  # what the kernel blurs away
+                step = (level - base - load(pull, own + i)) * _OWN_STEP
+                step = fma(detail - load(work.earlier, own + i), carried, step)
+                own_slope = fma(gap, step, own_slope)
+                store(work.earlier, own + i, detail)
+                store(h, own + i, simd.where_less(level, 0.5 * VOID, VOID, base + step))
         store(sums, WIDTH * _SLOPE, slope)
+        store(sums, WIDTH * _OWN_SLOPE, own_slope)
         store(sums, WIDTH * _MAGNITUDE, magnitude)
 
 
@@ -127,12 +129,13 @@ def _rows_worker(team: Team, thread: int, problem: Barycenter, work: _Work) -> N
 def _advance_worker(
     team: Team, thread: int, problem: Barycenter, work: _Work, carried: float
 ) -> None:
-    size = problem.h.size if problem.debias else work.g.size
-    for vector in share(team, thread, size // WIDTH):
-        at = WIDTH * vector
-        moved = load(work.pull, at)
-        store(problem.h, at, fma(moved - load(work.earlier, at), carried, moved))
-        store(work.earlier, at, moved)
+    stride, own = problem.mean.size, work.g.size
+    for first in range(0, own, stride):
+        for vector in share(team, thread, stride // WIDTH):
+            at, base = first + WIDTH * vector, load(problem.h, own + WIDTH * vector)
+            moved = load(work.pull, at)
+            store(problem.h, at, fma(moved - load(work.earlier, at), carried, moved) + base)
+            store(work.earlier, at, moved)
 
 
 @inline
@@ -148,8 +151,7 @@ def _iterate(
     team: Team, ways: tuple[Axes, Axes], problem: Barycenter, work: _Work, tol: float, budget: int
 ) -> tuple[int, float, int]:
     (forward, backward), reg, own = ways, problem.reg, work.g.size
-    flags, sweeps, run = work.sums[:1], 0, 0.0
-    best, earlier_best, longest, cap = np.inf, np.inf, 0.0, np.inf
+    flags, sweeps, run, own_run = work.sums[:1], 0, 0.0, 0.0
     while True:
         flags[0] = status.SOLVED
         multiply(team, backward, reg, problem.h[:own], work.g, work.scratch)
@@ -159,13 +161,14 @@ def _iterate(
         multiply(team, forward, reg, work.g, work.pull[:own], work.scratch)
         if problem.debias:
             multiply(team, forward, reg, problem.h[own:], work.pull[own:], work.scratch)
-        spread(team, _rows_worker, (problem, work))
+        spread(team, _rows_worker, (problem, work, own_run / (own_run + 3)))
         sweeps += 1
         report(team, 1)
 
-        error = _total(work.sums, _OWN_ERROR)
+        own_error, error = _total(work.sums, _OWN_ERROR), 0.0
         for k in range(problem.weights.size):
             error = max(_total(work.sums, _ITEM_ERRORS + k), error)
+        lags, error = own_error > _LAG * error, max(own_error, error)
         # Storing the potentials in float64 puts this relative error on the plans' entries.
         rounding = 2.0**-52 * _total(work.sums, _MAGNITUDE) / reg
         if stopped(team):
@@ -173,13 +176,8 @@ def _iterate(
         if error <= max(tol, rounding) or sweeps >= budget:
             error = max(error, rounding)
             return status.SOLVED if error <= tol else status.NOT_CONVERGED, error, sweeps
-        slope = _total(work.sums, _SLOPE)
-        best, longest = min(best, error), max(longest, run)
-        if problem.debias and sweeps % _WINDOW == 0:
-            if best >= earlier_best:
-                cap = longest / 3 if cap > 4 else np.inf
-            best, earlier_best, longest = np.inf, best, 0.0
-        carried, run = momentum(0.0 if problem.debias and slope < 0 else min(run, cap), slope)
+        own_run = own_run + 1 if lags and _total(work.sums, _OWN_SLOPE) >= 0 else 0.0
+        carried, run = momentum(run, _total(work.sums, _SLOPE))
         spread(team, _advance_worker, (problem, work, carried))
 
 
@@ -200,6 +198,7 @@ def solve_barycenter(
         aligned(size), aligned(size), aligned(problem.log_items.size), aligned(sums), scratch
     )
     for at in range(0, size, WIDTH):
-        store(work.earlier, at, load(problem.h, at))
+        base = load(problem.h, problem.log_items.size + at % problem.mean.size)
+        store(work.earlier, at, load(problem.h, at) - base)
         store(work.pull, at, VOID)
     return _iterate(team, ways, problem, work, tol, budget)
