@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot._entropic.barycenter_spacing import SHARPNESS, neighbor_cost
+from fastot._entropic.barycenter_spacing import SHARPNESS, neighbor_cost, stay_costs
 from fastot._entropic.barycenter_stages import Stages, bin_order, both_ways
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats
@@ -51,7 +51,7 @@ def barycenter(
     weights : array_like of shape (k,), optional
         Scaled to sum to 1; equal by default. With two items, ``(1 - t, t)`` interpolates.
     debias : bool
-        Needs a symmetric cost.
+        Needs a symmetric cost, under which mass may stay in its bin.
     tol : float
         The bound on the L1 distance between p and the marginal of each plan.
     max_iter : int
@@ -127,6 +127,11 @@ def find_barycenter(
     for row, k in zip(masses, used, strict=True):
         entries = slice(*items.starts[k : k + 2])
         row[items.bins[entries]] = items.shares[entries]
+    if debias and geometry.forbids and (stays := stay_costs(geometry)).max() == math.inf:
+        raise ValueError(
+            "debias=True needs mass to be able to stay, but the cost forbids that in bin "
+            f"{stays.argmax()}; put zeros on its diagonal, or pass debias=False"
+        )
     widest = SHARPNESS * neighbor_cost(geometry, masses) if debias or reg is None else math.inf
     if reg is None:
         reg = widest if widest < math.inf else 1.0  # Where no cost parts two bins, any will do.

@@ -4,6 +4,8 @@ Debiasing undoes a blur. Under a kernel that is wider than the bins, the debiase
 unlike items is therefore a few dots, and under a much narrower one the sweeps crawl.
 """
 
+import math
+
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices
@@ -12,6 +14,7 @@ from fastot._runtime import threads
 
 SHARPNESS = 0.75  # reg, in that cost. From a third of this up, averages are as good, but slower.
 _MOST_COPIES = 16  # A larger group of close bins is a cluster, whose inside counts.
+_MOST_NEIGHBORS = 26  # as in a cubic grid
 _DENSE_SHARE = 0.25  # of the bins may lie closer together
 _RESOLUTION = 2.0**-28  # of the potentials, at which float64 still certifies the default tol
 _TRICKLE = 1e-7  # of the mass, which need not move at that tol
@@ -23,11 +26,9 @@ def neighbor_cost(geometry: Geometry, items: Floats) -> float:
     `items` are the (k, bins) histograms of mass 1. A bin counts as much by being one as by its mass.
     """
     bins = np.arange(geometry.shape[0], dtype="u4")
+    sources, stays = bins, np.nan_to_num(stay_costs(geometry), posinf=0.0)
     if geometry.grid is not None and geometry.profiles is not None:  # One bin stands for all.
-        middle = np.ravel_multi_index([size // 2 for size in geometry.grid], geometry.grid)
-        sources, stays = bins[[middle]], np.zeros(bins.size)
-    else:
-        sources, stays = bins, _stays(geometry, bins)
+        sources = bins[[np.ravel_multi_index([size // 2 for size in geometry.grid], geometry.grid)]]
 
     def gaps_from(sources: Indices) -> Floats:
         """The costs less those of staying, which no plan can change."""
@@ -42,18 +43,20 @@ def neighbor_cost(geometry: Geometry, items: Floats) -> float:
         return np.inf
     below = (items.mean(axis=0) + 1 / bins.size)[sources[order]].cumsum()
     typical = order[below.searchsorted(_DENSE_SHARE * below[-1])]
-    finest = _RESOLUTION * _potential(gaps_from(sources[[typical]])[0], items)
-    return max(float(steps[typical]), finest)
+    step, gaps = float(steps[typical]), gaps_from(sources[[typical]])[0]
+    # In many dimensions, most bins are about as near as the nearest, and would share its mass.
+    if (crowd := np.count_nonzero((step <= gaps) & (gaps < 1.9 * step))) > _MOST_NEIGHBORS:
+        step /= 2 * math.log(crowd)
+    return max(step, _RESOLUTION * _potential(gaps, items))
 
 
-def _stays(geometry: Geometry, bins: Indices) -> Floats:
-    """Each bin's cost to itself. If that is forbidden, its cheapest move stands in, or 0."""
-    stays = np.zeros(bins.size)
-    if not geometry.has_same_bins:
-        for part, costs in geometry.chunks(bins, bins):
-            own = costs[:, part].diagonal()
-            stays[part] = np.where(own < np.inf, own, costs.min(axis=1))
-    return np.where(stays < np.inf, stays, 0.0)
+def stay_costs(geometry: Geometry) -> Floats:
+    """Each bin's cost to itself."""
+    bins = np.arange(geometry.shape[0], dtype="u4")
+    if geometry.has_same_bins:
+        return np.zeros(bins.size)
+    parts = geometry.chunks(bins, bins)
+    return np.concatenate([costs[:, part].diagonal().copy() for part, costs in parts])
 
 
 def _steps(gaps: Floats, growth: float) -> Floats:

@@ -16,7 +16,6 @@ from fastot._runtime import threads
 _STAGE_FACTOR = 4.0
 _EASY_RATIO = 1000.0  # A reg above the costs' range over this needs no stage before it.
 _STAGES = 12  # Wider ones would leave offsets in the potentials that float64 cannot resolve at reg.
-_STAGE_TOL = 1e-5  # Mass that a stage leaves beyond a wide gap can hardly cross it at the next reg.
 _ROUND = 40  # sweeps between two corrections on a line, at first
 _REGROWTH = 1.05  # of a round, after a longer one has raised the error
 _RAMP = 1e-2  # in reg for each bin: the slope that measures a line's conductance
@@ -71,7 +70,7 @@ class Stages:
         self.is_line = _is_convex_line(geometry)
 
     def solve(self, tol: float) -> Outcome:
-        self._descend(self.problem, max(tol, _STAGE_TOL))
+        self._descend(self.problem, tol)
         return self._converge(self.problem, tol, 1)
 
     def _run(self, problem: Barycenter, tol: float, budget: int) -> Outcome:
@@ -104,7 +103,10 @@ class Stages:
         return outcome, error
 
     def _descend(self, problem: Barycenter, tol: float) -> None:
-        """Plain barycenters at falling reg, each starting the next."""
+        """Plain barycenters at falling reg, each starting the next.
+
+        Each is solved in full, since mass left beyond a wide gap could hardly cross it later.
+        """
         costs = self.ways[0].costs
         extent = costs.max(where=costs < -VOID, initial=VOID) - self.ways[0].low.min()
         for reg in problem.reg * _STAGE_FACTOR ** np.arange(_STAGES, 0, -1):

@@ -14,6 +14,7 @@ whether these liberties have upset that sum.
 The debiased problem is a saddle, around which momentum on the own potential would circle for ever.
 So the items' momentum is on their differences from it. It has momentum of its own only while it is
 what holds the solve up, and only on the detail that the kernel blurs, which plain steps hardly move.
+Each window without progress caps the items' momentum lower, until that has proved to be of no use.
 """
 
 from typing import NamedTuple
@@ -38,7 +39,7 @@ from fastot._runtime.compile import helper, inline, kernel
 from fastot._runtime.team import Team, report, share, spread, stopped
 
 _PARTS = 16  # The bins are summed in this many parts, whatever the number of threads.
-_OWN_STEP = 0.8  # of the way to the own plan's marginal. A whole step would swing to and fro.
+_WINDOW = 400  # sweeps
 _LAG = 2.0  # The own potential holds the solve up if its error is this many times the items'.
 _SLOPE, _OWN_SLOPE, _OWN_ERROR, _MAGNITUDE, _ITEM_ERRORS = range(5)  # the vectors of a part's sums
 
@@ -115,7 +116,7 @@ def _rows_worker(team: Team, thread: int, problem: Barycenter, work: _Work, carr
             if problem.debias:
                 gap = _measure(problem, work, own + i, sums[WIDTH * _OWN_ERROR :], mean)
                 detail = base - load(pull, own + i)  # what the kernel blurs away
-                step = (level - base - load(pull, own + i)) * _OWN_STEP
+                step = (level - base - load(pull, own + i)) * 0.5
                 step = fma(detail - load(work.earlier, own + i), carried, step)
                 own_slope = fma(gap, step, own_slope)
                 store(work.earlier, own + i, detail)
@@ -152,6 +153,7 @@ def _iterate(
 ) -> tuple[int, float, int]:
     (forward, backward), reg, own = ways, problem.reg, work.g.size
     flags, sweeps, run, own_run = work.sums[:1], 0, 0.0, 0.0
+    best, earlier_best, worst, longest, cap = np.inf, np.inf, 0.0, 0.0, np.inf
     while True:
         flags[0] = status.SOLVED
         multiply(team, backward, reg, problem.h[:own], work.g, work.scratch)
@@ -177,7 +179,14 @@ def _iterate(
             error = max(error, rounding)
             return status.SOLVED if error <= tol else status.NOT_CONVERGED, error, sweeps
         own_run = own_run + 1 if lags and _total(work.sums, _OWN_SLOPE) >= 0 else 0.0
-        carried, run = momentum(run, _total(work.sums, _SLOPE))
+        best, worst, longest = min(best, error), max(worst, error), max(longest, run)
+        if problem.debias and sweeps % _WINDOW == 0:
+            if worst < 1.1 * best:  # The potentials drift across a gap, which takes momentum.
+                cap = np.inf
+            elif best >= earlier_best:
+                cap = longest / 3 if cap > 4 else np.inf
+            best, earlier_best, worst, longest = np.inf, best, 0.0, 0.0
+        carried, run = momentum(min(run, cap), _total(work.sums, _SLOPE))
         spread(team, _advance_worker, (problem, work, carried))
 
 
