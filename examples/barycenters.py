@@ -2,7 +2,6 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
-from scipy.ndimage import gaussian_filter
 
 import fastot
 from fastot import plot
@@ -13,16 +12,15 @@ def main(size=48):
     ring = abs(np.hypot(x - 0.33, y - 0.33) - 0.22) < 0.06
     across, down = abs(x - 0.68), abs(y - 0.68)
     cross = (np.minimum(across, down) < 0.06) & (np.maximum(across, down) < 0.26)
-    # Debiasing undoes a blur, so edges that are much sharper than √reg would ring.
-    shapes = np.array([gaussian_filter(s / s.sum(), 0.9) for s in (ring, cross)])
+    shapes = np.array([shape / shape.sum() for shape in (ring, cross)])
     pixels = fastot.Grid((size, size), "sqeuclidean")
 
     def blend(t, **options):
-        return fastot.barycenter(shapes, pixels, reg=3.0, weights=(1 - t, t), tol=1e-4, **options)
+        return fastot.barycenter(shapes, pixels, weights=(1 - t, t), **options)
 
     rows = {
         "Mean of the pixels": lambda t: (1 - t) * shapes[0] + t * shapes[1],
-        "Barycenter, debias=False": lambda t: blend(t, debias=False),
+        "Barycenter, reg=8, debias=False": lambda t: blend(t, reg=8, debias=False),
         "Barycenter": blend,
     }
     figure, axes = plt.subplots(4, figsize=(8, 6.4), layout="constrained")

@@ -77,19 +77,31 @@ def _barycenter(seed: int, largest: int, shifted: bool) -> Verdict:
     else:
         items = [_histogram(rng, grid.shape) for _ in range(rng.integers(2, 6))]
         shares = rng.dirichlet(np.ones(len(items)))
-    reg = np.median(costs) * 10 ** rng.uniform(-3, -1)
+    reg = np.median(costs) * 10 ** rng.uniform(-3, -1) if rng.random() < 0.7 else None
     found = find_barycenter(items, grid, reg, shares, debias, _TOL, 20_000, 1, False)
 
     def check() -> None:
         require(found.error, _TOL, "the error at the end")
+        sharp = 0.75 * costs[costs > 0].min()
+        wanted = sharp if reg is None else min(reg, sharp) if debias else reg
+        require(abs(found.reg / wanted - 1), 1e-9, "the error of reg")
         used, p = np.reshape(items, (len(items), -1))[shares > 0], found.histogram.ravel()
-        _certify_barycenter(used, shares[shares > 0] / shares.sum(), -costs / reg, p, found.logs)
+        weights = shares[shares > 0] / shares.sum()
+        _certify_barycenter(used, weights, -costs / wanted, p, found.logs)
+        if debias:
+            rivals = [weights @ used, *used]
+            ours, *theirs = (
+                fastot.pairwise([p, *rivals], used, metric=fastot.EMD(grid), n_jobs=1) @ weights
+            )
+            require(ours - min(theirs), wanted / 2, "the mean exact cost's excess over a rival's")
         if middle is not None:
             require(np.abs(p - middle.ravel()).sum(), 0.01, "the distance from the middle copy")
 
     family = "barycenters of shifted copies" if shifted else "barycenters"
     form, bins = "debiased" if debias else "plain", math.prod(grid.shape)
-    name = f"seed {seed}: {family}, {form}, {metric}, {bins} bins as {grid.shape}, reg {reg:.2g}"
+    name = (
+        f"seed {seed}: {family}, {form}, {metric}, {bins} bins as {grid.shape}, reg {found.reg:.2g}"
+    )
     return judge(family, "", found.sweeps, name, check)
 
 

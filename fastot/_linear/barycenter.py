@@ -19,6 +19,7 @@ from fastot._runtime import progress as bars
 Chunks = list[tuple[int, Collection]]
 
 _SOLVER_BYTES = 500  # for each point
+_SAMPLE = 8  # clouds
 
 
 def _draw(chunks: Chunks, shares: Floats, size: int, rng: np.random.Generator) -> Floats:
@@ -32,6 +33,14 @@ def _draw(chunks: Chunks, shares: Floats, size: int, rng: np.random.Generator) -
         points.append(chunk.points[drawn[(start <= drawn) & (drawn < start + mass.size)] - start])
         start += mass.size
     return frozen(np.concatenate(points))
+
+
+def _spread(chunk: Collection) -> float:
+    """The usual squared distance of a point from its cloud's middle, or inf if all lie there."""
+    assert chunk.points is not None
+    clouds = np.split(chunk.points, chunk.starts[1 : _SAMPLE + 1])[: min(len(chunk), _SAMPLE)]
+    squares = np.concatenate([np.square(x - np.median(x, axis=0)).sum(axis=1) for x in clouds])
+    return float(np.median(squares[squares > 0])) if squares.any() else np.inf
 
 
 class MeanMove:
@@ -94,7 +103,8 @@ def cloud_barycenter(
     random_state : int, numpy.random.Generator or None
         For that draw.
     tol : float
-        Stop after a step whose mean squared length is at most this share of the objective.
+        Stop after a step whose mean squared length is at most this share of the objective, and of
+        the median squared distance of a cloud's points from its middle.
     max_iter : int
         The most steps. Reaching it short of `tol` issues a `ConvergenceWarning`.
     n_jobs, progress
@@ -121,16 +131,17 @@ def cloud_barycenter(
     require_axes(points, "init", chunks[0][1])
     if len(points) != size:
         raise ValueError(f"init has {len(points)} points, but size is {size}")
+    spread = _spread(chunks[0][1])  # An outlier or a far cloud swells the objective, but not this.
     with bars.bar(None, "solve", progress) as advance:
         for _ in range(max_iter):
             step, objective = mean_move(points, n_jobs, advance)
             former, points = points, frozen(points + step)
             # A step within the points' rounding may repeat for ever, however small the objective.
             step[np.abs(step) <= 4 * np.spacing(np.abs(former))] = 0
-            if (length := float(np.square(step).sum()) / size) <= tol * objective:
+            if (length := float(np.square(step).sum()) / size) <= tol * min(objective, spread):
                 return points.copy()
     warn_not_converged(
-        f"the barycenter's last step was {length / objective:.2g} of its objective, above "
+        f"the barycenter's last relative step was {length / min(objective, spread):.2g}, above "
         f"tol={tol:g}; raise max_iter, or pass this result as init"
     )
     return points.copy()

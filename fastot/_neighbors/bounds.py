@@ -9,12 +9,16 @@ from fastot._kernels.neighbors.frontier import REFINED, SKETCHED, Round, Task, n
 from fastot._kernels.neighbors.table import table_capacity
 from fastot._metrics.pairs import Pairs
 from fastot._model.point_sets import largest_cost
-from fastot._neighbors.sketches import Sketches
+from fastot._neighbors.sketches import Sketches, margin_for
 from fastot._runtime import threads
 
 _MOST_QUERIES = 128  # in a block
 _TABLE_ENTRIES = 1 << 24  # for each thread
 _BINS_A_SUPPORT = 32  # Items that fill less of the bins have too little in common for a pool.
+_RANGE = (
+    2.0**50
+)  # times the usual cost. Larger costs are cut, so that float32 holds the usual ones.
+_SAMPLE = 16  # bins of each side
 
 
 def apply_to(pairs: Pairs) -> bool:
@@ -30,14 +34,17 @@ def _mass_spread(pairs: Pairs) -> float:
 
 
 def _span(pairs: Pairs, sketches: Sketches | None) -> float:
-    """A positive number that no cost exceeds in size."""
+    """The unit of the bounds. No cost is below minus this, and only outliers' are above it."""
     geometry, ground = pairs.geometry, pairs.geometry.ground
+    bins = (np.linspace(0, size - 1, _SAMPLE).astype(np.uint32) for size in geometry.shape)
+    costs = np.abs(geometry.costs(threads.SOLO, *bins))
+    ceiling = _RANGE * float(np.median(costs[costs > 0])) if costs.any() else math.inf
     if not geometry.axes:
-        return max(ground.x.max(), -ground.x.min()) or 1.0
+        return max(min(ground.x.max(), ceiling), -ground.x.min()) or 1.0
     sets = [ground.x, ground.y] if sketches is None else [sketches.box]
     if sketches is not None and (pairs.x.points is not None or not geometry.shared):
         sets.append(ground.x)
-    return max(largest_cost(geometry, sets), 1e-140 ** (geometry.record.degree or 1))
+    return max(min(largest_cost(geometry, sets), ceiling), 1e-140 ** (geometry.record.degree or 1))
 
 
 class Bounds:
@@ -61,7 +68,7 @@ class Bounds:
             queries,
             items,
             capacity,
-            2.0**-23 * (max(queries.widest, items.widest) + 16),
+            margin_for(pairs, max(queries.widest, items.widest)),
         )
         self._state = new_state(min(n_queries, _MOST_QUERIES), count, bins if pooled else 0, k)
         self.height = height = len(self._state.sizes)
@@ -85,10 +92,12 @@ class Bounds:
     def raise_to(self, columns: range, least: Floats) -> None:
         """Learn that no pair left with these items has a value below `least`."""
         bounds = self._bounds[: len(self._block), columns.start : columns.stop]
-        np.maximum(bounds, self._in_spans(least, np.array(self._block, np.int64)), out=bounds)
+        least = self._in_spans(least, np.array(self._block, np.int64))
+        np.maximum(bounds, least.clip(max=1e30), out=bounds)  # An infinite one is never proposed.
 
     def _in_spans(self, values: Floats, rows: Ints) -> Floats:
-        return values / self._pairs.x.totals[rows, None] / self._span
+        with np.errstate(over="ignore"):
+            return values / self._pairs.x.totals[rows, None] / self._span
 
     def propose(self, rows: Ints, limits: Floats) -> tuple[Ints, Ints]:
         """The next pairs for the queries `rows`, as (queries, items), least bound first.
@@ -96,11 +105,10 @@ class Bounds:
         A query's t-th pair is left out, with all that follow, only if its value is sure to be
         above ``limits[:, t]``.
         """
-        pairs, first = self._pairs, self._block.start
+        first = self._block.start
         limits = self._in_spans(limits, rows)
         # A value is at the mass of either item, and bounds are rounded to float32.
         limits += (2 * self._mass_spread + 2.0**-22) * np.abs(limits) + 1e-30
-        limits += 8 * pairs.solver.tol  # An entropic plan's marginals are off by up to tol.
         limits = np.ascontiguousarray(limits)
         this = Round(first, rows - first, limits, np.full(limits.shape, -1, np.int64))
         n_threads = min(self._n_jobs, rows.size)

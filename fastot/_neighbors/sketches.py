@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Singles, frozen
-from fastot._kernels.model.items import Items
+from fastot._kernels.neighbors.duals import Margin
 from fastot._kernels.neighbors.sketch import (
+    Form,
     View,
     as_queries,
     compare_sketches,
@@ -19,7 +20,8 @@ from fastot._runtime import threads
 
 _FEATURES = 64  # of a sketch, unless the points have more coordinates
 _LANDMARKS = 4
-_MOST_STRETCH = 1e12  # Queries that are this much wider than the items would overflow float32.
+_SAMPLE = 256  # points that place the view
+_LANDMARK_RANGE = 1e6  # times the usual distance. The rounding of a longer one would swamp it.
 
 
 @dataclass(frozen=True)
@@ -28,20 +30,26 @@ class Sketches:
 
     view: View
     values: Singles
+    margins: Singles  # A bound gives up that of each of its two items.
     box: Floats  # (2, d)
 
     def compare(self, pairs: Pairs, block: range, span: float, n_jobs: int, out: Singles) -> None:
         """Write bounds from a block of queries to all items, in units of `span`."""
-        geometry, view = pairs.geometry, self.view
-        form = (geometry.record.norm, geometry.record.degree) if geometry.axes else (1, 1)
-        factor = view.length ** form[1] * geometry.ground.scale / span
-        if factor < 1 / _MOST_STRETCH:
-            return
-        queries = _sketch(view, _points(pairs.geometry, 0), pairs.engine.x, block, n_jobs)
+        geometry, view, form = pairs.geometry, self.view, _form(pairs.geometry)
+        factor = min(view.length ** form[1] * geometry.ground.scale / span, 1.0)
+        queries, margins = _sketch(view, pairs, 0, block, n_jobs)
         queries, items = as_queries(queries, len(block)), frozen(self.values)
-        # Every feature, and every sum of them, is rounded by a part in 2**24 of at most the span.
-        rule = form, _frozen(view), factor, 2.0**-22 * (items.shape[1] + 8)
+        rule = form, _frozen(view), factor, frozen(margins), frozen(self.margins)
         threads.run(lambda team: compare_sketches(team, rule, queries, items, out), n_jobs)
+
+
+def margin_for(pairs: Pairs, terms: int) -> Margin:
+    """For sums of so many terms. An entropic plan's marginals are also off by up to its tol."""
+    return Margin(2.0**-23 * (terms + 16), 2.0**-50 * (terms + 16) + 4 * pairs.solver.tol)
+
+
+def _form(geometry: Geometry) -> Form:
+    return (geometry.record.norm, geometry.record.degree) if geometry.axes else (1, 1)
 
 
 def _box_of(points: Floats) -> Floats:
@@ -61,13 +69,29 @@ def _points(geometry: Geometry, side: int) -> Floats:
     landmarks = [int(ground.x[0].argmax())]
     while len(landmarks) < _LANDMARKS:
         landmarks.append(int(ground.x[landmarks].min(axis=0).argmax()))
-    return frozen(np.ascontiguousarray(ground.x[landmarks].T))
+    distances = np.ascontiguousarray(ground.x[landmarks].T)
+    return frozen(np.minimum(distances, _LANDMARK_RANGE * np.median(distances, axis=0).min()))
 
 
-def _sketch(view: View, points: Floats, items: Items, run: range, n_jobs: int) -> Singles:
+def _sketch(
+    view: View, pairs: Pairs, side: int, run: range, n_jobs: int
+) -> tuple[Singles, Singles]:
+    """The sketches of a run of one side's items, and their margins."""
+    points, items = _points(pairs.geometry, side), pairs.engine.y if side else pairs.engine.x
     view, out = _frozen(view), new_sketches(view, len(run))
-    threads.run(lambda team: sketch_items(team, view, points, items, run.start, out), n_jobs)
-    return out
+    reaches = np.zeros(len(out) * out.shape[2])
+    threads.run(
+        lambda team: sketch_items(team, view, points, items, run.start, out, reaches), n_jobs
+    )
+    norm, degree = _form(pairs.geometry)
+    sizes = (np.abs(out) ** norm).sum(axis=1, dtype=float).ravel() / view.slabs
+    reaches *= points.shape[1] ** (1 / norm - 1 / 2)
+    if not pairs.geometry.axes:  # The triangle inequality holds up to the distances' rounding.
+        reaches += view.centre.max() / view.length
+    rounding = margin_for(pairs, out.shape[1]).rounding
+    stray = margin_for(pairs, items.widest + points.shape[1]).stray
+    margins = 4 * (rounding * sizes ** (degree / norm) + stray * reaches**degree)
+    return out, margins.astype(np.float32)
 
 
 def _has_sketches(geometry: Geometry) -> bool:
@@ -84,13 +108,17 @@ def sketch(pairs: Pairs, n_jobs: int) -> Sketches | None:
         return None
     points = _points(geometry, 1)
     # Clouds share the geometry with this call's queries, whose points come first.
-    box = _box_of(points if pairs.y.points is None else points[-len(pairs.y.points) :])
-    d = points.shape[1]
+    points = points if pairs.y.points is None else points[-len(pairs.y.points) :]
+    box, d = _box_of(points), points.shape[1]
     axes, frames = np.eye(d) if 2 * d <= _FEATURES else np.empty((d, 0)), 1
     if not geometry.axes:  # No move changes the distance to a landmark by more than its cost.
         frames = d
     elif d == 2 and geometry.record.norm == 2:
         axes, frames = np.vstack([axes, np.array([[1, 1], [1, -1]]) / np.sqrt(2)]), 2
-    length = float(np.linalg.norm(box[1] - box[0])) or 1e-150
-    view = View(box.mean(axis=0), length, axes, frames, max(1, _FEATURES // len(axes)))
-    return Sketches(view, _sketch(view, points, pairs.engine.y, range(len(pairs.y)), n_jobs), box)
+    # Medians place the view, so that float32 resolves the bulk of the points, whatever the rest.
+    sample = points[np.linspace(0, len(points) - 1, min(len(points), _SAMPLE)).astype(int)]
+    centre = np.median(sample, axis=0)
+    radii = np.abs(sample - centre).max(axis=1)
+    length = float(np.median(radii[radii > 0]) if radii.any() else np.ptp(box, axis=0).max())
+    view = View(centre, max(length, 1e-150), axes, frames, max(1, _FEATURES // len(axes)))
+    return Sketches(view, *_sketch(view, pairs, 1, range(len(pairs.y)), n_jobs), box)

@@ -130,7 +130,8 @@ class KernelSVC(ClassifierMixin, MetricEstimator):
         if isinstance(self._metric, Metric):
             return pairwise(X, Y, metric=self._metric, n_jobs=self.n_jobs, progress=self.progress)
         given = np.array(X, float)
-        negative = given < -1e-9 * given.max()  # beyond rounding
+        usual = np.median(given[given > 0]) if given.min() < 0 < given.max() else 0.0
+        negative = given < -1e-8 * usual  # beyond rounding
         inputs.refuse_first(given, negative, "X", "Negative values in data cannot be distances")
         return given
 

@@ -3,11 +3,12 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
+from scipy.spatial.distance import cdist
 
 import fastot
 from bench.census import grids
 from tests.interrupt import assert_interruptible
-from tests.naive.family import bregman_barycenter
+from tests.naive.family import bregman_barycenter, least_mean_cost
 
 LINE = fastot.Grid(12, "sqeuclidean")
 
@@ -31,8 +32,8 @@ def histograms(count, shape, seed=0, empty=0.3):
 )
 def test_agrees_with_plain_projections(cost, debias):
     items, weights = histograms(3, (20,)), np.array([0.2, 0.5, 0.3])
-    found = fastot.barycenter(items, cost, 0.5, weights=weights, debias=debias, tol=1e-11)
-    wanted = bregman_barycenter(items, cost.matrix(), 0.5, weights, debias)
+    found = fastot.barycenter(items, cost, 0.4, weights=weights, debias=debias, tol=1e-11)
+    wanted = bregman_barycenter(items, cost.matrix(), 0.4, weights, debias)
     np.testing.assert_allclose(found, wanted, atol=1e-8)
 
 
@@ -67,7 +68,7 @@ def test_two_items_interpolate_even_where_the_kernel_underflows(reg, t):
     np.testing.assert_allclose(found, blob(1 + int(32 * t), 2 + int(24 * t)), atol=1e-3)
 
 
-@pytest.mark.parametrize("reg", [1, 3])
+@pytest.mark.parametrize("reg", [None, 0.1])
 @pytest.mark.parametrize("seed", range(10))
 def test_debiasing_does_not_circle_on_spiky_items(seed, reg):
     items = np.random.default_rng(seed).random((3, 60)) ** 8
@@ -83,14 +84,13 @@ def test_debiasing_does_not_circle_on_spiky_items(seed, reg):
 def test_converges_at_any_reg_and_scale(seed, exponent, debias, scale):
     items = histograms(1 + seed % 4, (3, 5), seed, empty=seed % 3 / 2.5) ** (1 + seed % 2 * 20)
     grid, reg = fastot.Grid((3, 5), "cityblock"), 3 * 10**exponent
-    debias = debias and exponent < 0
     found = fastot.barycenter(items, grid.replace(spacing=scale), reg * scale, debias=debias)
     assert found.shape == (3, 5) and found.min() >= 0 and found.sum() == pytest.approx(1)
     wanted = fastot.barycenter(items.reshape(-1, 15), grid.matrix(), reg, debias=debias)
     assert np.abs(found.ravel() - wanted).sum() < 1e-2
 
 
-@pytest.mark.parametrize("reg", [4, 10, 20])
+@pytest.mark.parametrize("reg", [None, 0.2])
 @pytest.mark.parametrize("way", [0, 3])
 def test_shifted_copies_of_a_digit_give_the_middle_one(mnist, way, reg):
     digit = np.pad(mnist[0][0].reshape(28, 28) / mnist[0][0].sum(), way)
@@ -99,25 +99,106 @@ def test_shifted_copies_of_a_digit_give_the_middle_one(mnist, way, reg):
     assert np.abs(found - digit).sum() < 1e-3
 
 
-@pytest.mark.parametrize("share", [0.01, 0.1, 1])
 @pytest.mark.parametrize("metric", ["sqeuclidean", "euclidean"])
 @pytest.mark.parametrize("axes", [1, 2, 10])
-def test_copies_on_scattered_bins_give_the_item(axes, metric, share):
+def test_copies_on_scattered_bins_give_the_item(axes, metric):
     rng = np.random.default_rng(axes)
     bins, item = (
         fastot.Points(rng.normal(size=(150, axes)), metric=metric),
         histograms(1, (150,))[0],
     )
-    found = fastot.barycenter([item, item], bins, share * np.median(bins.matrix()))
+    found = fastot.barycenter([item, item], bins)
     assert np.abs(found - item / item.sum()).sum() < 0.01
 
 
-def test_a_wide_reg_fills_bins_that_a_sharp_one_leaves_empty():
-    items, metric = np.eye(12)[[1, 10]] + np.eye(12)[[2, 5]], fastot.Sinkhorn(LINE, 9, debias=True)
-    found = fastot.barycenter(items, LINE, 9)
-    twin = bregman_barycenter(items, LINE.matrix(), 9, np.full(2, 0.5), True)
-    losses = fastot.pairwise([found, twin], items, metric=metric).sum(axis=1)
-    assert losses[0] <= losses[1] + 1e-4
+def mean_cost(histogram, items, cost):
+    return fastot.pairwise([histogram], items, metric=fastot.EMD(cost)).mean()
+
+
+def assert_sharp_and_smooth(items, grid):
+    """At any wide reg it is the default, and about as near to the items as a much finer one."""
+    found = fastot.barycenter(items, grid)
+    assert np.array_equal(fastot.barycenter(items, grid, 32), found)
+    finer = fastot.barycenter(items, grid, 0.25, tol=1e-4)
+    assert mean_cost(found, items, grid) < 1.003 * mean_cost(finer, items, grid)
+    roughness = [np.abs(np.diff(image)).sum() / image.sum() for image in (found, *items)]
+    assert roughness[0] < 1.2 * max(roughness[1:])
+
+
+def test_photographs_give_a_photograph():
+    data = pytest.importorskip("skimage.data")
+    photos = [data.camera(), data.astronaut().mean(axis=2)]
+    items = [photo.reshape(32, 16, 32, 16).mean(axis=(1, 3)) for photo in photos]
+    assert_sharp_and_smooth(items, fastot.Grid((32, 32), "sqeuclidean"))
+
+
+def test_threes_give_a_three(mnist):
+    threes = mnist[0][mnist[1] == 3][:16].reshape(-1, 28, 28).astype(float)
+    assert_sharp_and_smooth(threes, fastot.Grid((28, 28), "sqeuclidean"))
+
+
+def _line(n):
+    return np.arange(n, dtype=float)[:, None]
+
+
+def _path(n):
+    return csr_array(np.eye(n, k=1))
+
+
+SQUARES = cdist(_line(24), _line(24), "sqeuclidean")
+
+
+@pytest.mark.parametrize(
+    ("cost", "step"),
+    [
+        (fastot.Grid((4, 6), "sqeuclidean", (3, 2)), 4),
+        (fastot.Grid((2, 3, 4)), 1),
+        (fastot.Grid(24, fastot.Distance(power=5), 2), 32),
+        (fastot.Grid(24, fastot.Distance(period=24)), 1),
+        (fastot.Points(_line(12).repeat(2, axis=0)), 1),
+        (fastot.Points(np.vstack([_line(23), [[1e3]]]), metric="sqeuclidean"), 1),
+        (SQUARES * 1e-200, 1e-200),
+        (SQUARES + _line(24) + _line(24).T, 1),
+        (np.where(SQUARES > 100, np.inf, SQUARES), 1),
+        (fastot.Graph(5 * _path(24)), 5),
+        (fastot.Moves(csr_array(np.where(SQUARES > 100, 0, SQUARES + 1))), 1),
+    ],
+)
+def test_the_default_reg_is_three_quarters_of_a_step(cost, step):
+    items = histograms(2, (24,), empty=0)
+    for debias, reg in (False, 0.75 * step), (True, 0.75 * step), (True, 1e3 * step):
+        found = fastot.barycenter(items, cost, debias=debias)
+        np.testing.assert_allclose(found, fastot.barycenter(items, cost, reg, debias=debias), 1e-9)
+    assert np.abs(found - fastot.barycenter(items, cost, 0.5 * step)).sum() > 1e-3
+
+
+def _uneven_costs(rng):
+    x, noise = rng.normal(size=(2, 32, 2))
+    yield "scattered line", fastot.Points(rng.standard_cauchy((32, 1)), metric="sqeuclidean")
+    yield "dense half", fastot.Points(x * np.repeat([[0.01], [1]], 16, 0), metric="sqeuclidean")
+    yield "pairs", fastot.Points(x[:16].repeat(2, 0) + 1e-4 * noise, metric="sqeuclidean")
+    yield "two places", fastot.Points(x[:2].repeat(16, 0) + 1e-9 * noise, metric="sqeuclidean")
+    yield "thin grid", fastot.Grid((4, 8), "sqeuclidean", (1, 1e-7))
+    yield "many axes", fastot.Points(rng.normal(size=(32, 300)))
+    yield "one price", 1 - np.eye(32)
+    yield "uneven path", fastot.Graph(_path(32) * rng.lognormal(0, 2, 32))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_it_is_a_good_average_on_uneven_bins(seed):
+    items = histograms(3, (32,), seed) ** 4
+    for name, cost in _uneven_costs(np.random.default_rng(seed)):
+        least = least_mean_cost(items, cost if isinstance(cost, np.ndarray) else cost.matrix())
+        assert mean_cost(fastot.barycenter(items, cost), items, cost) < 1.03 * least, name
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sweeps_do_not_circle_on_a_scattered_line(seed):
+    rng = np.random.default_rng(seed)
+    bins = fastot.Points(rng.random((100, 1)), metric="sqeuclidean")
+    items = rng.random((3, 100)) ** 3
+    found, on_array = (fastot.barycenter(items, c, max_iter=10_000) for c in (bins, bins.matrix()))
+    assert np.abs(found - on_array).sum() < 1e-3
 
 
 @pytest.mark.parametrize("debias", [False, True])
@@ -142,7 +223,9 @@ def test_forbidden_moves():
     found = fastot.barycenter(np.eye(7)[[0, 3]], costs, 1.0, debias=False)
     np.testing.assert_allclose(found, [0, 0.5, 0.5, 0, 0, 0, 0], atol=1e-9)
     with pytest.raises(fastot.InfeasibleError):
-        fastot.barycenter(np.eye(7)[[0, 6]], costs, 1.0)
+        fastot.barycenter(np.eye(7)[[0, 6]], costs)
+    with pytest.raises(ValueError, match="bin 0; put zeros on its diagonal"):
+        fastot.barycenter(np.ones((2, 7)), fastot.Moves(_path(7) + _path(7).T))
 
 
 def test_kinds_of_input_and_threads_change_no_bit():

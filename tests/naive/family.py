@@ -1,7 +1,8 @@
 """Slow, obvious references for barycenters and for the hard form of entropic transport."""
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy import sparse
+from scipy.optimize import linprog, minimize
 from scipy.special import logsumexp, rel_entr
 
 
@@ -24,6 +25,18 @@ def bregman_barycenter(items, costs, reg, weights, debias, sweeps=20_000):
         if np.abs(mean - earlier).sum() + abs(mean.sum() - 1) < 1e-13:
             break
     return mean
+
+
+def least_mean_cost(items, costs):
+    """That of the exact barycenter: a linear program in the plans, whose rows must all agree."""
+    (count, n), eye = items.shape, sparse.identity
+    rows, columns = sparse.kron(eye(n), np.ones((1, n))), sparse.kron(np.ones((1, n)), eye(n))
+    sums = sparse.vstack(
+        [sparse.kron(np.diff(np.eye(count), axis=0), rows), sparse.kron(eye(count), columns)]
+    )
+    wanted = np.r_[np.zeros((count - 1) * n), (items / items.sum(axis=1, keepdims=True)).ravel()]
+    prices = np.tile(costs.ravel(), count) / count
+    return linprog(prices, A_eq=sums, b_eq=wanted, options={"presolve": False}).fun
 
 
 def information(plan, a, b):

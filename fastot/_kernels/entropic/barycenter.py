@@ -57,7 +57,7 @@ class Barycenter(NamedTuple):
 
 class _Work(NamedTuple):
     earlier: Floats  # each item's h less the own, after the last plain step; then the own's detail
-    pull: Floats  # reg·log of the row sums, less h; then what `earlier` will be
+    pull: Floats  # reg·log of the row sums, less h; then the items' next `earlier`, and the own h
     g: Floats
     sums: Floats
     scratch: Scratch
@@ -120,7 +120,8 @@ def _rows_worker(team: Team, thread: int, problem: Barycenter, work: _Work, carr
                 step = fma(detail - load(work.earlier, own + i), carried, step)
                 own_slope = fma(gap, step, own_slope)
                 store(work.earlier, own + i, detail)
-                store(h, own + i, simd.where_less(level, 0.5 * VOID, VOID, base + step))
+                base = simd.where_less(level, 0.5 * VOID, VOID, base + step)
+            store(pull, own + i, base)
         store(sums, WIDTH * _SLOPE, slope)
         store(sums, WIDTH * _OWN_SLOPE, own_slope)
         store(sums, WIDTH * _MAGNITUDE, magnitude)
@@ -133,10 +134,12 @@ def _advance_worker(
     stride, own = problem.mean.size, work.g.size
     for first in range(0, own, stride):
         for vector in share(team, thread, stride // WIDTH):
-            at, base = first + WIDTH * vector, load(problem.h, own + WIDTH * vector)
+            at, base = first + WIDTH * vector, load(work.pull, own + WIDTH * vector)
             moved = load(work.pull, at)
             store(problem.h, at, fma(moved - load(work.earlier, at), carried, moved) + base)
             store(work.earlier, at, moved)
+    for vector in share(team, thread, stride // WIDTH):
+        store(problem.h, own + WIDTH * vector, load(work.pull, own + WIDTH * vector))
 
 
 @inline

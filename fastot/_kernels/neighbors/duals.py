@@ -2,7 +2,7 @@
 
 Whatever f is on the query's bins, its c-transform g makes f ⊕ g ≤ C, so ⟨f, a⟩ + ⟨g, b⟩ is at most
 the transport cost. A few Sinkhorn sweeps only choose a good f. Rounding can break feasibility by a
-few ulps of the potentials, so every bound gives up `rounding` times the largest of them.
+few ulps of the two potentials of a move, so every bound gives up a `Margin`.
 """
 
 from typing import NamedTuple
@@ -17,10 +17,17 @@ from fastot._kernels.model.ground import Side
 from fastot._runtime.compile import allocating, helper, inline
 
 _OFF = -1e30  # the potential of an empty bin, which no minimum then picks
-_TINY = 1e-12  # of the largest cost
+_TINY = 1e-24  # of the ceiling on the costs
 _LEAST_GAIN = -39.0  # Kernel entries stay clear of float32's denormals.
 _REG = 0.3  # of the spread of the cheapest moves
 _SWEEPS = 14
+
+
+class Margin(NamedTuple):
+    """The shares of a potential's size that a bound gives up."""
+
+    rounding: float  # of its mean size, for the sums in float32
+    stray: float  # of its largest size, for the mass that a solver's plan may misplace
 
 
 class Duals(NamedTuple):
@@ -114,28 +121,28 @@ def update_g(pair: Duals) -> float:
 
 
 @inline
-def dual_term(mass: Singles, potential: Singles) -> tuple[float, float]:
-    """⟨potential, mass⟩, and the largest size of the potential where there is mass."""
+def dual_term(mass: Singles, potential: Singles, margin: Margin) -> tuple[float, float]:
+    """⟨potential, mass⟩ less its margin, and the potential's largest size where there is mass."""
     total, largest = simd.single(0.0), simd.single(_TINY)
     for k in range(0, mass.size, WIDTH):
         value = simd.where_less(0.0, load(mass, k), load(potential, k), 0.0)
-        total = fma(value, load(mass, k), total)
+        total = fma(value - simd.absolute(value) * margin.rounding, load(mass, k), total)
         largest = simd.maximum(simd.absolute(value), largest)
-    return simd.total(simd.double(total)), simd.greatest(simd.double(largest))
+    size = simd.greatest(simd.double(largest))
+    return simd.total(simd.double(total)) - margin.stray * size, size
 
 
 @helper
-def bound(pair: Duals, rounding: float) -> float:
+def bound(pair: Duals, margin: Margin) -> float:
     """The bound that a feasible (f, g) gives."""
-    (f_term, f_size), (g_term, g_size) = dual_term(pair.a, pair.f), dual_term(pair.b, pair.g)
-    return f_term + g_term - rounding * (f_size + g_size)
+    return dual_term(pair.a, pair.f, margin)[0] + dual_term(pair.b, pair.g, margin)[0]
 
 
 @helper
 def improve(pair: Duals, spread: float, scratch: Scratch) -> None:
     """Move a feasible (f, g) toward the optimum. `spread` is what `update_g` returned."""
     reg, width = _REG * spread, pair.f.size
-    if not reg > _TINY * _TINY:
+    if not reg > _TINY:
         return
     x = dense.lay_out(scratch.kernel, scratch.vectors, pair.places.size, width)
     for j in range(pair.places.size):

@@ -18,7 +18,7 @@ from fastot._kernels.model.ground import Ground, Side
 from fastot._kernels.model.items import Items
 from fastot._kernels.model.items import item as item_of
 from fastot._kernels.neighbors import duals
-from fastot._kernels.neighbors.duals import Duals, Scratch, new_scratch
+from fastot._kernels.neighbors.duals import Duals, Margin, Scratch, new_scratch
 from fastot._kernels.neighbors.pool import Pool, add_entry, best_entry
 from fastot._kernels.neighbors.table import Table, fetch, new_table, open_table
 from fastot._runtime.compile import allocating, helper, inline, kernel
@@ -28,17 +28,18 @@ from fastot._runtime.team import Team, alone, claim, spread, stopped
 SKETCHED, RELAXED, REFINED = range(3)
 _BLOCK_BYTES = 1 << 27
 _POOL_ENTRIES = 1 << 20  # for each query
+_POOL_RANGE = 1e3  # times a pair's potentials. A far bin's is cut to this, for the margin's sake.
 
 
 class Task(NamedTuple):
     """What stays the same for all queries."""
 
-    ground: Ground  # scaled so that no cost is beyond ±1
+    ground: Ground  # scaled so that no cost is below -1. The table cuts those above 2.
     cancel: bool  # whether the cost is a metric on bins that both sides share
     queries: Items
     items: Items
     capacity: int  # rows of the table; every bin, if there is a pool
-    rounding: float  # the relative rounding of a float32 sum over an item
+    margin: Margin
 
 
 class State(NamedTuple):
@@ -106,19 +107,23 @@ def _pool_potential(
     tools: tuple[Table, Block, Scratch],
 ) -> None:
     """Extend the pair's g to every bin, and add it to the pool."""
-    table, block, scratch = tools
+    (table, block, scratch), margin = tools, task.margin
+    offset, size = duals.dual_term(pair.a, pair.f, margin)
+    ceiling = _POOL_RANGE * (size + duals.dual_term(pair.b, pair.g, margin)[1])
     bins, places = scratch.bins[: task.capacity], scratch.places[: task.capacity]
     g = scratch.g[: task.capacity]
     for j in range(bins.size):
         bins[j] = j
     fetch(team, table, block, bins, places)
     duals.update_g(Duals(pair.costs, places, pair.a, pair.f, pair.b, g))
-    offset, size = duals.dual_term(pair.a, pair.f)
+    for j in range(g.size):
+        g[j] = min(g[j], ceiling)
     if task.cancel:  # Under a metric, g is 1-Lipschitz, so -g serves on all of the query's bins.
-        offset = 0.0
+        offset = -2 * margin.rounding * size
         for i in range(query.bins.size):
-            offset -= query.mass[i] * g[query.bins[i]]
-    add_entry(pool, g, offset - 2 * task.rounding * size, task.rounding)
+            own = g[query.bins[i]]
+            offset -= query.mass[i] * (own + 2 * margin.rounding * abs(own))
+    add_entry(pool, g, offset, margin)
 
 
 @helper
@@ -146,7 +151,7 @@ def _tighten(
     gaps = duals.update_g(pair)
     if level == REFINED:
         duals.improve(pair, gaps, scratch)
-    bound = duals.bound(pair, task.rounding)
+    bound = duals.bound(pair, task.margin)
     if level == REFINED and pool.size[0] < pool.offsets.size:
         _pool_potential(team, task, query, pair, pool, tools)
     return bound

@@ -12,6 +12,7 @@ from fastot._kernels.base import simd
 from fastot._kernels.base.simd import WIDTH, fma, load
 from fastot._kernels.base.types import Ints, Singles, signed
 from fastot._kernels.model.ground import Side
+from fastot._kernels.neighbors.duals import Margin
 from fastot._runtime.compile import helper
 
 
@@ -45,11 +46,11 @@ def best_entry(pool: Pool, first: int, item: Side) -> tuple[float, int]:
 
 
 @helper
-def add_entry(pool: Pool, g: Singles, offset: float, rounding: float) -> None:
+def add_entry(pool: Pool, g: Singles, offset: float, margin: Margin) -> None:
     """Keep a potential on all bins, with the query's term."""
     entry, largest = pool.size[0], 0.0
     for j in range(g.size):
-        pool.potentials[entry // WIDTH, j, entry % WIDTH] = g[j]
+        pool.potentials[entry // WIDTH, j, entry % WIDTH] = g[j] - 2 * margin.rounding * abs(g[j])
         largest = max(largest, abs(g[j]))
-    pool.offsets[entry] = offset - 2 * rounding * largest
+    pool.offsets[entry] = offset - 2 * margin.stray * largest
     pool.size[0] += 1

@@ -4,6 +4,8 @@ Along an axis, cut an item into slabs of equal mass, and keep the mean position 
 on a line matches quantiles, so by Jensen's inequality the mean gap between two items' slabs is at
 most the mean move along that axis under any plan; likewise for squares. The axes of an orthonormal
 *frame* then add up as the coordinates of a move do. With one slab, this compares centroids.
+
+Points are first pulled into a box that float32 can hold, which lengthens no move.
 """
 
 from typing import NamedTuple
@@ -17,6 +19,8 @@ from fastot._kernels.base.types import Floats, Indices, Singles
 from fastot._kernels.model.items import Items, item
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, share, spread, stopped
+
+_FARTHEST = 2.0**40  # from the centre along an axis, in lengths
 
 _Room = tuple[Floats, Indices, SortRoom]
 Form = tuple[int, int]  # a distance's norm and degree: (1, 1), (2, 1) or (2, 2)
@@ -32,13 +36,34 @@ class View(NamedTuple):
     slabs: int
 
 
+@inline
+def _offset(view: View, point: Floats, axis: int) -> float:
+    return min(max((point[axis] - view.centre[axis]) * (1 / view.length), -_FARTHEST), _FARTHEST)
+
+
+@helper
+def _reach(view: View, points: Floats, items: Items, i: int, corner: Floats) -> float:
+    """A Euclidean distance from the centre that none of the item's bins exceeds."""
+    bins = item(items, i).bins
+    for axis in range(corner.size):
+        corner[axis] = 0.0
+    for k in range(bins.size):
+        point = points[bins[k]]
+        for axis in range(corner.size):
+            corner[axis] = max(corner[axis], abs(_offset(view, point, axis)))
+    total = 0.0
+    for axis in range(corner.size):
+        total += corner[axis] ** 2
+    return np.sqrt(total)
+
+
 @helper
 def _centroid(view: View, points: Floats, items: Items, i: int, out: Floats) -> None:
     bins, mass = item(items, i)
     for k in range(bins.size):
-        point, weight = points[bins[k]], mass[k] / view.length
+        point, weight = points[bins[k]], mass[k]
         for axis in range(out.size):
-            out[axis] += weight * (point[axis] - view.centre[axis])
+            out[axis] += weight * _offset(view, point, axis)
 
 
 @helper
@@ -51,8 +76,8 @@ def _slab_means(
         for k in range(bins.size):
             place = 0.0
             for c in range(view.centre.size):
-                place += view.axes[axis, c] * (points[bins[k], c] - view.centre[c])
-            places[k] = place / view.length
+                place += view.axes[axis, c] * _offset(view, points[bins[k]], c)
+            places[k] = place
         sort(team, places, order, spare)
         slab, last, free = axis * view.slabs, (axis + 1) * view.slabs - 1, 1.0
         for k in range(bins.size):
@@ -66,14 +91,23 @@ def _slab_means(
 
 @allocating
 def _sketch_worker(
-    team: Team, thread: int, view: View, points: Floats, items: Items, first: int, out: Singles
+    team: Team,
+    thread: int,
+    view: View,
+    points: Floats,
+    items: Items,
+    first: int,
+    out: Singles,
+    reaches: Floats,
 ) -> None:
+    corner = np.empty(view.centre.size)
     room = np.empty(items.widest), np.empty(items.widest, np.uint32), sort_room(items.widest)
     for group in share(team, thread, len(out)):
         for member in range(min(WIDTH, items.totals.size - first - WIDTH * group)):
             if stopped(team):
                 return
             i, sketch = first + WIDTH * group + member, np.zeros(out.shape[1])
+            reaches[i - first] = _reach(view, points, items, i, corner)
             if view.slabs == 1:
                 _centroid(view, points, items, i, sketch)
             else:
@@ -84,10 +118,10 @@ def _sketch_worker(
 
 @kernel
 def sketch_items(
-    team: Team, view: View, points: Floats, items: Items, first: int, out: Singles
+    team: Team, view: View, points: Floats, items: Items, first: int, out: Singles, reaches: Floats
 ) -> None:
-    """Write the sketch of item ``first + i`` to ``out[i // WIDTH, :, i % WIDTH]``."""
-    spread(team, _sketch_worker, (view, points, items, first, out))
+    """Write item ``first + i``'s sketch to ``out[i // WIDTH, :, i % WIDTH]``, and its `_reach`."""
+    spread(team, _sketch_worker, (view, points, items, first, out, reaches))
 
 
 @inline
@@ -111,32 +145,32 @@ def _group_bound(form: Form, view: View, query: Singles, group: Singles) -> Vect
 def _compare_worker(
     team: Team,
     thread: int,
-    rule: tuple[Form, View, float, float],
+    rule: tuple[Form, View, float, Singles, Singles],
     queries: Singles,
     items: Singles,
     out: Singles,
 ) -> None:
-    form, view, factor, margin = rule
-    for group in share(
-        team, thread, len(items)
-    ):  # Groups outermost, so that the items are read once.
+    form, view, factor, query_margins, item_margins = rule
+    for group in share(team, thread, len(items)):  # outermost, so that the items are read once
         if stopped(team):
             return
         for q in range(len(queries)):
             bound = _group_bound(form, view, queries[q], items[group])
-            store(out, q * out.shape[1] + WIDTH * group, bound * factor - margin)
+            margin = load(item_margins, WIDTH * group) + query_margins[q]
+            store(out, q * out.shape[1] + WIDTH * group, (bound - margin) * factor)
 
 
 @kernel
 def compare_sketches(
     team: Team,
-    rule: tuple[Form, View, float, float],
+    rule: tuple[Form, View, float, Singles, Singles],
     queries: Singles,
     items: Singles,
     out: Singles,
 ) -> None:
-    """Set ``out[q, i]`` to ``factor * bound - margin``, by the rule (form, view, factor, margin).
+    """Set ``out[q, i]`` to their bound less both margins, times the factor.
 
+    The rule is (form, view, factor, the queries' margins, the items').
     `items` are as `sketch_items` writes them. Each of the `queries` fills a whole group.
     """
     spread(team, _compare_worker, (rule, queries, items, out))

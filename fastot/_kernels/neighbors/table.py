@@ -78,7 +78,7 @@ def _fill(team: Team, table: Table, query: Block, first: int) -> None:
                 for i in range(stride):
                     source = block.columns[min(i, block.columns.size - 1)]
                     block.values[at + i] = ground.x[source, bins[j]] * ground.scale
-            for i in range(0, stride, WIDTH):  # The padding becomes finite.
+            for i in range(0, stride, WIDTH):  # Outliers stay in range, and padding is finite.
                 cost = simd.minimum(load(block.values, at + i), 2.0)
                 store(table.values, (first + j) * stride + i, cost)
             at += stride
