@@ -12,7 +12,7 @@ from fastot._kernels.base.types import Floats, Indices
 from fastot._model.geometry import Geometry
 from fastot._runtime import threads
 
-SHARPNESS = 0.75  # reg, in that cost. From a third of this up, averages are as good, but slower.
+SHARPNESS = 0.75  # reg, in that cost. A lower one is slower, and at 2 a checkerboard appears.
 _MOST_COPIES = 16  # A larger group of close bins is a cluster, whose inside counts.
 _MOST_NEIGHBORS = 26  # as in a cubic grid
 _DENSE_SHARE = 0.25  # of the bins may lie closer together
@@ -23,7 +23,7 @@ _TRICKLE = 1e-7  # of the mass, which need not move at that tol
 def neighbor_cost(geometry: Geometry, items: Floats) -> float:
     """The cost from a bin to the next where the bins lie densely, or inf if no cost parts any two.
 
-    `items` are the (k, bins) histograms of mass 1. A bin counts as much by being one as by its mass.
+    `items` are the (k, bins) histograms of mass 1. Bins count half alike, and half by mass.
     """
     bins = np.arange(geometry.shape[0], dtype="u4")
     sources, stays = bins, np.nan_to_num(stay_costs(geometry), posinf=0.0)

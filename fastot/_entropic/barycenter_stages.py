@@ -24,7 +24,7 @@ Outcome = tuple[int, float]  # the status, and the largest L1 error of a plan
 
 
 def bin_order(geometry: Geometry) -> Indices:
-    """The order in which the sweeps take the bins. Near points share tiles, and far tiles drop out."""
+    """The sweeps' order of the bins. Near points share tiles, so that far tiles drop out."""
     bins = np.arange(geometry.shape[0], dtype="u4")
     if geometry.grid is not None or not (geometry.axes and geometry.shared):
         return bins

@@ -95,7 +95,9 @@ def test_cloud_barycenter_ends_where_a_step_moves_nothing(kind):
         if kind in ("ties", "repeated points", "fill value"):  # Many plans are optimal there.
             continue
         matched = [c[linear_sum_assignment(cdist(found, c, "sqeuclidean"))[1]] for c in clouds]
-        assert_allclose(found, np.mean(matched, axis=0), rtol=1e-12, atol=1e-4, err_msg=str(seed))
+        moves = np.array(matched) - found
+        gain, objective = np.square(moves.mean(axis=0)).mean(), np.square(moves).mean()
+        assert gain <= 1e-8 + 1e-13 * objective, seed  # An exact solve resolves no finer.
 
 
 @pytest.mark.parametrize("spoilt", [slice(1), slice(None)], ids=["outlier", "far cloud"])

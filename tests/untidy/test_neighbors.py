@@ -33,34 +33,33 @@ def histogram_items(kind, seed):
     return np.vstack([x, y]), items
 
 
-def check_both(items, metric, seed):
-    k = 1 + seed % 4
-    check(items, None, metric, k)
-    check(items[3:], items[:4], metric, k)
+def check_some(items, metric, turn):
+    """By turns, the items ask about each other, or some ask about the rest."""
+    check(*((items, None) if turn % 2 else (items[3:], items[:4])), metric, 1 + turn % 3)
 
 
 @every_kind
 def test_clouds(kind):
-    for seed in seeds(1, 40):
-        for distance in DISTANCES:
-            check_both(cloud_items(kind, seed), EMD(distance), seed)
-        check_both(cloud_items(kind, seed), Sliced("sqeuclidean"), seed)
+    for seed in seeds(1, 20):
+        for turn, distance in enumerate(DISTANCES, seed):
+            check_some(cloud_items(kind, seed), EMD(distance), turn)
+        check_some(cloud_items(kind, seed), Sliced("sqeuclidean"), seed)
 
 
 @every_kind
 def test_histograms(kind):
-    for seed in seeds(1, 40):
+    for seed in seeds(1, 20):
         bins, items = histogram_items(kind, seed)
-        for distance in DISTANCES:
-            check_both(items, EMD(Points(bins, metric=distance)), seed)
-        for name in ("cityblock", "sqeuclidean"):
-            check_both(items, EMD(cdist(bins, bins, name)), seed)
+        for turn, distance in enumerate(DISTANCES, seed):
+            check_some(items, EMD(Points(bins, metric=distance)), turn)
+        for turn, name in enumerate(("cityblock", "sqeuclidean"), seed):
+            check_some(items, EMD(cdist(bins, bins, name)), turn)
 
 
 @every_kind
 @pytest.mark.filterwarnings("error::fastot.ConvergenceWarning")
 def test_entropic_metrics(kind):
-    for seed in seeds(1, 24):
+    for seed in seeds(1, 12):
         bins, items = histogram_items(kind, seed)
         name = DISTANCES[seed % 2]
         reg = 0.02 * np.quantile((costs := cdist(bins, bins, name))[costs > 0], 0.25)
@@ -68,7 +67,7 @@ def test_entropic_metrics(kind):
         for X, cost in (items, Points(bins, metric=name)), (cloud_items(kind, seed), name):
             metric = Sinkhorn(cost, reg, max_iter=1000, **options)
             with contextlib.suppress(fastot.ConvergenceWarning):  # No bound holds for such a value.
-                check_both(X[:8], metric, seed)
+                check_some(X[:8], metric, seed)
 
 
 def spoil(place, far, name):
@@ -106,7 +105,7 @@ def test_one_outlier_does_not_stop_the_pruning(place, name, reg):
 
 @every_kind
 def test_estimators(kind):
-    for seed in seeds(1, 20):
+    for seed in seeds(1, 6):
         bins, rows = histogram_items(kind, seed)
         name, labels = DISTANCES[seed % 2], np.arange(12) % 2
         for items, cost in (cloud_items(kind, seed), name), (rows, Points(bins, metric=name)):

@@ -7,13 +7,13 @@ k, and then moves h so that the rows of all plans become their weighted geometri
 the weighted sum of the h[k], which is 0 for plain entropy. Debiasing makes that sum the potential
 of the barycenter's transport onto itself, and gives it the symmetric Sinkhorn update.
 
-The items' steps are lengthened a little, and followed by Nesterov's extrapolation unless that points
+An item's step is lengthened a little, and followed by Nesterov's extrapolation unless that points
 downhill. The error is measured against the mean that the weighted sum should give, so it also shows
 whether these liberties have upset that sum.
 
 The debiased problem is a saddle, around which momentum on the own potential would circle for ever.
 So the items' momentum is on their differences from it. It has momentum of its own only while it is
-what holds the solve up, and only on the detail that the kernel blurs, which plain steps hardly move.
+holding the solve up, and only on the detail that the kernel blurs, which plain steps hardly move.
 Each window without progress caps the items' momentum lower, until that has proved to be of no use.
 """
 
