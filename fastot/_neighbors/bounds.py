@@ -8,6 +8,7 @@ from fastot._kernels.base.types import Floats, Ints
 from fastot._kernels.neighbors.frontier import REFINED, SKETCHED, Round, Task, new_state, propose
 from fastot._kernels.neighbors.table import table_capacity
 from fastot._metrics.pairs import Pairs
+from fastot._model.geometry import Geometry
 from fastot._model.point_sets import largest_cost
 from fastot._neighbors.sketches import Sketches, margin_for
 from fastot._runtime import threads
@@ -33,12 +34,16 @@ def _mass_spread(pairs: Pairs) -> float:
     return 1 - totals.min() / totals.max() if 1e-100 < totals.max() < 1e100 else math.inf
 
 
-def _span(pairs: Pairs, sketches: Sketches | None) -> float:
-    """The unit of the bounds. No cost is below minus this, and only outliers' are above it."""
-    geometry, ground = pairs.geometry, pairs.geometry.ground
+def _usual_cost(geometry: Geometry) -> float:
+    """The median size of a sample of the costs that are not 0, or inf if all are."""
     bins = (np.linspace(0, size - 1, _SAMPLE).astype(np.uint32) for size in geometry.shape)
     costs = np.abs(geometry.costs(threads.SOLO, *bins))
-    ceiling = _RANGE * float(np.median(costs[costs > 0])) if costs.any() else math.inf
+    return float(np.median(costs[costs > 0])) if costs.any() else math.inf
+
+
+def _span(pairs: Pairs, sketches: Sketches | None, ceiling: float) -> float:
+    """The unit of the bounds. No cost is below minus this, and only outliers' are above it."""
+    geometry, ground = pairs.geometry, pairs.geometry.ground
     if not geometry.axes:
         return max(min(ground.x.max(), ceiling), -ground.x.min()) or 1.0
     sets = [ground.x, ground.y] if sketches is None else [sketches.box]
@@ -54,7 +59,8 @@ class Bounds:
         self, pairs: Pairs, sketches: Sketches | None, n_queries: int, k: int, n_jobs: int
     ) -> None:
         self._pairs, self._sketches, self._n_jobs = pairs, sketches, n_jobs
-        self._span, self._mass_spread = _span(pairs, sketches), _mass_spread(pairs)
+        usual = _usual_cost(pairs.geometry)
+        self._span, self._mass_spread = _span(pairs, sketches, _RANGE * usual), _mass_spread(pairs)
         geometry, queries, items = pairs.geometry, pairs.engine.x, pairs.engine.y
         ground, bins, count = geometry.ground, geometry.shape[1], len(pairs.y)
 
@@ -69,6 +75,7 @@ class Bounds:
             items,
             capacity,
             margin_for(pairs, max(queries.widest, items.widest)),
+            min(usual / self._span, 2.0),
         )
         self._state = new_state(min(n_queries, _MOST_QUERIES), count, bins if pooled else 0, k)
         self.height = height = len(self._state.sizes)

@@ -79,7 +79,7 @@ def spoil(place, far, name):
         return clouds[5:], clouds[:5], name
     bins = rng.normal(size=(40, 2))
     items = np.exp(-cdist(rng.normal(size=(205, 2)), bins, "sqeuclidean"))
-    bins[0, 0], items[:, 0] = far, 0
+    bins[0, 0], items[:, 0] = far, 1e-9 * (place == "trace") * items[:, 1:].sum(axis=1)
     items[9, 0] = 1
     return (
         items[5:],
@@ -101,6 +101,13 @@ def test_one_outlier_does_not_stop_the_pruning(place, name, reg):
     own = 200 * (place == "query")  # All items are equally far from the outlier, to float32.
     for far in (1e6, 9.96921e36):
         assert solved(far) <= 1.5 * solved(0) + own + 5
+
+
+@pytest.mark.parametrize("name", ["euclidean", "sqeuclidean"])
+def test_nor_does_a_far_bin_that_holds_a_trace_of_every_item(name):
+    spoilt = (spoil("trace", far, name) for far in (0, 1e6))
+    near, far = (check(items, queries, EMD(cost), 2).n_solved for items, queries, cost in spoilt)
+    assert far <= 1.5 * near
 
 
 @every_kind

@@ -107,15 +107,18 @@ def update_f(pair: Duals) -> None:
 
 
 @helper
-def update_g(pair: Duals) -> float:
-    """Set g to the c-transform of f. Return how much dearer a row's next few moves tend to be."""
+def update_g(pair: Duals, usual: float) -> float:
+    """Set g to the c-transform of f. Return how much dearer a row's next few moves tend to be.
+
+    None counts as dearer by more than the `usual` cost, so that an outlier cannot swell that mean.
+    """
     spread, count = simd.single(0.0), simd.single(0.0)
     for j in range(pair.places.size):
         at, least = pair.places[j], simd.single(np.inf)
         for i in range(0, pair.f.size, WIDTH):
             least = simd.minimum(load(pair.costs, at + i) - load(pair.f, i), least)
         pair.g[j] = g = simd.least(least)
-        spread += simd.where_less(least, -_OFF / 2, least - g, 0.0)
+        spread += simd.where_less(least, -_OFF / 2, simd.minimum(least - g, usual), 0.0)
         count += simd.where_less(least, -_OFF / 2, 1.0, 0.0)
     return simd.total(spread) / simd.total(count)
 
@@ -159,5 +162,5 @@ def improve(pair: Duals, spread: float, scratch: Scratch) -> None:
     dense.over_relax(x, _SWEEPS)
     for i in range(0, width, WIDTH):
         store(pair.f, i, fma(log(simd.double(load(x.v, i))), reg, load(pair.f, i)))
-    update_g(pair)
+    update_g(pair, spread)
     update_f(pair)

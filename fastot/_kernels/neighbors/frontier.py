@@ -40,6 +40,7 @@ class Task(NamedTuple):
     items: Items
     capacity: int  # rows of the table; every bin, if there is a pool
     margin: Margin
+    usual: float  # the median cost
 
 
 class State(NamedTuple):
@@ -115,7 +116,7 @@ def _pool_potential(
     for j in range(bins.size):
         bins[j] = j
     fetch(team, table, block, bins, places)
-    duals.update_g(Duals(pair.costs, places, pair.a, pair.f, pair.b, g))
+    duals.update_g(Duals(pair.costs, places, pair.a, pair.f, pair.b, g), task.usual)
     for j in range(g.size):
         g[j] = min(g[j], ceiling)
     if task.cancel:  # Under a metric, g is 1-Lipschitz, so -g serves on all of the query's bins.
@@ -148,7 +149,7 @@ def _tighten(
     for j in range(count):
         pair.g[j] = 0.0 if leader < 0 else pool.potentials[leader // WIDTH, bins[j], leader % WIDTH]
     duals.update_f(pair)
-    gaps = duals.update_g(pair)
+    gaps = duals.update_g(pair, task.usual)
     if level == REFINED:
         duals.improve(pair, gaps, scratch)
     bound = duals.bound(pair, task.margin)
