@@ -1,5 +1,6 @@
 """Fill the compile cache ahead of time."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import cast
@@ -92,6 +93,8 @@ def _sparse() -> None:
     moves, graph, ramp = fastot.Moves(path), fastot.Graph(path), np.arange(n) / (n * (n - 1) / 2)
     fastot.emd(None, None, moves)
     _ = fastot.emd(ramp, None, moves, mass=0.1).potentials
+    with contextlib.suppress(fastot.InfeasibleError):
+        fastot.emd(ramp, None, moves)
     _ = fastot.emd(ramp, None, graph).plan
     few = fastot.emd(np.eye(n)[0], ramp, graph)
     _ = few.flow, few.potentials

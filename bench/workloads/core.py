@@ -142,6 +142,13 @@ def cloud_sinkhorn(n: int) -> Steps:
     )
 
 
+@workload("cloud-sweeps", sizes=[], tracked=[300])
+def cloud_sweeps(n: int) -> Steps:
+    """500 textbook sweeps on such clouds, which take nearly all of the time."""
+    problem = data.clouds(n)
+    yield Race(lambda: fastot.sinkhorn(*problem, 1.0, sweeps=500, n_jobs=1).cost)
+
+
 @workload("gram", threads=None, sizes=[], tracked=[10, 40], digits=True)
 def gram(n: int) -> Steps:
     """The exact kernel matrix of n digits, on all cores."""

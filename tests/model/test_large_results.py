@@ -82,8 +82,10 @@ def test_new_points(distance, scale):
         for result in forward, backward, pickle.loads(pickle.dumps(forward)):
             reduced = np.where(B > 0, costs - result.potentials[1] / unit, np.inf)
             shares = softmax(np.log(B + (B == 0)) - reduced / 0.05, axis=1)
-            wanted = values[reduced.argmin(axis=1)] if solve is emd else shares @ values
-            assert_allclose(result.map(values, at=scale * new), wanted, atol=1e-9)
+            if solve is emd:
+                nearest = cost_matrix(new, X[A > 0], distance).argmin(axis=1)
+                shares = (result.plan[A > 0] / A[A > 0, None])[nearest]
+            assert_allclose(result.map(values, at=scale * new), shares @ values, atol=1e-9)
 
 
 def test_the_sources_themselves_map_as_without_at():

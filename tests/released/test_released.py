@@ -20,6 +20,7 @@ STORED = {
 TOLERANCES = {"placed": 1e-3}
 # Each of these has its upgrade step in the changelog.
 CHANGED = {
+    "reg (positional or keyword)": {"fastot.barycenter": "reg=None (positional or keyword)"},
     "debias=False (keyword-only)": {"fastot.Sinkhorn": "debias=None (keyword-only)"},
     "neighbors='exact' (keyword-only)": dict.fromkeys(
         ["fastot.tsne", "fastot.affinities", "fastot.estimators.TSNE"],

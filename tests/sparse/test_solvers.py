@@ -249,9 +249,11 @@ def test_large_problems_stay_sparse():
 
 
 def test_ctrl_c_while_the_flow_is_routed():
-    """The plan is quick to find, but each of its sources then searches most of the graph."""
-    roads, (a, b) = Graph(graph(100_000, "roads")[0]), np.zeros((2, 100_000))
-    a[:100] = b[-100:] = 1.0
-    result = emd(a, b, roads)
-    assert_interruptible(lambda: result.flow, after=0.05)
-    assert (result.flow * roads.edges.maximum(roads.edges.T)).sum() == pytest.approx(result.cost)
+    """The plan is quick to find, but each of its sources then searches the whole path."""
+    n, ends = 200_000, 150
+    path, (a, b) = eye_array(n, k=1, format="csr"), np.zeros((2, n))
+    a[:ends] = b[-ends:] = 1.0
+    with forced("among filled bins"):
+        result = emd(a, b, Graph(path))
+    assert_interruptible(lambda: result.flow, after=0.03)
+    assert result.flow.sum() == pytest.approx(ends * (n - ends))
