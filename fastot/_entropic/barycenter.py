@@ -10,8 +10,8 @@ from fastot._entropic.barycenter_spacing import SHARPNESS, neighbor_cost, stay_c
 from fastot._entropic.barycenter_stages import Stages, bin_order, both_ways
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats
-from fastot._kernels.entropic import axes
 from fastot._kernels.entropic.barycenter import Barycenter
+from fastot._kernels.entropic.gibbs import axes
 from fastot._model import inputs, labelling
 from fastot._model.collection import histograms
 from fastot._model.costs import Cost, geometry_of

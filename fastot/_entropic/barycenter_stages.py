@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastot._exact.boxes import in_spatial_order
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Indices
-from fastot._kernels.entropic import axes
 from fastot._kernels.entropic.barycenter import Barycenter, solve_barycenter
-from fastot._kernels.entropic.product import SIZE, VOID, Axes
-from fastot._kernels.exact.boxes import in_spatial_order
+from fastot._kernels.entropic.gibbs import axes
+from fastot._kernels.entropic.gibbs.product import SIZE, VOID, Axes
 from fastot._model.geometry import Geometry
 from fastot._runtime import threads
 

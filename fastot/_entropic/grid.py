@@ -7,9 +7,9 @@ import numpy as np
 
 from fastot._entropic.solution import GibbsPlan
 from fastot._kernels.base.types import Floats, Indices, Ints
-from fastot._kernels.entropic import axes
-from fastot._kernels.entropic.entries import Levels, Rows, list_entries
-from fastot._kernels.entropic.product import VOID
+from fastot._kernels.entropic.gibbs import axes
+from fastot._kernels.entropic.gibbs.entries import Levels, Rows, list_entries
+from fastot._kernels.entropic.gibbs.product import VOID
 from fastot._runtime import memory, threads
 
 if TYPE_CHECKING:

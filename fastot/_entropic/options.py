@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from fastot._kernels.entropic.stages import SPARE_SWEEPS
+from fastot._kernels.entropic.ascent.stages import SPARE_SWEEPS
 from fastot._kernels.model.solvers import Entropic, Textbook
 from fastot._model import inputs
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self, cast
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices, Records
-from fastot._kernels.entropic.soft import soften
+from fastot._kernels.entropic.gibbs.soft import soften
 from fastot._kernels.model.ground import transpose
 from fastot._kernels.model.solvers import Entropic
 from fastot._model.geometry import Geometry

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from fastot._exact.basis import Basis
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Ints, Records, frozen
-from fastot._kernels.exact.basis import Basis
-from fastot._kernels.exact.forest import write_forest
+from fastot._kernels.exact.lines.forest import write_forest
 from fastot._kernels.exact.pair import PLENTY
 from fastot._kernels.model.network import Network
 from fastot._kernels.model.solvers import Account

@@ -4,9 +4,9 @@ import functools
 
 import numpy as np
 
+from fastot._exact.boxes import in_spatial_order, search
 from fastot._kernels.base.types import Bools, Floats, Indices, Ints
-from fastot._kernels.exact.boxes import in_spatial_order, search
-from fastot._kernels.exact.line import Law, cheapest_on_line
+from fastot._kernels.exact.lines.line import Law, cheapest_on_line
 from fastot._kernels.model.ground import Ground
 from fastot._model.geometry import Geometry
 from fastot._model.networks import SparseGeometry

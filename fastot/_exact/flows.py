@@ -8,7 +8,7 @@ import numpy as np
 
 from fastot._exact.solution import Vertex
 from fastot._kernels.base.types import Floats, Indices, Ints
-from fastot._kernels.exact.paths import trace
+from fastot._kernels.exact.large.paths import trace
 from fastot._model.networks import network_of, of_entries
 from fastot._model.problem import Problem
 

@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices, Ints
-from fastot._kernels.exact.line import Law
-from fastot._kernels.exact.slices import are_even, match_lines
+from fastot._kernels.exact.lines.line import Law
+from fastot._kernels.exact.lines.slices import are_even, match_lines
 
 ENTRIES = 1 << 20  # Callers with more positions take some of their lines at a time.
 _TIE = 1e-13  # Shares that differ by less are equal.

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from fastot._exact.c_transform import cheapest
 from fastot._kernels.base.types import Floats, Indices, Ints, Records
-from fastot._kernels.exact.completion import NOWHERE, Completion, complete
-from fastot._kernels.exact.paths import route
-from fastot._kernels.exact.plan import write_flows
+from fastot._kernels.exact.large.paths import route
+from fastot._kernels.exact.simplex.completion import NOWHERE, Completion, complete
+from fastot._kernels.exact.simplex.plan import write_flows
 from fastot._kernels.model.solvers import Exact
 from fastot._model.geometry import Geometry
 from fastot._model.networks import GraphGeometry, network_of, of_entries

@@ -16,7 +16,7 @@ import numpy as np
 from fastot._entropic.grid import SeparablePlan
 from fastot._entropic.solution import GibbsPlan
 from fastot._kernels.base.types import Floats
-from fastot._kernels.entropic import balancing
+from fastot._kernels.entropic.ascent import balancing
 from fastot._kernels.model.solvers import MAX_ITER, Entropic
 from fastot._model.errors import warn_not_converged
 from fastot._runtime import memory

@@ -8,7 +8,7 @@ from fastot._gromov.posing import Posed, as_array
 from fastot._gromov.solution import Coupling
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, frozen
-from fastot._kernels.entropic.solve import solved_shape
+from fastot._kernels.entropic.ascent.solve import solved_shape
 from fastot._kernels.gromov.entropic import iterate
 from fastot._kernels.gromov.exact import Limits, descend
 from fastot._kernels.gromov.products import PANEL

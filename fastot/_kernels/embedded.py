@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastot._kernels.base import status
+from fastot._kernels.base import methods, status
 from fastot._kernels.base.types import Floats, Indices, Records
 from fastot._kernels.metrics.pairs import solve_entropic_pair, solve_exact_pair
 from fastot._kernels.model.ground import MATRIX, Ground, Side
@@ -138,7 +138,7 @@ def entropic_cost(a: Any, b: Any, C: Any, reg: float, tol: float, max_iter: int)
     if posed.forbids and not _solve_exact(posed, np.empty(0, TREE_NODE)) < np.inf:
         return np.nan
     reg = reg if posed.ground.scale == 1 else min(reg * posed.ground.scale, WIDEST_REG)
-    solver = Entropic(reg, np.inf, np.inf, tol, max_iter, False, True)
+    solver = Entropic(reg, np.inf, np.inf, tol, max_iter, False, True, methods.ANY)
     fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (posed.mass, posed.mass), False
     job = solver, fields, np.empty(0, GIBBS_NODE), np.empty(0)
     return _cost(call(solve_entropic_pair, job), posed, 1.0)

@@ -80,7 +80,7 @@ class DebiasedPairs(Pairs):
         """From the objectives of (a, b), (a, a) and (b, b), and the masses of a and b."""
         reg, rho, tol = self.solver.reg, min(self.solver.rho), max(self.solver.tol, 1e-14)
         weight = 0.0 if self.balanced else reg
-        if self.at_unit_mass:  # The formulas are in `_kernels.entropic.objective`.
+        if self.at_unit_mass:  # The formulas are in `_kernels.entropic.ascent.objective`.
             weight = 2 * rho + reg
             a, b = a ** (1 - rho / weight), b ** (1 - rho / weight)
             objectives = objectives * [a * b, a * a, b * b]

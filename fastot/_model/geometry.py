@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices
-from fastot._kernels.entropic import tables
-from fastot._kernels.entropic.gathered import Gathered, with_tables
-from fastot._kernels.entropic.tables import Tables
-from fastot._kernels.exact.line import Law
+from fastot._kernels.entropic.shared import tables
+from fastot._kernels.entropic.shared.gathered import Gathered, with_tables
+from fastot._kernels.entropic.shared.tables import Tables
+from fastot._kernels.exact.lines.line import Law
 from fastot._kernels.model.fill import fill_costs
 from fastot._kernels.model.ground import MATRIX, Ground, of_matrix
 from fastot._kernels.model.survey import obeys_triangles, survey
@@ -177,7 +177,7 @@ class Geometry(Stored):
         """A ground that has the costs between two lists of bins, and their numbers in it."""
         return self.ground, rows, columns
 
-    def _latest(self, name: str, key: Any, build: Callable[[], Any]) -> Any:
+    def kept(self, name: str, key: Any, build: Callable[[], Any]) -> Any:
         """``build()``, which is kept for callers that ask pair by pair with one `key`."""
         kept = vars(self).get(name)
         if kept is None or kept[0] != key:
@@ -195,13 +195,13 @@ class Geometry(Stored):
             costs = self.costs(threads.SOLO, *(np.arange(size, dtype="u4") for size in self.shape))
             return tables.build(costs, solver.reg, self.is_symmetric, solver.converges)
 
-        return self._latest("_tables", (solver.reg, solver.converges), build)
+        return self.kept("_tables", (solver.reg, solver.converges), build)
 
     def gathered(self, solver: Any) -> Gathered:
         """The solver with the Gibbs kernel on all `offsets`."""
         assert self.offsets is not None
         costs, place, _ = self.offsets
-        return self._latest("_gathered", solver, lambda: with_tables(solver, place, costs))
+        return self.kept("_gathered", solver, lambda: with_tables(solver, place, costs))
 
     def chunks(
         self, rows: Indices, columns: Indices, backwards: bool = False

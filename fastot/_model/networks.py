@@ -7,16 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices, frozen
-from fastot._kernels.exact.boxes import Stopped
-from fastot._kernels.exact.graphs import Hierarchy
-from fastot._kernels.exact.paths import cheapest_arcs, nearest_starts, shortest_paths
+from fastot._kernels.exact.large.paths import cheapest_arcs, nearest_starts, shortest_paths
 from fastot._kernels.model.formulas import CITYBLOCK
 from fastot._kernels.model.ground import MATRIX, Ground, of_matrix
 from fastot._kernels.model.network import Network
 from fastot._model.distances import BY_KIND
 from fastot._model.geometry import Geometry, survey_matrix
 from fastot._runtime import memory, threads
-from fastot._runtime.team import Team
+from fastot._runtime.team import Stopped, Team
 from fastot._stored import State
 
 if TYPE_CHECKING:
@@ -190,12 +188,6 @@ class GraphGeometry(SparseGeometry):
 
     is_metric = is_distance
 
-    @functools.cached_property
-    def hierarchy(self) -> Hierarchy:
-        return Hierarchy(
-            network_of(undirected(self.matrix), self.unit) if self.directed else self.forth
-        )
-
     def costs(self, team: Team, rows: Indices, columns: Indices) -> Floats:
         _require_room(rows.size, columns.size, "shortest paths", "emd without mass= needs none")
         if columns.size < rows.size:
@@ -271,4 +263,4 @@ def lattice(geometry: Geometry) -> GraphGeometry:
         graph.largest, graph.unit = graph.largest * graph.unit, 1.0
         return graph
 
-    return geometry._latest("_lattice", None, build)
+    return geometry.kept("_lattice", None, build)

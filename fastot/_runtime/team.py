@@ -179,6 +179,10 @@ def stopped(team: Team) -> bool:
     return team.signals != 0 and _read_atomically(team.signals + 8 * STOP) != 0
 
 
+class Stopped(Exception):
+    """Ctrl-C ended a kernel early. Nobody waits for the result."""
+
+
 def has_stopped(team: Team) -> bool:
     """`stopped`, from Python."""
     return bool(team.signals and ctypes.c_int64.from_address(team.signals + 8 * STOP).value)

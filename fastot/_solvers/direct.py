@@ -5,13 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 
+from fastot._exact.boxes import in_spatial_order
+from fastot._exact.multiscale import uncommon
 from fastot._exact.solution import Tree
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records, frozen, named
-from fastot._kernels.entropic.gibbs import TILE, kernel_entries, tile_entries
-from fastot._kernels.entropic.solve import solved_shape
-from fastot._kernels.exact.boxes import in_spatial_order
-from fastot._kernels.exact.multiscale import uncommon
+from fastot._kernels.entropic.ascent.solve import solved_shape
+from fastot._kernels.entropic.gibbs.gibbs import TILE, kernel_entries, tile_entries
 from fastot._kernels.metrics.pairs import Job, solve_entropic_pair, solve_exact_pair, solve_pairs
 from fastot._kernels.model.ground import Side, of_matrix
 from fastot._kernels.model.many_axes import MANY_AXES, STORED_ENTRIES
@@ -80,7 +80,7 @@ class Direct(Method[Exact | Entropic]):
         geometry, a, b, _ = problem
         nodes = np.empty(a.bins.size + b.bins.size, TREE_NODE)
         fields = team[:], geometry.ground[:], a[:], b[:], (1.0, 1.0), False
-        _, _, _, _, _, n, m = account = solve_exact_pair(solver[:], fields, nodes)
+        _, _, _, _, _, n, m, _ = account = solve_exact_pair(solver[:], fields, nodes)
         tree = Tree(problem, solver.cancel, n, nodes if n + m == nodes.size else nodes[: n + m])
         return named(Account, account), tree
 

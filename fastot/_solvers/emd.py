@@ -123,7 +123,7 @@ def solve_exact(
         account, solution = method.solve(solver, threads.SOLO, problem)
     else:
         account, solution = method.watched(solver, problem, start, n_jobs, progress)
-    outcome, cost, _, error, pivots, _, _ = account
+    outcome, cost, _, error, pivots, _, _, _ = account
     cost = cost * geometry.unit * scale
     if outcome != status.SOLVED or not math.isfinite(cost):
         refuse_outcome(outcome, "a onto b", unserved(outcome, problem) if mass == math.inf else "")

@@ -6,8 +6,8 @@ import numpy as np
 
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Ints, Records, frozen
-from fastot._kernels.exact.forest import share_out, write_forest
-from fastot._kernels.exact.line import Steps
+from fastot._kernels.exact.lines.forest import share_out, write_forest
+from fastot._kernels.exact.lines.line import Steps
 from fastot._kernels.model.ground import Side
 from fastot._kernels.model.solvers import Account, Exact
 from fastot._model.geometry import Geometry, point_keys

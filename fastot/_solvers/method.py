@@ -10,7 +10,7 @@ from fastot._entropic.solution import GibbsPlan
 from fastot._exact.solution import tree_of
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Bools, Floats, Indices, Ints, Records
-from fastot._kernels.entropic.gibbs import KERNEL_ENTRIES
+from fastot._kernels.entropic.gibbs.gibbs import KERNEL_ENTRIES
 from fastot._kernels.model.ground import Side
 from fastot._kernels.model.items import Items
 from fastot._kernels.model.many_axes import STORED_ENTRIES

@@ -7,10 +7,10 @@ import numpy as np
 from fastot._exact.lines import gap_costs
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records, frozen
-from fastot._kernels.exact.forest import write_forest
-from fastot._kernels.exact.line import Law
-from fastot._kernels.exact.nested import highest_prices, use_points
-from fastot._kernels.exact.slices import match_lines
+from fastot._kernels.exact.lines.forest import write_forest
+from fastot._kernels.exact.lines.line import Law
+from fastot._kernels.exact.lines.nested import highest_prices, use_points
+from fastot._kernels.exact.lines.slices import match_lines
 from fastot._kernels.model.solvers import Account, Exact
 from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem

@@ -6,14 +6,15 @@ from typing import ClassVar, cast
 import numpy as np
 
 from fastot._entropic.sparse import SparsePlan
+from fastot._exact.basis import Flow
 from fastot._exact.bipartite import Bipartite
 from fastot._exact.flows import EdgeFlow, node_masses
+from fastot._exact.hierarchy import hierarchy_of
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records, frozen
-from fastot._kernels.entropic.moves import solve_sparse
-from fastot._kernels.exact.basis import Flow
-from fastot._kernels.exact.simplex import ROUNDING
-from fastot._kernels.exact.sparse_assignment import match_moves
+from fastot._kernels.entropic.ascent.moves import solve_sparse
+from fastot._kernels.exact.large.sparse_assignment import match_moves
+from fastot._kernels.exact.simplex.simplex import ROUNDING
 from fastot._kernels.model.ground import Pair, Side, of_matrix
 from fastot._kernels.model.network import Network
 from fastot._kernels.model.solvers import Account, Entropic, Exact
@@ -66,7 +67,7 @@ def _flow_on_edges(team: Team, problem: Problem) -> tuple[Flow, int]:
         GraphGeometry,
         problem.geometry if problem.geometry.form == "graph" else lattice(problem.geometry),
     )
-    return graph.hierarchy.solve(team, graph.forth, node_masses(problem), graph.largest, True)
+    return hierarchy_of(graph).solve(team, graph.forth, node_masses(problem), graph.largest, True)
 
 
 class OnMoves(Method[Exact | Entropic]):

@@ -3,8 +3,8 @@
 import math
 from typing import cast
 
-from fastot._kernels.entropic.smooth import MOST_ENTRIES
-from fastot._kernels.entropic.stages import SINGLE_TOL
+from fastot._kernels.entropic.ascent.smooth import MOST_ENTRIES
+from fastot._kernels.entropic.ascent.stages import SINGLE_TOL
 from fastot._kernels.metrics.groups import solve_groups
 from fastot._kernels.metrics.pairs import Job, solve_pairs
 from fastot._kernels.model.solvers import Entropic, Exact

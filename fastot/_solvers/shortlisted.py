@@ -4,15 +4,14 @@ import math
 
 import numpy as np
 
+from fastot._exact.basis import Flow
 from fastot._exact.bipartite import Bipartite
+from fastot._exact.multiscale import uncommon
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records
-from fastot._kernels.entropic.soft import in_chunks, soften
-from fastot._kernels.exact.basis import Flow
-from fastot._kernels.exact.boxes import Stopped
-from fastot._kernels.exact.multiscale import uncommon
-from fastot._kernels.exact.pool import Pool
-from fastot._kernels.exact.shortlist import CHUNK, LISTED, Lists, list_rows
+from fastot._kernels.entropic.gibbs.soft import in_chunks, soften
+from fastot._kernels.exact.large.shortlist import CHUNK, LISTED, Lists, list_rows
+from fastot._kernels.exact.simplex.pool import Pool
 from fastot._kernels.model.ground import Ground, transpose
 from fastot._kernels.model.many_axes import are_worth_storing
 from fastot._kernels.model.network import Network
@@ -20,7 +19,7 @@ from fastot._kernels.model.solvers import Account, Exact
 from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem, sampled
 from fastot._runtime import memory
-from fastot._runtime.team import Team, unnoted
+from fastot._runtime.team import Stopped, Team, unnoted
 from fastot._solvers.direct import general, renumbered, with_stored_costs
 from fastot._solvers.method import Method, Sizes, Verdicts
 

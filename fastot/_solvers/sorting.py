@@ -6,8 +6,8 @@ from fastot._exact.lines import Lines, sliced_by_gaps
 from fastot._exact.staircase import Staircase, positions
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Ints, Records, frozen, named
-from fastot._kernels.exact.line import Line
-from fastot._kernels.exact.slices import Slices, Slicing, add_costs, slice_items
+from fastot._kernels.exact.lines.line import Line
+from fastot._kernels.exact.lines.slices import Slices, Slicing, add_costs, slice_items
 from fastot._kernels.model.items import Items
 from fastot._kernels.model.solvers import ACCOUNT, Account, Exact, Projected
 from fastot._model.geometry import Geometry
@@ -56,7 +56,7 @@ class Sorting(Method[Exact | Projected]):
         assert law is not None  # Only collections are sliced.
         line = Lines(positions(ground.x, a), a.mass, positions(ground.y, b), b.mass, law)
         cost = line.costs.item() * ground.scale
-        account = named(Account, (status.SOLVED, cost, cost, line.error, 0, 0, 0))
+        account = named(Account, (status.SOLVED, cost, cost, line.error, 0, 0, 0, 0))
         return account, Staircase(problem, False, *line.staircase())
 
     def value(self, solver: Exact | Projected, problem: Problem) -> Account | None:

@@ -1,7 +1,7 @@
 """The method for entropic problems whose Gibbs kernel may be too large to store."""
 
 from fastot._kernels.base.types import Records
-from fastot._kernels.entropic.gibbs import may_outgrow
+from fastot._kernels.entropic.gibbs.gibbs import may_outgrow
 from fastot._kernels.model.many_axes import are_worth_storing
 from fastot._kernels.model.solvers import Account, Entropic
 from fastot._model.geometry import Geometry

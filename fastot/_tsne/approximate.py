@@ -6,12 +6,11 @@ import numpy as np
 
 from fastot._kernels.base.matmul import PANEL_BYTES
 from fastot._kernels.base.types import Floats, Indices, Ints, frozen
-from fastot._kernels.exact.boxes import Stopped
 from fastot._kernels.tsne import cells as kernels
 from fastot._kernels.tsne.cells import FARTHEST, PANEL, Cells, Homes, Queries
 from fastot._kernels.tsne.neighbors import Heaps
 from fastot._kernels.tsne.regions import search_regions
-from fastot._runtime.team import Team
+from fastot._runtime.team import Stopped, Team
 
 RECALL = 0.97  # on a sample, so that it is at least 0.95 on all points
 _REMOTE = 0.02  # of the points

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastot import Grid, Points, Sinkhorn, paired, pairwise
 from fastot._kernels.base import status
-from fastot._kernels.entropic.gathered import Gathered
+from fastot._kernels.entropic.shared.gathered import Gathered
 from fastot._model.offsets import of_array
 from fastot._solvers import shared
 from tests.naive.transport import sinkhorn_objective, sinkhorn_plan

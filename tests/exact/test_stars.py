@@ -6,7 +6,7 @@ from pytest import approx
 from scipy.spatial.distance import cdist
 
 from fastot import EMD, InfeasibleError, Points, emd, pairwise
-from fastot._kernels.exact import simplex
+from fastot._kernels.exact.simplex import simplex
 from tests.naive.transport import assert_optimal
 
 SIZES = [(1, 200), (2, 201), (3, 1000), (9, 777), (40, 800), (17, 5003)]

@@ -10,9 +10,9 @@ from pytest import approx
 
 import fastot
 from fastot import Distance, Grid, Gromov, Points, compat, gromov
+from fastot._exact.multiscale import Level
 from fastot._gromov import far, low_rank
 from fastot._gromov.solution import Lifted
-from fastot._kernels.exact.multiscale import Level
 from tests.interrupt import assert_interruptible
 from tests.naive import gromov as naive
 from tests.naive.transport import divergence, marginal_error

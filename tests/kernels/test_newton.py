@@ -6,9 +6,10 @@ from scipy.special import softmax
 
 from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.elementary import expm1
-from fastot._kernels.entropic import dual, laplacian, newton
-from fastot._kernels.entropic.gibbs import thread_tiles
-from fastot._kernels.entropic.result import new_space
+from fastot._kernels.entropic.ascent import dual, newton
+from fastot._kernels.entropic.ascent.result import new_space
+from fastot._kernels.entropic.gibbs import laplacian
+from fastot._kernels.entropic.gibbs.gibbs import thread_tiles
 from fastot._kernels.model.block import open_block
 from fastot._kernels.model.ground import of_matrix
 from fastot._model import inputs

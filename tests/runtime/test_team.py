@@ -15,10 +15,7 @@ from fastot._runtime.team import alone, claim, report, spread, stopped
 
 @helper
 def count_worker(team, thread, counter, visits, step):
-    while True:
-        tickets = claim(team, counter, 1, visits.size)
-        if not len(tickets):
-            return
+    while len(tickets := claim(team, counter, 1, visits.size)):
         visits[tickets.start] += step
         report(team, 1)
 

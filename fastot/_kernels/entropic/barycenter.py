@@ -26,8 +26,8 @@ from fastot._kernels.base.elementary import exp
 from fastot._kernels.base.simd import WIDTH, Vector, fma, load, store
 from fastot._kernels.base.types import Floats
 from fastot._kernels.base.vectors import aligned
-from fastot._kernels.entropic.nesterov import lengthened, momentum
-from fastot._kernels.entropic.product import (
+from fastot._kernels.entropic.ascent.nesterov import lengthened, momentum
+from fastot._kernels.entropic.gibbs.product import (
     VOID,
     Axes,
     Scratch,

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from fastot._kernels.base import status
+from fastot._kernels.base import methods, status
+from fastot._kernels.base.sums import two_sum
 from fastot._kernels.base.types import Floats, Records, signed
-from fastot._kernels.exact.assignment import is_assignment, match
-from fastot._kernels.exact.resume import restore_basis
-from fastot._kernels.exact.simplex import HEADROOM, network_simplex, optimise
-from fastot._kernels.exact.tree import Tree, two_sum
-from fastot._kernels.exact.workspace import (
+from fastot._kernels.exact.simplex.assignment import is_assignment, match
+from fastot._kernels.exact.simplex.resume import restore_basis
+from fastot._kernels.exact.simplex.simplex import HEADROOM, network_simplex, optimise
+from fastot._kernels.exact.simplex.tree import Tree
+from fastot._kernels.exact.simplex.workspace import (
     Workspace,
     lay_out,
     lay_out_matching,
@@ -133,7 +134,7 @@ def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Record
     ground, a, b, totals = pair
     n, m = cancel_shared(a, b) if solver.cancel else (a.bins.size, b.bins.size)
     if n == 0 or m == 0:
-        return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0)
+        return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0, methods.ANY)
     a, b, moved = Side(a.bins[:n], a.mass[:n]), Side(b.bins[:m], b.mass[:m]), totals[0]
     if solver.mass < np.inf:
         moved, room = min(solver.mass, totals[0], totals[1]), lay_out_sides(space)
@@ -166,4 +167,6 @@ def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Record
         parts = lay_out(space, a.bins.size, b.bins.size)
         cost = recount_flows(parts.tree, a.mass, b.mass, parts.spare, parts.slack)
     error = _export(space, a, b, (n, m), nodes) if nodes.size and outcome == status.SOLVED else 0.0
-    return Account(outcome, cost * moved, cost * moved, error * (moved > 0), pivots, n, m)
+    return Account(
+        outcome, cost * moved, cost * moved, error * (moved > 0), pivots, n, m, methods.ANY
+    )

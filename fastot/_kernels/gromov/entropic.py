@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels.base import simd, status
+from fastot._kernels.base import methods, simd, status
 from fastot._kernels.base.elementary import exp_above
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Records
@@ -164,7 +164,7 @@ def _iterate(
         earlier, size = size, inner(plan, slopes) if work.is_termwise else 0.0
         aim, is_warm = _inner_tol(limits.tol, length), count > 1 and reg == steps.reg
         reg = max(steps.reg, _FINEST * size) if size < earlier / 2 else steps.reg
-        solver = Entropic(reg, np.inf, np.inf, aim, MAX_ITER, is_warm, True)
+        solver = Entropic(reg, np.inf, np.inf, aim, MAX_ITER, is_warm, True, methods.ANY)
         outcome, error, entropy = _aim(team, spaces, work, steps, solver, plan, slopes)
         if outcome > status.STALLED:
             return outcome, 0.0, count, 0.0, np.inf
@@ -203,7 +203,7 @@ def _start_from_structure(
     team: Team, spaces: Spaces, work: Work, steps: _Steps, plan: Floats, costs: Floats
 ) -> None:
     """Make the empty plan Sinkhorn's on the `anchor_costs`."""
-    solver = Entropic(steps.reg, np.inf, np.inf, _ROUGHEST, MAX_ITER, False, True)
+    solver = Entropic(steps.reg, np.inf, np.inf, _ROUGHEST, MAX_ITER, False, True, methods.ANY)
     _aim(team, spaces, work, steps, solver, plan, costs)
     copy_table(work.change, plan)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastot._kernels.base.sorting import sort, sort_room
 from fastot._kernels.base.types import Floats, Indices, Records
-from fastot._kernels.exact.line import Line, Steps, merge
+from fastot._kernels.exact.lines.line import Line, Steps, merge
 from fastot._kernels.gromov.slopes import Work
 from fastot._kernels.model.ground import Side
 from fastot._runtime.compile import allocating, helper, inline

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from fastot._kernels.base.types import Ints
-from fastot._kernels.entropic import matrix_form
-from fastot._kernels.entropic.matrix_form import SLOTS, Group
-from fastot._kernels.entropic.tables import Tables
+from fastot._kernels.entropic.shared import matrix_form
+from fastot._kernels.entropic.shared.matrix_form import SLOTS, Group
+from fastot._kernels.entropic.shared.tables import Tables
 from fastot._kernels.metrics.pairs import Job, new_copies, read_pair, write_account
 from fastot._kernels.model.ground import Side
 from fastot._kernels.model.solvers import Entropic, Textbook
@@ -22,10 +22,7 @@ _account = generic({Entropic: matrix_form.optimum, Textbook: matrix_form.last_pl
 def _take_groups(
     team: Team, solver: Any, tables: Tables, job: Job, counter: Ints, copies: Side, group: Group
 ) -> None:
-    while True:
-        claimed = claim(team, counter, group.states.size, job.pairs.shape[1])
-        if not len(claimed):
-            return
+    while len(claimed := claim(team, counter, group.states.size, job.pairs.shape[1])):
         for k in claimed:
             matrix_form.enter(group, k - claimed.start, read_pair(job, k, copies))
         _sweep(solver, team, tables, group, len(claimed))

@@ -10,8 +10,9 @@ import numpy as np
 
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Ints, Records
-from fastot._kernels.entropic import gathered, scaling
-from fastot._kernels.entropic import solve as entropic
+from fastot._kernels.entropic.ascent import scaling
+from fastot._kernels.entropic.ascent import solve as entropic
+from fastot._kernels.entropic.shared import gathered
 from fastot._kernels.exact import pair as exact
 from fastot._kernels.model.ground import MATRIX, Ground, Pair, Side
 from fastot._kernels.model.items import Items, item
@@ -113,7 +114,7 @@ def read_pair(job: Job, k: int, copies: Side) -> Pair:
 def write_account(job: Job, k: int, found: Account) -> None:
     out = job.accounts[k]
     out.status, out.cost, out.objective, out.error, out.steps = found[:5]
-    out.n_rows, out.n_columns = found.n_rows, found.n_columns
+    out.n_rows, out.n_columns, out.method = found.n_rows, found.n_columns, found.method
 
 
 @helper
@@ -123,10 +124,7 @@ def _take_pairs(
     x, y, count = job.x, job.y, job.pairs.shape[1]
     # Threads take pairs as they come free; tiny pairs by the handful, to spare the shared counter.
     handful = max(1, min(4096 // (x.widest * y.widest), count // (8 * team.n_threads)))
-    while True:
-        claimed = claim(team, counter, handful, count)
-        if not len(claimed):
-            return
+    while len(claimed := claim(team, counter, handful, count)):
         finished = 0
         for k in claimed:
             nodes = job.nodes[job.pairs[2, k] if len(job.pairs) > 2 else 0]
@@ -168,7 +166,16 @@ def _solve_alone(
     job = Job(Ground(*ground), 0, x, y, pairs, symmetric, accounts, rows, tiles)
     call(solve_pairs, (Team(1, 0, 0), Team(*team), solver, job))  # One pair reports no progress.
     one = accounts[0]
-    return one.status, one.cost, one.objective, one.error, one.steps, one.n_rows, one.n_columns
+    return (
+        one.status,
+        one.cost,
+        one.objective,
+        one.error,
+        one.steps,
+        one.n_rows,
+        one.n_columns,
+        one.method,
+    )
 
 
 @allocating

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fastot._kernels.base import methods
 from fastot._kernels.base.types import Floats
 
 MAX_ITER = 20_000
@@ -32,6 +33,7 @@ class Account(NamedTuple):
     steps: int  # pivots or sweeps
     n_rows: int  # the solution's nodes of each side
     n_columns: int
+    method: int = methods.ANY
 
 
 # For arrays of them. A pair is *turned* if it was solved as its reverse.
@@ -66,6 +68,7 @@ class _Exact(NamedTuple):
     # Whether to resume from the nodes, which then solve the same whole masses under other costs.
     warm: bool = False
     gap: float = 0.0  # the share of its cost by which a plan may be proved to miss the optimum
+    method: int = methods.ANY
 
 
 class Exact(_Exact, Defaults):
@@ -103,6 +106,7 @@ class _Entropic(NamedTuple):
     max_iter: int
     warm: bool = False  # whether to start from the potentials in the target nodes
     shared_bins: bool = True  # whether v = 1 starts on all the cost's targets, or on b's alone
+    method: int = methods.ANY
 
 
 class Entropic(_Entropic, Defaults):

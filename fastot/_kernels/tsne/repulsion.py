@@ -163,10 +163,7 @@ def _repel_leaves(
 ) -> None:
     push, masses = results
     entries, boxes, sums = scratch.entries[thread], scratch.boxes[thread], scratch.sums[thread]
-    while True:
-        leaves = claim(team, counter, WIDTH, len(tree.points))
-        if not len(leaves):
-            return
+    while len(leaves := claim(team, counter, WIDTH, len(tree.points))):
         first, count = leaves.start, len(leaves)
         for box in range(count):
             put_box(tree, first + box, boxes, box)

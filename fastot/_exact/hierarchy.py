@@ -1,0 +1,76 @@
+"""Transport on a graph, from coarse to fine.
+
+Each level merges nodes into small clusters. The optimal tree of the coarser graph, with a tree
+within each cluster, is the finer graph's first basis.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastot._exact.basis import Flow
+from fastot._kernels.base.types import Floats, Indices
+from fastot._kernels.exact.large.graphs import Clusters, cluster, contract, find_arcs
+from fastot._kernels.model.network import Network
+from fastot._model.networks import GraphGeometry, network_of, undirected
+from fastot._runtime.team import Team
+
+_COARSEST = 200  # nodes
+_PICKS = 8  # arcs from each node, in the first pool
+
+
+class Hierarchy:
+    """An undirected graph and its coarser ones. In `order`, each cluster's nodes are together."""
+
+    rank: Indices  # each node's place in that order
+
+    def __init__(self, graph: Network) -> None:
+        self.graph, nodes = graph, graph.starts.size
+        self.coarse: Hierarchy | None = None
+        self.clusters = Clusters(np.full(nodes, -1), np.empty(nodes, np.uint32), np.empty(nodes))
+        count, number = cluster(graph, self.clusters), self.clusters.number
+        self.order = np.argsort(number, kind="stable")
+        if nodes > _COARSEST and count < 0.9 * nodes:
+            room = np.bincount(number, graph.stops - graph.starts).astype(np.int64)
+            starts, size = room.cumsum() - room, int(room.sum())
+            coarse = Network(starts, starts.copy(), np.empty(size, np.uint32), np.empty(size))
+            self.ends = np.empty((2, size), np.uint32)
+            contract(graph, self.clusters, self.order, coarse, self.ends)
+            self.coarse = Hierarchy(coarse)
+            self.order = np.argsort(self.coarse.rank[number], kind="stable")
+        self.rank = np.empty(nodes, np.uint32)
+        self.rank[self.order] = np.arange(nodes)
+
+    def solve(
+        self,
+        team: Team,
+        arcs: Network,
+        masses: tuple[Floats, Floats],
+        largest: float,
+        is_finest: bool,
+    ) -> tuple[Flow, int]:
+        """The flow of this supply and weight on `arcs` between its nodes, and the status."""
+        flow, (number, parent, _) = Flow(team, arcs, *masses, largest), self.clusters
+        edges, zeros = [np.array([self.order, parent[self.order]])], np.zeros(flow.size)
+        pool = flow.best(zeros, zeros, _PICKS, np.inf)
+        if self.coarse is None:
+            edges.append(np.array(pool[:2])[:, pool.cost.argsort(kind="stable")])
+        else:
+            merged: Any = np.bincount(number, masses[0]), np.bincount(number, masses[1])
+            rough = self.coarse.solve(team, self.coarse.graph, merged, flow.size * largest, False)[
+                0
+            ]
+            find_arcs(rough.network, rough.tree.parent, found := np.empty(rough.size, np.int64))
+            edges += [self.ends[:, found[found >= 0]], np.array(pool[:2])]
+            flow.pivots = rough.pivots
+        flow.plant(np.concatenate(edges, axis=1), self.order)
+        flow.pivot_locally(pool, self.rank)
+        return flow, flow.optimise(pool, is_finest)
+
+
+def hierarchy_of(graph: GraphGeometry) -> Hierarchy:
+    def build() -> Hierarchy:
+        edges = network_of(undirected(graph.matrix), graph.unit) if graph.directed else graph.forth
+        return Hierarchy(edges)
+
+    return graph.kept("hierarchy", None, build)

@@ -1,0 +1,284 @@
+"""The dual problem as a concave function of y, where h = gibbs.base + reg·y.
+
+Its gradient is the column masses wanted, less those of the plan. Everything is at unit mass. In an
+unbalanced problem the best common shift of the potentials has a closed form, which leaves a
+balanced problem whose marginals are a·exp(-f/ρ) and b·exp(-g/ρ), normalised. Each side has its
+own ρ, which is inf if its marginal must hold.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastot._kernels.base import simd, vectors
+from fastot._kernels.base.elementary import exp, log
+from fastot._kernels.base.simd import WIDTH, fma, load, store
+from fastot._kernels.base.types import Floats
+from fastot._kernels.entropic.gibbs.kinds import Kernel, build, is_streamed, measure, sweep
+from fastot._kernels.entropic.gibbs.stream import swept_cost
+from fastot._kernels.entropic.gibbs.sweep import Scalings
+from fastot._kernels.model.block import Block
+from fastot._runtime.compile import helper, inline
+from fastot._runtime.team import Team, note_left
+
+ROW_ARRAYS, COLUMN_ARRAYS = 5, 8
+# The entries of `Dual.scalars`.
+REG, ROW_RHO, COLUMN_RHO, FINAL_REG, LEAST_ERROR, DEPTH, LEEWAY, SINGLE = range(8)
+ROW_OFFSET, COLUMN_OFFSET, MAGNITUDE, LOG_ROW_MASS, LOG_COLUMN_MASS, SCALARS = range(8, 14)
+
+
+class Dual(NamedTuple):
+    """A problem and the current point. Arrays are padded to whole vectors, with empty bins."""
+
+    block: Block
+    gibbs: Kernel
+    x: Scalings
+    a: Floats
+    b: Floats
+    log_b: Floats
+    y: Floats
+    wanted: Floats  # the column masses
+    gradient: Floats
+    best: Floats  # h where the error was least, of all points at FINAL_REG
+    spare: Floats  # as long as `a`
+    scalars: Floats
+
+
+@inline
+def new_dual(
+    block: Block,
+    gibbs: Kernel,
+    a: Floats,
+    b: Floats,
+    reg: float,
+    rho: tuple[float, float],
+    rows: Floats,
+    columns: Floats,
+    scalars: Floats,
+) -> Dual:
+    """Lay a problem out in ROW_ARRAYS `rows` and COLUMN_ARRAYS `columns`; `helper` callers only."""
+    n, m = simd.padded(a.size), block.stride
+    x = Scalings(columns[:m], rows[:n], rows[n : 2 * n], rows[2 * n : 3 * n], columns[m : 2 * m])
+    dual = Dual(
+        block, gibbs, x, rows[3 * n : 4 * n], columns[2 * m : 3 * m], columns[3 * m : 4 * m],
+        columns[4 * m : 5 * m], columns[5 * m : 6 * m], columns[6 * m : 7 * m],
+        columns[7 * m : 8 * m], rows[4 * n : 5 * n], scalars,
+    )  # fmt: skip
+    for i in range(n):
+        dual.a[i] = x.weights[i] = a[i] if i < a.size else 0.0
+        x.z[i], x.u[i], gibbs.floor[i] = 1.0, 0.0, 0.0
+    for j in range(m):
+        dual.b[j] = dual.wanted[j] = b[j] if j < b.size else 0.0
+    for j in range(0, m, WIDTH):
+        mass = load(dual.b, j)
+        store(dual.log_b, j, simd.where_less(0.0, mass, log(simd.maximum(mass, 1e-305)), 0.0))
+        store(dual.y, j, 0.0)
+    scalars[ROW_RHO], scalars[COLUMN_RHO] = rho
+    scalars[LOG_ROW_MASS] = scalars[LOG_COLUMN_MASS] = 0.0
+    scalars[FINAL_REG], scalars[LEAST_ERROR] = reg, np.inf
+    return dual
+
+
+@inline
+def is_balanced(dual: Dual) -> bool:
+    return min(dual.scalars[ROW_RHO], dual.scalars[COLUMN_RHO]) == np.inf
+
+
+@inline
+def hardness(reg: float, rho: float) -> float:
+    """The share of a soft minimum that Sinkhorn's update keeps: 1 where a marginal must hold."""
+    return 1 / (1 + reg / rho)
+
+
+@inline
+def place(dual: Dual, g: Floats, reg: float) -> None:
+    """Make the potential g, at `reg`, the current point. `rebase` must follow."""
+    dual.scalars[REG] = reg
+    for j in range(0, dual.y.size, WIDTH):
+        store(dual.gibbs.base, j, load(dual.log_b, j) * reg + load(g, j))
+        store(dual.y, j, 0.0)
+
+
+@inline
+def read_potential(dual: Dual, g: Floats) -> None:
+    """The current point as a potential."""
+    reg = dual.scalars[REG]
+    for j in range(0, dual.y.size, WIDTH):
+        # This undoes `place` with the same rounding, so that a small y keeps its digits.
+        placed = load(dual.gibbs.base, j) - load(dual.log_b, j) * reg
+        store(g, j, fma(load(dual.y, j), reg, placed))
+
+
+@inline
+def keep_if_best(dual: Dual, error: float) -> None:
+    reg = dual.scalars[REG]
+    if reg == dual.scalars[FINAL_REG] and error < dual.scalars[LEAST_ERROR]:
+        dual.scalars[LEAST_ERROR] = error
+        for j in range(0, dual.y.size, WIDTH):
+            store(dual.best, j, fma(load(dual.y, j), reg, load(dual.gibbs.base, j)))
+
+
+@inline
+def return_to_best(dual: Dual) -> None:
+    """Make the best point so far the current one. `rebase` must follow."""
+    dual.scalars[REG] = dual.scalars[FINAL_REG]
+    vectors.set_scaled(dual.gibbs.base[: dual.y.size], 1.0, dual.best)
+    vectors.fill(dual.y, 0.0)
+
+
+@inline
+def read_rows(dual: Dual, reg: float, f: Floats) -> None:
+    """The rows' soft minima, as of the latest sweep."""
+    for i in range(0, dual.a.size, WIDTH):
+        store(f, i, load(dual.gibbs.floor, i) - log(load(dual.x.z, i)) * reg)
+
+
+@helper
+def _tilt(mass: Floats, exponent: Floats, out: Floats) -> float:
+    """Set `out` to mass·exp(exponent), normalised, and return the log of its sum before that."""
+    top = simd.double(-np.inf)
+    for j in range(0, out.size, WIDTH):
+        top = simd.maximum(simd.where_less(0.0, load(mass, j), load(exponent, j), -np.inf), top)
+    shift = simd.greatest(top)
+    for j in range(0, out.size, WIDTH):
+        store(out, j, load(mass, j) * exp(simd.minimum(load(exponent, j) - shift, 0.0)))
+    total = vectors.total(out)
+    vectors.set_scaled(out, 1 / total, out)
+    return shift + math.log(total)
+
+
+@inline
+def choose_kernel(dual: Dual, depth: float, leeway: float, single: bool) -> None:
+    """Have `rebase` build down to exp(-depth) in each row, for use while |y| ≤ `leeway`."""
+    dual.scalars[DEPTH], dual.scalars[LEEWAY], dual.scalars[SINGLE] = depth, leeway, single
+
+
+@helper
+def rebase(team: Team, dual: Dual) -> None:
+    """Absorb y into the base, and build the kernel there."""
+    reg = dual.scalars[REG]
+    vectors.add_scaled(dual.gibbs.base[: dual.y.size], reg, dual.y)
+    vectors.fill(dual.y, 0.0)
+    build(dual.gibbs, team, dual.block, reg, dual.scalars[DEPTH], dual.scalars[SINGLE] != 0)
+    update_offsets(dual)
+
+
+@inline
+def update_offsets(dual: Dual) -> None:
+    """Follow up the building of a kernel."""
+    scalars, reg, rho = dual.scalars, dual.scalars[REG], dual.scalars[ROW_RHO]
+    base, floor = dual.gibbs.base[: dual.y.size], dual.gibbs.floor[: dual.a.size]
+    scalars[COLUMN_OFFSET] = vectors.dot(dual.b, base) / reg
+    if rho == np.inf:
+        scalars[ROW_OFFSET] = vectors.dot(dual.a, floor) / reg
+    else:
+        vectors.set_scaled(dual.spare, -1 / (rho + reg), floor)
+        scalars[ROW_OFFSET] = _tilt(dual.a, dual.spare, dual.x.weights)
+    rows = vectors.dot_magnitudes(dual.x.weights, floor)
+    scalars[MAGNITUDE] = (rows + vectors.dot_magnitudes(dual.wanted, base)) / reg
+
+
+@inline
+def rounding(dual: Dual) -> float:
+    """The relative error that storing the potentials in float64 puts on the plan's entries."""
+    return 2.0**-52 * (dual.scalars[MAGNITUDE] + 1)
+
+
+@inline
+def has_drifted(dual: Dual) -> bool:
+    """Whether y could raise dropped entries to matter."""
+    return vectors.largest_magnitude(dual.y) > dual.scalars[LEEWAY]
+
+
+@inline
+def _set_scaling(dual: Dual) -> None:
+    for j in range(0, dual.y.size, WIDTH):
+        store(dual.x.v, j, exp(load(dual.y, j)))
+
+
+@inline
+def _set_gradient(dual: Dual) -> float:
+    """Follow up a sweep, and return the L1 error."""
+    x, scalars = dual.x, dual.scalars
+    if scalars[ROW_RHO] < np.inf:
+        mass = vectors.total(x.sums)
+        vectors.set_scaled(x.sums, 1 / mass, x.sums)
+        vectors.set_scaled(x.u, 1 / mass, x.u)
+        scalars[LOG_ROW_MASS] = scalars[ROW_OFFSET] + math.log(mass)
+    if scalars[COLUMN_RHO] < np.inf:
+        read_potential(dual, dual.gradient)
+        vectors.set_scaled(dual.gradient, -1 / scalars[COLUMN_RHO], dual.gradient)
+        scalars[LOG_COLUMN_MASS] = _tilt(dual.b, dual.gradient, dual.wanted)
+    error = simd.double(0.0)
+    for j in range(0, x.v.size, WIDTH):
+        gap = load(dual.wanted, j) - load(x.sums, j)
+        store(dual.gradient, j, gap)
+        error += simd.absolute(gap)
+    return simd.total(error)
+
+
+@inline
+def evaluate_inline(team: Team, dual: Dual) -> float:
+    """`evaluate`, for the inner loop. To pass a `Dual` takes a fifth as long as a tiny sweep."""
+    reg, rho = dual.scalars[REG], dual.scalars[ROW_RHO]
+    _set_scaling(dual)
+    sweep(dual.gibbs, team, dual.block, dual.x, reg / (rho + reg))
+    error = _set_gradient(dual)
+    keep_if_best(dual, error)
+    note_left(team, dual.scalars[LEAST_ERROR])
+    return error
+
+
+@helper
+def evaluate(team: Team, dual: Dual) -> float:
+    """One sweep. Set the gradient, and return the L1 error."""
+    return evaluate_inline(team, dual)
+
+
+@helper
+def certify(team: Team, dual: Dual, tol: float) -> tuple[float, float]:
+    """Repeat the latest sweep in float64 on the true costs. Return the error and ⟨P, C⟩.
+
+    `rebase` must come before the next sweep of a stored kernel.
+    """
+    reg, rho = dual.scalars[REG], dual.scalars[ROW_RHO]
+    if rounding(dual) > 1e-3 * tol:  # Measure the very numbers that will be stored.
+        rebase(team, dual)
+    _set_scaling(dual)
+    # Only entries below the rounding of their row's mass and cost are skipped.
+    depth = 37.0 + math.log(dual.y.size) + 2 * vectors.largest_magnitude(dual.y)
+    depth += math.log(1 + vectors.largest_magnitude(dual.gibbs.base[: dual.y.size]) / reg)
+    cost = swept_cost(dual.gibbs, team, dual.block, depth) if is_streamed(dual.gibbs) else np.nan
+    if not math.isnan(cost):
+        return vectors.total_magnitude(dual.gradient), cost
+    cost = measure(dual.gibbs, team, dual.block, dual.x, reg / (rho + reg), depth, dual.spare)
+    if rho < np.inf:
+        cost /= vectors.total(dual.x.sums)
+    return _set_gradient(dual), cost
+
+
+@helper
+def value(dual: Dual) -> float:
+    """The dual value over reg, up to a constant, as of the latest sweep."""
+    scalars, reg = dual.scalars, dual.scalars[REG]
+    if scalars[COLUMN_RHO] < np.inf:
+        columns = -scalars[COLUMN_RHO] * scalars[LOG_COLUMN_MASS] / reg
+    else:
+        columns = scalars[COLUMN_OFFSET] + vectors.dot(dual.b, dual.y)
+    if scalars[ROW_RHO] < np.inf:
+        return columns - (scalars[ROW_RHO] + reg) * scalars[LOG_ROW_MASS] / reg
+    logs = simd.double(0.0)
+    for i in range(0, dual.a.size, WIDTH):
+        logs = fma(log(load(dual.x.z, i)), load(dual.a, i), logs)
+    return columns + (scalars[ROW_OFFSET] - simd.total(logs))
+
+
+@inline
+def value_noise(dual: Dual) -> float:
+    """How far two results of `value` can differ by rounding alone."""
+    leverage = 0.0
+    for rho in dual.scalars[ROW_RHO], dual.scalars[COLUMN_RHO]:
+        leverage = max(leverage, rho / dual.scalars[REG] if rho < np.inf else 0.0)
+    noise = 2.0**-48 * (dual.scalars[MAGNITUDE] + 40 + leverage)
+    return noise + 2.0**-22 * (1 + leverage) * dual.scalars[SINGLE]

@@ -1,0 +1,285 @@
+"""One entropic solve to a tolerance: choose a start, run the phases, and account for the result."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastot._kernels.base import methods, simd, status, vectors
+from fastot._kernels.base.types import Floats, Records
+from fastot._kernels.base.vectors import aligned
+from fastot._kernels.entropic.ascent import anderson, lbfgs, mirrored, newton, smooth, stages
+from fastot._kernels.entropic.ascent.dual import (
+    COLUMN_RHO,
+    FINAL_REG,
+    ROW_RHO,
+    Dual,
+    certify,
+    choose_kernel,
+    hardness,
+    is_balanced,
+    new_dual,
+    place,
+    read_potential,
+    read_rows,
+    rounding,
+    update_offsets,
+)
+from fastot._kernels.entropic.ascent.objective import finalise
+from fastot._kernels.entropic.ascent.result import (
+    Space,
+    export,
+    is_stranded,
+    new_space,
+    read_start,
+    unreachable,
+)
+from fastot._kernels.entropic.ascent.stages import (
+    SINGLE_NOISE,
+    SINGLE_TOL,
+    SPARE_SWEEPS,
+    Goal,
+    Outcome,
+)
+from fastot._kernels.entropic.gibbs.gibbs import (
+    FULL_DEPTH,
+    FULL_LEEWAY,
+    KERNEL_ENTRIES,
+    SAMPLES,
+    holds_whole,
+    thread_tiles,
+)
+from fastot._kernels.entropic.gibbs.kinds import column_minima, soft_columns
+from fastot._kernels.entropic.gibbs.kinds import spread as spread_of
+from fastot._kernels.entropic.gibbs.softmin import FAR, measure_by_columns
+from fastot._kernels.model.block import Block, open_block
+from fastot._kernels.model.ground import Ground, Pair, transposed
+from fastot._kernels.model.solvers import Account, Entropic
+from fastot._runtime.compile import allocating, helper, inline
+from fastot._runtime.team import Team
+
+_SMOOTH_RATIO = 60.0
+_WIDEST = 2  # columns for each row; a wider problem is solved as its transpose
+
+
+class Workspace(NamedTuple):
+    shared: Space
+    newton: Any  # a newton.Room, or None where the kernel is not stored
+    smooth: Any  # a smooth.Room, or None likewise
+    columns: Floats  # for the first-order methods
+    scalars: Floats
+
+
+def solved_shape(n: int, m: int) -> tuple[int, int]:
+    """The rows and columns as the solver takes them. Each column is an unknown, so it wants few."""
+    return (m, n) if m > _WIDEST * n else (n, m)
+
+
+_solved_shape = inline(solved_shape)  # for kernels
+
+
+@allocating
+def workspace_around(
+    shared: Space, m: int, for_newton: newton.Room | None, for_smooth: smooth.Room | None
+) -> Workspace:
+    columns = aligned(max(lbfgs.ARRAYS + stages.ARRAYS, anderson.ARRAYS) * simd.padded(m))
+    scalars = aligned(max(lbfgs.SCALARS, SAMPLES) + 1)
+    return Workspace(shared, for_newton, for_smooth, columns, scalars)
+
+
+@allocating
+def new_workspace(
+    solver: Entropic, ground: Ground, n: int, m: int, n_threads: int, tiles: Floats
+) -> Workspace:
+    """Room for the n by m problem in `tiles`. Without tiles, for any problem up to that size."""
+    if tiles.size:
+        n, m = _solved_shape(n, m)
+    else:
+        n, m = max(n, m), min(m, _WIDEST * n)
+        tiles = thread_tiles(n, m)
+    shared = new_space(ground, n, m, n_threads, tiles)
+    return workspace_around(shared, m, newton.new_room(n, m), smooth.new_room(n, m))
+
+
+@inline
+def _start_smooth(
+    team: Team, dual: Dual, goal: Goal, room: smooth.Room | None, history: Floats, g: Floats
+) -> Outcome:
+    """Try `smooth.approach`, and leave its point in g. An error within `goal.tol` is certified."""
+    if room is None:  # Numba settles this while compiling, because it is an argument.
+        return Outcome(np.inf, 0.0, 0)
+    budget, lightest = min(smooth.MOST_SWEEPS, goal.max_iter - 1), np.inf
+    for j in range(dual.block.columns.size):
+        lightest = min(lightest, dual.b[j])
+    fits = holds_whole(dual.gibbs, team, dual.block)
+    if budget < 1 or lightest < stages.negligible_mass(SINGLE_TOL, g.size) or not fits:
+        return Outcome(np.inf, 0.0, 0)
+    vectors.fill(g, 0.0)
+    place(dual, g, dual.scalars[FINAL_REG])
+    aim = max(goal.tol, SINGLE_TOL) - SINGLE_NOISE
+    error, sweeps = smooth.approach(dual, room, history, aim, budget)
+    cost = 0.0
+    if error <= aim and goal.tol >= SINGLE_TOL:
+        choose_kernel(dual, FULL_DEPTH, FULL_LEEWAY, False)
+        update_offsets(dual)
+        error, cost = certify(team, dual, goal.tol)
+    else:
+        error = max(error, 2 * goal.tol)
+    read_potential(dual, g)
+    return Outcome(error, cost, sweeps)
+
+
+@inline
+def _start_cold(team: Team, dual: Dual, g: Floats) -> bool:
+    """Give every column a row that likes it best. Say whether any move is allowed."""
+    column_minima(dual.gibbs, team, dual.block, dual.scalars[FINAL_REG], g)
+    for j in range(g.size):
+        if not g[j] < np.inf:  # padding, or an unbalanced problem's unreachable column
+            g[j] = dual.b[j] = dual.wanted[j] = 0.0
+    return vectors.total(dual.b) > 0
+
+
+@inline
+def _carry_start(team: Team, dual: Dual, f: Floats, g: Floats) -> None:
+    """Turn a start on the rows into one on the columns, by Sinkhorn's update."""
+    reg = dual.scalars[FINAL_REG]
+    soft_columns(dual.gibbs, team, dual, f, reg, g)
+    for j in range(g.size):
+        g[j] = g[j] * hardness(reg, dual.scalars[COLUMN_RHO]) if g[j] < 1e-5 * FAR else 0.0
+
+
+@helper
+def _converge(
+    team: Team, dual: Dual, goal: Goal, space: Workspace, f: Floats, g: Floats, warm: bool
+) -> Outcome:
+    """Solve, from g if `warm`. The sweeps are 0 only if every move is forbidden."""
+    m, columns = g.size, space.columns
+    state = lbfgs.lay_out(columns, space.scalars, m)
+    path = stages.new_path(f, g, columns[lbfgs.ARRAYS * m :], space.scalars[-1:])
+
+    reg, spread = dual.scalars[FINAL_REG], spread_of(dual.gibbs, dual.block, space.scalars)
+    is_smooth = dual.block.rows.size * m < smooth.MOST_ENTRIES and spread <= _SMOOTH_RATIO * reg
+    outcome = Outcome(np.inf, 0.0, 0)
+    if is_smooth and not warm and is_balanced(dual):
+        outcome = _start_smooth(team, dual, goal, space.smooth, columns, g)
+        if outcome.error <= goal.tol:
+            return outcome
+        warm = outcome.error < 1.0
+    if not _start_cold(team, dual, state.direction):
+        return outcome
+    error = stages.begin(team, dual, goal, space.newton, path, reg, True) if warm else np.inf
+    if not error < 1:  # A start that gets most of the mass wrong is worse than none.
+        vectors.set_scaled(g, 1.0, state.direction)
+        reg = reg if goal.is_mirrored else stages.first_reg(reg, spread)
+        error = stages.begin(team, dual, goal, space.newton, path, reg, True)
+
+    outcome = stages.approach(team, dual, goal, state, space.newton, path, error, outcome.sweeps)
+    if not outcome.error <= goal.tol:
+        outcome = stages.finish(team, dual, goal, state, space.newton, path, outcome.sweeps)
+    if not outcome.error <= goal.tol:
+        outcome = stages.fall_short(team, dual, goal, path, outcome.sweeps)
+    return outcome
+
+
+@inline
+def _write_plan(dual: Dual, mass: float, turned: bool, out: Space) -> None:
+    """Describe the latest sweep's plan by the caller's rows: the dual's columns, if `turned`."""
+    reg, rho, x = dual.scalars[FINAL_REG], dual.scalars[ROW_RHO], dual.x
+    if not turned:
+        for i in range(dual.block.rows.size):
+            out.row_mass[i] = mass * (x.u[i] * x.z[i])
+        for j in range(dual.block.columns.size):
+            out.h[j] = dual.gibbs.base[j] + reg * dual.y[j]
+        return
+    for j in range(dual.block.columns.size):
+        out.row_mass[j] = mass * x.sums[j]
+    read_rows(dual, reg, out.h)
+    for i in range(dual.block.rows.size):
+        reached = out.h[i] < 1e-5 * FAR
+        out.h[i] = out.h[i] * hardness(reg, rho) + reg * math.log(dual.a[i]) if reached else 0.0
+
+
+@inline
+def _measure_turned(team: Team, dual: Dual, h: Floats, room: Floats) -> tuple[float, float]:
+    """The error that rounding h puts on the exact side of a turned plan, and that plan's ⟨P, C⟩."""
+    reg, x, missed = dual.scalars[FINAL_REG], dual.x, 0.0
+    cost = measure_by_columns(team, dual.block, reg, (x.sums, h), room, dual.spare)
+    for i in range(dual.block.rows.size):
+        missed += abs(dual.spare[i] - x.u[i] * x.z[i])
+    return missed, cost
+
+
+@inline
+def _move_nothing(
+    solver: Entropic, n: int, m: int, totals: tuple[float, float], out: Space
+) -> float:
+    """Solve an unbalanced problem that forbids every move, and return its objective."""
+    for i in range(n):
+        out.f[i], out.row_mass[i] = unreachable(np.inf, solver.rho_a), 0.0
+    for j in range(m):
+        out.g[j], out.h[j] = unreachable(np.inf, solver.rho_b), 0.0
+    return solver.rho_a * totals[0] + solver.rho_b * totals[1] + solver.reg * totals[0] * totals[1]
+
+
+@helper
+def solve(solver: Entropic, team: Team, pair: Pair, space: Workspace, nodes: Records) -> Account:
+    """Solve, and `export` the solution to `nodes`. A balanced plan must exist."""
+    ground, a, b, _ = pair
+    n, m = a.bins.size, b.bins.size
+    turned = space.newton is not None and _solved_shape(n, m)[0] != n
+    costs, rows, columns = (transposed(ground), b, a) if turned else (ground, a, b)
+    block = open_block(team, costs, rows.bins, columns.bins, space.shared.block)
+    if is_stranded(block, (solver.rho_b, solver.rho_a) if turned else (solver.rho_a, solver.rho_b)):
+        return Account(status.INFEASIBLE, 0.0, 0.0, 0.0, 0, n, m, methods.ANY)
+    return solve_block(solver, team, pair, (block, turned), space, nodes)
+
+
+@inline
+def solve_block(
+    solver: Entropic,
+    team: Team,
+    pair: Pair,
+    posed: tuple[Block, bool],
+    space: Workspace,
+    nodes: Records,
+) -> Account:
+    """`solve`, given the pair's block and whether that is its transpose."""
+    (_, a, b, totals), (block, turned) = pair, posed
+    out, n, m, warm = space.shared, a.bins.size, b.bins.size, solver.warm
+    if warm:
+        read_start(out, n, m, nodes)
+    rows, columns, f, g = (b, a, out.g, out.f) if turned else (a, b, out.f, out.g)
+    rho = (solver.rho_b, solver.rho_a) if turned else (solver.rho_a, solver.rho_b)
+    dual = new_dual(
+        block, out.gibbs, rows.mass, columns.mass, solver.reg, rho, out.rows, out.columns,
+        out.scalars,
+    )  # fmt: skip
+    f, g = f[: dual.a.size], g[: block.stride]
+    if warm and turned:
+        _carry_start(team, dual, f, g)
+    # In long sweeps, float32 pays even on the way to a tight tol.
+    is_long = space.smooth is not None and n * m >= KERNEL_ENTRIES
+    first_tol = max(solver.tol, SINGLE_TOL * is_long)
+    goal = Goal(solver.tol, first_tol, solver.max_iter, not warm and mirrored.looks_mirrored(dual))
+    error, cost, sweeps = _converge(team, dual, goal, space, f, g, warm)
+    if not sweeps:
+        objective = _move_nothing(solver, n, m, totals, out)
+        export(out, a, b, nodes)
+        return Account(status.SOLVED, 0.0, objective, 0.0, 0, n, m, methods.ANY)
+
+    masses = (totals[1], totals[0]) if turned and not is_balanced(dual) else totals
+    mass, objective = finalise(team, dual, columns.mass, masses, f, g)
+    _write_plan(dual, mass, turned, out)
+    if turned and rounding(dual) > 1e-3 * solver.tol:
+        missed, cost = _measure_turned(team, dual, out.h, space.columns)
+        error = max(error, missed)
+    cost *= mass
+    outcome = status.SOLVED
+    if not error <= solver.tol:
+        outcome = (
+            status.STALLED if sweeps + SPARE_SWEEPS < solver.max_iter else status.NOT_CONVERGED
+        )
+    if not abs(cost) + abs(objective) + error < np.inf:
+        outcome = status.OVERFLOW
+    export(out, a, b, nodes)
+    return Account(outcome, cost, objective, error, sweeps, n, m, methods.ANY)

@@ -1,0 +1,141 @@
+"""A sparse sample of a plan that is too large to store.
+
+Entry (i, j) is kept with a chance of `rates[i]` times its share of the row, and is divided by that
+chance. Each row finds the rate at which its entries just fit, so it keeps light ones too if it has
+few heavy ones.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastot._kernels.base import simd
+from fastot._kernels.base.matmul import Reals
+from fastot._kernels.base.simd import WIDTH, Vector, load
+from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed, unsigned
+from fastot._kernels.entropic.gibbs.laplacian import uniform
+from fastot._runtime.compile import helper, inline
+
+_SLOTS, _LEAST_SLOTS = 128, 32  # for the entries of a row
+_TICKETS = 4096
+_LEAP, _HIGHEST_RATE = 64.0, 1e12
+
+
+class Sample(NamedTuple):
+    columns: Indices  # (rows, slots)
+    shares: Singles  # likewise
+    counts: Ints
+    rates: Floats
+    origin: Floats  # the columns' scalings at which it was drawn, or NaN before that
+    tickets: Singles  # the numbers below _TICKETS, shuffled, twice over
+
+
+@inline
+def _all_slots(n: int, m: int) -> int:
+    """Where rows far outnumber the columns, each needs fewer."""
+    return max(_LEAST_SLOTS * n, _SLOTS * min(n, 2 * m))
+
+
+@inline
+def sample_size(n: int, m: int) -> int:
+    """The float64s that the sample of n rows and m columns takes."""
+    return simd.padded(m) + _TICKETS + 2 * n + _all_slots(n, m)
+
+
+@helper
+def lay_out_sample(memory: Floats, n: int, m: int) -> Sample:
+    """For `helper` callers only."""
+    stride, slots = simd.padded(m), _all_slots(n, m) // n
+    rows = memory[stride + _TICKETS :]
+    entries = rows[2 * n :].view(np.float32)
+    return Sample(
+        entries[: n * slots].view(np.uint32).reshape(n, slots),
+        entries[n * slots : 2 * n * slots].reshape(n, slots),
+        rows[:n].view(np.int64),
+        rows[n : 2 * n],
+        memory[:stride],
+        memory[stride : stride + _TICKETS].view(np.float32),
+    )
+
+
+@inline
+def _slots(sample: Sample) -> int:
+    return sample.shares.shape[1]
+
+
+@helper
+def reset(sample: Sample) -> None:
+    sample.origin[0], tickets = np.nan, sample.tickets
+    for i in range(sample.rates.size):
+        sample.rates[i], sample.counts[i] = 2 * _slots(sample) / _LEAP, 0
+    for k in range(_TICKETS):
+        other = int(uniform(k) * (k + 1))
+        tickets[k], tickets[other] = tickets[other], k
+    for k in range(_TICKETS):
+        tickets[_TICKETS + k] = tickets[k]
+
+
+@inline
+def is_meagre(sample: Sample, i: int) -> bool:
+    """Whether a higher rate could give row i many more entries."""
+    return sample.counts[i] < _slots(sample) // 4 and sample.rates[i] < _HIGHEST_RATE
+
+
+@inline
+def begin_row(sample: Sample, i: int) -> float:
+    """Empty row i, and return its new rate."""
+    rise = _LEAP if is_meagre(sample, i) else 1.5 if 2 * sample.counts[i] < _slots(sample) else 1.0
+    sample.rates[i], sample.counts[i] = min(sample.rates[i] * rise, _HIGHEST_RATE), 0
+    return sample.rates[i]
+
+
+@helper
+def _thin(sample: Sample, i: int, count: int, seed: int) -> int:
+    """Lower the row's rate until some of its slots are free, and return its new count."""
+    columns, shares = sample.columns[i], sample.shares[i]
+    while 4 * count > 3 * _slots(sample):
+        sample.rates[i] *= 0.5
+        kept, rate, seed = 0, sample.rates[i], seed + (1 << 52)
+        for k in range(count):
+            share = shares[k]
+            columns[kept], shares[kept] = columns[k], max(share, 1 / rate)
+            kept += uniform(seed + k) < share * rate
+        count = kept
+    return count
+
+
+@inline
+def draw(sample: Sample, i: int, first: int, entries: Reals, v: Reals, z: float) -> None:
+    """Sample the shares entries·v/z of row i, from column `first`.
+
+    Their tickets start at a random place, with a random fraction.
+    """
+    seed = (i << 28) + first
+    luck, count, rate = _TICKETS * uniform(seed), sample.counts[i], sample.rates[i]
+    tickets, fraction, scale = sample.tickets[int(luck) :], luck - int(luck), rate * _TICKETS / z
+    for j in range(0, v.size, WIDTH):
+        chances = simd.single(load(entries, j) * load(v, j) * scale)
+        drawn = simd.mask_less(load(tickets, j), chances - fraction)
+        if not drawn:
+            continue
+        while drawn:
+            k, drawn = unsigned(j + simd.lowest_bit(drawn)), drawn & (drawn - 1)
+            sample.columns[i, count] = unsigned(first) + k
+            sample.shares[i, count] = max(entries[k] * v[k] / z, 1 / rate)
+            count += 1
+        if count > _slots(sample) - WIDTH:
+            count, rate = _thin(sample, i, count, seed + j), sample.rates[i]
+            scale = rate * _TICKETS / z
+    sample.counts[i] = count
+
+
+@inline
+def row_tiles(sample: Sample, i: int) -> range:
+    """Each entry counts as a tile."""
+    return range(sample.counts[i])
+
+
+@inline
+def tile_row(sample: Sample, t: int, i: int) -> tuple[int, Vector]:
+    j = signed(sample.columns[i, t])
+    return j & -WIDTH, simd.one_lane(j % WIDTH, sample.shares[i, t])
