@@ -71,7 +71,9 @@ class _Batch:
         else:
             nodes, (reg, rho, tol) = _records(GIBBS_NODE, bins, first, second), solver[:3]
             solutions = GibbsPlans(*shared, nodes, reg, (rho, rho), tol)
-        return TransportBatch(cost, objective, status == 0, steps, error, solutions)
+        return TransportBatch(
+            cost, objective, status == 0, steps, error, np.full(cost.size, None), solutions
+        )
 
 
 def _geometry(state: State) -> State:
@@ -150,6 +152,7 @@ _VERSION_1 = {
     "gibbs plan": _with_two_penalties,
     "separable plan": _with_two_penalties,
     "gibbs plans": _with_two_penalties,
+    "Transport": lambda old: old | {"method": None},
     "TransportBatch": lambda old: old | {"is_reversed": False},
     "Sinkhorn": _with_stated_debias,
     "geometry": lambda old: old | {"labels": ((), ())},
@@ -163,7 +166,10 @@ _VERSION_1 = {
     "partial trees": _without_completion,
     "estimators.TSNE": _with_quarter_rates,
 }
-_VERSION_2 = {"geometry": lambda old: old | {"power": 1.0, "periods": ()}}
+_VERSION_2 = {
+    "geometry": lambda old: old | {"power": 1.0, "periods": ()},
+    "TransportBatch": lambda old: old | {"method": np.full(len(old["cost"]), None)},
+}
 _VERSION_3 = {"geometry": _with_name}
 
 # By module, the names that have left it. A module that is gone is made anew.

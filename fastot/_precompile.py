@@ -10,13 +10,14 @@ import numpy as np
 import fastot
 from fastot._entropic.solution import GibbsPlan
 from fastot._gradients.refine import refined
+from fastot._kernels.base.methods import STREAMED
 from fastot._kernels.base.types import frozen
 from fastot._kernels.model.solvers import Entropic
 from fastot._model.problem import pose
 from fastot._runtime import cache, notice, threads
 from fastot._runtime import progress as bars
 from fastot._runtime.pipelines import without_collections
-from fastot._solvers.direct import Direct, new_tiles
+from fastot._solvers.sinkhorn import solve_entropic
 
 _ITEMS = np.eye(8)[:2] + 1
 _COSTS = np.abs(np.arange(8.0)[:, None] - np.arange(8))
@@ -63,8 +64,7 @@ def _entropic(sweeps: int | None) -> None:
 def _streamed() -> None:
     """With no room for tiles. A little mass must pay a huge cost, which takes Newton's method."""
     problem = pose([0.501, 0.499], None, 1e6 - 1e6 * np.eye(2), normalize=False)
-    solver = Entropic(1.0, np.inf, np.inf, 1e-6, 1000)
-    Direct().sweep(solver, threads.SOLO, problem, np.empty(4, solver.node), new_tiles(2, 2, 0, 1))
+    solve_entropic(problem, Entropic(1.0, np.inf, np.inf, 1e-6, 1000, method=STREAMED), None, 1)
 
 
 def _shortlisted() -> None:

@@ -1,30 +1,31 @@
-"""Force a method of the table by its name."""
+"""Force a method of the table by its name, and see which ones did the work."""
 
 import contextlib
 
 import pytest
 
-from fastot._solvers.table import METHODS
+from fastot._metrics import engine
+from fastot._solvers import table
 
 
 @contextlib.contextmanager
 def forced(name):
-    """The method pays for every problem that it serves. Yield the names of those that run.
+    """The method pays for every problem that it serves. Others go to the general methods.
 
-    What it does not serve goes to the last method of the table.
+    A single result names its `method`. A collection has only values, so this yields a set that
+    gains the names in the accounts of its pairs.
     """
-    assert name in [method.name for method in METHODS]
+    assert name in table.BY_NAME
     used = set()
 
-    def noting(method, call):
-        return lambda *arguments: used.add(method.name) or call(*arguments)
+    def solve_pairs(*arguments):
+        accounts = table.solve_pairs(*arguments)
+        used.update(table.BY_CODE[code].name for code in accounts["method"])
+        return accounts
 
     with pytest.MonkeyPatch.context() as patch:
-        for method in METHODS:
-            pays = method.name == name or method is METHODS[-1]
-            patch.setitem(vars(method), "pays", lambda *_, pays=pays: pays)
-            for entry in "solve", "solve_pairs":
-                patch.setitem(vars(method), entry, noting(method, getattr(method, entry)))
+        patch.setattr(table, "FORCED", name)
+        patch.setattr(engine, "solve_pairs", solve_pairs)
         yield used
 
 
@@ -32,6 +33,6 @@ def forced(name):
 def storing(entries):
     """A single solve stores at most so many entries of its Gibbs kernel, and else streams it."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fastot._solvers.method.STORED_ENTRIES", entries)
+        patch.setattr("fastot._solvers.sinkhorn.STORED_ENTRIES", entries)
         patch.setattr("fastot._solvers.direct.kernel_entries", lambda n, m: entries)
         yield

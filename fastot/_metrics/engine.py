@@ -8,13 +8,13 @@ import numpy as np
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Bools, Ints, Records
 from fastot._kernels.model.items import Items
-from fastot._kernels.model.solvers import ACCOUNT, Exact, Solver
+from fastot._kernels.model.solvers import Exact, Solver
 from fastot._model.geometry import Geometry
 from fastot._model.problem import refuse_outcome
 from fastot._runtime import threads
 from fastot._runtime.progress import Advance
 from fastot._solvers.method import Work
-from fastot._solvers.table import needs_simplex_first, serving
+from fastot._solvers.table import needs_simplex_first, solve_pairs
 
 
 @dataclass(frozen=True)
@@ -39,29 +39,14 @@ class Engine:
             exact = replace(self, solver=Exact(False), nodes=None).solve(pairs, n_jobs, None)
             if _failed(exact).any():
                 return exact
-        accounts = self._by_methods(pairs, threads.count(n_jobs), advance)
+        sides, n_threads = (self.geometry, self.x, self.y), threads.count(n_jobs)
+        work = Work(*sides, pairs, self.symmetric, self.nodes, n_threads, advance)
+        needs_nodes = self.nodes is not None and self.needs_nodes
+        accounts = solve_pairs(self.solver.in_units(self.geometry.unit), work, needs_nodes)
         if self.geometry.unit != 1:
             with np.errstate(over="ignore", under="ignore"):
                 accounts["cost"] *= self.geometry.unit
                 accounts["objective"] *= self.geometry.unit
-        return accounts
-
-    def _by_methods(self, pairs: Ints, n_threads: int, advance: Advance) -> Records:
-        """Each pair goes to the first method that pays for it, and does not decline it."""
-        geometry, solver = self.geometry, self.solver.in_units(self.geometry.unit)
-        work = Work(geometry, self.x, self.y, pairs, self.symmetric, self.nodes, n_threads, advance)
-        n, m = self.x.sizes(pairs[0]), self.y.sizes(pairs[1])
-        accounts, waiting = np.empty(n.size, ACCOUNT), np.ones(n.size, bool)
-        for method in serving(solver, geometry, self.nodes is not None and self.needs_nodes):
-            some = waiting & method.pays(solver, geometry, n, m)
-            if some.size and some.all():
-                accounts = method.solve_pairs(solver, work)
-            elif some.any():
-                part = work._replace(pairs=pairs.compress(some, axis=1))
-                accounts[some] = method.solve_pairs(solver, part)
-            waiting &= ~some | (accounts["status"] == status.DECLINED)
-            if not waiting.any():
-                break
         return accounts
 
 

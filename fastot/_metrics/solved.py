@@ -15,7 +15,8 @@ from fastot._model.problem import Problem
 from fastot._model.transport import Solution
 from fastot._runtime import memory, threads
 from fastot._runtime.progress import Advance
-from fastot._solvers.table import choose
+from fastot._solvers.method import Answer, Task
+from fastot._solvers.table import BY_CODE, choose, solve
 
 Spans = tuple[slice, slice]  # of the source bins and of the target bins
 
@@ -54,15 +55,16 @@ class Solved:
         geometry = engine.geometry.between(rows, columns) if within else engine.geometry
         solver, account = engine.solver.in_units(geometry.unit), Account(*fields)
         problem = Problem(geometry, a, b, (a_total, a_total if solver.balanced else b_total))
-        method = choose(solver, geometry, a.bins.size, b.bins.size)
         if not self.has_nodes:
-            return method.solve(solver, threads.SOLO, problem)[1], turned
+            first = choose(solver, geometry, a.bins.size, b.bins.size)
+            answer = solve(first, Task(solver, threads.SOLO, problem))
+            return BY_CODE[answer.account.method].solution(solver, problem, answer), turned
         sizes = account.n_rows, account.n_columns
         own = nodes[k, : sum(sizes)].copy()
         if within and own.dtype == TREE_NODE:
             own["bin"] -= np.repeat([rows.start, columns.start], sizes).astype(np.uint32)
             own["parent"] -= np.repeat([columns.start, rows.start], sizes).astype(np.uint32)
-        return method.solution(solver, problem, account, own), turned
+        return BY_CODE[account.method].solution(solver, problem, Answer(account, own)), turned
 
     def arcs(self) -> tuple[Ints, Ints, Ints, Floats]:
         """Of all exact plans: the pair, both ends in any order, and the share of the mass."""

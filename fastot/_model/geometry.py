@@ -4,14 +4,11 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices
-from fastot._kernels.entropic.shared import tables
-from fastot._kernels.entropic.shared.gathered import Gathered, with_tables
-from fastot._kernels.entropic.shared.tables import Tables
 from fastot._kernels.exact.lines.line import Law
 from fastot._kernels.model.fill import fill_costs
 from fastot._kernels.model.ground import MATRIX, Ground, of_matrix
@@ -20,14 +17,15 @@ from fastot._model import inputs, labelling
 from fastot._model.distances import BY_KIND, NAMES, RECORDS
 from fastot._model.labelling import Labels
 from fastot._model.offsets import Offsets, of_array, of_grid
-from fastot._runtime import memory, threads
+from fastot._runtime import threads
 from fastot._runtime.team import Team
 from fastot._stored import State, Stored
+
+Kept = TypeVar("Kept")
 
 MOST_BINS = 2**31 - 1
 _TRIANGLE_BINS = 2048  # The cubic check of a larger matrix would rarely pay.
 _CHUNK_ENTRIES = 1 << 18
-_TABLE_ENTRIES = 1 << 24  # A larger kernel on all bins is not stored.
 
 
 @dataclass(eq=False)
@@ -173,35 +171,16 @@ class Geometry(Stored):
 
     def restricted(
         self, team: Team, rows: np.ndarray, columns: np.ndarray
-    ) -> tuple[Ground, Any, Any]:
+    ) -> tuple[Ground, np.ndarray, np.ndarray]:
         """A ground that has the costs between two lists of bins, and their numbers in it."""
         return self.ground, rows, columns
 
-    def kept(self, name: str, key: Any, build: Callable[[], Any]) -> Any:
+    def kept(self, name: str, key: object, build: Callable[[], Kept]) -> Kept:
         """``build()``, which is kept for callers that ask pair by pair with one `key`."""
         kept = vars(self).get(name)
         if kept is None or kept[0] != key:
             kept = vars(self)[name] = key, build()
         return kept[1]
-
-    def tables(self, solver: Any) -> Tables:
-        """The Gibbs kernel on all bins."""
-
-        def build() -> Tables:
-            if math.prod(self.shape) > _TABLE_ENTRIES:
-                floor = 0.0 if self.axes else min(self.ground.x.min() * self.ground.scale, 1e300)
-                return tables.unstored(self.ground, self.shape, floor, solver.reg)
-            memory.require(48 * math.prod(self.shape), "the kernel on all bins", "use fewer bins")
-            costs = self.costs(threads.SOLO, *(np.arange(size, dtype="u4") for size in self.shape))
-            return tables.build(costs, solver.reg, self.is_symmetric, solver.converges)
-
-        return self.kept("_tables", (solver.reg, solver.converges), build)
-
-    def gathered(self, solver: Any) -> Gathered:
-        """The solver with the Gibbs kernel on all `offsets`."""
-        assert self.offsets is not None
-        costs, place, _ = self.offsets
-        return self.kept("_gathered", solver, lambda: with_tables(solver, place, costs))
 
     def chunks(
         self, rows: Indices, columns: Indices, backwards: bool = False

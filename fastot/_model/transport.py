@@ -151,15 +151,20 @@ class Transport(Stored):
     marginal_error : float
         The larger L1 error of the two marginals, relative to the mass. For an unbalanced problem,
         the L1 residual of the optimality conditions, relative to the plan's mass.
+    method : str or None
+        The name of the method that solved it, for bug reports and tests. Names may change from one
+        release to the next. A result that was stored before methods had names has None.
     """
 
     _stored_as = "Transport"
+    _version = 2
     cost: float
     objective: float
     converged: bool
     n_iter: int
     marginal_error: float
     _solution: Solution
+    method: str | None
 
     def __init__(
         self,
@@ -169,10 +174,12 @@ class Transport(Stored):
         n_iter: int,
         marginal_error: float,
         _solution: Solution,
+        method: str | None = None,
     ) -> None:
         own = vars(self)  # A frozen dataclass's own way takes a tenth of a tiny solve's time.
         own["cost"], own["objective"], own["converged"] = cost, objective, converged
         own["n_iter"], own["marginal_error"], own["_solution"] = n_iter, marginal_error, _solution
+        own["method"] = method
 
     @functools.cached_property
     def plan(self) -> Floats:

@@ -79,7 +79,7 @@ def sinkhorn_constrained(
         return solve_exact(problem)._detached()
     # The search runs at unit mass and in the geometry's unit, where nothing can overflow.
     plain = problem.geometry.in_own_unit()
-    search = _Search(Problem(plain, problem.a, problem.b, (1.0, 1.0)), alpha, n_jobs)
+    search = _RegSearch(Problem(plain, problem.a, problem.b, (1.0, 1.0)), alpha, n_jobs)
     trial = search.run()
     if trial is None:
         return dataclasses.replace(solve_exact(problem)._detached(), n_iter=search.sweeps)
@@ -96,7 +96,7 @@ def sinkhorn_constrained(
     if not math.isfinite(value):
         refuse_outcome(status.OVERFLOW, "a onto b")
     plan = dataclasses.replace(trial.plan, problem=problem, row_mass=mass * trial.plan.row_mass)
-    return Transport(value, value, converged, search.sweeps, error, plan)
+    return Transport(value, value, converged, search.sweeps, error, plan, trial.result.method)
 
 
 def _extent(geometry: Geometry) -> float:
@@ -125,7 +125,7 @@ class _Trial(NamedTuple):
     excess: float  # of its KL over the bound; 0 when it is as close as need be
 
 
-class _Search:
+class _RegSearch:
     """The KL of the entropic plan falls as reg rises. Each solve starts from the one before.
 
     A place is the log of reg over a typical cost.

@@ -5,15 +5,18 @@ import math
 from numpy.typing import ArrayLike
 
 from fastot._kernels.base import status
+from fastot._kernels.base.types import named
 from fastot._kernels.model.solvers import Exact
 from fastot._model.costs import Cost
 from fastot._model.problem import Problem, pose, pose_partial, refuse_outcome
 from fastot._model.transport import Transport
 from fastot._model.weights import read_gap, read_mass
 from fastot._runtime import threads
-from fastot._solvers.method import Earlier
+from fastot._solvers.direct import Simplex
+from fastot._solvers.method import Earlier, Task
 from fastot._solvers.networks import unserved
-from fastot._solvers.table import choose
+from fastot._solvers.sorting import Sorting
+from fastot._solvers.table import BY_CODE, choose, solve, watch
 
 _SOLVERS = Exact(False), Exact(True)
 
@@ -118,24 +121,31 @@ def solve_exact(
     solver, n, m = _SOLVERS[geometry.is_distance], a.bins.size, b.bins.size
     solver, scale = (solver, totals[0]) if mass == math.inf else (Exact(False, mass), 1.0)
     solver = solver._replace(gap=gap) if gap else solver
-    method = choose(solver, geometry, n, m)
+    # A balanced problem is solved at unit mass, where nothing can overflow yet.
+    posed = problem if scale == 1 else Problem(geometry, a, b, (1.0, 1.0))
+    method, task = (
+        choose(solver, geometry, n, m),
+        named(Task, (solver, threads.SOLO, posed, start, 0, False)),
+    )
     if (progress is None or progress is False) and method.is_quick(solver, geometry, n, m):
-        account, solution = method.solve(solver, threads.SOLO, problem)
+        answer = solve(method, task)
     else:
-        account, solution = method.watched(solver, problem, start, n_jobs, progress)
-    outcome, cost, _, error, pivots, _, _, _ = account
-    cost = cost * geometry.unit * scale
-    if outcome != status.SOLVED or not math.isfinite(cost):
-        refuse_outcome(outcome, "a onto b", unserved(outcome, problem) if mass == math.inf else "")
-    return Transport(cost, cost, True, pivots, error, solution)
+        answer = watch(method, task, n_jobs, progress)
+    account = answer.account
+    cost, method = account.cost * geometry.unit * scale, BY_CODE[account.method]
+    if account.status != status.SOLVED or not math.isfinite(cost):
+        cause = unserved(account.status, problem) if mass == math.inf else ""
+        refuse_outcome(account.status, "a onto b", cause)
+    solution = method.solution(solver, problem, answer)
+    return Transport(cost, cost, True, account.steps, account.error, solution, method.name)
 
 
 def exact_value(solver: Exact, problem: Problem) -> float | None:
     """The cost that the engine would give, if the problem is quick and has one."""
     geometry, n, m = problem.geometry, problem.a.bins.size, problem.b.bins.size
     method = choose(solver, geometry, n, m)
-    account = method.value(solver, problem) if method.is_quick(solver, geometry, n, m) else None
-    if account is None or account.status != status.SOLVED:
-        return None
+    if not (isinstance(method, Simplex | Sorting) and method.is_quick(solver, geometry, n, m)):
+        return None  # Only these two give one pair the bits of a collection.
+    account = solve(method, named(Task, (solver, threads.SOLO, problem, None, 0, True))).account
     cost = account.cost * geometry.unit
-    return cost if math.isfinite(cost) else None
+    return cost if account.status == status.SOLVED and math.isfinite(cost) else None

@@ -8,24 +8,31 @@ from fastot._entropic.grid import SeparablePlan
 from fastot._exact.bipartite import Bipartite
 from fastot._exact.boxes import in_spatial_order
 from fastot._exact.c_transform import boxes_pay
-from fastot._exact.multiscale import Cloud, Level, Start, solve_levels, uncommon
+from fastot._exact.multiscale import Cloud, Level, Start, solve_levels
 from fastot._kernels.base import status
-from fastot._kernels.base.types import Records
 from fastot._kernels.entropic.ascent.grid import solve_separable
 from fastot._kernels.entropic.gibbs import axes
 from fastot._kernels.model.ground import Pair, Side
-from fastot._kernels.model.solvers import Account, Entropic, Exact
+from fastot._kernels.model.solvers import Entropic, Exact
 from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem
 from fastot._model.transport import Solution
 from fastot._runtime import memory
-from fastot._runtime.team import Team
-from fastot._solvers.direct import Direct
-from fastot._solvers.method import Earlier, Method, Sizes, Verdicts
+from fastot._solvers.method import (
+    DECLINED,
+    Answer,
+    Earlier,
+    Method,
+    Sizes,
+    Task,
+    Verdicts,
+    as_own,
+    without_shared_mass,
+)
 
 
 class CoarseToFine(Method[Exact]):
-    """The simplex on a pool of moves, from coarse to fine, certified by boxes."""
+    """Large clouds and grids in few dimensions, by the simplex on a pool of moves."""
 
     name, solvers, forms = "coarse to fine", (Exact,), ("points",)
 
@@ -40,19 +47,12 @@ class CoarseToFine(Method[Exact]):
     def shares_threads(self, count: int, n_threads: int) -> bool:
         return count > 1  # Searches are parallel, but no pivot is.
 
-    def run(
-        self, solver: Exact, team: Team, problem: Problem, nodes: Records, entries: int
-    ) -> Account:
-        return self.resume(solver, team, problem, nodes, None)
-
-    def resume(
-        self, solver: Exact, team: Team, problem: Problem, nodes: Records, earlier: Earlier | None
-    ) -> Account:
-        geometry, a, b, totals = problem
-        a, b = uncommon(a, b) if solver.cancel else (a, b)
-        ground, n, m = geometry.ground, a.bins.size, b.bins.size
-        if n == 0 or m == 0:
-            return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0)
+    def solve(self, task: Task[Exact]) -> Answer:
+        earlier = None if task.solver.cancel else task.start
+        if (rest := without_shared_mass(task)) is None:
+            return DECLINED
+        solver, team, (geometry, a, b, totals) = rest.solver, rest.team, rest.problem
+        ground, n, m, nodes = geometry.ground, a.bins.size, b.bins.size, rest.new_nodes()
         memory.require(self.BYTES_A_BIN * (n + m), f"moving {n:,} bins onto {m:,}", "use Sliced")
         (i, x), (j, y) = (
             in_spatial_order(team, ground.x, a.bins),
@@ -63,7 +63,7 @@ class CoarseToFine(Method[Exact]):
             solver.mass,
         )
         clouds = Cloud(x, ends.weight[: ends.first]), Cloud(y, ends.weight[ends.first :])
-        if earlier is None or solver.cancel:
+        if not isinstance(earlier, Earlier):
             # A bin that is capped at more than what moves spoils a bound, though not the optimum.
             level, outcome = solve_levels(team, ground, *clouds, solver.gap * (not ends.is_capped))
         else:
@@ -76,11 +76,16 @@ class CoarseToFine(Method[Exact]):
             start = Start(clouds[1], g, (tails, heads, earlier.arcs[2]))
             outcome = level.resume(start)
         rows, columns, flow = level.arcs()
-        return ends.account(level, outcome, (rows, ends.first + columns, flow), nodes)
+        return Answer(
+            ends.account(level, outcome, (rows, ends.first + columns, flow), nodes), nodes
+        )
 
 
 class ByAxes(Method[Entropic]):
-    """Sweeps of a grid's kernel, one axis at a time. If they prove slow, `Direct` goes on."""
+    """Large grids whose cost is a sum over the axes, by sweeps along one axis at a time.
+
+    If these prove slow, the rows below go on from where they got.
+    """
 
     name, solvers, forms = "axis by axis", (Entropic,), ("points",)
 
@@ -110,10 +115,8 @@ class ByAxes(Method[Entropic]):
         advantage = entries / self.least(geometry)
         return min(int(self.PATIENCE * min(max(1, advantage / 4), 10)), solver.max_iter)
 
-    def run(
-        self, solver: Entropic, team: Team, problem: Problem, nodes: Records, entries: int
-    ) -> Account:
-        geometry, a, b, totals = problem
+    def solve(self, task: Task[Entropic]) -> Answer:
+        solver, (geometry, a, b, totals), nodes = task.solver, task.problem, task.new_nodes()
         costs, bins = geometry.profiles or [], geometry.shape[0]
         memory.require(self.BYTES_A_BIN * bins, f"Sinkhorn on {bins:,} bins", "use a coarser grid")
         with np.errstate(divide="ignore"):
@@ -121,14 +124,18 @@ class ByAxes(Method[Entropic]):
         both = axes.of_profiles(costs), axes.of_profiles(weighted)
         patience = self._patience(solver, geometry, a.bins.size * b.bins.size)
         first = solver._replace(max_iter=patience)
-        account = solve_separable(first, team, Pair(geometry.ground, a, b, totals), both, nodes)
-        if account.status != status.NOT_CONVERGED or patience == solver.max_iter:
-            return account
-        rest = solver._replace(max_iter=solver.max_iter - account.steps, warm=True)
-        later = Direct().run(rest, team, problem, nodes, entries)
-        return later._replace(steps=account.steps + later.steps)
+        pair = Pair(geometry.ground, a, b, totals)
+        account = solve_separable(first, task.team, pair, both, nodes)
+        if account.status == status.NOT_CONVERGED and patience < solver.max_iter:
+            rest = solver._replace(max_iter=solver.max_iter - account.steps, warm=True)
+            later = self.solve_below(
+                task._replace(solver=rest, start=nodes["potential"][a.bins.size :])
+            )
+            account, nodes = (
+                later.account._replace(steps=account.steps + later.account.steps),
+                later.nodes,
+            )
+        return as_own(Answer(account, nodes))
 
-    def solution(
-        self, solver: Entropic, problem: Problem, account: Account, nodes: Records
-    ) -> Solution:
-        return SeparablePlan.of(problem, solver, nodes)
+    def solution(self, solver: Entropic, problem: Problem, answer: Answer) -> Solution:
+        return SeparablePlan.of(problem, solver, answer.nodes)

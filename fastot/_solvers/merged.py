@@ -9,12 +9,10 @@ from fastot._kernels.base.types import Floats, Ints, Records, frozen
 from fastot._kernels.exact.lines.forest import share_out, write_forest
 from fastot._kernels.exact.lines.line import Steps
 from fastot._kernels.model.ground import Side
-from fastot._kernels.model.solvers import Account, Exact
+from fastot._kernels.model.solvers import Exact
 from fastot._model.geometry import Geometry, point_keys
 from fastot._model.problem import Problem
-from fastot._model.transport import Solution
-from fastot._runtime.team import Team
-from fastot._solvers.method import Choice, Earlier, Method, Sizes, Verdicts
+from fastot._solvers.method import DECLINED, Answer, Method, Sizes, Task, Verdicts, as_own
 
 
 class _Groups:
@@ -51,15 +49,13 @@ class _Groups:
 
 
 class Merged(Method[Exact]):
-    """Equal points tie in every move, which slows the simplex down."""
+    """Many repeated points, which would tie in every move and slow the simplex down."""
 
     name, solvers, forms = "merged", (Exact,), ("points",)
+    cancels = False
 
     BINS = 512  # on the larger side
-    SHARE = 0.9  # of the bins. A pair of a collection that keeps more is declined.
-
-    def __init__(self, onward: Choice) -> None:
-        self.onward = onward
+    SHARE = 0.9  # of the bins. A pair that keeps more is declined.
 
     def serves(self, solver: Exact, geometry: Geometry) -> bool:
         return not solver.warm
@@ -69,33 +65,18 @@ class Merged(Method[Exact]):
         is_any = is_large is True or (is_large is not False and np.any(is_large))
         return is_large if is_any and geometry.has_repeats else False
 
-    def solve(
-        self, solver: Exact, team: Team, problem: Problem, start: Floats | Earlier | None = None
-    ) -> tuple[Account, Solution]:
-        found = super().solve(solver, team, problem)
-        if found[0].status != status.DECLINED:
-            return found
-        method = self.onward(solver, problem.geometry, problem.a.bins.size, problem.b.bins.size)
-        return method.solve(solver, method.team(solver, team, problem), problem)
-
-    def solution(
-        self, solver: Exact, problem: Problem, account: Account, nodes: Records
-    ) -> Solution:
-        return super().solution(solver._replace(cancel=False), problem, account, nodes)
-
-    def run(
-        self, solver: Exact, team: Team, problem: Problem, nodes: Records, entries: int
-    ) -> Account:
-        geometry, a, b, totals = problem
+    def solve(self, task: Task[Exact]) -> Answer:
+        solver, (geometry, a, b, totals) = task.solver._replace(cancel=False), task.problem
         x, y = _Groups(geometry.ground.x, a), _Groups(geometry.ground.y, b)
         n, m = x.side.bins.size, y.side.bins.size
         if n * m > self.SHARE * a.bins.size * b.bins.size:
-            return Account(status.DECLINED, 0.0, 0.0, 0.0, 0, 0, 0)
-        solver, posed = solver._replace(cancel=False), Problem(geometry, x.side, y.side, totals)
-        method, merged = self.onward(solver, geometry, n, m), np.zeros(n + m, solver.node)
-        account = method.run(solver, method.team(solver, team, posed), posed, merged, entries)
+            return DECLINED
+        answer = as_own(
+            self.solve_below(Task(solver, task.team, Problem(geometry, x.side, y.side, totals)))
+        )
+        account, merged, nodes = answer.account, answer.nodes, task.new_nodes()
         if account.status != status.SOLVED:
-            return account
+            return answer
         is_row, used = np.arange(n + m) < n, merged["flow"] > 0
         rows = x.of(np.where(is_row, merged["bin"], merged["parent"])[used])
         columns = y.of(np.where(is_row, merged["parent"], merged["bin"])[used])
@@ -106,4 +87,4 @@ class Merged(Method[Exact]):
         columns, arcs, flow = y.split(columns[arcs], flow, scales[1])
         write_forest(rows[arcs], columns, flow, (frozen(a.bins), frozen(b.bins)), nodes)
         nodes["potential"] = np.concatenate([x.spread(merged[:n]), y.spread(merged[n:])])
-        return account._replace(n_rows=a.bins.size, n_columns=b.bins.size)
+        return Answer(account._replace(n_rows=a.bins.size, n_columns=b.bins.size), nodes)

@@ -2,35 +2,69 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from fastot._entropic.solution import GibbsPlan
+from fastot._exact.multiscale import uncommon
 from fastot._exact.solution import tree_of
-from fastot._kernels.base import status
+from fastot._kernels.base import methods, status
 from fastot._kernels.base.types import Bools, Floats, Indices, Ints, Records
-from fastot._kernels.entropic.gibbs.gibbs import KERNEL_ENTRIES
 from fastot._kernels.model.ground import Side
 from fastot._kernels.model.items import Items
-from fastot._kernels.model.many_axes import STORED_ENTRIES
-from fastot._kernels.model.solvers import ACCOUNT, Account, Entropic, Exact, Solver
+from fastot._kernels.model.solvers import ACCOUNT, TREE_NODE, Account, Entropic, Exact, Solver
 from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem
 from fastot._model.transport import Solution
 from fastot._runtime import threads
-from fastot._runtime.progress import Advance, towards
-from fastot._runtime.team import GAINED, Team
+from fastot._runtime.progress import Advance
+from fastot._runtime.team import Team
 
 Served = TypeVar("Served", bound=Solver)
 Sizes = int | Ints  # the non-empty bins of one item, or of each item in a list
 Verdicts = bool | Bools
-Choice = Callable[[Solver, Geometry, int, int], "Method[Any]"]  # among the methods after one
 
 _PARALLEL_ENTRIES = 1 << 17
 # Work that is over before Ctrl-C would be missed, and so needs no second thread to watch it.
 _QUICK_ENTRIES, _QUICK_BINS = 1 << 18, 4096
 _QUICK_WORK = 1 << 27  # entries times sweeps
+
+
+class Earlier(NamedTuple):
+    """An exact plan between the same masses under similar costs, and a guess at the potential g."""
+
+    arcs: tuple[Indices, Indices, Floats]  # source bins, target bins and flows at unit mass
+    g: Floats  # on all bins
+
+
+class Task(NamedTuple, Generic[Served]):
+    """One pair to solve. Its numbers, and those of the answer, are in the geometry's `unit`."""
+
+    solver: Served
+    team: Team
+    problem: Problem
+    start: Floats | Earlier | None = None  # An entropic one is g on the non-empty bins.
+    spare_entries: int = 0  # of the Gibbs kernel, that textbook sweeps may store if memory is free
+    is_value: bool = False  # whether only a metric's value is wanted, with a collection's bits
+
+    def new_nodes(self) -> Records:
+        """Room for the solution, with the start of an entropic solve."""
+        n = self.problem.a.bins.size
+        nodes = np.empty(n + self.problem.b.bins.size, self.solver.node)
+        if isinstance(self.start, np.ndarray):
+            nodes["potential"][n:] = self.start
+        return nodes
+
+
+class Answer(NamedTuple):
+    account: Account
+    nodes: Records
+    solution: Solution | None = None  # from a method that leaves no nodes
+
+
+NO_NODES = np.empty(0, TREE_NODE)
+DECLINED = Answer(Account(status.DECLINED, 0.0, 0.0, 0.0, 0, 0, 0), NO_NODES)
 
 
 class Work(NamedTuple):
@@ -46,17 +80,12 @@ class Work(NamedTuple):
     advance: Advance
 
 
-class Earlier(NamedTuple):
-    """An exact plan between the same masses under similar costs, and a guess at the potential g."""
-
-    arcs: tuple[Indices, Indices, Floats]  # source bins, target bins and flows at unit mass
-    g: Floats  # on all bins
-
-
 class Method(Generic[Served]):
-    """One way to solve. Solvers and accounts are in the geometry's `unit`.
+    """A row of the table. The first line of its docstring says what it is for.
 
-    A method has either a `run`, from which the rest follows, or a `solve_pairs` of its own.
+    It runs in `solve`, and declines by answering DECLINED. It may pose a simpler problem, and hand
+    that to the rows below it with `solve_below`. It replaces `solve_pairs` only if a list of pairs
+    can share work.
     """
 
     name: ClassVar[str]
@@ -64,6 +93,10 @@ class Method(Generic[Served]):
     forms: ClassVar[tuple[str, ...]] = "matrix", "points", "moves", "graph"  # of the geometry
     solves_alone: ClassVar[bool] = True  # or else it serves only the pairs of a collection
     leaves_nodes: ClassVar[bool] = True
+    cancels: ClassVar[bool] = True  # whether shared mass stays in place if the solver allows that
+    # The table sets these two.
+    code: int  # in an account
+    solve_below: Callable[[Task], Answer]
 
     def serves(self, solver: Served, geometry: Geometry) -> bool:
         """Whether it gives the right answer."""
@@ -76,11 +109,6 @@ class Method(Generic[Served]):
     def uses_threads(self, solver: Served, n: int, m: int) -> bool:
         """Whether several threads speed up one pair."""
         return isinstance(solver, Exact) or n * m >= _PARALLEL_ENTRIES
-
-    def team(self, solver: Served, team: Team, problem: Problem) -> Team:
-        """As much of another method's `team` as this one uses."""
-        uses = self.uses_threads(solver, problem.a.bins.size, problem.b.bins.size)
-        return team if uses else Team(1, 0, team.signals)
 
     def shares_threads(self, count: int, n_threads: int) -> bool:
         """Whether to give each of `count` pairs a thread, rather than each pair all threads."""
@@ -96,70 +124,21 @@ class Method(Generic[Served]):
             return False
         return n * m * (1 + geometry.axes // 64) <= _QUICK_ENTRIES and n + m <= _QUICK_BINS
 
-    def run(
-        self, solver: Served, team: Team, problem: Problem, nodes: Records, entries: int
-    ) -> Account:
-        """Write the solution to `nodes`. Textbook sweeps may store so many `entries`."""
+    def solve(self, task: Task[Served]) -> Answer:
         raise NotImplementedError
 
-    def resume(
-        self, solver: Served, team: Team, problem: Problem, nodes: Records, earlier: Earlier
-    ) -> Account:
-        """`run`, for a balanced exact problem, with a start that it may use."""
-        return self.run(solver, team, problem, nodes, STORED_ENTRIES)
-
-    def solution(
-        self, solver: Served, problem: Problem, account: Account, nodes: Records
-    ) -> Solution:
-        """From the `nodes` that it wrote."""
+    def solution(self, solver: Served, problem: Problem, answer: Answer) -> Solution:
+        """What a result keeps of the answer."""
+        account, nodes, solution = answer
+        if solution is not None:
+            solution.problem = problem
+            return solution
         if isinstance(solver, Entropic):
             return GibbsPlan.of(problem, solver, nodes)
         assert isinstance(solver, Exact)
         size = account.n_rows + account.n_columns
-        return tree_of(
-            problem, solver, account.n_rows, nodes[:size] if size < nodes.size else nodes
-        )
-
-    def solve(
-        self, solver: Served, team: Team, problem: Problem, start: Floats | Earlier | None = None
-    ) -> tuple[Account, Solution]:
-        """One pair. An entropic solve may `start` from the potential g.
-
-        A balanced exact account is at unit mass, where nothing can overflow yet.
-        """
-        geometry, a, b, _ = posed = problem
-        nodes = np.empty(a.bins.size + b.bins.size, solver.node)
-        if isinstance(start, np.ndarray):
-            nodes["potential"][a.bins.size :] = start
-        if isinstance(solver, Exact) and solver.balanced and problem.totals[0] != 1:
-            posed = Problem(geometry, a, b, (1.0, 1.0))
-        if isinstance(start, Earlier):
-            account = self.resume(solver, team, posed, nodes, start)
-        else:
-            account = self.run(solver, team, posed, nodes, STORED_ENTRIES)
-        return account, self.solution(solver, problem, account, nodes)
-
-    def watched(
-        self,
-        solver: Served,
-        problem: Problem,
-        start: Floats | Earlier | None,
-        n_jobs: int | None,
-        progress: bool | None,
-    ) -> tuple[Account, Solution]:
-        """`solve` on threads, with a progress bar and Ctrl-C."""
-        n, m = problem.a.bins.size, problem.b.bins.size
-        with towards(solver.tol or getattr(solver, "gap", 0) or 1 / (n + m), progress) as gain:
-            return threads.run(
-                lambda team: self.solve(solver, team, problem, start),
-                n_jobs if self.uses_threads(solver, n, m) else 1,
-                gain,
-                word=GAINED,
-            )
-
-    def value(self, solver: Served, problem: Problem) -> Account | None:
-        """What `solve_pairs` would give for a quick pair, if there is a shorter way to its bits."""
-        return None
+        posed = solver if self.cancels else solver._replace(cancel=False)
+        return tree_of(problem, posed, account.n_rows, nodes[:size] if size < nodes.size else nodes)
 
     def solve_pairs(self, solver: Served, work: Work) -> Records:
         """An ACCOUNT for each pair. A loop in Python costs little beside large pairs."""
@@ -169,16 +148,14 @@ class Method(Generic[Served]):
         def serve(team: Team) -> None:
             for k in waiting:
                 problem, turned = _pose(work, *pairs[:2, k])
-                size = problem.a.bins.size + problem.b.bins.size
-                nodes = (
-                    np.empty(size, solver.node) if work.nodes is None else work.nodes[pairs[2, k]]
-                )
-                account = self.run(solver, team, problem, nodes[:size], KERNEL_ENTRIES)
-                accounts[k] = *account, turned
-                if account.status == status.STOPPED:
+                answer = self.solve(Task(solver, team, problem))
+                accounts[k] = *answer.account, turned
+                if answer.account.status == status.STOPPED:
                     return
-                if account.status != status.DECLINED:
+                if answer.account.status != status.DECLINED:
                     finished.append(k)
+                if work.nodes is not None and work.nodes.size and answer.nodes.size:
+                    work.nodes[pairs[2, k], : answer.nodes.size] = answer.nodes
 
         def show(_: int) -> None:
             while work.advance is not None and finished:
@@ -190,6 +167,16 @@ class Method(Generic[Served]):
         else:
             threads.run(serve, work.n_threads, show)
         return accounts
+
+
+class Serial(Method[Served]):
+    """A method whose steps take one thread, so that each pair of a list gets its own."""
+
+    def uses_threads(self, solver: Served, n: int, m: int) -> bool:
+        return False
+
+    def shares_threads(self, count: int, n_threads: int) -> bool:
+        return count > 1
 
 
 def _in_pool(serve: Callable[[Team], None], team: Team, n_threads: int) -> None:
@@ -212,6 +199,22 @@ def _pose(work: Work, i: int, j: int) -> tuple[Problem, bool]:
     turned = work.symmetric and content(*both[1]) < content(*both[0])
     (a, a_total), (b, b_total) = both[::-1] if turned else both
     return Problem(work.geometry, a, b, (a_total, b_total)), turned
+
+
+def without_shared_mass(task: Task[Exact]) -> Task[Exact] | None:
+    """The task for the mass that does not stay in its bin, or None if all of it stays."""
+    solver, problem = task.solver, task.problem
+    if not solver.cancel:
+        return task
+    a, b = uncommon(problem.a, problem.b)
+    if not (a.bins.size and b.bins.size):
+        return None
+    return task._replace(solver=solver._replace(cancel=False), problem=problem._replace(a=a, b=b))
+
+
+def as_own(answer: Answer) -> Answer:
+    """The answer of a row below, as that of the method which handed it the problem."""
+    return answer._replace(account=answer.account._replace(method=methods.ANY))
 
 
 def quick_sweeps(n: int, m: int) -> int:

@@ -6,16 +6,14 @@ import numpy as np
 
 from fastot._exact.lines import gap_costs
 from fastot._kernels.base import status
-from fastot._kernels.base.types import Floats, Records, frozen
+from fastot._kernels.base.types import Floats, frozen
 from fastot._kernels.exact.lines.forest import write_forest
 from fastot._kernels.exact.lines.line import Law
 from fastot._kernels.exact.lines.nested import highest_prices, use_points
 from fastot._kernels.exact.lines.slices import match_lines
 from fastot._kernels.model.solvers import Account, Exact
 from fastot._model.geometry import Geometry
-from fastot._model.problem import Problem
-from fastot._runtime.team import Team
-from fastot._solvers.method import Choice, Method, Sizes, Verdicts
+from fastot._solvers.method import DECLINED, Answer, Method, Sizes, Task, Verdicts
 
 
 def _to_nearest(law: Law, x: Floats, y: Floats) -> Floats:
@@ -43,14 +41,14 @@ def _prices(
 
 
 class Nested(Method[Exact]):
-    """Other weights, and what it cannot certify, go to the next method."""
+    """Partial transport between equal weights on a long line.
+
+    It declines other weights, and what it cannot certify.
+    """
 
     name, solvers, forms = "nested", (Exact,), ("points",)
 
     ENTRIES = 1 << 16
-
-    def __init__(self, onward: Choice) -> None:
-        self.onward = onward
 
     def serves(self, solver: Exact, geometry: Geometry) -> bool:
         return not solver.balanced and geometry.law is not None and geometry.law[1] == math.inf
@@ -58,37 +56,22 @@ class Nested(Method[Exact]):
     def pays(self, solver: Exact, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
         return n * m >= self.ENTRIES
 
-    def run(
-        self, solver: Exact, team: Team, problem: Problem, nodes: Records, entries: int
-    ) -> Account:
-        geometry, a, b, totals = problem
+    def solve(self, task: Task[Exact]) -> Answer:
+        solver, (geometry, a, b, totals), nodes = task.solver, task.problem, task.new_nodes()
         weights = np.r_[a.mass * totals[0], b.mass * totals[1]]
-        if np.ptp(weights) <= 2.0**-50 * weights[0] and (
-            account := self._add_pairs(solver, team, problem, nodes)
-        ):
-            return account
-        method = self.onward(solver, geometry, a.bins.size, b.bins.size)
-        return method.run(solver, method.team(solver, team, problem), problem, nodes, entries)
-
-    def _add_pairs(
-        self, solver: Exact, team: Team, problem: Problem, nodes: Records
-    ) -> Account | None:
-        geometry, a, b, totals = problem
-        (_, x, y, scale, _, _), law, n, m = (
-            geometry.ground,
-            geometry.projected_law,
-            a.bins.size,
-            b.bins.size,
-        )
+        if np.ptp(weights) > 2.0**-50 * weights[0]:
+            return DECLINED
+        ground, law, n, m = geometry.ground, geometry.projected_law, a.bins.size, b.bins.size
+        x, y, scale = ground.x, ground.y, ground.scale
         i, j = x[a.bins, 0].argsort(), y[b.bins, 0].argsort()
         x, y, moved = x[a.bins[i], 0], y[b.bins[j], 0], min(solver.mass, *totals)
         count = min(moved / totals[0] * n, n, m)  # of the pairs; the last may be a part of one
         count = round(count) if math.isclose(count, round(count), rel_tol=2.0**-50) else count
         rank, steps = np.full(n + m, n + m), math.ceil(count)
-        price = use_points(team, law[0], x, y, steps, rank)
+        price = use_points(task.team, law[0], x, y, steps, rank)
         whole = rank[:n] < math.floor(count), rank[n:] < math.floor(count)
         if not (count and price >= 0 and (prices := _prices(law, x, y, whole, price))):
-            return None
+            return DECLINED
         rows, columns = np.flatnonzero(rank[:n] < steps), np.flatnonzero(rank[n:] < steps)
         shares = np.minimum(count - rank, 1.0) / count
         places, flow, cost = (
@@ -102,4 +85,4 @@ class Nested(Method[Exact]):
         write_forest(*ends, flow[0, :arcs], (frozen(a.bins), frozen(b.bins)), nodes)
         nodes["potential"][np.r_[i, n + j]] = scale * np.concatenate(prices)
         value = cost.item() * scale * moved
-        return Account(status.SOLVED, value, value, error, steps, n, m)
+        return Answer(Account(status.SOLVED, value, value, error, steps, n, m), nodes)

@@ -11,11 +11,12 @@ from fastot._exact.bipartite import Bipartite
 from fastot._exact.flows import EdgeFlow, node_masses
 from fastot._exact.hierarchy import hierarchy_of
 from fastot._kernels.base import status
-from fastot._kernels.base.types import Floats, Records, frozen
+from fastot._kernels.base.types import frozen
 from fastot._kernels.entropic.ascent.moves import solve_sparse
 from fastot._kernels.exact.large.sparse_assignment import match_moves
+from fastot._kernels.exact.lines.slices import are_even
 from fastot._kernels.exact.simplex.simplex import ROUNDING
-from fastot._kernels.model.ground import Pair, Side, of_matrix
+from fastot._kernels.model.ground import Pair, of_matrix
 from fastot._kernels.model.network import Network
 from fastot._kernels.model.solvers import Account, Entropic, Exact
 from fastot._model.geometry import Geometry
@@ -31,14 +32,8 @@ from fastot._model.problem import Problem
 from fastot._model.transport import Solution
 from fastot._runtime import threads
 from fastot._runtime.team import Team
-from fastot._solvers.direct import Direct, renumbered
-from fastot._solvers.method import Earlier, Method, Sizes, Verdicts
-
-_DENSE_ENTRIES = 1 << 16
-
-
-def _is_large(geometry: Geometry) -> bool:
-    return math.prod(geometry.shape) > _DENSE_ENTRIES
+from fastot._solvers.method import DECLINED, NO_NODES, Answer, Serial, Sizes, Task, Verdicts, as_own
+from fastot._solvers.stored import is_large
 
 
 def _moves(problem: Problem) -> Network:
@@ -70,59 +65,58 @@ def _flow_on_edges(team: Team, problem: Problem) -> tuple[Flow, int]:
     return hierarchy_of(graph).solve(team, graph.forth, node_masses(problem), graph.largest, True)
 
 
-class OnMoves(Method[Exact | Entropic]):
-    """The assignment solver, the simplex or the entropic stages, on the stored entries alone."""
+class OnMoves(Serial[Exact | Entropic]):
+    """Large `Moves`, by the simplex or the entropic stages on the stored entries alone."""
 
-    name, solvers, forms = "on moves", (Exact, Entropic), ("moves",)
+    name, forms = "on moves", ("moves",)
+    solvers: ClassVar[tuple[type, ...]] = Exact, Entropic
 
     def serves(self, solver: Exact | Entropic, geometry: Geometry) -> bool:
         return solver.converges
 
     def pays(self, solver: Exact | Entropic, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
         stored = cast(MoveGeometry, geometry).matrix.nnz
-        return _is_large(geometry) and 2 * stored < math.prod(geometry.shape)
+        return is_large(geometry) and 2 * stored < math.prod(geometry.shape)
 
-    def uses_threads(self, solver: Exact | Entropic, n: int, m: int) -> bool:
-        return False
+    def solve(self, task: Task[Exact | Entropic]) -> Answer:
+        solver, problem, nodes = task.solver, task.problem, task.new_nodes()
+        if isinstance(solver, Exact):
+            ends = Bipartite(problem, solver.mass)
+            flow, outcome = _flow_on_moves(task.team, problem, ends, _moves(problem))
+            return Answer(ends.account(flow, outcome, flow.arcs(), nodes), nodes)
+        if not solver.balanced and _stranded(problem, solver.rho):
+            return Answer(Account(status.INFEASIBLE, 0.0, 0.0, 0.0, 0, 0, 0), nodes)
+        unused = of_matrix(frozen(np.empty((0, 0))), 1.0)
+        pair = Pair(unused, problem.a, problem.b, problem.totals)
+        return as_own(Answer(solve_sparse(solver, task.team, pair, _moves(problem), nodes), nodes))
 
-    def shares_threads(self, count: int, n_threads: int) -> bool:
-        return count > 1
-
-    def run(
-        self, solver: Exact | Entropic, team: Team, problem: Problem, nodes: Records, entries: int
-    ) -> Account:
-        moves, (_, a, b, totals) = _moves(problem), problem
+    def solution(self, solver: Exact | Entropic, problem: Problem, answer: Answer) -> Solution:
         if isinstance(solver, Entropic):
-            if not solver.balanced and _stranded(problem, solver.rho):
-                return Account(status.INFEASIBLE, 0.0, 0.0, 0.0, 0, 0, 0)
-            unused = of_matrix(frozen(np.empty((0, 0))), 1.0)
-            return solve_sparse(solver, team, Pair(unused, a, b, totals), moves, nodes)
-        if solver.balanced:
-            cost, steps = match_moves(team, moves, a, b, nodes)
-            if not math.isnan(cost):
-                return Account(
-                    status.SOLVED,
-                    cost * totals[0],
-                    cost * totals[0],
-                    0.0,
-                    steps,
-                    a.bins.size,
-                    b.bins.size,
-                )
-        ends = Bipartite(problem, solver.mass)
-        flow, outcome = _flow_on_moves(team, problem, ends, moves)
-        return ends.account(flow, outcome, flow.arcs(), nodes)
-
-    def solution(
-        self, solver: Exact | Entropic, problem: Problem, account: Account, nodes: Records
-    ) -> Solution:
-        if isinstance(solver, Entropic):
-            return SparsePlan.of(problem, solver, nodes)
-        return super().solution(solver, problem, account, nodes)
+            return SparsePlan.of(problem, solver, answer.nodes)
+        return super().solution(solver, problem, answer)
 
 
-class OnEdges(Method[Exact]):
-    """One cheapest flow on a graph's edges."""
+class SparseAssignment(OnMoves):
+    """Equal weights on equally many bins, under large `Moves`."""
+
+    name, solvers = "sparse assignment", (Exact,)
+
+    def serves(self, solver: Exact | Entropic, geometry: Geometry) -> bool:
+        return solver.balanced
+
+    def solve(self, task: Task[Exact | Entropic]) -> Answer:
+        (_, a, b, totals), nodes = task.problem, task.new_nodes()
+        if a.bins.size != b.bins.size or not (are_even(a.mass) and are_even(b.mass)):
+            return DECLINED
+        cost, steps = match_moves(task.team, _moves(task.problem), a, b, nodes)
+        if math.isnan(cost):
+            return DECLINED
+        cost, n = cost * totals[0], a.bins.size
+        return Answer(Account(status.SOLVED, cost, cost, 0.0, steps, n, n), nodes)
+
+
+class OnEdges(Serial[Exact]):
+    """A large `Graph` with many non-empty nodes, as one cheapest flow on its edges."""
 
     name, solvers, leaves_nodes = "on edges", (Exact,), False
     forms: ClassVar[tuple[str, ...]] = ("graph",)
@@ -133,35 +127,23 @@ class OnEdges(Method[Exact]):
         return solver.balanced
 
     def pays(self, solver: Exact, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
-        return _is_large(geometry) and (n >= self.BINS) & (m >= self.BINS) & (
+        return is_large(geometry) and (n >= self.BINS) & (m >= self.BINS) & (
             n * m >= 16 * geometry.shape[0] ** 0.5 * self.BINS
         )
 
-    def uses_threads(self, solver: Exact, n: int, m: int) -> bool:
-        return False
-
-    def shares_threads(self, count: int, n_threads: int) -> bool:
-        return count > 1
-
-    def run(
-        self, solver: Exact, team: Team, problem: Problem, nodes: Records, entries: int
-    ) -> Account:
-        account = self.solve(solver, team, problem)[0]
-        return account._replace(cost=(cost := account.cost * problem.totals[0]), objective=cost)
-
-    def solve(
-        self, solver: Exact, team: Team, problem: Problem, start: Floats | Earlier | None = None
-    ) -> tuple[Account, Solution]:
-        flow, outcome = _flow_on_edges(team, problem)
+    def solve(self, task: Task[Exact]) -> Answer:
+        flow, outcome = _flow_on_edges(task.team, task.problem)
         tails, heads, mass = edges = flow.arcs()
         sent = np.bincount(tails, mass, flow.size) - np.bincount(heads, mass, flow.size)
-        error = float(np.abs(sent - flow.supply).sum())
-        account = Account(outcome, flow.cost, flow.cost, error, flow.pivots, 0, 0)
-        return account, EdgeFlow(problem, True, edges, flow.tree.price.copy())
+        cost, error = flow.cost * task.problem.totals[0], float(np.abs(sent - flow.supply).sum())
+        account = Account(outcome, cost, cost, error, flow.pivots, 0, 0)
+        return Answer(
+            account, NO_NODES, EdgeFlow(task.problem, True, edges, flow.tree.price.copy())
+        )
 
 
 class OnLattice(OnEdges):
-    """Under "cityblock", a grid is a graph whose edges join neighbouring bins."""
+    """A large, well-filled `"cityblock"` grid, as a flow between neighbouring bins."""
 
     name, forms = "on a lattice", ("points",)
 
@@ -173,37 +155,6 @@ class OnLattice(OnEdges):
 
     def pays(self, solver: Exact, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
         return (n * m >= self.ENTRIES) & (n * m >= (self.FILL * geometry.shape[0]) ** 2)
-
-
-class AmongFilled(Method[Exact | Entropic]):
-    """`Direct`, on a table of the costs between the non-empty bins."""
-
-    name, solvers, forms = "among filled bins", (Exact, Entropic), ("moves", "graph")
-
-    def pays(self, solver: Exact | Entropic, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
-        return _is_large(geometry)
-
-    def uses_threads(self, solver: Exact | Entropic, n: int, m: int) -> bool:
-        return True
-
-    def run(
-        self, solver: Exact | Entropic, team: Team, problem: Problem, nodes: Records, entries: int
-    ) -> Account:
-        geometry, a, b, totals = problem
-        # Textbook sweeps start on all targets.
-        columns = b.bins if solver.converges else np.arange(geometry.shape[1], dtype=np.uint32)
-        ground, rows, places = geometry.restricted(team, a.bins, columns)
-        sides = Side(rows, a.mass), Side(places, b.mass) if solver.converges else b
-        table = Problem(Geometry(ground, forbids=geometry.forbids), *sides, totals)
-        if isinstance(solver, Exact):
-            solver, team = Exact(False, solver.mass), Team(1, 0, team.signals)
-        return renumbered(Direct().run(solver, team, table, nodes, entries), problem, nodes)
-
-    def solution(
-        self, solver: Exact | Entropic, problem: Problem, account: Account, nodes: Records
-    ) -> Solution:
-        plain = Exact(False, solver.mass) if isinstance(solver, Exact) else solver
-        return super().solution(plain, problem, account, nodes)
 
 
 def _stranded(problem: Problem, rho: tuple[float, float]) -> str:

@@ -6,22 +6,28 @@ import numpy as np
 
 from fastot._exact.basis import Flow
 from fastot._exact.bipartite import Bipartite
-from fastot._exact.multiscale import uncommon
-from fastot._kernels.base import status
-from fastot._kernels.base.types import Floats, Records
+from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic.gibbs.soft import in_chunks, soften
 from fastot._kernels.exact.large.shortlist import CHUNK, LISTED, Lists, list_rows
 from fastot._kernels.exact.simplex.pool import Pool
 from fastot._kernels.model.ground import Ground, transpose
 from fastot._kernels.model.many_axes import are_worth_storing
 from fastot._kernels.model.network import Network
-from fastot._kernels.model.solvers import Account, Exact
+from fastot._kernels.model.solvers import Exact
 from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem, sampled
 from fastot._runtime import memory
 from fastot._runtime.team import Stopped, Team, unnoted
-from fastot._solvers.direct import general, renumbered, with_stored_costs
-from fastot._solvers.method import Method, Sizes, Verdicts
+from fastot._solvers.method import (
+    DECLINED,
+    Answer,
+    Method,
+    Sizes,
+    Task,
+    Verdicts,
+    without_shared_mass,
+)
+from fastot._solvers.stored import has_room_for_costs, on_a_table
 
 
 class _ListedFlow(Flow):
@@ -64,7 +70,10 @@ class _ListedFlow(Flow):
 
 
 class Shortlisted(Method[Exact]):
-    """It computes all costs about twice: under the potentials of a sample, and to certify."""
+    """Many points in more than a few dimensions, on lists of each row's likely moves.
+
+    It computes all costs about twice: under the potentials of a sample, and to certify.
+    """
 
     name, solvers, forms = "shortlisted", (Exact,), ("points",)
 
@@ -80,47 +89,35 @@ class Shortlisted(Method[Exact]):
         is_large = (n * m >= self.ENTRIES) & (n >= self.BINS) & (m >= self.BINS)
         return geometry.axes >= self.AXES and is_large
 
-    def run(
-        self, solver: Exact, team: Team, problem: Problem, nodes: Records, entries: int
-    ) -> Account:
-        geometry, a, b, totals = problem
-        a, b = uncommon(a, b) if solver.cancel else (a, b)
-        n, m = a.bins.size, b.bins.size
-        if not (n and m):
-            return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0)
+    def solve(self, task: Task[Exact]) -> Answer:
+        if (rest := without_shared_mass(task)) is None:
+            return DECLINED
+        geometry, n, m = rest.problem.geometry, rest.problem.a.bins.size, rest.problem.b.bins.size
         memory.require(self.BYTES_A_BIN * max(n, m), f"moving {n:,} bins onto {m:,}", "use Sliced")
-        posed = Problem(geometry, a, b, totals)
-        is_worth = are_worth_storing(posed.geometry.axes, posed.a.bins.size, posed.b.bins.size)
-        if is_worth and (stored := with_stored_costs(team, posed)) is not posed:
-            account = self.run(Exact(False, solver.mass), team, stored, nodes, entries)
-            return renumbered(account, posed, nodes)
-        try:
-            f, g = self._start(Exact(False, solver.mass), team, posed)
-            ground = geometry.ground
-            if m > n:  # The larger side has the lists, so that these reach all of the other.
-                ground, posed, f, g = transpose(ground), Problem(geometry, b, a, totals[::-1]), g, f
-            ends = Bipartite(posed, solver.mass)
-            flow = _ListedFlow(team, ground, ends, g)
-            outcome = flow.optimise(flow.plant_greedily(ends.prices(f, g)), True)
-        except Stopped:
-            return Account(status.STOPPED, 0.0, 0.0, 0.0, 0, n, m)
-        account = ends.account(flow, outcome, flow.arcs(), nodes)
-        nodes[: n + m] = np.roll(nodes[: n + m], n * (m > n))
-        return account._replace(n_rows=n, n_columns=m)
+        if are_worth_storing(geometry.axes, n, m) and has_room_for_costs(n, m):
+            return on_a_table(rest, self._solve_on_lists)
+        return self._solve_on_lists(rest)
 
-    def _start(self, solver: Exact, team: Team, problem: Problem) -> tuple[Floats, Floats]:
+    def _solve_on_lists(self, task: Task[Exact]) -> Answer:
+        geometry, a, b, totals = posed = task.problem
+        ground, n, m, nodes = geometry.ground, a.bins.size, b.bins.size, task.new_nodes()
+        f, g = self._start(task)
+        if m > n:  # The larger side has the lists, so that these reach all of the other.
+            ground, posed, f, g = transpose(ground), Problem(geometry, b, a, totals[::-1]), g, f
+        ends = Bipartite(posed, task.solver.mass)
+        flow = _ListedFlow(task.team, ground, ends, g)
+        outcome = flow.optimise(flow.plant_greedily(ends.prices(f, g)), True)
+        account = ends.account(flow, outcome, flow.arcs(), nodes)
+        return Answer(account._replace(n_rows=n, n_columns=m), np.roll(nodes, n * (m > n)))
+
+    def _start(self, task: Task[Exact]) -> tuple[Floats, Floats]:
         """f and g, each as the c-transform of the other on a sample."""
-        geometry, a, b, totals = problem
+        team, (geometry, a, b, totals) = task.team, task.problem
         few = Problem(geometry, sampled(a, self.SHRINKAGE), sampled(b, self.SHRINKAGE), totals)
         n, m = few.a.bins.size, few.b.bins.size
-        method = (
-            self
-            if n * m >= self.ENTRIES and min(n, m) >= self.BINS
-            else general(solver, geometry, n, m)
-        )
-        found = np.zeros(n + m, solver.node)
+        solve = self.solve if self.pays(task.solver, geometry, n, m) else self.solve_below
         with unnoted(team):
-            method.run(solver, team, few, found, 0)
+            found = solve(Task(task.solver, team, few)).nodes
         f, g = np.split(np.nan_to_num(found["potential"]), [n])
         reg, ground = 1e-3 * np.median(np.abs(g - np.median(g))) + 1e-290, geometry.ground
         return (

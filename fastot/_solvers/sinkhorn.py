@@ -1,7 +1,6 @@
 """Entropic transport."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike
 from fastot._entropic.options import Penalty, advice, ended_early, read_solver
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats
+from fastot._kernels.model.many_axes import STORED_ENTRIES
 from fastot._kernels.model.solvers import MAX_ITER, Entropic
 from fastot._model import inputs, labelling
 from fastot._model.costs import Cost
@@ -17,9 +17,9 @@ from fastot._model.problem import Problem, pose, refuse_outcome
 from fastot._model.transport import Transport
 from fastot._runtime import threads
 from fastot._solvers.emd import solve_exact
-from fastot._solvers.method import quick_sweeps
+from fastot._solvers.method import Task, quick_sweeps
 from fastot._solvers.networks import unserved
-from fastot._solvers.table import choose, needs_simplex_first
+from fastot._solvers.table import BY_CODE, choose, needs_simplex_first, solve, watch
 
 _EASY_SOLVES, _MOST_SOLVES = 100, 1000  # sweeps; a trial that ends in between would waste much
 
@@ -99,7 +99,7 @@ def sinkhorn(
     return result
 
 
-def _start(init: Any, problem: Problem) -> Floats:
+def _start(init: object, problem: Problem) -> Floats:
     """The potential g on the non-empty bins. A sweep derives f from it."""
     if not isinstance(init, tuple | list | np.ndarray) or len(init) != 2:
         raise TypeError("init must be the pair (f, g), such as another result's .potentials")
@@ -126,22 +126,25 @@ def solve_entropic(
         solve_exact(problem)
     solver = solver.in_units(geometry.unit)
     solver = solver if start is None else solver._replace(warm=True)
-    method, found = choose(solver, geometry, n, m), None
+    method, answer = choose(solver, geometry, n, m), None
+    task = Task(solver, threads.SOLO, problem, start, STORED_ENTRIES)
     threads.check(n_jobs)
     is_unseen = progress is None or progress is False
     if is_unseen and method.is_quick(solver, geometry, n, m):
-        found = method.solve(solver, threads.SOLO, problem, start)
+        answer = solve(method, task)
     elif is_unseen and solver.converges:  # Most small solves end long before their limit.
         sweeps = quick_sweeps(n, m)
         trial = solver._replace(
             max_iter=sweeps if sweeps >= _MOST_SOLVES else min(sweeps, _EASY_SOLVES)
         )
         if method.is_quick(trial, geometry, n, m):
-            found = method.solve(trial, threads.SOLO, problem, start)
-            found = found if ended_early(found[0].steps, trial.max_iter) else None
-    account, plan = found or method.watched(solver, problem, start, n_jobs, progress)
+            answer = solve(method, task._replace(solver=trial))
+            answer = answer if ended_early(answer.account.steps, trial.max_iter) else None
+    answer = answer or watch(method, task, n_jobs, progress)
+    account = answer.account
     cost, objective = account.cost * geometry.unit, account.objective * geometry.unit
     if account.status > status.STALLED or not math.isfinite(cost + objective):
         refuse_outcome(account.status, "a onto b", unserved(account.status, problem, solver.rho))
-    converged = account.status == status.SOLVED
-    return Transport(cost, objective, converged, account.steps, account.error, plan)
+    method, converged = BY_CODE[account.method], account.status == status.SOLVED
+    plan = method.solution(solver, problem, answer)
+    return Transport(cost, objective, converged, account.steps, account.error, plan, method.name)

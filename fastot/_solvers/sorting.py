@@ -11,11 +11,9 @@ from fastot._kernels.exact.lines.slices import Slices, Slicing, add_costs, slice
 from fastot._kernels.model.items import Items
 from fastot._kernels.model.solvers import ACCOUNT, Account, Exact, Projected
 from fastot._model.geometry import Geometry
-from fastot._model.problem import Problem
-from fastot._model.transport import Solution
 from fastot._runtime import threads
 from fastot._runtime.team import Team
-from fastot._solvers.method import Earlier, Method, Work
+from fastot._solvers.method import NO_NODES, Answer, Method, Task, Work
 
 _SORTED_AT_ONCE = 1 << 21  # projected bins, unless one direction has more
 _QUICK_STEPS, _QUICK_BINS = 1 << 18, 1 << 19
@@ -29,7 +27,10 @@ def directions_of(solver: Exact | Projected) -> Floats:
 
 
 class Sorting(Method[Exact | Projected]):
-    """A collection sorts each item once, however many pairs it is in, and keeps no plan."""
+    """Convex costs on a line or a circle, and `Sliced`.
+
+    A collection sorts each item once, however many pairs it is in, and keeps no plan.
+    """
 
     name, solvers, forms = "sorting", (Exact, Projected), ("points",)
     leaves_nodes = False
@@ -44,23 +45,14 @@ class Sorting(Method[Exact | Projected]):
     def is_quick(self, solver: Exact | Projected, geometry: Geometry, n: int, m: int) -> bool:
         return n + m <= _QUICK_BINS
 
-    def solve(
-        self,
-        solver: Exact | Projected,
-        team: Team,
-        problem: Problem,
-        start: Floats | Earlier | None = None,
-    ) -> tuple[Account, Solution]:
-        geometry, a, b, _ = problem
+    def solve(self, task: Task[Exact | Projected]) -> Answer:
+        geometry, a, b, totals = task.problem
         ground, law = geometry.ground, geometry.law
         assert law is not None  # Only collections are sliced.
         line = Lines(positions(ground.x, a), a.mass, positions(ground.y, b), b.mass, law)
-        cost = line.costs.item() * ground.scale
-        account = named(Account, (status.SOLVED, cost, cost, line.error, 0, 0, 0, 0))
-        return account, Staircase(problem, False, *line.staircase())
-
-    def value(self, solver: Exact | Projected, problem: Problem) -> Account | None:
-        return self.solve(solver, threads.SOLO, problem)[0]
+        cost = line.costs.item() * ground.scale * totals[0]
+        account = named(Account, (status.SOLVED, cost, cost, line.error, 0, 0, 0, self.code))
+        return named(Answer, (account, NO_NODES, Staircase(task.problem, False, *line.staircase())))
 
     def solve_pairs(self, solver: Exact | Projected, work: Work) -> Records:
         costs = _mean_costs(directions_of(solver), work) * work.geometry.ground.scale

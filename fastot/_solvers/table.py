@@ -1,72 +1,158 @@
-"""The table of methods. A problem goes to the first one that serves it and pays."""
+"""The table of methods. A problem goes to the first that serves it, pays and does not decline."""
 
 import functools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
-from fastot._kernels.model.solvers import Entropic, Exact, Solver
+import numpy as np
+
+from fastot._kernels.base import methods, status
+from fastot._kernels.base.types import Records
+from fastot._kernels.model.solvers import ACCOUNT, Entropic, Exact, Solver
 from fastot._model.geometry import Geometry
 from fastot._model.networks import SparseGeometry
+from fastot._runtime import threads
+from fastot._runtime.progress import towards
+from fastot._runtime.team import GAINED, Team
+from fastot._solvers import direct
 from fastot._solvers.descent import Descend
-from fastot._solvers.direct import Direct, StoredCosts
 from fastot._solvers.large import ByAxes, CoarseToFine
 from fastot._solvers.merged import Merged
-from fastot._solvers.method import Method
+from fastot._solvers.method import Answer, Method, Task, Work
 from fastot._solvers.nested import Nested
-from fastot._solvers.networks import AmongFilled, OnEdges, OnLattice, OnMoves
+from fastot._solvers.networks import OnEdges, OnLattice, OnMoves, SparseAssignment
 from fastot._solvers.shared import Gathered, MatrixForm
 from fastot._solvers.shortlisted import Shortlisted
 from fastot._solvers.sorting import Sorting
-from fastot._solvers.streamed import Streamed
+from fastot._solvers.stored import AmongFilled, StoredCosts
 
-METHODS: tuple[Method[Any], ...] = (
+# For tests and benchmarks: this method pays wherever it serves, and of the others only the last.
+FORCED: str | None = None
+METHODS: tuple[Method, ...] = (
     Descend(),
+    SparseAssignment(),
     OnMoves(),
     OnEdges(),
     AmongFilled(),
     Sorting(),
     OnLattice(),
-    Merged(lambda solver, geometry, n, m: choose(solver, geometry, n, m, after="merged")),
-    Nested(lambda solver, geometry, n, m: choose(solver, geometry, n, m, after="nested")),
+    Merged(),
+    Nested(),
     MatrixForm(),
     Gathered(),
     CoarseToFine(),
     ByAxes(),
-    Streamed(),
     Shortlisted(),
     StoredCosts(),
-    Direct(),
+    direct.Assignment(),
+    direct.Stars(),
+    direct.CoarseStart(),
+    direct.RoughStart(),
+    direct.Simplex(),
+    direct.Streamed(),
+    direct.Sweeps(),
+    direct.Smooth(),
+    direct.Mirrored(),
+    direct.Newton(),
+    direct.Lbfgs(),
 )
+_FIRST_CODE = 100  # of the methods that have none from the kernels
 _PRUNED_ENTRIES = 1 << 22  # The bounds read all costs, so a sparse cost must be small.
 
 
-def _listed(solver: type, form: str, alone: bool) -> list[Method[Any]]:
-    """Tiny solves would notice the time to ask every method."""
-    listed = (m for m in METHODS if issubclass(solver, m.solvers) and m.solves_alone >= alone)
-    return [method for method in listed if form in method.forms]
+def _rows(solver: type, form: str, alone: bool, below: Method | None) -> list[Method]:
+    """The rows that Python may choose. Tiny solves would notice the time to ask every one."""
+    return [
+        method
+        for method in METHODS[0 if below is None else METHODS.index(below) + 1 :]
+        if issubclass(solver, method.solvers) and form in method.forms
+        if method.solves_alone >= alone and not isinstance(method, direct.Branch)
+    ]
 
 
-_candidates: Callable[[type, str, bool], list[Method[Any]]] = functools.cache(_listed)
+_listed: Callable[[type, str, bool, Method | None], list[Method]] = functools.cache(_rows)
 
 
-def choose(solver: Solver, geometry: Geometry, n: int, m: int, after: str = "") -> Method[Any]:
-    """The method for one pair of n and m non-empty bins, perhaps of those `after` one."""
-    listed = _candidates(type(solver), geometry.form, True)
-    if after:
-        listed = listed[1 + [method.name for method in listed].index(after) :]
+def _obeying(solver: Solver) -> Solver:
+    """The solver, with the method that is forced on its kernel."""
+    forced = BY_NAME.get(FORCED)
+    if forced and forced.code < _FIRST_CODE and isinstance(solver, Exact | Entropic):
+        return solver._replace(method=forced.code) if isinstance(solver, forced.solvers) else solver
+    return solver
+
+
+def choose(
+    solver: Solver, geometry: Geometry, n: int, m: int, below: Method | None = None
+) -> Method:
+    """The first method for one pair of n and m non-empty bins, of all or of those `below` one."""
+    listed = _listed(type(solver), geometry.form, True, below)
     for method in listed:
-        if method is listed[-1] or (
-            method.pays(solver, geometry, n, m) and method.serves(solver, geometry)
-        ):
+        if method is listed[-1]:
+            break
+        pays = method.name == FORCED if FORCED in BY_NAME else method.pays(solver, geometry, n, m)
+        if pays and method.serves(solver, geometry):
             break
     return method
 
 
-def serving(solver: Solver, geometry: Geometry, needs_nodes: bool) -> Iterator[Method[Any]]:
-    """The methods that a collection's pairs may go to, in order."""
-    listed = _candidates(type(solver), geometry.form, False)
-    return (m for m in listed if m.leaves_nodes >= needs_nodes and m.serves(solver, geometry))
+def solve(method: Method, task: Task) -> Answer:
+    """Try a chosen method, and if it declines, those below it. The account names the last."""
+    if FORCED is not None:
+        task = task._replace(solver=_obeying(task.solver))
+    own, team, problem = task, task.team, task.problem
+    if team.n_threads > 1 and not method.uses_threads(
+        task.solver, problem.a.bins.size, problem.b.bins.size
+    ):
+        own = task._replace(team=Team(1, 0, team.signals))
+    answer = method.solve(own)
+    if answer.account.status == status.DECLINED:
+        return _solve_below(method, task)
+    if answer.account.method == methods.ANY:
+        return answer._replace(account=answer.account._replace(method=method.code))
+    return answer
+
+
+def _solve_below(method: Method, task: Task) -> Answer:
+    geometry, a, b, _ = task.problem
+    return solve(choose(task.solver, geometry, a.bins.size, b.bins.size, method), task)
+
+
+def watch(method: Method, task: Task, n_jobs: int | None, progress: bool | None) -> Answer:
+    """`solve` on a team of threads, with a progress bar and Ctrl-C."""
+    solver, n, m = task.solver, task.problem.a.bins.size, task.problem.b.bins.size
+    with towards(solver.tol or getattr(solver, "gap", 0) or 1 / (n + m), progress) as gain:
+        return threads.run(
+            lambda team: solve(method, task._replace(team=team)),
+            n_jobs if method.uses_threads(solver, n, m) else 1,
+            gain,
+            word=GAINED,
+        )
+
+
+def solve_pairs(solver: Solver, work: Work, needs_nodes: bool) -> Records:
+    """An ACCOUNT for each pair of a list, by the first method that pays and does not decline it."""
+    geometry, solver = work.geometry, _obeying(solver)
+    n, m = work.x.sizes(work.pairs[0]), work.y.sizes(work.pairs[1])
+    accounts, waiting = np.empty(n.size, ACCOUNT), np.ones(n.size, bool)
+    listed = _listed(type(solver), geometry.form, False, None)
+    for method in listed:
+        if method.leaves_nodes < needs_nodes or not method.serves(solver, geometry):
+            continue
+        is_free = FORCED not in BY_NAME or method is listed[-1]
+        some = waiting & (method.pays(solver, geometry, n, m) if is_free else method.name == FORCED)
+        if not some.any():
+            continue
+        part = work if some.all() else work._replace(pairs=work.pairs.compress(some, axis=1))
+        found = method.solve_pairs(solver, part)
+        found["method"][found["method"] == methods.ANY] = method.code
+        if part is work:
+            accounts = found
+        else:
+            accounts[some] = found
+        waiting[some] = found["status"] == status.DECLINED
+        if not waiting.any():
+            break
+    return accounts
 
 
 def needs_simplex_first(solver: Solver, geometry: Geometry) -> bool:
@@ -83,3 +169,10 @@ def allows_pruning(solver: Solver, geometry: Geometry) -> bool:
     if isinstance(geometry, SparseGeometry) and math.prod(geometry.shape) > _PRUNED_ENTRIES:
         return False
     return is_optimum and not geometry.forbids and geometry.unit == 1
+
+
+for _place, _method in enumerate(METHODS):
+    _method.code = getattr(_method, "code", _FIRST_CODE + _place)
+    _method.solve_below = functools.partial(_solve_below, _method)
+BY_CODE = {method.code: method for method in METHODS}
+BY_NAME: dict[str | None, Method] = {method.name: method for method in METHODS}

@@ -11,12 +11,12 @@ from tests.methods import forced
 from tests.naive.transport import rational_emd
 
 INF = np.inf
-every_form = pytest.mark.parametrize("method", ["direct", "on moves", "among filled bins"])
+every_form = pytest.mark.parametrize("method", ["simplex", "on moves", "among filled bins"])
 
 
 def posed(costs, method):
     ends = np.nonzero(costs < INF)
-    return costs if method == "direct" else Moves(coo_array((costs[ends], ends), costs.shape))
+    return costs if method == "simplex" else Moves(coo_array((costs[ends], ends), costs.shape))
 
 
 @every_form

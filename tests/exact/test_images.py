@@ -31,9 +31,9 @@ def test_cityblock_grids_are_graphs(seed, shape):
     rng = np.random.default_rng(seed)
     grid = Grid(shape, "cityblock", rng.choice([1, 0.3, 40], len(shape)))
     a, b = (weights(rng, np.prod(shape)) for _ in "ab")
-    with forced("on a lattice") as used:
+    with forced("on a lattice"):
         result = emd(a, b, grid)
-    assert used == {"on a lattice"} and not hasattr(result, "flow")
+    assert result.method == "on a lattice" and not hasattr(result, "flow")
     assert_optimal(result, a, b, grid.matrix())
 
 

@@ -28,9 +28,9 @@ def problem(seed):
 def test_whole_and_partial_plans(seed):
     a, b, cost = problem(seed)
     matrix, mass = cost.matrix(), [1e-9, 0.5, 1.0][seed // 3 % 3]
-    with forced("shortlisted") as used:
+    with forced("shortlisted"):
         whole, part = fastot.emd(a, b, cost), fastot.emd(a, 2 * b, cost, mass=mass)
-    assert used == {"shortlisted"}
+    assert whole.method == part.method == "shortlisted"
     assert_optimal(whole, a, b, matrix)
     assert part.cost == approx(fastot.emd(a, 2 * b, matrix, mass=mass).cost, rel=1e-10, abs=0)
     assert part.plan.sum() == approx(mass) and np.vdot(part.plan, matrix) == approx(part.cost)

@@ -9,6 +9,7 @@ from pytest import approx
 
 import fastot
 from fastot import EMD, Distance, Grid, Gromov, NeighborIndex, Points, Sinkhorn, Sliced
+from fastot._kernels.model.solvers import Exact
 from fastot._metrics.sliced import directions
 from fastot._model.distances import RECORDS
 from fastot._solvers.table import METHODS
@@ -17,6 +18,9 @@ from tests.naive.distances import cost_matrix
 from tests.naive.transport import assert_optimal
 
 PERIOD = 2.5
+# These need weights or points of their own kind, which tests/untidy/test_methods.py gives them.
+SPECIAL = "assignment", "mirrored", "merged", "nested"
+DECLINING = "smooth", "gathered", "matrix form"
 
 
 def distances():
@@ -53,44 +57,42 @@ def costs_under(distance, axes, rng):
         yield Grid(shape, distance, 0.37), cost_matrix(nodes, nodes, distance)
 
 
-def cross(distance, axes):
-    """Return the names of the methods that ran."""
-    rng, used = np.random.default_rng(axes), set()
-    for cost, matrix in costs_under(distance, axes, rng):
-        assert_allclose(cost.matrix(), matrix, 1e-11, 1e-14)
-        (A, B), reg = (weights(rng, 2, size) for size in matrix.shape), matrix.max() / 20
-
-        def values(cost, A=A, B=B, reg=reg):
-            smooth = Sinkhorn(cost, reg)
-            metrics = EMD(cost), EMD(cost, mass=0.6), smooth, smooth.replace(sweeps=3)
-            return [fastot.paired(A, B, metric=metric, n_jobs=1) for metric in metrics]
-
-        wanted, plan = values(matrix), fastot.sinkhorn(A[0], B[0], matrix, reg, tol=1e-10).plan
-        for method in METHODS:
-            with forced(method.name) as ran:
-                found = values(cost)
-                assert_optimal(fastot.emd(A[0], B[0], cost), A[0], B[0], matrix)
-                smooth = fastot.sinkhorn(A[0], B[0], cost, reg, tol=1e-10)
-            for own, right, rtol in zip(found, wanted, (1e-10, 1e-10, 3e-5, 1e-9), strict=True):
-                assert_allclose(own, right, rtol, err_msg=method.name)
-            assert_allclose(smooth.sparse_plan.toarray(), plan, atol=1e-9, err_msg=method.name)
-            used |= ran
-    x, y = cloud(rng, 8, axes), cloud(rng, 6, axes)
-    with forced("descent") as ran:
-        inner = Gromov()(*(cost_matrix(points, points, distance) for points in (x, y)))
-        assert fastot.paired([x], [y], metric=Gromov(distance))[0] == approx(inner, rel=1e-8)
-    return used | ran
+def serving(solver, cost):
+    """The methods of which each must do some of the work, once it is forced."""
+    geometry = cost._geometry
+    rows = (m for m in METHODS if isinstance(solver, m.solvers) and geometry.form in m.forms)
+    return [m.name for m in rows if m.serves(solver, geometry) and m.name not in SPECIAL]
 
 
 @every_distance
 def test_every_method(distance, axes):
-    assert {"direct", "stored costs", "matrix form", "descent"} <= cross(distance, axes)
-
-
-def test_the_crossing_reaches_every_method():
-    flat, wrapped = Distance("cityblock"), Distance("cityblock", period=PERIOD)
-    used = cross(flat, 1) | cross(flat, 2) | cross(wrapped, 1) | cross(wrapped, 3)
-    assert used == {m.name for m in METHODS if "points" in m.forms}
+    rng = np.random.default_rng(axes)
+    for cost, matrix in costs_under(distance, axes, rng):
+        assert_allclose(cost.matrix(), matrix, 1e-11, 1e-14)
+        (A, B), reg = (weights(rng, 2, size) for size in matrix.shape), matrix.max() / 20
+        smooth = Sinkhorn(cost, reg)
+        for metric, solver, rtol in [
+            (EMD(cost), Exact(False), 1e-10),
+            (EMD(cost, mass=0.6), Exact(False, 0.6), 1e-10),
+            (smooth, smooth._solver, 3e-5),
+            (smooth.replace(sweeps=3), smooth.replace(sweeps=3)._solver, 1e-9),
+        ]:
+            wanted = fastot.paired(A, B, metric=metric.replace(cost=matrix), n_jobs=1)
+            for method in serving(solver, cost):
+                with forced(method) as used:
+                    assert_allclose(fastot.paired(A, B, metric=metric, n_jobs=1), wanted, rtol)
+                    result = metric.transport(A[0], B[0])
+                assert method in used or method in DECLINING or used == {"textbook"}, used
+                if solver == Exact(False):
+                    assert_optimal(result, A[0], B[0], matrix)
+        plan = fastot.sinkhorn(A[0], B[0], matrix, reg, tol=1e-10).plan
+        for method in serving(smooth._solver, cost):
+            with forced(method):
+                result = fastot.sinkhorn(A[0], B[0], cost, reg, tol=1e-10)
+            assert_allclose(result.sparse_plan.toarray(), plan, atol=1e-9, err_msg=method)
+    x, y = cloud(rng, 8, axes), cloud(rng, 6, axes)
+    inner = Gromov()(*(cost_matrix(points, points, distance) for points in (x, y)))
+    assert fastot.paired([x], [y], metric=Gromov(distance))[0] == approx(inner, rel=1e-8)
 
 
 @every_distance

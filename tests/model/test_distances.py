@@ -140,9 +140,9 @@ def test_boxes_certify_every_convex_cost(seed, distance, layout, uniform):
         np.full(len(p), 1 / len(p)) if uniform else rng.dirichlet(np.ones(len(p))) for p in (x, y)
     )
     cost = Points(x, y, distance)
-    with forced("coarse to fine") as used:
-        assert_optimal(emd(a, b, cost), a, b, cost.matrix())
-    assert used == {"coarse to fine"}
+    with forced("coarse to fine"):
+        assert_optimal(result := emd(a, b, cost), a, b, cost.matrix())
+    assert result.method == "coarse to fine"
 
 
 @pytest.mark.parametrize("distance", [*LARGE, Distance(power=0.5)], ids=str)

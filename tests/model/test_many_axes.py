@@ -9,7 +9,7 @@ from pytest import approx
 
 from fastot import EMD, Points, Sinkhorn, compat, emd, pairwise, sinkhorn
 from fastot._kernels.model import many_axes
-from fastot._solvers import direct
+from fastot._solvers import stored
 from tests.naive.transport import assert_optimal, random_problem, sinkhorn_plan
 
 METRICS = ["euclidean", "sqeuclidean", "cityblock"]
@@ -37,7 +37,7 @@ def distances(x, y, metric):
 def allow_storing(monkeypatch, allowed):
     """Return a list of the shapes for which storing is considered."""
     asked = []
-    monkeypatch.setattr(direct, "has_room_for_costs", lambda *shape: asked.append(shape) or allowed)
+    monkeypatch.setattr(stored, "has_room_for_costs", lambda *shape: asked.append(shape) or allowed)
     return asked
 
 
@@ -151,8 +151,8 @@ def test_storing_changes_no_bit(n, m, metric, solver, monkeypatch):
             result = emd(a, b, cost, n_jobs=n_jobs)
         assert len(asked) == 1
         results.append([result.cost, result.n_iter, result.plan, *result.potentials])
-    for stored, computed in zip(*results, strict=True):
-        assert_array_equal(stored, computed)
+    for kept, computed in zip(*results, strict=True):
+        assert_array_equal(kept, computed)
 
 
 @pytest.mark.parametrize(

@@ -25,16 +25,15 @@ MOVES = coo_array(([0, 2, 0, 1, 5, 3], ([0, 0, 1, 1, 2, 2], [0, 1, 1, 2, 0, 2]))
 KINDS = "tree", "grid", "parts", "random", "star"
 
 
-@pytest.mark.parametrize("method", ["on moves", "on edges", "among filled bins", "direct"])
+@pytest.mark.parametrize("method", ["on moves", "on edges", "among filled bins", "simplex"])
 def test_known_values(method):
     a, b = [0.5, 0, 0.5, 0, 0], [0, 0.2, 0, 0.3, 0.5]
-    with forced(method) as used:
-        assert emd(a, b, Graph(EDGES)).cost == approx(1.7)
-        assert emd(a, b, Graph(EDGES, directed=True)).cost == approx(1.9)
+    with forced(method):
+        results = [emd(a, b, Graph(EDGES)), emd(a, b, Graph(EDGES, directed=True))]
         a, b = [0.5, 0.3, 0.2], [0.1, 0.5, 0.4]
-        assert emd(a, b, Moves(MOVES)).cost == approx(1.6)
-        assert sinkhorn(a, b, Moves(MOVES), 1, tol=1e-11).cost == approx(1.6008376677, abs=1e-9)
-    assert method in used
+        results += [emd(a, b, Moves(MOVES)), sinkhorn(a, b, Moves(MOVES), 1, tol=1e-11)]
+    assert [result.cost for result in results] == approx([1.7, 1.9, 1.6, 1.6008376677], abs=1e-9)
+    assert method in [result.method for result in results]
 
 
 def random_graph(rng, kind, n):
@@ -86,7 +85,9 @@ def check_graph(seed, kind, n, method):
     if directed := seed % 3 == 0:  # Each edge gets a dearer way back, so that a plan exists.
         i, j, lengths = edges.tocoo().row, edges.indices, edges.data
         edges = csr_array((np.r_[lengths, 2 * lengths], (np.r_[i, j], np.r_[j, i])), (n, n))
-    (a, b), paths = histograms(rng, parts), shortest_path(edges, "D", directed)
+    narrow = edges.tocoo().tocsr()  # SciPy 1.13's searches take 32-bit indices only.
+    narrow.indices, narrow.indptr = np.int32(narrow.indices), np.int32(narrow.indptr)
+    (a, b), paths = histograms(rng, parts), shortest_path(narrow, "D", directed)
     with forced(method):
         result = emd(a, b, cost := Graph(edges, directed=directed))
     assert_allclose(cost.matrix(), paths, 1e-13)

@@ -1,4 +1,4 @@
-"""The solvers and the metrics on untidy inputs, by every method and under every kind of cost."""
+"""The solvers and the metrics on untidy inputs, under every kind of cost."""
 
 import itertools
 
@@ -24,7 +24,6 @@ DISTANCES = [
     Distance(power=0.5),
     Distance(power=3),
 ]
-EXACT_METHODS = "direct", "sorting", "merged", "nested", "coarse to fine", "shortlisted"
 
 
 def problems(kind, quick, long, axes=None):
@@ -54,13 +53,10 @@ def tightened(costs, a, b, seed):
 
 
 @every_kind
-@pytest.mark.parametrize("method", EXACT_METHODS)
-def test_emd_on_points(kind, method):
-    on_line = method in ("sorting", "nested")
-    for (x, y, a, b), distance, costs in problems(kind, 6, 60, 1 if on_line else None):
+def test_emd_on_points(kind):
+    for (x, y, a, b), distance, costs in problems(kind, 6, 120):
         for mass in None, 0.7 * a.sum():
-            with forced(method):
-                result = emd(a, b, Points(x, y, distance), mass=mass)
+            result = emd(a, b, Points(x, y, distance), mass=mass)
             assert_exact(result, a, b, costs, mass)
             assert np.array_equal(result.map(y, at=x), result.map(y))
             assert np.array_equal(result.T.map(x, at=y), result.T.map(x))
@@ -76,7 +72,7 @@ def test_emd_on_a_circle(kind):
 
 
 @every_kind
-@pytest.mark.parametrize("method", ["direct", "on moves", "among filled bins"])
+@pytest.mark.parametrize("method", ["rough start", "on moves", "among filled bins"])
 def test_emd_on_arrays_and_moves(kind, method):
     for seed, ((_, _, a, b), _, costs) in enumerate(problems(kind, 4, 100)):
         for matrix, share in itertools.product(
@@ -84,12 +80,14 @@ def test_emd_on_arrays_and_moves(kind, method):
         ):
             mass = share and share * min(a.sum(), b.sum())
             with forced(method):
-                result = emd(a, b, matrix if method == "direct" else as_moves(matrix), mass=mass)
+                result = emd(
+                    a, b, matrix if method == "rough start" else as_moves(matrix), mass=mass
+                )
             assert_exact(result, a, b, matrix, mass)
 
 
 @every_kind
-@pytest.mark.parametrize("method", ["direct", "on edges", "among filled bins"])
+@pytest.mark.parametrize("method", ["rough start", "on edges", "among filled bins"])
 def test_graphs(kind, method):
     for seed, ((x, y, a, b), _, _) in enumerate(problems(kind, 2, 60)):
         nodes, directed = np.vstack([x, y]), bool(seed % 2)

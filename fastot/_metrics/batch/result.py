@@ -29,21 +29,22 @@ class TransportBatch(Stored):
 
     Attributes
     ----------
-    cost, objective, converged, n_iter, marginal_error : read-only ndarray, shape (B,)
+    cost, objective, converged, n_iter, marginal_error, method : read-only ndarray, shape (B,)
     """
 
     _stored_as = "TransportBatch"
-    _version = 2
+    _version = 3
     cost: Floats
     objective: Floats
     converged: Bools
     n_iter: Ints
     marginal_error: Floats
+    method: np.ndarray  # of objects
     _solutions: Solutions
     _is_reversed: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("cost", "objective", "converged", "n_iter", "marginal_error"):
+        for name in ("cost", "objective", "converged", "n_iter", "marginal_error", "method"):
             vars(self)[name] = frozen(getattr(self, name))
 
     def _restore(self, state: State) -> None:
@@ -82,7 +83,9 @@ class TransportBatch(Stored):
         k %= len(self)
         fields = self.cost, self.objective, self.converged, self.n_iter, self.marginal_error
         cost, objective, converged, n_iter, error = (field[k].item() for field in fields)
-        result = Transport(cost, objective, converged, n_iter, error, self._solutions[k])
+        result = Transport(
+            cost, objective, converged, n_iter, error, self._solutions[k], self.method[k]
+        )
         return result.T if self._is_reversed else result
 
     @functools.cached_property

@@ -25,6 +25,7 @@ from fastot._model.value import Value
 from fastot._model.weights import read_mass, require_weights
 from fastot._runtime import memory, threads
 from fastot._runtime.progress import Advance, bar
+from fastot._solvers.table import BY_CODE
 
 
 def solve_batch(
@@ -126,7 +127,9 @@ def solve_stack(
             f"problem {worst}, has a marginal error of {error[worst]:.2g}; "
             + advice(accounts["status"][worst] == status.STALLED)
         )
-    return TransportBatch(cost, objective, converged, steps, error, solutions)
+    codes, places = np.unique(accounts["method"], return_inverse=True)
+    names = np.array([BY_CODE[code].name for code in codes.tolist()], object)[places]
+    return TransportBatch(cost, objective, converged, steps, error, names, solutions)
 
 
 def read_any_solver(

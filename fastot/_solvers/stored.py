@@ -1,0 +1,107 @@
+"""The methods that compute the costs between the non-empty bins once, into a table."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fastot._kernels.base.types import frozen
+from fastot._kernels.entropic.gibbs.gibbs import may_outgrow
+from fastot._kernels.model.ground import Side, of_matrix
+from fastot._kernels.model.many_axes import MANY_AXES, STORED_ENTRIES, are_worth_storing
+from fastot._kernels.model.solvers import TREE_NODE, Entropic, Exact
+from fastot._model.geometry import Geometry
+from fastot._model.problem import Problem
+from fastot._solvers.direct import can_spare, with_near_points_together
+from fastot._solvers.method import (
+    DECLINED,
+    Answer,
+    Method,
+    Served,
+    Sizes,
+    Task,
+    Verdicts,
+    as_own,
+    without_shared_mass,
+)
+
+_DENSE_ENTRIES = 1 << 16
+
+
+def is_large(geometry: Geometry) -> bool:
+    """A smaller sparse cost is made dense as a whole, for the methods whose loops are compiled."""
+    return math.prod(geometry.shape) > _DENSE_ENTRIES
+
+
+def has_room_for_costs(n: int, m: int) -> bool:
+    return n * m <= STORED_ENTRIES and can_spare(n * m)
+
+
+def on_a_table(task: Task[Served], solve: Callable[[Task[Served]], Answer]) -> Answer:
+    """`solve` on a matrix of the costs between the non-empty bins, in the task's own numbering."""
+    geometry, a, b, totals = task.problem
+    rows, columns = (Side(np.arange(side.bins.size, dtype="u4"), side.mass) for side in (a, b))
+    targets = b.bins
+    if not task.solver.converges:  # Textbook sweeps start on all targets.
+        columns, targets = b, np.arange(geometry.shape[1], dtype=np.uint32)
+    costs = frozen(geometry.costs(task.team, a.bins, targets))
+    table = Geometry(of_matrix(costs, 1.0), forbids=geometry.forbids)
+    answer = solve(task._replace(problem=Problem(table, rows, columns, totals), is_value=False))
+    for part, own, other in zip(np.split(answer.nodes, [a.bins.size]), (a, b), (b, a), strict=True):
+        part["bin"] = own.bins
+        if part.dtype == TREE_NODE:  # The parents are unset after a failure.
+            part["parent"] = other.bins.take(part["parent"], mode="clip")
+    return as_own(answer)
+
+
+class AmongFilled(Method[Exact | Entropic]):
+    """Other problems under large `Moves` or a `Graph`, on a table between the non-empty bins."""
+
+    name, solvers, forms = "among filled bins", (Exact, Entropic), ("moves", "graph")
+    cancels = False
+
+    def pays(self, solver: Exact | Entropic, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
+        return is_large(geometry)
+
+    def uses_threads(self, solver: Exact | Entropic, n: int, m: int) -> bool:
+        return True
+
+    def solve(self, task: Task[Exact | Entropic]) -> Answer:
+        if isinstance(task.solver, Exact):
+            task = task._replace(solver=task.solver._replace(cancel=False, warm=False))
+        return on_a_table(task, self.solve_below)
+
+
+class StoredCosts(Method[Exact | Entropic]):
+    """Points in many dimensions, whose costs are slow to compute.
+
+    Beyond 1 GB, or where memory is short, they are not stored. That changes no bit.
+    """
+
+    name, solvers, forms = "stored costs", (Exact, Entropic), ("points",)
+
+    KEPT_COSTS = 1 << 16  # entries; a solver reads fewer in one pass, and keeps them by itself
+
+    def serves(self, solver: Exact | Entropic, geometry: Geometry) -> bool:
+        return solver.converges  # Textbook sweeps start on all targets.
+
+    def pays(self, solver: Exact | Entropic, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
+        if geometry.axes < MANY_AXES or geometry.grid:
+            return False
+        if isinstance(solver, Exact):
+            return n * m > self.KEPT_COSTS
+        # A streamed kernel takes so few passes that only the slowest costs are worth storing.
+        passes_often = (may_outgrow(n, m) == 0) | are_worth_storing(geometry.axes, 1, 1)
+        return (n * m > self.KEPT_COSTS) & passes_often
+
+    def solve(self, task: Task) -> Answer:
+        if isinstance(task.solver, Exact):
+            rest = without_shared_mass(task._replace(solver=task.solver._replace(warm=False)))
+            if rest is None:
+                return DECLINED
+            task = rest
+        if not has_room_for_costs(task.problem.a.bins.size, task.problem.b.bins.size):
+            return self.solve_below(task)
+        if isinstance(task.solver, Exact):
+            return on_a_table(task, self.solve_below)
+        return with_near_points_together(task, lambda near: on_a_table(near, self.solve_below))
