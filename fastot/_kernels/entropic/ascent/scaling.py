@@ -43,7 +43,7 @@ from fastot._kernels.entropic.ascent.result import (
     read_start,
     unreachable,
 )
-from fastot._kernels.entropic.gibbs.gibbs import FULL_DEPTH, FULL_LEEWAY, thread_tiles
+from fastot._kernels.entropic.gibbs.gibbs import FULL_DEPTH, FULL_LEEWAY, is_streamed, thread_tiles
 from fastot._kernels.entropic.gibbs.softmin import FAR, soft_columns, soft_rows
 from fastot._kernels.entropic.gibbs.stream import measure
 from fastot._kernels.model.block import block_space, open_block
@@ -205,4 +205,5 @@ def solve(solver: Textbook, team: Team, pair: Pair, space: Workspace, nodes: Rec
     if not abs(cost) + abs(objective) < np.inf:  # After few sweeps, the error alone may be inf.
         outcome = status.OVERFLOW
     export(out, a, b, nodes)
-    return Account(outcome, cost, objective, error, solver.max_iter, n, m, methods.ANY)
+    method = methods.STREAMED if is_streamed(dual.gibbs) else methods.TEXTBOOK
+    return Account(outcome, cost, objective, error, solver.max_iter, n, m, method)

@@ -18,7 +18,7 @@ from fastot._kernels.base.vectors import aligned
 from fastot._kernels.entropic.ascent import anderson
 from fastot._kernels.entropic.ascent.dual import REG, Dual, keep_if_best
 from fastot._kernels.entropic.gibbs.gibbs import BUILT_REG, BUILT_STREAMED, reduced_tile, row_minima
-from fastot._kernels.model.block import STRIP, strip_count
+from fastot._kernels.model.block import STRIP, read_strip, strip_count
 from fastot._runtime.compile import allocating, helper, inline
 
 MOST_ENTRIES = 1 << 17  # Larger problems are worth several threads.
@@ -61,7 +61,7 @@ def _build(dual: Dual, singles: Singles) -> Dense:
     gibbs.built[BUILT_REG], gibbs.built[BUILT_STREAMED] = dual.scalars[REG], False
     strips, kernel = strip_count(block.rows.size), dense.kernel
     for strip in range(strips):
-        at, to = STRIP * strip * block.stride, STRIP * strip * m
+        at, to = read_strip(block, strip, 0), STRIP * strip * m
         floors = row_minima(block, at, gibbs.base)
         for k in range(STRIP):
             gibbs.floor[unsigned(STRIP * strip + k)] = floors[k]

@@ -49,7 +49,7 @@ from fastot._kernels.entropic.gibbs.gibbs import (
     holds_whole,
     thread_tiles,
 )
-from fastot._kernels.entropic.gibbs.kinds import column_minima, soft_columns
+from fastot._kernels.entropic.gibbs.kinds import column_minima, is_streamed, soft_columns
 from fastot._kernels.entropic.gibbs.kinds import spread as spread_of
 from fastot._kernels.entropic.gibbs.softmin import FAR, measure_by_columns
 from fastot._kernels.model.block import Block, open_block
@@ -151,8 +151,8 @@ def _carry_start(team: Team, dual: Dual, f: Floats, g: Floats) -> None:
 @helper
 def _converge(
     team: Team, dual: Dual, goal: Goal, space: Workspace, f: Floats, g: Floats, warm: bool
-) -> Outcome:
-    """Solve, from g if `warm`. The sweeps are 0 only if every move is forbidden."""
+) -> tuple[Outcome, int]:
+    """Solve, from g if `warm`, and name the method. No sweeps mean that every move is forbidden."""
     m, columns = g.size, space.columns
     state = lbfgs.lay_out(columns, space.scalars, m)
     path = stages.new_path(f, g, columns[lbfgs.ARRAYS * m :], space.scalars[-1:])
@@ -160,25 +160,34 @@ def _converge(
     reg, spread = dual.scalars[FINAL_REG], spread_of(dual.gibbs, dual.block, space.scalars)
     is_smooth = dual.block.rows.size * m < smooth.MOST_ENTRIES and spread <= _SMOOTH_RATIO * reg
     outcome = Outcome(np.inf, 0.0, 0)
-    if is_smooth and not warm and is_balanced(dual):
+    is_free = goal.method in (methods.ANY, methods.STREAMED)
+    if (goal.method == methods.SMOOTH or (is_free and is_smooth and not warm)) and is_balanced(
+        dual
+    ):
         outcome = _start_smooth(team, dual, goal, space.smooth, columns, g)
         if outcome.error <= goal.tol:
-            return outcome
+            return outcome, methods.SMOOTH
         warm = outcome.error < 1.0
     if not _start_cold(team, dual, state.direction):
-        return outcome
+        return outcome, methods.ANY
     error = stages.begin(team, dual, goal, space.newton, path, reg, True) if warm else np.inf
     if not error < 1:  # A start that gets most of the mass wrong is worse than none.
         vectors.set_scaled(g, 1.0, state.direction)
         reg = reg if goal.is_mirrored else stages.first_reg(reg, spread)
         error = stages.begin(team, dual, goal, space.newton, path, reg, True)
 
-    outcome = stages.approach(team, dual, goal, state, space.newton, path, error, outcome.sweeps)
+    method, sweeps = methods.MIRRORED if goal.is_mirrored else methods.LBFGS, outcome.sweeps
+    if goal.method == methods.NEWTON and space.newton is not None:
+        outcome = Outcome(np.inf, 0.0, sweeps + 1)
+    else:
+        outcome = stages.approach(team, dual, goal, state, space.newton, path, error, sweeps)
     if not outcome.error <= goal.tol:
-        outcome = stages.finish(team, dual, goal, state, space.newton, path, outcome.sweeps)
+        sweeps = outcome.sweeps
+        outcome = stages.finish(team, dual, goal, state, space.newton, path, sweeps)
+        method = methods.NEWTON if outcome.sweeps > sweeps else method
     if not outcome.error <= goal.tol:
         outcome = stages.fall_short(team, dual, goal, path, outcome.sweeps)
-    return outcome
+    return outcome, methods.STREAMED if is_streamed(dual.gibbs) else method
 
 
 @inline
@@ -260,8 +269,12 @@ def solve_block(
     # In long sweeps, float32 pays even on the way to a tight tol.
     is_long = space.smooth is not None and n * m >= KERNEL_ENTRIES
     first_tol = max(solver.tol, SINGLE_TOL * is_long)
-    goal = Goal(solver.tol, first_tol, solver.max_iter, not warm and mirrored.looks_mirrored(dual))
-    error, cost, sweeps = _converge(team, dual, goal, space, f, g, warm)
+    may_mirror = not warm and solver.method not in (methods.LBFGS, methods.NEWTON)
+    is_mirrored = (may_mirror or solver.method == methods.MIRRORED) and mirrored.looks_mirrored(
+        dual
+    )
+    goal = Goal(solver.tol, first_tol, solver.max_iter, is_mirrored, solver.method)
+    (error, cost, sweeps), method = _converge(team, dual, goal, space, f, g, warm)
     if not sweeps:
         objective = _move_nothing(solver, n, m, totals, out)
         export(out, a, b, nodes)
@@ -282,4 +295,4 @@ def solve_block(
     if not abs(cost) + abs(objective) + error < np.inf:
         outcome = status.OVERFLOW
     export(out, a, b, nodes)
-    return Account(outcome, cost, objective, error, sweeps, n, m, methods.ANY)
+    return Account(outcome, cost, objective, error, sweeps, n, m, method)

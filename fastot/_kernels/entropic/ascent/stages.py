@@ -64,6 +64,7 @@ class Goal(NamedTuple):
     first_tol: float  # for the first try, which is in float32 if this allows
     max_iter: int
     is_mirrored: bool  # whether it seems to lead from an item to itself
+    method: int  # the one that is forced, or ANY
 
 
 class Outcome(NamedTuple):
