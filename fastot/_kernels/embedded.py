@@ -79,7 +79,7 @@ def _solve_exact(posed: Posed, nodes: Records) -> float:
     if not posed.mass > 0:
         return np.nan
     fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (1.0, 1.0), False
-    account = call(solve_exact_pair, ((False, np.inf, False, 0.0), fields, nodes))
+    account = call(solve_exact_pair, ((False, np.inf, False, 0.0, methods.ANY), fields, nodes))
     return _cost(account, posed, posed.mass)
 
 

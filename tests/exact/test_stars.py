@@ -6,7 +6,7 @@ from pytest import approx
 from scipy.spatial.distance import cdist
 
 from fastot import EMD, InfeasibleError, Points, emd, pairwise
-from fastot._kernels.exact.simplex import simplex
+from fastot._kernels.exact.simplex import stars
 from tests.naive.transport import assert_optimal
 
 SIZES = [(1, 200), (2, 201), (3, 1000), (9, 777), (40, 800), (17, 5003)]
@@ -40,7 +40,7 @@ def weights(rng, kind, sizes):
 
 def check_both_ways(a, b, costs, forth=None, back=None):
     # The sizes alone decide whether the simplex pivots on stars.
-    assert simplex._has_stars.py_func(np.count_nonzero(a), np.count_nonzero(b))
+    assert stars.has_stars.py_func(np.count_nonzero(a), np.count_nonzero(b))
     one, other = emd(a, b, forth or costs), emd(b, a, back or costs.T)
     assert_optimal(one, a, b, costs)
     assert_optimal(other, b, a, costs.T)

@@ -5,8 +5,9 @@ import pytest
 
 import fastot
 from fastot._exact.solution import Tree
+from fastot._kernels.base import methods
 from fastot._kernels.metrics.pairs import solve_exact_pair
-from fastot._kernels.model.solvers import TREE_NODE, Account
+from fastot._kernels.model.solvers import TREE_NODE, Account, Exact
 from fastot._model.problem import pose
 from tests.naive.transport import assert_optimal, random_problem
 
@@ -30,7 +31,8 @@ def test_each_resumed_solve_is_optimal(n, m, uniform, ties):
             (1.0, 1.0),
             False,
         )
-        found = Account(*solve_exact_pair((False, np.inf, step > 0, 0.0), fields, nodes))
+        found = Account(*solve_exact_pair(Exact(False, warm=step > 0)[:], fields, nodes))
         tree = Tree(problem, False, found.n_rows, nodes.copy())
         assert_optimal(fastot.Transport(found.cost, 0, True, 0, 0, tree), a, b, used)
+    assert found.method == methods.SIMPLEX
     assert found.steps <= 2 or uniform  # Equal weights leave empty arcs, which are chosen anew.

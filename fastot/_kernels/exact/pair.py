@@ -5,9 +5,10 @@ import numpy as np
 from fastot._kernels.base import methods, status
 from fastot._kernels.base.sums import two_sum
 from fastot._kernels.base.types import Floats, Records, signed
-from fastot._kernels.exact.simplex.assignment import is_assignment, match
+from fastot._kernels.exact.simplex.assignment import match, takes_assignment
 from fastot._kernels.exact.simplex.resume import restore_basis
 from fastot._kernels.exact.simplex.simplex import HEADROOM, network_simplex, optimise
+from fastot._kernels.exact.simplex.stars import takes_stars
 from fastot._kernels.exact.simplex.tree import Tree
 from fastot._kernels.exact.simplex.workspace import (
     Workspace,
@@ -134,7 +135,7 @@ def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Record
     ground, a, b, totals = pair
     n, m = cancel_shared(a, b) if solver.cancel else (a.bins.size, b.bins.size)
     if n == 0 or m == 0:
-        return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0, methods.ANY)
+        return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0, methods.SIMPLEX)
     a, b, moved = Side(a.bins[:n], a.mass[:n]), Side(b.bins[:m], b.mass[:m]), totals[0]
     if solver.mass < np.inf:
         moved, room = min(solver.mass, totals[0], totals[1]), lay_out_sides(space)
@@ -143,22 +144,35 @@ def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Record
         a = _with_reservoir(a, a_scale, b_surplus, room, 0)
         b = _with_reservoir(b, b_scale, a_surplus, room, n + 1)
     reservoirs = a.bins.size > n, b.bins.size > m
-    outcome, cost, pivots = status.SOLVED, np.nan, 0
+    outcome, cost, pivots, method = status.SOLVED, np.nan, 0, methods.SIMPLEX
+    is_forced = solver.method == methods.ASSIGNMENT
+    wanted = methods.ANY if is_forced else solver.method  # of the simplex
     if solver.warm:
         block = open_block(team, ground, a.bins, b.bins, space.block)
         count = restore_basis(team, block, a.mass, b.mass, nodes, space)
         outcome, cost, pivots = optimise(
-            team, block, a.mass, b.mass, lay_out(space, n, m), count, False
+            team,
+            block,
+            a.mass,
+            b.mass,
+            lay_out(space, n, m),
+            count,
+            takes_stars(wanted, n, m),
+            False,
         )
-    elif reservoirs == NO_RESERVOIRS and is_assignment(a.mass, b.mass):
+    elif reservoirs == NO_RESERVOIRS and takes_assignment(solver.method, a.mass, b.mass):
         if ground.kind == MATRIX and n > 256:  # Its rows are read too seldom to repay a copy.
             block = lay_out_block(ground, a.bins, b.bins, space.block)
         else:
             block = open_block(team, ground, a.bins, b.bins, space.block)
-        tree = lay_out(space, n, m).tree
-        cost, pivots = match(team, block, a.mass, lay_out_matching(space, n), tree, HEADROOM)
+        tree, method = lay_out(space, n, m).tree, methods.ASSIGNMENT
+        cost, pivots = match(
+            team, block, a.mass, lay_out_matching(space, n), tree, HEADROOM, is_forced
+        )
     if np.isnan(cost):
-        outcome, cost, pivots = network_simplex(team, ground, a, b, reservoirs, space)
+        outcome, cost, pivots, method = network_simplex(
+            team, ground, a, b, reservoirs, wanted, space
+        )
     if moved == 0 and outcome == status.INFEASIBLE:  # No move is allowed, and none is needed.
         tree, outcome = lay_out(space, a.bins.size, b.bins.size).tree, status.SOLVED
         for node in range(tree.order.size):
@@ -167,6 +181,4 @@ def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Record
         parts = lay_out(space, a.bins.size, b.bins.size)
         cost = recount_flows(parts.tree, a.mass, b.mass, parts.spare, parts.slack)
     error = _export(space, a, b, (n, m), nodes) if nodes.size and outcome == status.SOLVED else 0.0
-    return Account(
-        outcome, cost * moved, cost * moved, error * (moved > 0), pivots, n, m, methods.ANY
-    )
+    return Account(outcome, cost * moved, cost * moved, error * (moved > 0), pivots, n, m, method)

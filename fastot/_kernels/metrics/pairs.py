@@ -124,7 +124,10 @@ def _take_pairs(
     x, y, count = job.x, job.y, job.pairs.shape[1]
     # Threads take pairs as they come free; tiny pairs by the handful, to spare the shared counter.
     handful = max(1, min(4096 // (x.widest * y.widest), count // (8 * team.n_threads)))
-    while len(claimed := claim(team, counter, handful, count)):
+    while True:
+        claimed = claim(team, counter, handful, count)
+        if not len(claimed):
+            return
         finished = 0
         for k in claimed:
             nodes = job.nodes[job.pairs[2, k] if len(job.pairs) > 2 else 0]

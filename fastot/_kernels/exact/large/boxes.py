@@ -156,7 +156,10 @@ def _search_tasks(
     lanes: Floats,
 ) -> None:
     ground, boxes, limit, least, where = job
-    while len(claimed := claim(team, counter, _QUERIES, limit.size)):
+    while True:
+        claimed = claim(team, counter, _QUERIES, limit.size)
+        if not len(claimed):
+            return
         for i in claimed:
             if stopped(team):
                 return

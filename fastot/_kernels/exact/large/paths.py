@@ -71,7 +71,10 @@ def _worker(
 ) -> None:
     graph, sources, targets, out = job
     search = _new_search(graph, targets)
-    while len(claimed := claim(team, counter, 1, sources.size)):
+    while True:
+        claimed = claim(team, counter, 1, sources.size)
+        if not len(claimed):
+            return
         source = signed(sources[claimed.start])
         count, size = _settle(graph, search, _offer(search, 0, source, 0.0, source), targets.size)
         for k in range(targets.size):

@@ -92,7 +92,10 @@ def _list_band(
 def _worker(team: Team, thread: int, job: tuple[Ground, Lists, Indices], counter: Ints) -> None:
     ground, lists, rows = job
     bins, space = np.empty(_BAND, np.uint32), block_space(ground, _BAND, CHUNK, 1)
-    while len(claimed := claim(team, counter, _BAND, rows.size)):
+    while True:
+        claimed = claim(team, counter, _BAND, rows.size)
+        if not len(claimed):
+            return
         _list_band(alone(team), ground, lists, rows[claimed.start : claimed.stop], bins, space)
 
 

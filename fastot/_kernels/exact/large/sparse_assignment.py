@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastot._kernels.base import methods
 from fastot._kernels.base.heap import Heap, pop, push
 from fastot._kernels.base.types import Records, signed, unsigned
 from fastot._kernels.exact.simplex.assignment import (
@@ -10,9 +11,9 @@ from fastot._kernels.exact.simplex.assignment import (
     Matching,
     bid,
     certify,
-    is_assignment,
     reprice,
     row_entries,
+    takes_assignment,
 )
 from fastot._kernels.exact.simplex.simplex import HEADROOM
 from fastot._kernels.exact.simplex.tree import Tree
@@ -72,7 +73,7 @@ def _augment(moves: Network, x: Matching, heap: Heap, root: int) -> int:
 @kernel
 def match_moves(team: Team, moves: Network, a: Side, b: Side, nodes: Records) -> tuple[float, int]:
     """Write the matching to the TREE_NODE records. Return as `assignment.match` does."""
-    if not is_assignment(a.mass, b.mass):
+    if not takes_assignment(methods.ANY, a.mass, b.mass):
         return np.nan, 0
     n, room, x = a.bins.size, moves.heads.size, _new_matching(moves)
     for i in range(2 * n):

@@ -98,7 +98,10 @@ class Slicing(NamedTuple):
 @helper
 def _slice_tasks(team: Team, job: Slicing, counter: Ints, order: Indices, room: SortRoom) -> None:
     count, handful = job.chosen.size * job.out.n_lines, 1 + 2048 // job.widest
-    while len(claimed := claim(team, counter, handful, count)):
+    while True:
+        claimed = claim(team, counter, handful, count)
+        if not len(claimed):
+            return
         for task in claimed:
             i, k = divmod(task, job.out.n_lines)
             side, line = item(job.items, job.chosen[i]), _slice(job.out, i, k)
@@ -129,7 +132,10 @@ def _cost_worker(
     sums: Floats,
 ) -> None:
     law, x, y, pairs, unrecorded = job
-    while len(claimed := claim(team, counter, handful, sums.size)):
+    while True:
+        claimed = claim(team, counter, handful, sums.size)
+        if not len(claimed):
+            return
         for pair in claimed:
             total = sums[pair]
             for k in range(x.n_lines):

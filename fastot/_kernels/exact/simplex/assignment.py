@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels.base import simd, vectors
+from fastot._kernels.base import methods, simd, vectors
 from fastot._kernels.base.intrinsics import scratch, select
 from fastot._kernels.base.simd import WIDTH, Vector, load, store
 from fastot._kernels.base.types import Floats, Indices, Ints, signed, unsigned
@@ -61,8 +61,9 @@ class Matching(NamedTuple):
 
 
 @inline
-def is_assignment(a: Floats, b: Floats) -> bool:
-    if a.size != b.size or a.size < _SAMPLE:
+def takes_assignment(method: int, a: Floats, b: Floats) -> bool:
+    is_wanted = a.size >= _SAMPLE if method == methods.ANY else method == methods.ASSIGNMENT
+    if a.size != b.size or not is_wanted:
         return False
     k = 1
     while k < a.size and a[k] == a[0] and b[k] == b[0]:
@@ -298,14 +299,21 @@ def certify(block: Block | None, x: Matching, tree: Tree, mass: Floats, headroom
 
 @on_demand
 def match(
-    team: Team, block: Block, mass: Floats, x: Matching, tree: Tree, headroom: float
+    team: Team,
+    block: Block,
+    mass: Floats,
+    x: Matching,
+    tree: Tree,
+    headroom: float,
+    is_forced: bool,
 ) -> tuple[float, int]:
     """Return the optimal cost and the augmentations, or NaN for a problem that suits the simplex.
 
     The plan and the prices are in `tree`, though they form no tree: each node's parent is its
-    partner. The prices are at most `headroom` times as large as the plan's costs.
+    partner. The prices are at most `headroom` times as large as the plan's costs. A search that
+    `is_forced` never gives up for being slow.
     """
-    n, is_geometric = block.rows.size, not _sample_rank(block) > _HIGH_RANK
+    n, is_geometric = block.rows.size, not (is_forced or _sample_rank(block) > _HIGH_RANK)
     vectors.fill(x.g, 0.0)
     # In few dimensions, paths are short only between clouds that nearly coincide.
     refused = _match_greedily(team, block, x, 0.6 if is_geometric else np.inf)
@@ -316,7 +324,7 @@ def match(
     for i in range(2 * n if refused > 0 else 0):
         if x.column[i % n] == NONE and not stopped(team):
             bid(block, x, i % n)
-    budget = BUDGET * n if refused >= 0 else -1
+    budget = -1 if refused < 0 else 1 << 62 if is_forced else BUDGET * n
     for i in range(n):
         if budget >= 0 and x.column[i] == NONE:
             steps = _augment(block, x, i)

@@ -6,15 +6,50 @@ geometry. A poor grouping only gives a poor start.
 
 import numpy as np
 
-from fastot._kernels.base import simd
+from fastot._kernels.base import methods, simd
 from fastot._kernels.base.simd import WIDTH, Vector, load
 from fastot._kernels.base.types import Floats, Indices, signed
+from fastot._kernels.exact.simplex.rough import ROUGH_ENTRIES
+from fastot._kernels.exact.simplex.stars import has_stars
 from fastot._kernels.model.block import ground_cost
 from fastot._kernels.model.ground import Ground, Side
 from fastot._runtime.compile import inline
 from fastot._runtime.symbols import on_demand
 
 _FAR = 1e150
+_COARSEST_SIDE = 96
+
+
+@inline
+def _is_small(n: int, m: int) -> bool:
+    """Whether a problem is solved sooner without a coarser one."""
+    return n * m <= ROUGH_ENTRIES and not (has_stars(n, m) and max(n, m) > 2 * _COARSEST_SIDE)
+
+
+@inline
+def cell_sizes(n: int, m: int, level: int) -> tuple[int, int]:
+    """The rows and the columns that merge into one. Beside stars' many bins, the few wait."""
+    if _is_small(n, m):  # Its one coarser level was forced.
+        return 4, 4
+    lag = 0
+    while has_stars(min(n, m), max(n, m) >> 2 * lag):
+        lag += 1
+    few, many = 4 ** max(0, level - lag), 4**level
+    rows, columns = (few, many) if n < m else (many, few)
+    return max(1, min(rows, n // _COARSEST_SIDE)), max(1, min(columns, m // _COARSEST_SIDE))
+
+
+@inline
+def count_levels(method: int, n: int, m: int, reservoirs: tuple[bool, bool]) -> int:
+    """How many coarser problems are solved first. A reservoir merges with no bin."""
+    if method != methods.ANY and method != methods.COARSE_START:
+        return 0
+    level, cells = 0, (1, 1)
+    while not _is_small(n // cells[0], m // cells[1]):
+        level += 1
+        cells = cell_sizes(n, m, level)
+    can_merge = max(n - reservoirs[0], m - reservoirs[1]) > 1
+    return max(level, int(method == methods.COARSE_START and can_merge))
 
 
 @on_demand

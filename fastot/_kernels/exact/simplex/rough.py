@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastot._kernels.base import dense, simd
+from fastot._kernels.base import dense, methods, simd
 from fastot._kernels.base.dense import Dense
 from fastot._kernels.base.elementary import LOG2_E, exp2_single, log
 from fastot._kernels.base.simd import WIDE, WIDTH, fma, load, load_wide, store
@@ -10,6 +10,7 @@ from fastot._kernels.base.types import Floats, Singles
 from fastot._kernels.model.block import Block, least_reduced, read_row
 from fastot._runtime.compile import helper, inline
 
+ROUGH_ENTRIES = 1 << 21  # the largest problem that gets rough potentials
 _FIRST_REG = 0.09  # of the mean reduced cost
 _STAGES = 3  # each divides reg by 3
 _SWEEPS = 6  # in each stage
@@ -42,6 +43,13 @@ def rough_space(n: int, m: int) -> int:
     """The float32 entries that `estimate_prices` needs."""
     height, stride = dense.shape(n, m)
     return height * stride + dense.vector_entries(n, m)
+
+
+@inline
+def takes_rough_start(method: int, n: int, m: int, space: Singles) -> bool:
+    if method == methods.ANY:  # The pool holds most arcs of a narrow problem.
+        return min(n, m) > WIDTH and n * m <= ROUGH_ENTRIES
+    return method == methods.ROUGH_START and rough_space(n, m) <= space.size
 
 
 @inline

@@ -7,18 +7,17 @@ arcs that merely hold the tree together from drowning the prices, and rises only
 
 import numpy as np
 
-from fastot._kernels.base import simd, status
+from fastot._kernels.base import methods, simd, status
 from fastot._kernels.base.simd import WIDTH
 from fastot._kernels.base.sums import two_sum
 from fastot._kernels.base.types import Floats, Indices, signed
-from fastot._kernels.exact.simplex.coarse import coarsen, describe, sample
+from fastot._kernels.exact.simplex.coarse import cell_sizes, coarsen, count_levels, describe, sample
 from fastot._kernels.exact.simplex.pool import BANKS, add_picks, pivot_on_pool, scan, thin
-from fastot._kernels.exact.simplex.rough import estimate_prices
-from fastot._kernels.exact.simplex.stars import pivot_on_stars
+from fastot._kernels.exact.simplex.rough import estimate_prices, takes_rough_start
+from fastot._kernels.exact.simplex.stars import has_stars, pivot_on_stars, takes_stars
 from fastot._kernels.exact.simplex.start import Room, build_basis
 from fastot._kernels.exact.simplex.tree import Tree
 from fastot._kernels.exact.simplex.workspace import (
-    ROUGH_ENTRIES,
     Levels,
     Parts,
     Workspace,
@@ -42,8 +41,6 @@ from fastot._runtime.team import Team, note_left, stopped
 LARGEST = 1e300  # for the ceiling
 HEADROOM = 1024.0  # how far the prices may tower over the plan's costs
 ROUNDING = 2.0**-48  # of a sum of masses
-_COARSEST_SIDE = 96
-_STAR_RATIO = 16  # From this ratio of the two sides on, the tree is a few stars.
 
 
 @inline
@@ -163,11 +160,6 @@ def without_rounding(
 
 
 @inline
-def _has_stars(n: int, m: int) -> bool:
-    return max(n, m) >= 128 + _STAR_RATIO * min(n, m)
-
-
-@inline
 def _first_basis(
     team: Team, block: Block, a: Floats, b: Floats, parts: Parts, likely: float
 ) -> int:
@@ -183,7 +175,14 @@ def _first_basis(
 
 @helper
 def optimise(
-    team: Team, block: Block, a: Floats, b: Floats, parts: Parts, count: int, reports: bool
+    team: Team,
+    block: Block,
+    a: Floats,
+    b: Floats,
+    parts: Parts,
+    count: int,
+    stars: bool,
+    reports: bool,
 ) -> tuple[int, float, int]:
     """Go from any basis, and `count` pooled arcs, to the optimum.
 
@@ -198,7 +197,7 @@ def optimise(
 
     ceiling, lowered_at, pivots = _first_ceiling(tree), np.inf, 0
     while True:
-        if _has_stars(a.size, b.size):
+        if stars:
             pivots += pivot_on_stars(team, tree, trail, pool, count, ceiling, slack, spare)
         pivots += pivot_on_pool(team, tree, trail, pool, count, ceiling, slack, spare)
         # The scan errs on the side of feasibility, so whatever it finds is negative for certain.
@@ -260,30 +259,6 @@ def _price_columns(team: Team, block: Block, f: Floats, parts: Parts, g: Floats)
         g[j] = least if abs(least) < LARGEST else 0.0
 
 
-@inline
-def _cell_sizes(n: int, m: int, level: int) -> tuple[int, int]:
-    """The rows and the columns that merge into one. Beside stars' many bins, the few wait."""
-    lag = 0
-    while _has_stars(min(n, m), max(n, m) >> 2 * lag):
-        lag += 1
-    few, many = 4 ** max(0, level - lag), 4**level
-    rows, columns = (few, many) if n < m else (many, few)
-    return max(1, min(rows, n // _COARSEST_SIDE)), max(1, min(columns, m // _COARSEST_SIDE))
-
-
-@inline
-def _count_levels(n: int, m: int) -> int:
-    level = 0
-    while True:
-        cells = _cell_sizes(n, m, level)
-        height, width = n // cells[0], m // cells[1]
-        if height * width <= ROUGH_ENTRIES and not (
-            _has_stars(height, width) and max(height, width) > 2 * _COARSEST_SIDE
-        ):
-            return level
-        level += 1
-
-
 @helper
 def _merge(
     whole: Side, reservoir: bool, others: int, signatures: Floats, cell: int, space: Levels, at: int
@@ -291,7 +266,7 @@ def _merge(
     """A coarser side, from `at` in ``space.bins``. For `helper` callers only."""
     bins, mass, size = space.bins[at:], space.mass[at:], whole.bins.size - reservoir
     side = Side(whole.bins[:size], whole.mass[:size])
-    if side.bins.size > others and _has_stars(side.bins.size, others):
+    if side.bins.size > others and has_stars(side.bins.size, others):
         count = sample(side, cell, bins, mass)  # A few borders are found well enough, and sooner.
     else:
         count = coarsen(side, signatures, cell, bins, mass, (space.order, space.stops))
@@ -302,25 +277,31 @@ def _merge(
 
 @helper
 def network_simplex(
-    team: Team, ground: Ground, a: Side, b: Side, reservoirs: tuple[bool, bool], space: Workspace
-) -> tuple[int, float, int]:
-    """Move `a` onto `b`, of equal mass. Return the status, the cost and the pivots.
+    team: Team,
+    ground: Ground,
+    a: Side,
+    b: Side,
+    reservoirs: tuple[bool, bool],
+    method: int,
+    space: Workspace,
+) -> tuple[int, float, int, int]:
+    """Move `a` onto `b`, of equal mass. Return the status, the cost, the pivots and the method.
 
     When solved, ``lay_out(space, n, m).tree`` holds the optimal plan and feasible prices.
     A large problem starts from the prices of a coarser one, and a small one from rough potentials.
     """
     n, m = a.bins.size, b.bins.size
-    levels = _count_levels(n, m)
+    levels = count_levels(method, n, m, reservoirs)
     if levels:
         describe(ground, a.bins, b.bins, space.signatures)
 
     f, g, bins, former_bins, mass, order, stops = lay_out_levels(space)
-    outcome, cost, pivots = status.SOLVED, 0.0, 0
+    outcome, cost, pivots, start = status.SOLVED, 0.0, 0, methods.SIMPLEX
     earlier: Indices = b.bins
     for level in range(levels, -1, -1):
         rows, columns = a, b
         if level:
-            bins, former_bins, cells = former_bins, bins, _cell_sizes(n, m, level)
+            bins, former_bins, cells = former_bins, bins, cell_sizes(n, m, level)
             room = Levels(f, g, bins, former_bins, mass, order, stops)
             rows = _merge(a, reservoirs[0], m, space.signatures, cells[0], room, 0)
             columns = _merge(b, reservoirs[1], n, space.signatures[WIDTH * n :], cells[1], room, n)
@@ -333,20 +314,20 @@ def network_simplex(
         block = lay_out_block(ground, rows.bins, columns.bins, space.block)
         block = fill_block(team, block, reservoirs)
         parts = lay_out(space, height, width)
-        guessed, likely = True, np.inf
+        likely, stars = np.inf, takes_stars(method, height, width)
         if level < levels:
+            start = methods.COARSE_START
             _price_columns(team, block, f, parts, g)
-        elif min(height, width) > WIDTH and height * width <= ROUGH_ENTRIES:
+        elif takes_rough_start(method, height, width, space.rough):
+            start = methods.ROUGH_START
             likely = estimate_prices(block, rows.mass, columns.mass, f, g, space.rough, parts.spare)
-        else:
-            guessed = False  # The pool holds most arcs of so narrow a problem.
         price = parts.tree.price
         for node in range(price.size):
-            known = guessed and node < height + width
+            known = start != methods.SIMPLEX and node < height + width
             price[node] = 0.0 if not known else f[node] if node < height else -g[node - height]
         count = _first_basis(team, block, rows.mass, columns.mass, parts, likely)
         outcome, cost, steps = optimise(
-            team, block, rows.mass, columns.mass, parts, count, level == 0
+            team, block, rows.mass, columns.mass, parts, count, stars, level == 0
         )
         pivots += steps
         if outcome == status.STOPPED:
@@ -354,4 +335,4 @@ def network_simplex(
         for j in range(width):
             g[j] = -price[height + j]
         earlier = columns.bins
-    return outcome, cost, pivots
+    return outcome, cost, pivots, methods.STARS if takes_stars(method, n, m) else start

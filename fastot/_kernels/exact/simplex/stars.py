@@ -10,6 +10,7 @@ sorted into nested bands around the borders, and the narrowest is solved first.
 
 import numpy as np
 
+from fastot._kernels.base import methods
 from fastot._kernels.base.intrinsics import scratch
 from fastot._kernels.base.types import Floats, Indices, signed, unsigned
 from fastot._kernels.exact.simplex.pool import TRUSTED, Pool, reduced_cost
@@ -29,6 +30,18 @@ _FEWEST_ARCS = 64
 _MOST_BANDS = 32
 _LONGEST_SPELL = 1 << 22  # pivots, whose rounding stays well below TRUSTED
 _SHRINKAGE = 1024.0  # of the prices, which is worth another round
+_STAR_RATIO = 16  # From this ratio of the two sides on, the tree is a few stars.
+
+
+@inline
+def has_stars(n: int, m: int) -> bool:
+    return max(n, m) >= 128 + _STAR_RATIO * min(n, m)
+
+
+@inline
+def takes_stars(method: int, n: int, m: int) -> bool:
+    """These pivots are correct at any shape."""
+    return has_stars(n, m) if method == methods.ANY else method == methods.STARS
 
 
 @inline

@@ -10,14 +10,12 @@ from fastot._kernels.base.types import Floats, Indices, Singles
 from fastot._kernels.base.vectors import aligned
 from fastot._kernels.exact.simplex.assignment import Matching
 from fastot._kernels.exact.simplex.pool import BANKS, Picks, Pool
-from fastot._kernels.exact.simplex.rough import rough_space
+from fastot._kernels.exact.simplex.rough import ROUGH_ENTRIES, rough_space
 from fastot._kernels.exact.simplex.start import Forest
 from fastot._kernels.exact.simplex.tree import Trail, Tree
 from fastot._kernels.model.block import block_space
 from fastot._kernels.model.ground import Ground, Side
 from fastot._runtime.compile import allocating, inline
-
-ROUGH_ENTRIES = 1 << 21  # the largest problem that gets rough potentials
 
 
 class Workspace(NamedTuple):
