@@ -71,7 +71,10 @@ def _pairs_worker(
     team: Team, thread: int, solver: Descent, listed: SpaceList, pairs: Ints, out: Records,
     counter: Ints,
 ) -> None:  # fmt: skip
-    while len(claimed := claim(team, counter, 1, out.size)):
+    while True:
+        claimed = claim(team, counter, 1, out.size)
+        if not len(claimed):
+            return
         for k in claimed:
             _solve(alone(team), solver, listed, pairs[0, k], pairs[1, k], out[k:])
             report(team, 1)

@@ -22,7 +22,10 @@ _account = generic({Entropic: matrix_form.optimum, Textbook: matrix_form.last_pl
 def _take_groups(
     team: Team, solver: Any, tables: Tables, job: Job, counter: Ints, copies: Side, group: Group
 ) -> None:
-    while len(claimed := claim(team, counter, group.states.size, job.pairs.shape[1])):
+    while True:
+        claimed = claim(team, counter, group.states.size, job.pairs.shape[1])
+        if not len(claimed):
+            return
         for k in claimed:
             matrix_form.enter(group, k - claimed.start, read_pair(job, k, copies))
         _sweep(solver, team, tables, group, len(claimed))

@@ -207,7 +207,10 @@ def _propose_worker(team: Team, thread: int, job: tuple[Task, State, Round], cou
     table = new_table(task.ground, n, task.capacity)
     scratch = new_scratch(n, m, state.potentials.shape[2])
     minima = np.full(simd.padded(state.bounds.shape[1]), np.inf, np.float32)
-    while len(claimed := claim(team, counter, 1, this.active.size)):
+    while True:
+        claimed = claim(team, counter, 1, this.active.size)
+        if not len(claimed):
+            return
         turn = claimed.start
         _advance(alone(team), job, turn, minima, table, scratch)
 

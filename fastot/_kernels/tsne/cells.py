@@ -94,7 +94,10 @@ def _nearest_worker(
     team: Team, thread: int, points: Floats, panels: Floats, count: int, out: Homes, counter: Ints
 ) -> None:
     rows, distances = np.empty(BATCH, np.uint32), np.empty((BATCH, count))
-    while len(batch := claim(team, counter, BATCH, len(points))):
+    while True:
+        batch = claim(team, counter, BATCH, len(points))
+        if not len(batch):
+            return
         for k in range(len(batch)):
             rows[k] = batch.start + k
         _measure_centres(points, rows[: len(batch)], panels, distances)
@@ -220,7 +223,10 @@ def _search_worker(
         np.zeros(count, np.int64),
         np.full(count, np.inf),
     )
-    while len(batch := claim(team, counter, BATCH, queries.rows.size)):
+    while True:
+        batch = claim(team, counter, BATCH, queries.rows.size)
+        if not len(batch):
+            return
         rows = queries.rows[batch.start : batch.stop]
         _measure_centres(queries.points, rows, cells.centre_panels, room.distances)
         for k in range(len(rows)):

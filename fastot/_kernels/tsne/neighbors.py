@@ -232,7 +232,10 @@ def _search_blocks(
     all_bounds, all_limits, plans = scratch
     bounds, limits = all_bounds[thread], all_limits[thread]
     visits, rings = plans[thread, 0], plans[thread, 1]
-    while len(claimed := claim(team, counter, 1, len(queries.boxes))):
+    while True:
+        claimed = claim(team, counter, 1, len(queries.boxes))
+        if not len(claimed):
+            return
         block = claimed.start
         count = min(BLOCK, len(queries.order) - block * BLOCK)
         for query in range(BLOCK):
@@ -294,7 +297,10 @@ def _search_rows(
 ) -> None:
     rows, (column_starts, column_rows, column_values), norms = data
     products = scratch[thread]
-    while len(claimed := claim(team, counter, 1, len(heaps.squared))):
+    while True:
+        claimed = claim(team, counter, 1, len(heaps.squared))
+        if not len(claimed):
+            return
         i = claimed.start
         own_norm = 0.0
         for entry in range(queries.starts[i], queries.starts[i + 1]):

@@ -152,7 +152,10 @@ def _calibrate_rows(
     perplexity, squared, skip_diagonal = options
     probabilities, sigma, reached = results
     gaps, weights = scratch[thread, 0], scratch[thread, 1]
-    while len(claimed := claim(team, counter, _ROWS_A_CLAIM, len(sigma))):
+    while True:
+        claimed = claim(team, counter, _ROWS_A_CLAIM, len(sigma))
+        if not len(claimed):
+            return
         for i in claimed:
             row = distances[starts[i] : starts[i + 1]]
             simd.store(gaps, len(row) & -WIDTH, np.inf)

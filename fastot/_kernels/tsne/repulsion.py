@@ -163,7 +163,10 @@ def _repel_leaves(
 ) -> None:
     push, masses = results
     entries, boxes, sums = scratch.entries[thread], scratch.boxes[thread], scratch.sums[thread]
-    while len(leaves := claim(team, counter, WIDTH, len(tree.points))):
+    while True:
+        leaves = claim(team, counter, WIDTH, len(tree.points))
+        if not len(leaves):
+            return
         first, count = leaves.start, len(leaves)
         for box in range(count):
             put_box(tree, first + box, boxes, box)

@@ -70,7 +70,10 @@ def _list_worker(
     team: Team, thread: int, plan: Levels, bins: Indices, out: Rows, counter: Ints
 ) -> None:
     path, spent = np.empty((2, len(plan.layout)), np.int64), np.empty(len(plan.layout))
-    while len(claimed := claim(team, counter, _ROWS, bins.size)):
+    while True:
+        claimed = claim(team, counter, _ROWS, bins.size)
+        if not len(claimed):
+            return
         for k in claimed:
             if out.masses.size:
                 _list_row(plan, signed(bins[k]), out, out.ends[k], path, spent)

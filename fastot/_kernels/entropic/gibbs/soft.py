@@ -91,7 +91,10 @@ def _worker(
         places[i] = i
     space = block_space(ground, height, columns.bins.shape[1], 1)
     room = space, np.empty((height, out.values.shape[1])), places
-    while len(claimed := claim(team, counter, BAND, rows.size)):
+    while True:
+        claimed = claim(team, counter, BAND, rows.size)
+        if not len(claimed):
+            return
         _take_band(alone(team), job, claimed.start, room)
 
 
