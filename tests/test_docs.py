@@ -1,5 +1,6 @@
 """The manual's code runs: each page from top to bottom, in one namespace."""
 
+import importlib
 import re
 import sys
 import textwrap
@@ -10,6 +11,8 @@ import matplotlib.pyplot as plt
 import pytest
 
 import fastot
+from bench import methods
+from fastot import _stored
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -42,3 +45,15 @@ def test_the_reference_has_every_public_name():
     )
     modules = {path.stem for path in Path(fastot.__file__).parent.glob("[a-z]*")}
     assert listed == (set(fastot.__all__) | modules) - {"demo", "py"}
+
+
+def test_the_table_of_methods_is_that_of_the_code():
+    page = methods.PAGE.read_text("utf-8")
+    assert "| L-BFGS |" in page and methods.with_table(page) == page, "run python -m bench.methods"
+
+
+def test_the_format_versions_are_those_of_the_code():
+    importlib.import_module("fastot.compat"), importlib.import_module("fastot.estimators")
+    rows = re.findall(r"^\| (\d) \| (.*) \|$", (ROOT / "docs/formats.md").read_text("utf-8"), re.M)
+    stated = {label: int(k) for k, labels in rows for label in re.findall("`(.+?)`", labels)}
+    assert stated == {label: c._version for label, c in _stored._CLASSES.items() if c._version > 1}
