@@ -9,14 +9,15 @@ are thus taken before squares.
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastot._entropic.solution import GibbsPlan
-from fastot._gromov.moments import FAR, Sized, columns
-from fastot._gromov.posing import Posed
+from fastot._gromov.moments import FAR, CentredPoints, columns
+from fastot._gromov.posing import CheckedCosts, GromovProblem
 from fastot._kernels.base.types import Floats, Ints
+from fastot._model.costs import Structured
 from fastot._runtime import threads
 
 if TYPE_CHECKING:
@@ -25,10 +26,12 @@ if TYPE_CHECKING:
 _BAND = 32  # far sources that are summed together
 _COORDINATES = 1 << 23  # of all lifted points, for the far sources
 _PIECE = 1 << 16  # moves
+_FLOOR = 1e-8  # of the usual cost, squared. No tolerance is a share of less.
+_COPY = 1e-16  # of that floor. A value below is the rounding of one between copies.
 EPSILON = 2.0**-52
 
 
-class Plan:
+class UnitPlan:
     """A sparse or an entropic plan, scaled to mass 1."""
 
     def __init__(self, given: "csr_array | GibbsPlan") -> None:
@@ -64,44 +67,58 @@ def _pieces(i: Ints, j: np.ndarray, flows: Floats) -> Iterator[tuple[Ints, Ints,
         yield i[first : first + _PIECE], j[first : first + _PIECE], flows[first : first + _PIECE]
 
 
-def _costs(cost: Any, rows: Ints) -> Floats:
-    geometry = cost._geometry
-    return geometry.costs(threads.SOLO, rows, np.arange(geometry.shape[1])) * geometry.unit
+def _costs(cost: CheckedCosts, rows: Ints) -> Floats:
+    assert isinstance(cost, Structured)
+    geometry, every = cost._geometry, np.arange(cost._size[1], dtype=np.uint32)
+    return geometry.costs(threads.SOLO, rows.astype(np.uint32), every) * geometry.unit
 
 
-def _coefficients(side: Sized) -> Floats:
+def _coefficients(side: CentredPoints) -> Floats:
     """Of each point's costs, in (1, |x|², x). From far enough, float64 makes those all equal."""
     squares = side.squares[:, None]
     varies = squares * EPSILON**2 <= 64 * side.usual * FAR**0.5
     return np.c_[squares, varies, -2 * side.x * varies]
 
 
-def orders(side: Sized, shares: Floats) -> tuple[Floats, Floats]:
+def orders(side: CentredPoints, shares: Floats) -> tuple[Floats, Floats]:
     """Two columns to sort by: one that a turn keeps, and one that a relabelling keeps exactly.
 
     They are the distance from the mean of the points that are not far, and the lexical rank.
     """
-    near = shares * (side.squares <= FAR * side.usual)
+    near = shares * ~side.is_far
     radii = np.linalg.norm(side.x - near @ side.x / (near.sum() or 1.0), axis=1)
     return radii[:, None], np.lexsort(side.x.T).argsort()[:, None].astype(float)
 
 
-class Parted:
+class FarObjective:
     """⟨P, |f - g|²⟩ plus `weight` times the four-index sum."""
 
-    def __init__(self, posed: Posed, a: Sized, b: Sized, features: tuple[Floats, Floats]) -> None:
+    def __init__(
+        self,
+        posed: GromovProblem,
+        a: CentredPoints,
+        b: CentredPoints,
+        features: tuple[Floats, Floats],
+    ) -> None:
         self.posed, self.a, self.b, (self.f, self.g) = posed, a, b, features
         self.weight, self.columns = posed.alpha * posed.moved, (columns(a.x), columns(b.x))
         self.width = self.columns[0].shape[1]
 
-    def _sources(self, plan: Plan) -> tuple[Ints, int]:
+    def scale(self, value: float) -> float:
+        """Of the tolerances at this value."""
+        return max(value, _FLOOR * self.weight * self.a.usual * self.b.usual) or 1.0
+
+    def is_of_copies(self, value: float) -> bool:
+        return value <= _COPY * self.scale(0.0)
+
+    def _sources(self, plan: UnitPlan) -> tuple[Ints, int]:
         """The non-empty ones, from the farthest, and how many are far or go to far targets."""
         rows, usual = np.flatnonzero(plan.sent), max(self.a.usual, self.b.usual)
         reached = plan.push(self.b.squares[:, None], True)[rows, 0] / plan.sent[rows]
         sizes = np.maximum(self.a.squares[rows], reached)
         return rows[np.argsort(-sizes, kind="stable")], int((sizes > FAR * usual).sum())
 
-    def _root(self, plan: Plan, rows: Ints) -> Floats:
+    def _root(self, plan: UnitPlan, rows: Ints) -> Floats:
         """Of the moves from these rows, by QR, which keeps the digits that moments lose."""
         x, y = self.columns
         root, both = np.zeros((0, self.width + y.shape[1])), min(self.width, y.shape[1])
@@ -112,7 +129,7 @@ class Parted:
         root[:, self.width : self.width + both] += root[:, :both]
         return root
 
-    def _rough_root(self, plan: Plan, rows: Ints) -> Floats:
+    def _rough_root(self, plan: UnitPlan, rows: Ints) -> Floats:
         """The same from the moments, which take no pass over the entries of a dense plan."""
         x, y = np.zeros(self.columns[0].shape), self.columns[1]
         x[rows] = self.columns[0][rows]
@@ -125,7 +142,7 @@ class Parted:
         values, vectors = np.linalg.eigh(moments / sizes / sizes[:, None])
         return (vectors * np.sqrt(values.clip(min=0))).T * sizes
 
-    def _far_axes(self, plan: Plan, far: Ints) -> tuple[Floats, Floats, Floats, Floats]:
+    def _far_axes(self, plan: UnitPlan, far: Ints) -> tuple[Floats, Floats, Floats, Floats]:
         """For each far source: its costs, and those of its targets as a base and a mean shift.
 
         Last comes their variance, summed over these sources by mass.
@@ -142,7 +159,7 @@ class Parted:
             variance -= flows.sum() * shift[k] ** 2
         return _costs(self.posed.cost_a, far), base, shift, variance
 
-    def value(self, plan: Plan) -> float:
+    def value(self, plan: UnitPlan) -> float:
         rows, count = self._sources(plan)
         of_a, of_b = np.hsplit(self._root(plan, rows[count:]), [self.width])
         within = [np.outer(r[:, 0], r[:, 1]) - r[:, 2:] @ r[:, 2:].T for r in (of_a, of_b)]
@@ -159,7 +176,7 @@ class Parted:
         linear = sum(flows @ np.square(self.f[i] - self.g[j]).sum(axis=1) for i, j, flows in moves)
         return float(linear + self.weight * quadratic)
 
-    def lifted(self, plan: Plan) -> tuple[Floats, Floats, Floats, float]:
+    def lifted(self, plan: UnitPlan) -> tuple[Floats, Floats, Floats, float]:
         """Points whose squared distances, plus a term for each target, are the gradient.
 
         Last comes the root of the objective that their rounding alone can cause.

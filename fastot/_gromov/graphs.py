@@ -1,72 +1,84 @@
 """Gromov-Wasserstein on graphs, which needs the shortest paths among their non-empty nodes only."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastot._gromov.posing import ABSENT_BETWEEN, read_space
-from fastot._gromov.solution import Coupling
+from fastot._gromov.dense import solve_dense
+from fastot._gromov.posing import ABSENT_BETWEEN, GromovRequest, read_space, require_shape
+from fastot._gromov.solution import Coupling, Stationary
 from fastot._model import inputs
 from fastot._model.costs import Structured
 from fastot._model.networks import MoveGeometry
 from fastot._model.problem import Problem, read_side
 from fastot._model.sparse_costs import Graph
-from fastot._model.transport import Transport
 from fastot._runtime import threads
 
 
-def _filled(
-    weights: Any, cost: Any, name: str, n_jobs: int | None
-) -> tuple[Any, Any, np.ndarray, int]:
-    """One side's weights and costs without a graph's empty nodes, the bins kept, and all bins."""
+class _FilledSide(NamedTuple):
+    """One side, without a graph's empty nodes. The first two are arguments of `gromov`."""
+
+    weights: object
+    costs: object
+    bins: np.ndarray  # that are kept
+    size: int  # of all bins
+
+
+def _filled(weights: object, cost: object, name: str, n_jobs: int | None) -> _FilledSide:
     if not isinstance(cost, Graph):
-        n = read_space(weights, cost, (name, f"cost_{name}"))[0].shares.size
-        return weights, cost, np.arange(n), n
+        n = read_space(weights, cost, name, f"cost_{name}").weights.shares.size
+        return _FilledSide(weights, cost, np.arange(n), n)
     graph, n = cost._geometry, cost._size[0]
     given = np.full(n, 1 / n) if weights is None else inputs.real_array(weights, name)
     if given.shape != (n,):
         raise ValueError(f"{name} has shape {given.shape}, but cost_{name} has {n} bins")
     nodes = read_side(given, name)[0].bins
     paths = threads.run(lambda team: graph.costs(team, nodes, nodes), n_jobs) * graph.unit
-    return given[nodes], paths if cost.directed else np.minimum(paths, paths.T), nodes, n
+    return _FilledSide(
+        given[nodes], paths if cost.directed else np.minimum(paths, paths.T), nodes, n
+    )
 
 
-class FilledNodes:
-    """`sides` has the first four arguments of `gromov`, for the non-empty nodes."""
+def _part(table: Any, name: str, a: _FilledSide, b: _FilledSide) -> object:
+    """Of costs or a plan between all bins."""
+    if table is None:
+        return None
+    if not isinstance(table, Structured) and not inputs.is_sparse(table):
+        table = inputs.real_array(table, name, ABSENT_BETWEEN)
+    require_shape(table, name, (a.size, b.size))
+    if isinstance(table, Structured):
+        return table._geometry.costs(threads.SOLO, a.bins, b.bins) * table._geometry.unit
+    return (table.tocsr() if inputs.is_sparse(table) else table)[np.ix_(a.bins, b.bins)]
 
-    def __init__(self, a: Any, b: Any, cost_a: Any, cost_b: Any, n_jobs: int | None) -> None:
-        both = _filled(a, cost_a, "a", n_jobs), _filled(b, cost_b, "b", n_jobs)
-        (a, cost_a, rows, n), (b, cost_b, columns, m) = both
-        self.sides, self.bins, self.shape = (a, b, cost_a, cost_b), (rows, columns), (n, m)
 
-    def part(self, table: Any, name: str) -> Any:
-        """Of costs or a plan between all bins."""
-        if table is None:
-            return None
-        if not isinstance(table, Structured) and not inputs.is_sparse(table):
-            table = inputs.real_array(table, name, ABSENT_BETWEEN)
-        if (shape := table._size if isinstance(table, Structured) else table.shape) != self.shape:
-            raise ValueError(f"{name} has shape {shape}, but the two sides have {self.shape} bins")
-        if isinstance(table, Structured):
-            return table._geometry.costs(threads.SOLO, *self.bins) * table._geometry.unit
-        return (table.tocsr() if inputs.is_sparse(table) else table)[np.ix_(*self.bins)]
+def _whole(found: Coupling, a: _FilledSide, b: _FilledSide) -> Coupling:
+    """The plan between all bins. No move leads from or to an empty node."""
+    from scipy.sparse import csr_array
 
-    def whole(self, result: Transport) -> Transport:
-        """The result between all bins. No move leads from or to an empty node."""
-        from scipy.sparse import csr_array
+    part, rows, columns = found.problem, a.bins.astype(np.int64), b.bins.astype(np.int64)
+    tails, heads = rows.repeat(columns.size), np.tile(columns, rows.size)
+    moves = csr_array((part.geometry.ground.x.ravel(), (tails, heads)), (a.size, b.size))
+    sources = part.a._replace(bins=rows[part.a.bins].astype(np.uint32))
+    targets = part.b._replace(bins=columns[part.b.bins].astype(np.uint32))
+    problem = Problem(MoveGeometry(moves), sources, targets, part.totals)
+    return dataclasses.replace(
+        found, problem=problem, places=(tails * b.size + heads)[found.places]
+    )
 
-        found, (rows, columns) = result._solution, (bins.astype(np.int64) for bins in self.bins)
-        assert isinstance(found, Coupling)
-        if found.shape == self.shape:
-            return result
-        geometry, a, b, totals = found.problem
-        ends = rows.repeat(columns.size), np.tile(columns, rows.size)
-        moves = MoveGeometry(csr_array((geometry.ground.x.ravel(), ends), self.shape))
-        a, b = (
-            side._replace(bins=bins[side.bins].astype(np.uint32))
-            for side, bins in ((a, rows), (b, columns))
-        )
-        places = (ends[0] * self.shape[1] + ends[1])[found.places]
-        whole = dataclasses.replace(found, problem=Problem(moves, a, b, totals), places=places)
-        return dataclasses.replace(result, _solution=whole)
+
+def solve_on_filled_nodes(request: GromovRequest, method: str) -> Stationary:
+    a = _filled(request.a, request.cost_a, "a", request.stepping.n_jobs)
+    b = _filled(request.b, request.cost_b, "b", request.stepping.n_jobs)
+    part = dataclasses.replace(
+        request, a=a.weights, b=b.weights, cost_a=a.costs, cost_b=b.costs,
+        between=_part(request.between, "between", a, b), init=_part(request.init, "init", a, b),
+    )  # fmt: skip
+    found = solve_dense(part.problem, part.stepping, method)
+    solution = found.result._solution
+    assert isinstance(solution, Coupling)
+    if solution.shape == (a.size, b.size):
+        return found
+    return found._replace(
+        result=dataclasses.replace(found.result, _solution=_whole(solution, a, b))
+    )

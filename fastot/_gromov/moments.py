@@ -7,33 +7,38 @@ and Cuturi 2022, "Linear-time Gromov Wasserstein distances using low rank coupli
 These sums round at the size of the largest costs. `far` takes over where that is too coarse.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels.base.types import Floats
+from fastot._kernels.base.types import Bools, Floats
 
 FAR = 1e6  # A point is far if its squared distance from the median is so many times the usual cost.
 _TAME = 1e4  # Beyond so many, it counts as nearer in the length of a step.
 _NEGLIGIBLE = 1e-14
 _SAMPLE = 64
+PLAIN, TAME = range(2)  # the layers of a plan's covariances, which move together
 
 
-class Sized(NamedTuple):
+class CentredPoints(NamedTuple):
     """Points about their median, which no outlier moves."""
 
     x: Floats
     squares: Floats
     usual: float  # the lowest decile of the positive costs, or 0 if there is none
 
+    @property
+    def is_far(self) -> Bools:
+        return self.squares > FAR * self.usual
 
-def sized(points: Floats, shares: Floats, factor: float) -> Sized:
+
+def centred(points: Floats, shares: Floats, factor: float) -> CentredPoints:
     filled = points[shares > 0]
     x = factor * (points - np.median(filled, axis=0))
     some = factor * filled[:: 1 + len(filled) // _SAMPLE]
     costs = np.array([np.square(some - point).sum(axis=1) for point in some])
     usual = np.quantile(costs[costs > 0], 0.1, method="lower") if costs.any() else 0.0
-    return Sized(x, np.square(x).sum(axis=1), float(usual))
+    return CentredPoints(x, np.square(x).sum(axis=1), float(usual))
 
 
 def columns(x: Floats) -> Floats:
@@ -46,10 +51,10 @@ def _partner(columns: Floats) -> Floats:
     return np.c_[columns[:, 1], columns[:, 0], -2 * columns[:, 2:]]
 
 
-class Cloud:
+class FactoredCloud:
     """One side. Its costs are ``left @ right.T``."""
 
-    def __init__(self, points: Floats, own: Sized, shares: Floats) -> None:
+    def __init__(self, points: Floats, own: CentredPoints, shares: Floats) -> None:
         moved = points - shares @ points
         self.x, self.shares = moved - shares @ moved, shares  # A far origin leaves a rounding.
         self.tame, most, inside = self.x, _TAME * own.usual, shares
@@ -60,26 +65,25 @@ class Cloud:
         self.tame_variance = inside @ np.square(self.tame - inside @ self.tame).sum(axis=1)
         self.right = columns(self.x)
         self.left = _partner(self.right)
-        self.s = self.right[:, 1] - shares @ self.right[:, 1]
-        self.variances = shares @ self.s**2, (shares @ self.right[:, 1])  # of s, and of the points
-        self.deviation = np.sqrt(2 * self.variances[0] + 4 * np.square(self.covariance).sum())
-
-    @property
-    def covariance(self) -> Floats:
-        return self.x.T @ (self.shares[:, None] * self.x)
+        self.variance = shares @ self.right[:, 1]
+        self.s = self.right[:, 1] - self.variance
+        covariance = self.x.T @ (shares[:, None] * self.x)
+        self.deviation = np.sqrt(2 * (shares @ self.s**2) + 4 * np.square(covariance).sum())
 
     def squares(self, shares: Floats) -> Floats:
         """For each bin, the sum of its squared costs by these shares."""
         return ((self.left @ (self.right.T @ (shares[:, None] * self.right))) * self.left).sum(1)
 
 
-class Objective:
+class MomentObjective:
     """⟨P, |f - g|²⟩ plus `weight` times the four-index sum, for plans of mass 1.
 
     All that it needs of a plan is `pushed`: Pᵀ times the `values` at the sources.
     """
 
-    def __init__(self, a: Cloud, b: Cloud, features: tuple[Floats, Floats], weight: float) -> None:
+    def __init__(
+        self, a: FactoredCloud, b: FactoredCloud, features: tuple[Floats, Floats], weight: float
+    ) -> None:
         centre = a.shares @ features[0]
         self.a, self.b, self.weight = a, b, weight
         self.f, self.g = features[0] - centre, features[1] - centre
@@ -87,7 +91,7 @@ class Objective:
         self._width, self._tame = a.right.shape[1], -a.tame.shape[1]
         self.spread = 2 * weight * a.deviation * b.deviation
         self.tame_size = np.sqrt(a.tame_variance * b.tame_variance) or 1.0
-        means = 2 * (a.variances[1] - b.variances[1])
+        means = 2 * (a.variance - b.variance)
         self.least = weight * (means**2 + (a.deviation - b.deviation) ** 2)  # No value is below.
         squares = a.shares @ np.square(self.f).sum(1) + b.shares @ np.square(self.g).sum(1)
         self.size = self.spread + squares  # of the terms that cancel in a value
@@ -103,8 +107,8 @@ class Objective:
 
     def level(self, pushed: Floats) -> float:
         """The objective, up to a constant."""
-        radial = (pushed[:, 1] - self.a.variances[1] * pushed[:, 0]) @ self.b.s
-        quadratic = -4 * radial - 8 * np.square(self.covariances(pushed)[0]).sum()
+        radial = (pushed[:, 1] - self.a.variance * pushed[:, 0]) @ self.b.s
+        quadratic = -4 * radial - 8 * np.square(self.covariances(pushed)[PLAIN]).sum()
         return self.linear(pushed) + self.weight * quadratic
 
     def lifted(self, covariance: Floats, scale: float) -> tuple[Floats, Floats]:
@@ -137,11 +141,11 @@ class Objective:
         a, b, cross = self.a, self.b, self._cross(pushed)
         squares = a.squares(a.shares), b.squares(b.shares)
 
-        def excess(i: Any, j: Any) -> Floats:
+        def excess(i: int | slice, j: int | slice) -> Floats:
             product = ((a.left[i] @ cross) * b.left[j]).sum(axis=-1)
             linear = np.square(self.f[i] - self.g[j]).sum(axis=-1)
             gradient = linear + 2 * self.weight * (squares[0][i] + squares[1][j] - 2 * product)
             return gradient - np.square(u[i] - v[j]).sum(axis=-1)
 
-        i, j, every = a.shares.argmax(), b.shares.argmax(), slice(None)
+        i, j, every = int(a.shares.argmax()), int(b.shares.argmax()), slice(None)
         return excess(every, j), excess(i, every) - excess(i, j)

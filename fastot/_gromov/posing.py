@@ -2,11 +2,14 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastot._kernels.base.types import Floats, frozen
+from fastot._kernels.gromov.exact import Limits
 from fastot._kernels.model.ground import Side
 from fastot._kernels.model.survey import magnitudes
 from fastot._model import inputs, labelling
@@ -14,6 +17,9 @@ from fastot._model.costs import Grid, Structured
 from fastot._model.labelling import Labels
 from fastot._model.problem import read_side
 from fastot._model.weights import mass_tolerance, read_mass, require_enough, require_masses
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _RANGE = 1e60  # Fourth powers of numbers within it, and within its inverse, stay in float64.
 _START_ERROR = 1e-5
@@ -25,7 +31,7 @@ _ABSENT_WITHIN = (
     "compare its entries, with 0 for an absent one"
 )
 
-Table = Floats | Structured  # checked costs, which become an array only if they must
+CheckedCosts = Floats | Structured  # checked costs, which become an array only if they must
 
 
 class Weights(NamedTuple):
@@ -35,21 +41,56 @@ class Weights(NamedTuple):
     allowed: float  # by how much the mass may differ from the other side's
 
 
-class Posed(NamedTuple):
+class GromovProblem(NamedTuple):
     a: Weights
     b: Weights
-    cost_a: Table
-    cost_b: Table
-    between: Table | None
+    cost_a: CheckedCosts
+    cost_b: CheckedCosts
+    between: CheckedCosts | None
     alpha: float  # 1 without `between`
     totals: tuple[float, float]
     moved: float
     labels: tuple[Labels, Labels]
-    start: Any = None  # a plan of mass 1, dense or sparse
+    start: "Floats | csr_array | None" = None  # a plan of mass 1
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.a.shares.size, self.b.shares.size
 
     @property
     def is_partial(self) -> bool:
         return self.totals != (self.moved, self.moved)
+
+
+class Stepping(NamedTuple):
+    """How to descend."""
+
+    limits: Limits
+    reg: float | None  # or None for exact steps
+    n_jobs: int | None
+    advance: Callable[[int], None]  # of the progress bar, by steps
+
+
+@dataclass
+class GromovRequest:
+    """The arguments of `gromov`. They stay unchecked until a method asks for the `problem`."""
+
+    a: object
+    b: object
+    cost_a: object
+    cost_b: object
+    between: object
+    alpha: object
+    mass: object
+    init: object
+    stepping: Stepping
+
+    @functools.cached_property
+    def problem(self) -> GromovProblem:
+        posed = pose(self.a, self.b, self.cost_a, self.cost_b, self.between, self.alpha, self.mass)
+        if self.init is None:
+            return posed
+        return posed._replace(start=_read_start(self.init, posed, self.stepping.reg is not None))
 
 
 def require_size(largest: float, name: str) -> None:
@@ -67,23 +108,30 @@ def require_range(costs: Floats, name: str) -> Floats:
     return costs
 
 
-def as_array(costs: Table, name: str) -> Floats:
+def as_array(costs: CheckedCosts, name: str) -> Floats:
     return require_range(frozen(costs.matrix()), name) if isinstance(costs, Structured) else costs
 
 
-def _read_table(
-    cost: Any, name: str, absent: str
-) -> tuple[Table, tuple[int, ...], tuple[Labels, Labels]]:
-    """Checked costs, their shape, and the labels of their rows and of their columns."""
+def _read_table(cost: object, name: str, absent: str) -> tuple[CheckedCosts, tuple[Labels, Labels]]:
+    """Checked costs, and the labels of their rows and of their columns."""
     if isinstance(cost, Structured):
-        return cost, cost._size, ((), ()) if isinstance(cost, Grid) else cost._geometry.labels
+        return cost, ((), ()) if isinstance(cost, Grid) else cost._geometry.labels
     costs = inputs.floats(inputs.real_array(cost, name, absent), name, ndim=2)
     if costs.size == 0:
         raise ValueError(f"{name} has shape {costs.shape}, and so no bins")
-    labels: Any = (), ()
+    labels: tuple[Labels, Labels] = (), ()
     if type(cost) is not np.ndarray:
         labels = labelling.sides(*(None, None, *labelling.of(cost, name))[-2:])
-    return require_range(costs, name), costs.shape, labels
+    return require_range(costs, name), labels
+
+
+def shape_of(table: "CheckedCosts | csr_array") -> tuple[int, ...]:
+    return table._size if isinstance(table, Structured) else table.shape
+
+
+def require_shape(table: "CheckedCosts | csr_array", name: str, wanted: tuple[int, int]) -> None:
+    if (shape := shape_of(table)) != wanted:
+        raise ValueError(f"{name} has shape {shape}, but the two sides have {wanted} bins")
 
 
 def _weights(given: np.ndarray, name: str) -> Weights:
@@ -99,33 +147,40 @@ def _new_uniform(bins: int) -> Weights:
 _shared_uniform = functools.lru_cache(maxsize=256)(_new_uniform)  # Nothing writes to them.
 
 
-def read_space(weights: Any, cost: Any, names: tuple[str, str]) -> tuple[Weights, Table, Labels]:
-    """One side, and the labels of its bins."""
-    costs, shape, labels = _read_table(cost, names[1], _ABSENT_WITHIN)
-    n = shape[0]
-    if shape != (n, n):
+class LabelledSpace(NamedTuple):
+    weights: Weights
+    costs: CheckedCosts
+    labels: Labels  # of the bins
+
+
+def read_space(weights: object, cost: object, name: str, cost_name: str) -> LabelledSpace:
+    """One side. `name` is that of its weights."""
+    costs, (labels, _) = _read_table(cost, cost_name, _ABSENT_WITHIN)
+    n, m = shape_of(costs)
+    if n != m:
         raise ValueError(
-            f"{names[1]} has shape {shape}, but must be square: the costs within one side; "
+            f"{cost_name} has shape {n, m}, but must be square: the costs within one side; "
             "for points, pass Points(x)"
         )
-    if labels[0]:
-        labelling.require_square_order(cost, names[1])
+    if labels:
+        labelling.require_square_order(cost, cost_name)
     if weights is None:
-        return (_shared_uniform if n <= _SHARED_BINS else _new_uniform)(n), costs, labels[0]
-    given, own = inputs.real_array(weights, names[0]), labelling.own(weights)
+        uniform = _shared_uniform if n <= _SHARED_BINS else _new_uniform
+        return LabelledSpace(uniform(n), costs, labels)
+    given, own = inputs.real_array(weights, name), labelling.own(weights)
     if given.shape not in ((n,), cost.shape if isinstance(cost, Grid) else None):
-        raise ValueError(f"{names[0]} has shape {given.shape}, but {names[1]} has {n} bins")
-    labelling.require_order(own, names[0], labels[0], names[1])
-    return _weights(given, names[0]), costs, labels[0] or own
+        raise ValueError(f"{name} has shape {given.shape}, but {cost_name} has {n} bins")
+    labelling.require_order(own, name, labels, cost_name)
+    return LabelledSpace(_weights(given, name), costs, labels or own)
 
 
-def read_alpha(alpha: Any) -> float:
-    if not 0 <= inputs.real(alpha, "alpha") <= 1:
+def read_alpha(alpha: object) -> float:
+    if not 0 <= (share := inputs.real(alpha, "alpha")) <= 1:
         raise ValueError(f"alpha is the share of the quadratic term, from 0 to 1, not {alpha!r}")
-    return float(alpha)
+    return share
 
 
-def _read_masses(a: Weights, b: Weights, mass: Any) -> tuple[tuple[float, float], float]:
+def _read_masses(a: Weights, b: Weights, mass: object) -> tuple[tuple[float, float], float]:
     """The masses of both sides, and what moves."""
     totals, allowed = (a.mass, b.mass), max(a.allowed, b.allowed)
     if not math.isclose(*totals, rel_tol=allowed) or a.mass == math.inf:
@@ -133,14 +188,14 @@ def _read_masses(a: Weights, b: Weights, mass: Any) -> tuple[tuple[float, float]
     if mass is None:
         totals, moved = (a.mass, a.mass), a.mass
     else:
-        require_enough(read_mass(mass), totals, allowed, "ab".__getitem__)
-        moved = min(float(mass), *totals)
+        require_enough(wanted := read_mass(mass), totals, allowed, "ab".__getitem__)
+        moved = min(wanted, *totals)
     for size in *totals, moved:
         require_size(size, "the mass")
     return totals, moved
 
 
-def _read_start(init: Any, posed: Posed, is_entropic: bool) -> Any:
+def _read_start(init: object, posed: GromovProblem, is_entropic: bool) -> "Floats | csr_array":
     """An entropic step needs only its slopes, and so takes any marginals."""
     a, b = posed.a.shares, posed.b.shares
     for of_init, of_bins, name in zip(labelling.own(init), posed.labels, "ab", strict=False):
@@ -165,26 +220,18 @@ def _read_start(init: Any, posed: Posed, is_entropic: bool) -> Any:
 
 
 def pose(
-    a: Any,
-    b: Any,
-    cost_a: Any,
-    cost_b: Any,
-    between: Any,
-    alpha: Any,
-    mass: Any = None,
-    init: Any = None,
-    is_entropic: bool = False,
-) -> Posed:
-    """The problem that the arguments of `gromov` describe."""
-    alpha = read_alpha(alpha)
-    a, cost_a, of_a = read_space(a, cost_a, ("a", "cost_a"))
-    b, cost_b, of_b = read_space(b, cost_b, ("b", "cost_b"))
+    a: object, b: object, cost_a: object, cost_b: object, between: object, alpha: object,
+    mass: object = None,
+) -> GromovProblem:  # fmt: skip
+    """The problem that the arguments of `gromov` describe, without a start."""
+    share, linear = read_alpha(alpha), None
+    x, y = read_space(a, cost_a, "a", "cost_a"), read_space(b, cost_b, "b", "cost_b")
     if between is not None:
-        between, shape, labels = _read_table(between, "between", ABSENT_BETWEEN)
-        if shape != (wanted := (a.shares.size, b.shares.size)):
-            raise ValueError(f"between has shape {shape}, but the two sides have {wanted} bins")
-        labelling.require_order(labels[0], "between", of_a, "cost_a")
-        labelling.require_order(labels[1], "between", of_b, "cost_b")
-    share = 1.0 if between is None else alpha
-    posed = Posed(a, b, cost_a, cost_b, between, share, *_read_masses(a, b, mass), (of_a, of_b))
-    return posed if init is None else posed._replace(start=_read_start(init, posed, is_entropic))
+        linear, (of_rows, of_columns) = _read_table(between, "between", ABSENT_BETWEEN)
+        require_shape(linear, "between", (x.weights.shares.size, y.weights.shares.size))
+        labelling.require_order(of_rows, "between", x.labels, "cost_a")
+        labelling.require_order(of_columns, "between", y.labels, "cost_b")
+    return GromovProblem(
+        x.weights, y.weights, x.costs, y.costs, linear, 1.0 if between is None else share,
+        *_read_masses(x.weights, y.weights, mass), (x.labels, y.labels),
+    )  # fmt: skip

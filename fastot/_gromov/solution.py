@@ -2,19 +2,26 @@
 
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fastot._entropic.options import read_solver
 from fastot._kernels.base.types import Floats, Ints
 from fastot._kernels.model.solvers import MAX_ITER
-from fastot._model.transport import Solution
+from fastot._model.transport import Solution, Transport
 from fastot._solvers.emd import solve_exact
 from fastot._solvers.sinkhorn import solve_entropic
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+
+class Stationary(NamedTuple):
+    """What a method found."""
+
+    result: Transport
+    gap: float  # what `tol` bounds
 
 
 @dataclass

@@ -1,20 +1,17 @@
 """Gromov-Wasserstein transport."""
 
-from typing import Any
-
 from numpy.typing import ArrayLike
 
-from fastot._gromov import low_rank
-from fastot._gromov.dense import solve_dense
-from fastot._gromov.graphs import FilledNodes
-from fastot._gromov.posing import pose
+from fastot._gromov import table
+from fastot._gromov.posing import GromovRequest, Stepping
+from fastot._gromov.solution import Stationary
 from fastot._kernels.gromov.exact import BOTH, GIVEN, NOISE, Limits
 from fastot._model import inputs
 from fastot._model.costs import Cost
 from fastot._model.errors import warn_not_converged
-from fastot._model.sparse_costs import Graph
 from fastot._model.transport import Transport
 from fastot._runtime import threads
+from fastot._runtime.progress import bar
 
 TOL, MAX_STEPS = 1e-6, 10_000
 
@@ -84,55 +81,46 @@ def gromov(
     >>> result.cost, result.map([0, 1, 2])
     (0.0, array([2., 1., 0.]))
     """
-    result, gap = solve_gromov(
-        (a, b, cost_a, cost_b), between, alpha, mass, read_limits(tol, max_iter),
-        reg, init, n_jobs, progress,
-    )  # fmt: skip
-    warn_if_short(result, gap, tol, reg)
-    return result
+    sides, limits = (a, b, cost_a, cost_b), read_limits(tol, max_iter)
+    found = solve_gromov(sides, between, alpha, mass, limits, reg, init, n_jobs, progress)
+    return checked_result(found, tol, reg)
 
 
-def warn_if_short(result: Transport, gap: float, tol: float, reg: float | None) -> None:
-    if not result.converged:
+def checked_result(found: Stationary, tol: float, reg: float | None) -> Transport:
+    """The result, with a warning if it fell short."""
+    if not found.result.converged:
         what = "a gap" if reg is None else "a change or a marginal error"
         warn_not_converged(
-            f"gromov stopped after {result.n_iter} steps with {what} of {gap:.2g}, above "
-            f"tol={tol:g}; raise max_iter or tol" + ("" if reg is None else ", or reg")
+            f"gromov stopped after {found.result.n_iter} steps with {what} of {found.gap:.2g}, "
+            f"above tol={tol:g}; raise max_iter or tol" + ("" if reg is None else ", or reg")
         )
+    return found.result
 
 
-def read_limits(tol: Any, max_iter: Any, start: int = BOTH) -> Limits:
+def read_limits(tol: object, max_iter: object, start: int = BOTH) -> Limits:
     """A `tol` of 0 asks for all that rounding allows."""
     tol = max(inputs.real(tol, "tol") and inputs.positive(tol, "tol"), 10 * NOISE)
-    return Limits(tol, inputs.integer(max_iter, "max_iter"), start, True)
+    return Limits(tol, inputs.integer(max_iter, "max_iter"), start, True, False)
 
 
 def solve_gromov(
-    sides: tuple[Any, Any, Any, Any],
-    between: Any,
-    alpha: Any,
-    mass: Any,
+    sides: tuple[object, object, object, object],
+    between: object,
+    alpha: object,
+    mass: object,
     limits: Limits,
-    reg: Any = None,
-    init: Any = None,
+    reg: object = None,
+    init: object = None,
     n_jobs: int | None = None,
     progress: bool | None = False,
-) -> tuple[Transport, float]:
-    """`gromov` without the warning, and what `tol` bounds. `sides` is its first four arguments."""
+) -> Stationary:
+    """`gromov` without the warning. `sides` is its first four arguments."""
     if n_jobs is not None:
         threads.check(n_jobs)
-    if isinstance(sides[2], Graph) or isinstance(sides[3], Graph):
-        filled = FilledNodes(*sides, n_jobs)
-        between, init = filled.part(between, "between"), filled.part(init, "init")
-        result, gap = solve_gromov(
-            filled.sides, between, alpha, mass, limits, reg, init, n_jobs, progress
-        )
-        return filled.whole(result), gap
     if reg is not None and mass is not None:
         raise ValueError("mass= takes exact steps, as it does in emd; leave out reg or mass")
     reg = None if reg is None else inputs.positive(reg, "reg")
-    posed = pose(*sides, between, alpha, mass, init, reg is not None)
-    solve = low_rank.solve_low_rank if low_rank.serves(posed) else solve_dense
-    return solve(
-        posed, limits if init is None else limits._replace(start=GIVEN), reg, n_jobs, progress
-    )
+    limits = limits if init is None else limits._replace(start=GIVEN)
+    with bar(None, "step", progress) as advance:
+        stepping = Stepping(limits, reg, n_jobs, advance)
+        return table.solve(GromovRequest(*sides, between, alpha, mass, init, stepping))

@@ -1,13 +1,11 @@
 """The free-support barycenter, by the fixed-point iteration of Cuturi and Doucet 2014."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastot._kernels.base.types import Floats, Records, frozen
 from fastot._kernels.model.solvers import TREE_NODE
-from fastot._linear.linearize import read_chunks, require_axes, solve_moves
+from fastot._linear.linearize import GivenClouds, read_chunks, require_axes, solve_moves
 from fastot._model import inputs
 from fastot._model.collection import Collection
 from fastot._model.costs import as_points
@@ -74,12 +72,12 @@ class MeanMove:
 
 
 def cloud_barycenter(
-    X: Any,
+    X: GivenClouds,
     size: int,
     *,
     weights: ArrayLike | None = None,
     init: ArrayLike | None = None,
-    random_state: Any = 0,
+    random_state: int | np.random.Generator | None = 0,
     tol: float = 1e-6,
     max_iter: int = 1000,
     n_jobs: int | None = None,

@@ -5,8 +5,7 @@ quantifying and visualizing variations in sets of images".
 """
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +23,8 @@ from fastot._runtime import progress as bars
 from fastot._runtime.progress import Advance
 
 COST = "sqeuclidean"
+
+GivenClouds = Sequence[ArrayLike | tuple[ArrayLike, ArrayLike | None]]
 
 
 def require_axes(points: Floats, name: str, chunk: Collection) -> None:
@@ -64,7 +65,9 @@ def solve_moves(
     return accounts["cost"], nodes
 
 
-def read_chunks(X: Any, points: Any, name: str, size: int) -> Iterator[tuple[int, Collection]]:
+def read_chunks(
+    X: object, points: object, name: str, size: int
+) -> Iterator[tuple[int, Collection]]:
     """`cloud_chunks`, whose coordinates must have the labels of the `points`, if both have any."""
     axes = point_labels(points, name)[1]
     for first, chunk in cloud_chunks(X, "X", COST, size):
@@ -73,7 +76,7 @@ def read_chunks(X: Any, points: Any, name: str, size: int) -> Iterator[tuple[int
 
 
 def linearize(
-    X: Any, reference: ArrayLike, *, n_jobs: int | None = None, progress: bool | None = None
+    X: GivenClouds, reference: ArrayLike, *, n_jobs: int | None = None, progress: bool | None = None
 ) -> Floats:
     """Turn each cloud into a vector, so that Euclidean distances approximate W2 between them.
 

@@ -1,11 +1,11 @@
 """Images as clouds whose points carry the shape of the stroke around them."""
 
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
 
 from fastot._kernels.base.types import Floats
 from fastot._model import inputs
@@ -18,15 +18,12 @@ _TIE = 1e-6  # A pixel must pass the threshold by more than the rounding of a re
 Cloud = tuple[Floats, Floats]
 
 
-def _stacks(images: Any) -> list[tuple[int, np.ndarray]]:
+def _stacks(images: object) -> list[tuple[int, np.ndarray]]:
     """Checked images in stacks of one shape, each with the index of its first."""
-    is_list = isinstance(images, list | tuple)
-    given = (
-        [inputs.real_array(image, f"images[{k}]") for k, image in enumerate(images)]
-        if is_list
-        else inputs.real_array(images, "images")
-    )
-    if not is_list and np.ndim(given) == 0:
+    given: list[np.ndarray] | np.ndarray
+    if isinstance(images, list | tuple):
+        given = [inputs.real_array(image, f"images[{k}]") for k, image in enumerate(images)]
+    elif (given := inputs.real_array(images, "images")).ndim == 0:
         raise TypeError(f"images must be an array or a list of images, not {images!r}")
     stacks, first = [], 0
     for shape, group in itertools.groupby(given, np.shape):
@@ -46,12 +43,10 @@ def _stacks(images: Any) -> list[tuple[int, np.ndarray]]:
 def _ink(first: int, stack: np.ndarray) -> Floats:
     """Each image over its largest value."""
     values = np.asarray(stack, np.float64)
-    for k in np.flatnonzero(~((values >= 0) & (values < np.inf)).all(axis=(1, 2))):
-        bad, remedy = (
-            ~((values[k] >= 0) & (values[k] < np.inf)),
-            "ink must be finite, and 0 or more",
-        )
-        inputs.refuse_first(values[k], bad, f"images[{first + k}]", f"{remedy}; clip or shift it")
+    bad = ~((values >= 0) & (values < np.inf))
+    for k in np.flatnonzero(bad.any(axis=(1, 2))):
+        remedy = "ink must be finite, and 0 or more; clip or shift it"
+        inputs.refuse_first(values[k], bad[k], f"images[{first + k}]", remedy)
     largest = values.max(axis=(1, 2), keepdims=True)
     return values / np.where(largest > 0, largest, 1.0)
 
@@ -86,7 +81,7 @@ def _clouds(
 
 
 def pixel_clouds(
-    images: Any,
+    images: ArrayLike | Sequence[ArrayLike],
     *,
     patch: int = 3,
     strength: float = STRENGTH,

@@ -1,19 +1,17 @@
 """The Gromov-Wasserstein metric."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastot._gromov import low_rank
-from fastot._gromov.dense import QUICK_BINS, new_tables
+from fastot._gromov import table
+from fastot._gromov.low_rank import is_squared_distance
+from fastot._gromov.pairs import ItemDescent
 from fastot._gromov.posing import as_array, read_alpha, read_space
-from fastot._gromov.solve import MAX_STEPS, TOL, read_limits, solve_gromov, warn_if_short
-from fastot._kernels.base import status
-from fastot._kernels.base.types import Ints, Records, frozen
-from fastot._kernels.gromov import slopes
-from fastot._kernels.gromov.exact import descend
-from fastot._kernels.model.solvers import ACCOUNT, Descent
+from fastot._gromov.solve import MAX_STEPS, TOL, checked_result, read_limits
+from fastot._kernels.base.types import Floats, Ints, Records, frozen
+from fastot._kernels.model.solvers import Descent
 from fastot._metrics.engine import Engine
 from fastot._metrics.metrics import Metric
 from fastot._metrics.pairs import Pairs
@@ -22,14 +20,17 @@ from fastot._model.collection import Collection, cloud, item_length
 from fastot._model.costs import Points, as_points, point_labels
 from fastot._model.distances import Named, distance_of, read_distance
 from fastot._model.labelling import Labels
-from fastot._model.point_sets import point_geometry
 from fastot._model.spaces import ABSENT, InnerCosts, Item, Spaces
 from fastot._model.transport import Transport
 from fastot._model.weights import read_mass
-from fastot._runtime import memory, threads
+from fastot._runtime import memory
 from fastot._runtime.progress import Advance
 
-_BINS = np.arange(QUICK_BINS, dtype=np.uint32)
+
+class _GivenItem(NamedTuple):
+    costs: object  # or points
+    features: object
+    weights: object
 
 
 class Gromov(Metric):
@@ -90,50 +91,60 @@ class Gromov(Metric):
         self._set(tol=float(tol), max_iter=limits.max_iter)
 
     @functools.cached_property
-    def _solver(self) -> Descent:
-        tol, max_iter, _, _ = read_limits(self.tol, self.max_iter)
+    def _descent(self) -> ItemDescent:
+        limits, moved = (
+            read_limits(self.tol, self.max_iter),
+            1.0 if self.mass is None else self.mass,
+        )
         alpha = 1.0 if self.between is None else self.alpha
-        return Descent(tol, max_iter, alpha, 1.0 if self.mass is None else self.mass)
+        solver = Descent(limits.tol, limits.max_iter, alpha, moved)
+        return ItemDescent(self.cost, self.between, self.mass, solver, limits)
 
     @functools.cached_property
     def _has_low_rank(self) -> bool:
-        named = [self.cost] + [self.between] * (self.between is not None)
-        return self._solver.moved == 1 and all(map(low_rank.is_squared_distance, named))
+        named = (self.cost,) if self.between is None else (self.cost, self.between)
+        return self.mass in (None, 1) and all(map(is_squared_distance, named))
 
-    def _split(self, item: Any, name: str) -> tuple[Any, Any, Any]:
-        """Its costs or points, its features and its weights, as they were given."""
+    def _split(self, item: object, name: str) -> _GivenItem:
         if self.between is not None:
             if not isinstance(item, tuple) or len(item) not in (2, 3):
                 raise ValueError(
                     f"under between={self.between!r}, {name} must be a tuple (costs, features) "
                     "or (costs, features, weights)"
                 )
-            return item[0], item[1], item[2] if len(item) == 3 else None
-        if isinstance(item, tuple) and len(item) != 2:
+            return _GivenItem(item[0], item[1], item[2] if len(item) == 3 else None)
+        if not isinstance(item, tuple):
+            return _GivenItem(item, None, None)
+        if len(item) != 2:
             raise ValueError(
                 f"{name} is a tuple, so it must be (costs, weights); pass an array, or for items "
                 "with features, give the metric a between="
             )
-        return (item[0], None, item[1]) if isinstance(item, tuple) else (item, None, None)
+        return _GivenItem(item[0], None, item[1])
 
-    def _item(self, given: Any, name: str) -> tuple[Item, Labels]:
+    def _item(self, item: object, name: str) -> tuple[Item, Labels]:
         """With the labels of its features' coordinates."""
-        (costs, features, weights), points, axes = self._split(given, name), ABSENT, ()
-        names = f"{name}[{1 + (self.between is not None)}]", name
-        if self.cost != "precomputed":
-            bins, (points, weights) = point_labels(costs, name)[0], cloud((costs, weights), name)
-            costs = Points(points, metric=self.cost)
-        weights, costs, labels = read_space(weights, costs, names)
+        given, points, features = self._split(item, name), ABSENT, ABSENT
+        axes: Labels = ()
+        weights_name = f"{name}[{1 + (self.between is not None)}]"
+        if self.cost == "precomputed":
+            space = read_space(given.weights, given.costs, weights_name, name)
+            labels = space.labels
+        else:
+            labels = (point_labels(given.costs, name)[0],)
+            points, weights = cloud((given.costs, given.weights), name)
+            space = read_space(weights, Points(points, metric=self.cost), weights_name, name)
         if self.between is not None:
-            labels = labels if self.cost == "precomputed" else (bins,)
-            features, axes = self._features(features, name, weights.shares.size, labels)
+            features, axes = self._features(given.features, name, space.weights.shares.size, labels)
         if not self._has_low_rank:
             points = ABSENT
-        is_large = points.size and low_rank.pays(weights.side.bins.size, points.shape[1])
-        costs = ABSENT if is_large else as_array(costs, name)
-        return Item(costs, weights.shares, ABSENT if features is None else features, points), axes
+        is_large = points.size and table.is_large_cloud(
+            space.weights.side.bins.size, points.shape[1]
+        )
+        costs = ABSENT if is_large else as_array(space.costs, name)
+        return Item(costs, space.weights.shares, features, points), axes
 
-    def _features(self, given: Any, name: str, n: int, labels: Labels) -> tuple[Any, Any]:
+    def _features(self, given: object, name: str, n: int, labels: Labels) -> tuple[Floats, Labels]:
         assert self.between is not None
         features, axes = as_points(given, f"{name}[1]"), ()
         if len(features) != n:
@@ -155,7 +166,7 @@ class Gromov(Metric):
             )
         given = value if isinstance(value, list) else inputs.real_array(value, name)
         sizes = [item_length(item) for item in given]
-        entries = sum(min(n, low_rank.BINS if self._has_low_rank else n) ** 2 for n in sizes)
+        entries = sum(min(n, table.BINS if self._has_low_rank else n) ** 2 for n in sizes)
         memory.require(32 * entries, f"the costs within the items of {name}", "sample fewer points")
         read = [self._item(item, f"{name}[{k}]") for k, item in enumerate(given)]
         for k, (item, _) in enumerate(read):
@@ -168,72 +179,23 @@ class Gromov(Metric):
         if len(x) and len(y):
             _require_same_width(x.members[0], f"{x.name}[0]", y.members[0], f"{y.name}[0]")
         labelling.require_order(x.item_labels, x.name, y.item_labels, y.name)
-        return _SpacePairs(self, x, y)
+        return _GromovPairs(self._descent, x, y)
 
-    def _two(self, a: Any, b: Any) -> tuple[Item, Item]:
+    def _two(self, a: object, b: object) -> tuple[Item, Item]:
         (first, of_a), (second, of_b) = self._item(a, "a"), self._item(b, "b")
         if self.between is not None:
             _require_same_width(first, "a", second, "b")
             labelling.require_order(of_a, "a", of_b, "b")
         return first, second
 
-    def __call__(self, a: Any, b: Any) -> float:
+    def __call__(self, a: object, b: object) -> float:
         """The value for one pair of items, as `pairwise` gives it."""
-        x, y = self._two(a, b)
-        if max(x.weights.size, y.weights.size) <= QUICK_BINS:
-            value = self._quick_value(x.filled(), y.filled())
-            if value is not None:
-                return value
-        return super().__call__(a, b)
+        value = self._descent.quick_value(*self._two(a, b))
+        return super().__call__(a, b) if value is None else value
 
-    def _quick_value(self, x: Item, y: Item) -> float | None:
-        """What the loop over pairs does for one. None leaves a warning or an error to that."""
-        keys, (_, _, alpha, moved), between = (x.content(), y.content()), self._solver, ABSENT
-        if keys[0] == keys[1] or not moved:
-            return 0.0
-        x, y = (x, y) if keys[0] < keys[1] else (y, x)
-        n, m = x.weights.size, y.weights.size
-        if self.between is not None:
-            geometry = point_geometry(x.features, y.features, self.between)
-            costs = geometry.costs(threads.SOLO, _BINS[:n], _BINS[:m])
-            between = frozen(costs * ((1 - alpha) * geometry.unit))
-        sides = slopes.Space(*x[:2]), slopes.Space(*y[:2])
-        spaces = slopes.Spaces(*sides, between, alpha * moved, (1 / moved, 1 / moved))
-        end = descend(threads.SOLO, spaces, self._limits, *new_tables(n, m))
-        return moved * end.value if end.status == status.SOLVED and end.value < np.inf else None
-
-    @functools.cached_property
-    def _limits(self) -> Any:
-        return read_limits(self.tol, self.max_iter)
-
-    def _solve(self, x: Item, y: Item, n_jobs: int | None) -> tuple[Transport, float]:
-        """As `solve_gromov`, with the items in the order of their content."""
-        keys = [item.filled().content() for item in (x, y)]
-        if keys[0] > keys[1]:
-            result, gap = self._solve(y, x, n_jobs)
-            return result.T, gap
-        start = between = None
-        if keys[0] == keys[1]:
-            from scipy.sparse import coo_array
-
-            rows, columns = np.flatnonzero(x.weights), np.flatnonzero(y.weights)
-            flows = self._solver.moved * x.weights[rows]
-            start = coo_array((flows, (rows, columns)), (x.weights.size, y.weights.size))
-        if self.between is not None:
-            between = Points(x.features, y.features, self.between)
-        is_large = not (x.costs.size and y.costs.size)
-        A, B = (
-            Points(item.points, metric=self.cost) if is_large and item.points.size else item.costs
-            for item in (x, y)
-        )
-        options = between, self.alpha, self.mass, self._limits, None, start, n_jobs
-        return solve_gromov((x.weights, y.weights, A, B), *options)
-
-    def transport(self, a: Any, b: Any) -> Transport:
+    def transport(self, a: object, b: object) -> Transport:
         """The `Transport` behind ``self(a, b)``."""
-        result, gap = self._solve(*self._two(a, b), None)
-        warn_if_short(result, gap, self.tol, None)
-        return result
+        return checked_result(self._descent.solve(*self._two(a, b), None), self.tol, None)
 
 
 def _owned(item: Item) -> Item:
@@ -249,24 +211,14 @@ def _require_same_width(x: Item, x_name: str, y: Item, y_name: str) -> None:
         )
 
 
-class _SpacePairs(Pairs):
-    """A pair with a large cloud, which has no array of costs, takes all threads in its turn."""
+class _GromovPairs(Pairs):
+    """They go by the table of Gromov-Wasserstein, and not by the engine's."""
 
-    def __init__(self, metric: Gromov, x: Spaces, y: Spaces) -> None:
-        super().__init__(metric._solver, InnerCosts(x, y, metric.between), x, y)
-        self.metric, self.members = metric, (x.members, y.members)
-        self.large = [np.array([not item.costs.size for item in own], bool) for own in self.members]
+    geometry: InnerCosts
+
+    def __init__(self, descent: ItemDescent, x: Spaces, y: Spaces) -> None:
+        super().__init__(descent.solver, InnerCosts(x, y, descent.between), x, y)
+        self.descent = descent
 
     def _run(self, engine: Engine, pairs: Ints, n_jobs: int | None, advance: Advance) -> Records:
-        large = self.large[0][pairs[0]] | self.large[1][pairs[1]]
-        accounts = np.zeros(large.size, ACCOUNT)
-        accounts[~large] = super()._run(engine, pairs.compress(~large, axis=1), n_jobs, advance)
-        for k in np.flatnonzero(large):
-            x, y = (own[place] for own, place in zip(self.members, pairs[:, k], strict=True))
-            if x.content() != y.content():
-                result, accounts["error"][k] = self.metric._solve(x, y, n_jobs)
-                accounts["status"][k] = status.SOLVED if result.converged else status.NOT_CONVERGED
-                accounts["cost"][k] = result.cost
-            if advance is not None:
-                advance(1)
-        return accounts
+        return self.descent.solve_pairs(self.geometry, pairs, n_jobs, advance)

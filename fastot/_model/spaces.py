@@ -35,7 +35,10 @@ class Item(NamedTuple):
             return self
         kept = self.weights > 0
         costs = self.costs[np.ix_(kept, kept)] if self.costs.size else ABSENT
-        return Item(frozen(costs), *(frozen(x[kept]) if x.size else x for x in self[1:]))
+        rows = (
+            frozen(x[kept]) if x.size else x for x in (self.weights, self.features, self.points)
+        )
+        return Item(frozen(costs), *rows)
 
     def content(self) -> tuple[int, bytes]:
         """An order on items by their content alone, in which only equal ones tie."""
@@ -45,6 +48,12 @@ class Item(NamedTuple):
         if self.features.size:
             digest.update((self.features + 0.0).data)
         return self.weights.size, digest.digest()
+
+
+def _end_to_end(parts: list[Floats]) -> tuple[Ints, Floats]:
+    """Where each part starts, and all their entries."""
+    starts = np.cumsum([0, *map(len, parts)], dtype=np.int64)
+    return frozen(starts), frozen(np.concatenate([np.empty(0), *parts]))
 
 
 @dataclass(frozen=True)
@@ -57,8 +66,7 @@ class Spaces(Collection):
 
     @classmethod
     def of(cls, members: list[Item], name: str, labels: Labels = ()) -> "Spaces":
-        starts = np.cumsum([0] + [item.weights.size for item in members], dtype=np.int64)
-        shares = np.concatenate([np.empty(0)] + [item.weights for item in members])
+        starts, shares = _end_to_end([item.weights for item in members])
         bins, totals = np.arange(shares.size, dtype=np.uint32), np.ones(len(members))
         fields = name, starts, bins, shares, totals, (), 0.0, None, None, labels
         return cls(*fields, members=tuple(members))
@@ -76,17 +84,16 @@ class InnerCosts(Geometry):
 
     def __init__(self, x: Spaces, y: Spaces, between: Named | None) -> None:
         super().__init__(of_matrix(absent_costs((x.bins.size or 1, y.bins.size or 1)), 1.0))
-        members = x.members if y is x else x.members + y.members
-        arrays = []
-        for parts in [item.weights for item in members], [item.costs.ravel() for item in members]:
-            arrays.append(frozen(np.cumsum([0, *map(len, parts)], dtype=np.int64)))
-            arrays.append(frozen(np.concatenate([np.empty(0), *parts])))
+        self.members = members = x.members if y is x else x.members + y.members
+        starts, weights = _end_to_end([item.weights for item in members])
+        corners, costs = _end_to_end([item.costs.ravel() for item in members])
         ground, unit = self.ground._replace(x=ABSENT, y=ABSENT), 0.0
         if between is not None and members:
             stacked = frozen(np.concatenate([item.features for item in members]))
             features = point_geometry(stacked, None, between)
             ground, unit = features.ground, features.unit
-        self.items = SpaceList._make((*arrays, ground, unit))
+        self.items = SpaceList(starts, weights, corners, costs, ground, unit)
+        self.point_axes = np.array([item.points.shape[1] for item in members], np.int64)
         keys = [item.content() for item in members]
         rank = {key: place for place, key in enumerate(sorted(set(keys)))}
         self.ranks: Ints = np.array([rank[key] for key in keys], np.int64)

@@ -160,6 +160,7 @@ class Transport(Stored):
     n_iter: int
     marginal_error: float
     _solution: Solution
+    method: str | None
 
     def __init__(
         self,
@@ -169,10 +170,12 @@ class Transport(Stored):
         n_iter: int,
         marginal_error: float,
         _solution: Solution,
+        method: str | None = None,
     ) -> None:
         own = vars(self)  # A frozen dataclass's own way takes a tenth of a tiny solve's time.
         own["cost"], own["objective"], own["converged"] = cost, objective, converged
         own["n_iter"], own["marginal_error"], own["_solution"] = n_iter, marginal_error, _solution
+        own["method"] = method
 
     @functools.cached_property
     def plan(self) -> Floats:

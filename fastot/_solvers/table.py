@@ -8,7 +8,6 @@ from typing import Any
 from fastot._kernels.model.solvers import Entropic, Exact, Solver
 from fastot._model.geometry import Geometry
 from fastot._model.networks import SparseGeometry
-from fastot._solvers.descent import Descend
 from fastot._solvers.direct import Direct, StoredCosts
 from fastot._solvers.large import ByAxes, CoarseToFine
 from fastot._solvers.merged import Merged
@@ -20,8 +19,8 @@ from fastot._solvers.shortlisted import Shortlisted
 from fastot._solvers.sorting import Sorting
 from fastot._solvers.streamed import Streamed
 
+FORCED: str | None = None
 METHODS: tuple[Method[Any], ...] = (
-    Descend(),
     OnMoves(),
     OnEdges(),
     AmongFilled(),

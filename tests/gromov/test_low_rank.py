@@ -11,7 +11,7 @@ from pytest import approx
 import fastot
 from fastot import Distance, Grid, Gromov, Points, compat, gromov
 from fastot._exact.multiscale import Level
-from fastot._gromov import far, low_rank
+from fastot._gromov import far, low_rank, table
 from fastot._gromov.solution import Lifted
 from tests.interrupt import assert_interruptible
 from tests.naive import gromov as naive
@@ -21,8 +21,8 @@ from tests.untidy.inputs import draw
 
 @pytest.fixture
 def at_any_size(monkeypatch):
-    monkeypatch.setattr(low_rank, "BINS", 0)
-    monkeypatch.setattr(low_rank, "_BINS_AN_AXIS", 0)
+    monkeypatch.setattr(table, "BINS", 0)
+    monkeypatch.setattr(table, "_BINS_AN_AXIS", 0)
 
 
 def squared(x, y=None):

@@ -7,17 +7,19 @@ import pytest
 from numpy.testing import assert_allclose
 from pytest import approx
 from scipy.optimize import linprog
+from scipy.sparse import csr_array
 from scipy.special import logsumexp
 
 import fastot
-from fastot import Gromov, Points, gromov
-from fastot._gromov import low_rank
+from fastot import Graph, Gromov, Points, gromov
+from fastot._gromov import table
 from fastot._gromov.solution import Lifted
 from tests.naive import gromov as naive
 from tests.naive.transport import divergence
 from tests.untidy.inputs import draw, every_kind, seeds
 
 ALPHA, EPSILON = 0.4, 2.0**-52
+CANCELLING = ()
 
 
 class Case:
@@ -123,8 +125,8 @@ def fitting_reg(case, seed):
 
 @pytest.fixture
 def in_low_rank(monkeypatch):
-    monkeypatch.setattr(low_rank, "BINS", 0)
-    monkeypatch.setattr(low_rank, "_BINS_AN_AXIS", 0)
+    monkeypatch.setattr(table, "BINS", 0)
+    monkeypatch.setattr(table, "_BINS_AN_AXIS", 0)
 
 
 @every_kind
@@ -165,6 +167,32 @@ def test_entropic_steps_in_low_rank(in_low_rank, kind):
         case = Case(kind, seed, "sqeuclidean")
         reg = fitting_reg(case, seed)
         assert_a_fixed_point(case.solve(reg=reg), case, reg)
+
+
+def as_graphs(case):
+    """Each side becomes the paths along a tree, which joins its points in their order."""
+    lengths = (np.diagonal(costs, 1) for costs in (case.A, case.B))
+    trees = (csr_array(np.diag(own.clip(min=1e-3, max=1e6), 1)) for own in lengths)
+    case.costs = tuple(map(Graph, trees))
+    case.A, case.B = (graph.matrix() for graph in case.costs)
+
+
+@every_kind
+@pytest.mark.parametrize("name", [method.name for method in table.METHODS])
+def test_each_method_when_forced(monkeypatch, name, kind):
+    """Products cancel on some inputs. Then "low rank" declines, and arrays go on termwise."""
+    monkeypatch.setattr("fastot._solvers.table.FORCED", name)
+    may_leave = name in ("low rank", "descent", "filled nodes")
+    allowed = {name, "termwise"} if may_leave and kind in CANCELLING else {name}
+    for seed in seeds(2, 20):
+        case = Case(kind, seed, "sqeuclidean" if name in ("low rank", "far points") else None)
+        if name == "filled nodes":
+            as_graphs(case)
+        reg = fitting_reg(case, seed)
+        exact, entropic = case.solve(), case.solve(reg=reg)
+        assert {exact.method, entropic.method} <= allowed
+        assert_stationary(exact, case, case.mass)
+        assert_a_fixed_point(entropic, case, reg)
 
 
 @every_kind

@@ -18,7 +18,7 @@ import numpy as np
 from fastot._kernels.base import simd
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats
-from fastot._kernels.gromov.slopes import Space, Spaces, Work, is_partial, row_moments
+from fastot._kernels.gromov.slopes import InnerSpace, SlopeWork, SpacePair, is_partial, row_moments
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, stopped
 
@@ -31,7 +31,7 @@ _TERMS = 6  # About so many squares together weigh as the four-index sum does ag
 class _Marked(NamedTuple):
     """One side, whose costs count as ``scale * (cost - centre)``."""
 
-    space: Space
+    space: InnerSpace
     centre: float
     scale: float
     marks: Floats  # (traits and anchors, bins), padded to whole vectors like the rest
@@ -41,13 +41,13 @@ class _Marked(NamedTuple):
 
 
 @inline
-def _is_local(spaces: Spaces, work: Work) -> bool:
+def _is_local(spaces: SpacePair, work: SlopeWork) -> bool:
     return is_partial(spaces) or work.is_termwise
 
 
 @helper
 def _set_nearest(side: _Marked, i: int) -> None:
-    (costs, weights), marks, found = side.space, side.marks, 0
+    costs, weights, marks, found = side.space.costs, side.space.weights, side.marks, 0
     for k in range(weights.size):
         cost = side.scale * (costs[i, k] - side.centre)
         if weights[k] > 0 and k != i and (found < _NEAREST or cost < marks[_NEAREST - 1, i]):
@@ -59,11 +59,11 @@ def _set_nearest(side: _Marked, i: int) -> None:
 
 
 @allocating
-def _marked(space: Space, centre: float, scale: float, local: bool) -> _Marked:
-    costs, weights = space
-    marks = np.zeros(((_NEAREST if local else 2) + _ANCHORS, simd.padded(weights.size)))
-    rows = np.full((3, marks.shape[1]), np.inf)
-    side = _Marked(space, centre, scale, marks, rows[0], rows[1], rows[2])
+def _marked(space: InnerSpace, centre: float, scale: float, local: bool) -> _Marked:
+    costs, weights, width = space.costs, space.weights, simd.padded(space.weights.size)
+    marks = np.zeros(((_NEAREST if local else 2) + _ANCHORS, width))
+    barred, apart, tried = np.full(width, np.inf), np.full(width, np.inf), np.full(width, np.inf)
+    side = _Marked(space, centre, scale, marks, barred, apart, tried)
     for i in range(weights.size):
         if local:
             _set_nearest(side, i)
@@ -119,29 +119,35 @@ def _row(between: Floats, a: _Marked, b: _Marked, depth: int, i: int, out: Float
 
 @helper
 def _row_minima(
-    team: Team, between: Floats, a: _Marked, b: _Marked, depth: int, work: Work
+    team: Team, between: Floats, a: _Marked, b: _Marked, depth: int, work: SlopeWork
 ) -> None:
-    """Write each source's least cost to a free target to ``work.sums[0]``."""
+    """Write each source's least cost to a free target to ``work.row_terms``."""
     for i in work.a.bins:
-        work.sums[0, i] = 0.0 if stopped(team) else _row(between, a, b, depth, i, work.sums[1])
+        work.row_terms[i] = (
+            0.0 if stopped(team) else _row(between, a, b, depth, i, work.column_terms)
+        )
 
 
 @helper
-def _next_source(team: Team, spaces: Spaces, work: Work, a: _Marked, b: _Marked, depth: int) -> int:
+def _next_source(
+    team: Team, spaces: SpacePair, work: SlopeWork, a: _Marked, b: _Marked, depth: int
+) -> int:
     is_first = depth == len(a.marks) - _ANCHORS
     if not _is_local(spaces, work):
         return _least(a.marks[0] if is_first else a.apart, -1.0, a.barred)
     _row_minima(team, spaces.between, a, b, depth, work)
     for i in range(len(a.space.costs) if is_first else 0):
         if a.tried[i] <= a.space.costs[i, i]:  # It was a first anchor before.
-            work.sums[0, i] = np.inf
-    return _least(work.sums[0], 1.0, a.barred)
+            work.row_terms[i] = np.inf
+    return _least(work.row_terms, 1.0, a.barred)
 
 
 @helper
-def _try(team: Team, spaces: Spaces, work: Work, a: _Marked, b: _Marked, number: int) -> int:
+def _try(
+    team: Team, spaces: SpacePair, work: SlopeWork, a: _Marked, b: _Marked, number: int
+) -> int:
     """Set the anchors, and return the number of marks."""
-    first, row = len(a.marks) - _ANCHORS, work.sums[1]
+    first, row = len(a.marks) - _ANCHORS, work.column_terms
     bins = min(work.a.bins.size, work.b.bins.size)
     last = first + min(_ANCHORS, bins if _is_local(spaces, work) else 1 + bins // _BINS_AN_ANCHOR)
     _release(a)
@@ -158,33 +164,33 @@ def _try(team: Team, spaces: Spaces, work: Work, a: _Marked, b: _Marked, number:
 
 
 @helper
-def _distance(work: Work) -> float:
+def _distance(work: SlopeWork) -> float:
     """Between the sides, from the `_row_minima`. If a part moves, its close matches count most."""
-    (bins, mass), least, total = work.a, np.inf, 0.0
+    bins, mass, least, total = work.a.bins, work.a.mass, np.inf, 0.0
     for i in bins:
-        least = min(least, work.sums[0, i])
+        least = min(least, work.row_terms[i])
     for k in range(bins.size):
-        total += mass[k] * np.sqrt(work.sums[0, bins[k]] - least)
+        total += mass[k] * np.sqrt(work.row_terms[bins[k]] - least)
     return least + total**2
 
 
 @allocating
 def anchor_costs(
-    team: Team, spaces: Spaces, work: Work, tries: tuple[int, int], out: Floats
+    team: Team, spaces: SpacePair, work: SlopeWork, first: int, stop: int, out: Floats
 ) -> None:
-    """Fill a table of zeros from the closest in a range of `tries`. ``work.spread`` is above 0."""
+    """Fill a table of zeros from the closest of tries `first` to `stop`. The spread is above 0."""
     local, scale = _is_local(spaces, work), np.sqrt(spaces.weight / _TERMS)
     ratio = 1.0 if local else np.sqrt(work.deviations[1] / work.deviations[0])
     a = _marked(spaces.a, work.means[0], scale * ratio, local)
     b = _marked(spaces.b, work.means[0 if local else 1], scale / ratio, local)
     closest = np.inf
-    for number in range(tries[1]):
+    for number in range(stop):
         depth = _try(team, spaces, work, a, b, number)
         _row_minima(team, spaces.between, a, b, depth, work)
         distance = _distance(work)
-        if number >= tries[0] and distance < closest and not stopped(team):
+        if number >= first and distance < closest and not stopped(team):
             closest = distance
             for i in work.a.bins:
-                _row(spaces.between, a, b, depth, i, work.sums[1])
+                _row(spaces.between, a, b, depth, i, work.column_terms)
                 for j in work.b.bins:
-                    out[i, j] = work.sums[1, j]
+                    out[i, j] = work.column_terms[j]

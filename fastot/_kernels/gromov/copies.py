@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastot._kernels.base.disjoint import find_leader
 from fastot._kernels.base.sorting import SortRoom, sort, sort_room
 from fastot._kernels.base.types import Bools, Floats, Indices, Ints
-from fastot._kernels.gromov.slopes import Spaces, Work
+from fastot._kernels.gromov.slopes import SlopeWork, SpacePair, is_symmetric
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, stopped
 
@@ -23,7 +24,7 @@ _BUDGET = 4096  # costs read for each pair of bins, beside as many as a step mul
 _UNCUT = 1 << 62
 
 
-class _Cells(NamedTuple):
+class _Partition(NamedTuple):
     """A cell is a run of places, the same on both sides."""
 
     bins: Ints  # (2, n): the source and the target at each place
@@ -46,7 +47,7 @@ def _key(cost: float, unit: float, salt: int) -> float:
 
 
 @inline
-def _end(cells: _Cells, first: int) -> int:
+def _end(cells: _Partition, first: int) -> int:
     end = first + 1
     while cells.cuts[end] == _UNCUT:
         end += 1
@@ -54,7 +55,7 @@ def _end(cells: _Cells, first: int) -> int:
 
 
 @helper
-def _split(team: Team, cells: _Cells, first: int, end: int, depth: int) -> bool:
+def _split(team: Team, cells: _Partition, first: int, end: int, depth: int) -> bool:
     """Split a cell by its keys. Return whether both sides have the same ones."""
     keys, size = cells.keys, end - first
     for side in range(2):
@@ -76,7 +77,7 @@ def _split(team: Team, cells: _Cells, first: int, end: int, depth: int) -> bool:
 
 
 @helper
-def _split_all(team: Team, cells: _Cells, depth: int) -> bool:
+def _split_all(team: Team, cells: _Partition, depth: int) -> bool:
     first, keys = 0, cells.keys
     while first < cells.waits.size:
         end, is_mixed = _end(cells, first), False
@@ -90,7 +91,7 @@ def _split_all(team: Team, cells: _Cells, depth: int) -> bool:
 
 @helper
 def _set_keys(
-    costs: Floats, cells: _Cells, side: int, first: int, end: int, symmetric: bool
+    costs: Floats, cells: _Partition, side: int, first: int, end: int, symmetric: bool
 ) -> None:
     """From the costs between each bin and those of one cell."""
     bins, keys = cells.bins[side], cells.keys[side]
@@ -104,9 +105,11 @@ def _set_keys(
 
 
 @helper
-def _refine(team: Team, spaces: Spaces, work: Work, cells: _Cells, depth: int) -> tuple[bool, int]:
+def _refine(
+    team: Team, spaces: SpacePair, work: SlopeWork, cells: _Partition, depth: int
+) -> tuple[bool, int]:
     """Return whether the sides stay alike, and the number of costs read."""
-    n, read, symmetric = cells.waits.size, 0, len(work.right) == 1
+    n, read, symmetric = cells.waits.size, 0, is_symmetric(work)
     while not stopped(team):
         first, end = 0, n + 1
         for p in range(n):  # A small cell is the quickest to show a difference.
@@ -143,7 +146,7 @@ def _unit(team: Team, costs: Floats, bins: Indices) -> float:
 
 
 @allocating
-def _lowest_cost(team: Team, between: Floats, cells: _Cells, unit: float) -> float:
+def _lowest_cost(team: Team, between: Floats, cells: _Partition, unit: float) -> float:
     """With an allowance for rounding."""
     (rows, columns), least, some = cells.bins, np.inf, np.empty(cells.waits.size)
     for p in range(some.size):
@@ -153,25 +156,27 @@ def _lowest_cost(team: Team, between: Floats, cells: _Cells, unit: float) -> flo
     return least + _ROUNDING * (abs(least) + abs(_median(team, some)) + unit)
 
 
-@helper
-def _set_kinds(between: Floats, lowest: float, cells: _Cells) -> None:
+@allocating
+def _set_kinds(between: Floats, lowest: float, cells: _Partition) -> None:
     """Give one key to all bins that moves of the lowest cost connect."""
-    bins, keys, n, is_new = cells.bins, cells.keys, cells.waits.size, between.size > 0
-    for p in range(n):
-        keys[0, p], keys[1, p] = (p, n + p) if is_new else (0, 0)
-    while is_new:
-        is_new = False
-        for p in range(n):
-            for q in range(n):
-                if keys[0, p] != keys[1, q] and between[bins[0, p], bins[1, q]] <= lowest:
-                    keys[0, p] = keys[1, q] = min(keys[0, p], keys[1, q])
-                    is_new = True
+    n = cells.waits.size
+    leader = np.zeros(2 * n, np.uint32)  # of the sources, then the targets: one set, if no costs
+    for node in range(2 * n if between.size else 0):
+        leader[node] = node
+    for p in range(n if between.size else 0):
+        for q in range(n):
+            if between[cells.bins[0, p], cells.bins[1, q]] <= lowest:
+                sets = find_leader(leader, np.uint32(p)), find_leader(leader, np.uint32(n + q))
+                leader[max(sets)] = min(sets)
+    for node in range(2 * n):
+        cells.keys[node // n, node % n] = find_leader(leader, np.uint32(node))
 
 
 @helper
-def _is_copy(spaces: Spaces, cells: _Cells, lowest: float) -> bool:
+def _is_copy(spaces: SpacePair, cells: _Partition, lowest: float) -> bool:
     """Whether the bins at each place match."""
-    (A, a), (B, b), rows, columns = spaces.a, spaces.b, cells.bins[0], cells.bins[1]
+    A, a, B, b = spaces.a.costs, spaces.a.weights, spaces.b.costs, spaces.b.weights
+    rows, columns = cells.bins[0], cells.bins[1]
     for p in range(rows.size):
         i, j = rows[p], columns[p]
         if abs(a[i] - b[j]) > _ROUNDING * a[i]:
@@ -186,7 +191,7 @@ def _is_copy(spaces: Spaces, cells: _Cells, lowest: float) -> bool:
 
 
 @helper
-def _smallest_cell(cells: _Cells) -> int:
+def _smallest_cell(cells: _Partition) -> int:
     """Of those with several bins, or -1."""
     best, least, first = -1, _UNCUT, 0
     while first < cells.waits.size:
@@ -197,7 +202,7 @@ def _smallest_cell(cells: _Cells) -> int:
 
 
 @helper
-def _match_next(cells: _Cells, depth: int, first: int, tried: int) -> int:
+def _match_next(cells: _Partition, depth: int, first: int, tried: int) -> int:
     """Undo the cuts from this depth on, and match the cell's first source with its next target.
 
     That is the least one above `tried`. Return it, or -1 if none is left.
@@ -215,20 +220,20 @@ def _match_next(cells: _Cells, depth: int, first: int, tried: int) -> int:
 
 
 @allocating
-def _new_cells(team: Team, spaces: Spaces, work: Work) -> _Cells:
+def _new_cells(team: Team, spaces: SpacePair, work: SlopeWork) -> _Partition:
     n = work.a.bins.size
     bins, cuts, waits = np.empty((2, n), np.int64), np.full(n + 1, _UNCUT), np.zeros(n, np.bool_)
     for p in range(n):
         bins[0, p], bins[1, p] = work.a.bins[p], work.b.bins[p]
     cuts[0], cuts[n], waits[0] = 0, 0, True
-    return _Cells(
+    return _Partition(
         bins, cuts, waits, np.empty((2, n)), _unit(team, spaces.a.costs, work.a.bins),
         np.empty(n, np.uint32), np.empty(n, np.int64), sort_room(n),
     )  # fmt: skip
 
 
 @allocating
-def find_copy(team: Team, spaces: Spaces, work: Work, plan: Floats) -> bool:
+def find_copy(team: Team, spaces: SpacePair, work: SlopeWork, plan: Floats) -> bool:
     """Write such an order to the empty plan. Each of its moves has the least cost `between`."""
     (mean, other_mean), (deviation, other_deviation) = work.means, work.deviations
     n, allowed = work.a.bins.size, _ROUNDING * (abs(mean) + deviation)
@@ -240,10 +245,12 @@ def find_copy(team: Team, spaces: Spaces, work: Work, plan: Floats) -> bool:
         lowest = _lowest_cost(team, spaces.between, cells, spaces.weight * cells.unit**2)
     _set_kinds(spaces.between, lowest, cells)
     for side in range(2):
-        costs, weights = spaces.b if side else spaces.a
+        own = spaces.b if side else spaces.a
         for p in range(n):
             i = cells.bins[side, p]
-            cells.keys[side, p] += _key(weights[i], 0.0, 2) + _key(costs[i, i], cells.unit, 3)
+            cells.keys[side, p] += _key(own.weights[i], 0.0, 2) + _key(
+                own.costs[i, i], cells.unit, 3
+            )
     firsts, tried = np.empty(n + 1, np.int64), np.empty(n + 1, np.int64)
     depth, budget = 0, (_BUDGET + n) * n * n * _split_all(team, cells, 0)
     while budget > 0 and not stopped(team):

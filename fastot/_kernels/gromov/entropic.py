@@ -22,11 +22,19 @@ from fastot._kernels.base.types import Floats, Records
 from fastot._kernels.base.vectors import fill, total
 from fastot._kernels.gromov.anchors import TRIES, anchor_costs
 from fastot._kernels.gromov.copies import find_copy
-from fastot._kernels.gromov.exact import BOTH, GIVEN, NOISE, PATIENCE, Limits, level, linear_problem
-from fastot._kernels.gromov.singles import Singles, apply_roughly, can_steer, new_singles
+from fastot._kernels.gromov.exact import (
+    GIVEN,
+    NOISE,
+    PATIENCE,
+    Limits,
+    has_second_start,
+    level,
+    linear_problem,
+)
+from fastot._kernels.gromov.singles import SingleCosts, apply_roughly, can_steer, new_singles
 from fastot._kernels.gromov.slopes import (
-    Spaces,
-    Work,
+    SlopeWork,
+    SpacePair,
     copy_table,
     inner,
     made_termwise,
@@ -36,9 +44,9 @@ from fastot._kernels.gromov.slopes import (
     start,
     zeros,
 )
-from fastot._kernels.gromov.value import Ending, measure
+from fastot._kernels.gromov.value import DescentEnd, Ending, measure
 from fastot._kernels.metrics.pairs import solve_entropic_pair
-from fastot._kernels.model.solvers import GIBBS_NODE, MAX_ITER, Entropic
+from fastot._kernels.model.solvers import GIBBS_NODE, MAX_ITER, Account, Entropic
 from fastot._runtime.compile import helper, inline, kernel
 from fastot._runtime.symbols import call
 from fastot._runtime.team import Team, report, share, spread, stopped
@@ -52,15 +60,18 @@ _FINEST = 1e-10  # reg, as a share of the slopes, that a step can follow
 _CANCELLED = 100  # A value so many times below the spread is summed termwise.
 
 
-class _Steps(NamedTuple):
+class _GibbsState(NamedTuple):
     """What one descent leaves to the next."""
 
     reg: float
     nodes: Records
     way: Floats
     tiles: Floats
-    singles: Singles
+    singles: SingleCosts
     is_rough: bool  # whether they steer
+    lengths: Floats  # for each non-empty row: the L1 length of its change,
+    alongs: Floats  # its part of ⟨change, way⟩,
+    formers: Floats  # and that of ⟨way, way⟩
 
 
 def inner_tol(tol: float, length: float) -> float:
@@ -98,47 +109,44 @@ def _gibbs_row(h: Floats, slopes: Floats, reg: float, out: Floats) -> float:
 
 @helper
 def _aim_worker(
-    team: Team, thread: int, work: Work, steps: _Steps, reg: float, plan: Floats, slopes: Floats
-) -> None:
+    team: Team, thread: int, work: SlopeWork, steps: _GibbsState, reg: float, plan: Floats,
+    slopes: Floats,
+) -> None:  # fmt: skip
     for row in share(team, thread, work.a.bins.size):
         i = work.a.bins[row]
         change, way, own = work.change[i], steps.way[i], plan[i]
-        scale = steps.nodes[row].weight / _gibbs_row(work.sums[0], slopes[i], reg, change)
+        scale = steps.nodes[row].weight / _gibbs_row(work.column_terms, slopes[i], reg, change)
         length = along = former = simd.like(0.0, load(own, 0))
         for j in range(0, change.size, WIDTH):
             step, last = load(change, j) * scale - load(own, j), load(way, j)
             store(change, j, step)
             length = length + simd.absolute(step)
             along, former = simd.fma(step, last, along), simd.fma(last, last, former)
-        work.sums[1, row], work.sums[2, row] = simd.total(length), simd.total(along)
-        work.sums[3, row] = simd.total(former)
+        steps.lengths[row], steps.alongs[row] = simd.total(length), simd.total(along)
+        steps.formers[row] = simd.total(former)
 
 
 @helper
 def _aim(
-    team: Team, spaces: Spaces, work: Work, steps: _Steps, solver: Entropic, plan: Floats,
-    slopes: Floats,
-) -> tuple[int, float, float]:  # fmt: skip
-    """Make the change that leads to Sinkhorn's plan. Return the status, its error and reg·KL.
-
-    Rows 1 to 3 of `sums` get the parts of its L1 length, of ⟨change, way⟩ and of ⟨way, way⟩.
-    """
+    team: Team, spaces: SpacePair, work: SlopeWork, steps: _GibbsState, solver: Entropic,
+    plan: Floats, slopes: Floats,
+) -> Account:  # fmt: skip
+    """Make the change that leads to Sinkhorn's plan, unless that solve fails or is stopped."""
     problem, nodes = linear_problem(team, spaces, work, slopes), steps.nodes
-    found = call(solve_entropic_pair, (solver, problem, nodes, steps.tiles))
-    if found[0] > status.STALLED or stopped(team):
-        return max(found[0], status.STALLED + 1), 0.0, 0.0
-    for k in range(len(work.sums)):
-        fill(work.sums[k], 0.0 if k else -np.inf)
-    for k in range(work.a.bins.size, nodes.size):
-        work.sums[0, nodes[k].bin] = nodes[k].weight
-    spread(team, _aim_worker, (work, steps, solver.reg, plan, slopes))
-    return found[0], found[3], found[2] - found[1]
+    found = Account(*call(solve_entropic_pair, (solver, problem, nodes, steps.tiles)))
+    if found.status <= status.STALLED and not stopped(team):
+        fill(work.column_terms, -np.inf)
+        for k in range(work.a.bins.size, nodes.size):
+            work.column_terms[nodes[k].bin] = nodes[k].weight
+        spread(team, _aim_worker, (work, steps, solver.reg, plan, slopes))
+    return found
 
 
 @helper
-def _move(work: Work, way: Floats, shares: tuple[float, float, float], plan: Floats) -> None:
+def _move(
+    work: SlopeWork, way: Floats, taken: float, ran: float, runs: float, plan: Floats
+) -> None:
     """Take a share of the change, and then one of the new way. The plan ran one of the old."""
-    taken, ran, runs = shares
     for i in work.a.bins:
         for j in range(plan.shape[1]):
             way[i, j] = ran * way[i, j] + taken * work.change[i, j]
@@ -148,13 +156,10 @@ def _move(work: Work, way: Floats, shares: tuple[float, float, float], plan: Flo
 
 @helper
 def _iterate(
-    team: Team, spaces: Spaces, limits: Limits, work: Work, steps: _Steps, plan: Floats,
-    slopes: Floats, rival: float,
-) -> tuple[int, float, int, float, float]:  # fmt: skip
-    """Return the status, the last step's length, the steps, reg·KL, and the `level` with that.
-
-    The `rival` is such a level of another descent, or inf.
-    """
+    team: Team, spaces: SpacePair, limits: Limits, work: SlopeWork, steps: _GibbsState,
+    plan: Floats, slopes: Floats, rival: float,
+) -> DescentEnd:  # fmt: skip
+    """Step until the plan stays in place. The `rival` is the level of another descent, or inf."""
     taken, ran, run, length, at_restart, here = 1.0, 0.0, 0, 2.0, np.inf, np.inf
     drift = 1.0 if rival < np.inf else 0.0  # the length of the rough changes in the slopes
     for i in range(len(plan)):
@@ -165,22 +170,23 @@ def _iterate(
         aim, is_warm = _inner_tol(limits.tol, length), count > 1 and reg == steps.reg
         reg = max(steps.reg, _FINEST * size) if size < earlier / 2 else steps.reg
         solver = Entropic(reg, np.inf, np.inf, aim, MAX_ITER, is_warm, True, methods.ANY)
-        outcome, error, entropy = _aim(team, spaces, work, steps, solver, plan, slopes)
-        if outcome > status.STALLED:
-            return outcome, 0.0, count, 0.0, np.inf
-        length, along = total(work.sums[1]), total(work.sums[2])
+        found = _aim(team, spaces, work, steps, solver, plan, slopes)
+        if found.status > status.STALLED or stopped(team):
+            return DescentEnd(max(found.status, status.STALLED + 1), 0.0, count, np.inf, 0.0)
+        error, entropy = found.error, found.objective - found.cost
+        length, along = total(steps.lengths), total(steps.alongs)
         # Where the objective is convex, steps can overshoot for ever. A plain one then undoes the
         # last, and a run ends no nearer than the one before.
         if ran and along <= 0:
             taken, at_restart = taken / (1 + (length > 0.9 * at_restart)), length
-        elif taken * along < -total(work.sums[3]) / 2:
+        elif taken * along < -total(steps.formers) / 2:
             taken /= 2
         is_solved = reg == steps.reg and max(length, error) <= limits.tol
         is_stalled = reg == steps.reg and error > aim and length <= max(limits.tol, 2 * error)
         is_last = is_solved or is_stalled or count == limits.max_iter
         run = run + 1 if along > 0 and length < _SHORT and rival == np.inf else 0
         runs = 0.0 if is_last else _momentum(run, length)
-        _move(work, steps.way, (1.0 if is_last else taken, ran, runs), plan)
+        _move(work, steps.way, 1.0 if is_last else taken, ran, runs, plan)
         drift += length
         if not steps.is_rough or length < _DRIFT * drift or (is_last and drift > 10 * _DRIFT):
             start(team, spaces, work, True, plan, slopes)
@@ -195,21 +201,13 @@ def _iterate(
             break
         rival = np.inf if here < rival else rival
     outcome = status.STALLED if is_stalled else status.NOT_CONVERGED
-    return status.SOLVED if is_solved else outcome, max(length, error), count, entropy, here
+    return DescentEnd(
+        status.SOLVED if is_solved else outcome, max(length, error), count, here, entropy
+    )
 
 
 @helper
-def _start_from_structure(
-    team: Team, spaces: Spaces, work: Work, steps: _Steps, plan: Floats, costs: Floats
-) -> None:
-    """Make the empty plan Sinkhorn's on the `anchor_costs`."""
-    solver = Entropic(steps.reg, np.inf, np.inf, _ROUGHEST, MAX_ITER, False, True, methods.ANY)
-    _aim(team, spaces, work, steps, solver, plan, costs)
-    copy_table(work.change, plan)
-
-
-@helper
-def _divergence(spaces: Spaces, plan: Floats) -> float:
+def _divergence(spaces: SpacePair, plan: Floats) -> float:
     """KL(P | a⊗b) by its terms. Sinkhorn's own figure suffers from large potentials."""
     a, b, whole = spaces.a.weights, spaces.b.weights, 0.0
     for i in range(a.size):
@@ -222,47 +220,54 @@ def _divergence(spaces: Spaces, plan: Floats) -> float:
 @kernel
 def iterate(
     team: Team,
-    spaces: Spaces,
+    spaces: SpacePair,
     limits: Limits,
     reg: float,
     tiles: Floats,
     plan: Floats,
     slopes: Floats,
-) -> tuple[Ending, float]:
-    """Fill the padded plan and its gradient, and give reg·KL too. `tiles` is as in a `Job`."""
+) -> Ending:
+    """Fill the padded plan and its gradient. `tiles` is as in a `Job`."""
     work = new_work(spaces, plan.shape[1])
     nodes = np.empty(work.a.bins.size + work.b.bins.size, GIBBS_NODE)
-    singles, is_rough = new_singles(spaces, work), can_steer(spaces, work, reg)
-    steps = _Steps(reg, nodes, zeros(*plan.shape), tiles, singles, is_rough)
+    is_rough, rows = can_steer(spaces, work, reg) and not limits.is_termwise, work.row_terms.size
+    steps = _GibbsState(
+        reg, nodes, zeros(*plan.shape), tiles, new_singles(spaces, work), is_rough, np.zeros(rows),
+        np.zeros(rows), np.zeros(rows),
+    )  # fmt: skip
     unlike = (work.means[0] - work.means[1]) ** 2 + (work.deviations[0] - work.deviations[1]) ** 2
     is_blurred = not is_rough and NOISE * work.spread > limits.tol * reg
-    if is_blurred and spaces.weight * unlike < work.spread:  # No value is below the left side.
+    may_cancel = spaces.weight * unlike < work.spread  # No value is below the left side.
+    is_termwise = limits.is_termwise or (is_blurred and may_cancel)
+    if is_termwise:
         work = made_termwise(spaces, work)
     start(team, spaces, work, limits.start == GIVEN, plan, slopes)
     found = _iterate(team, spaces, limits, work, steps, plan, slopes, np.inf)
-    if limits.start == BOTH and found[0] <= status.STALLED and work.spread > 0:
+    if has_second_start(limits, work, found):
         other, its_slopes = zeros(*plan.shape), zeros(*plan.shape)
         if not find_copy(team, spaces, work, other):
-            anchor_costs(team, spaces, work, (0, TRIES), its_slopes)
-            _start_from_structure(team, spaces, work, steps, other, its_slopes)
+            anchor_costs(team, spaces, work, 0, TRIES, its_slopes)
+            solver = Entropic(reg, np.inf, np.inf, _ROUGHEST, MAX_ITER, False, True, methods.ANY)
+            _aim(team, spaces, work, steps, solver, other, its_slopes)
+            copy_table(work.change, other)  # From an empty plan, the change is Sinkhorn's plan.
         if is_rough:
             set_linear(spaces, its_slopes)
             copy_table(other, work.change)
             apply_roughly(team, work, steps.singles, its_slopes)
         else:
             start(team, spaces, work, True, other, its_slopes)
-        rival = found[4] - limits.tol * scale_of(work, found[4])
+        rival = found.level - limits.tol * scale_of(work, found.level)
         second = _iterate(team, spaces, limits, work, steps, other, its_slopes, rival)
-        if second[4] < rival:
+        if second.level < rival:
             found = second
             copy_table(other, plan)
             copy_table(its_slopes, slopes)
     measured = measure(spaces, work, plan, slopes)
-    if not work.is_termwise and work.spread > _CANCELLED * measured.size:
+    if not is_termwise and work.spread > _CANCELLED * measured.size:
         work = made_termwise(spaces, work)
         start(team, spaces, work, True, plan, slopes)
         measured = measure(spaces, work, plan, slopes)
-    gap = max(found[1], measured.error)
-    outcome = status.STALLED if found[0] == status.SOLVED and gap > limits.tol else found[0]
-    entropy = found[3] if is_rough else reg * _divergence(spaces, plan)
-    return Ending(outcome, measured.value, gap, measured.error, found[2]), entropy
+    gap = max(found.gap, measured.error)
+    outcome = status.STALLED if found.status == status.SOLVED and gap > limits.tol else found.status
+    entropy = found.entropy if is_rough else reg * _divergence(spaces, plan)
+    return Ending(outcome, measured.value, entropy, gap, measured.error, found.steps, is_termwise)

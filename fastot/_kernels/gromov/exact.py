@@ -10,11 +10,11 @@ Tolerances are first shares of the objective's spread. If the value that is reac
 that, the descent goes on with termwise slopes, and with tolerances that are shares of the value.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels.base import status
+from fastot._kernels.base import methods, status
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Records
 from fastot._kernels.gromov.anchors import TRIES, anchor_costs
@@ -30,12 +30,13 @@ from fastot._kernels.gromov.hull import (
     shift_shares,
 )
 from fastot._kernels.gromov.slopes import (
-    Spaces,
-    Work,
+    SlopeWork,
+    SpacePair,
     apply_change,
     copy_table,
     inner,
     is_partial,
+    is_symmetric,
     made_termwise,
     new_work,
     scale_of,
@@ -43,18 +44,18 @@ from fastot._kernels.gromov.slopes import (
     start,
     zeros,
 )
-from fastot._kernels.gromov.value import Ending, measure
+from fastot._kernels.gromov.value import DescentEnd, Ending, measure
 from fastot._kernels.gromov.vertex import (
-    Vertex,
+    VertexPlan,
     add_vertex,
     new_vertex,
     price,
     read_vertex,
     sort_vertex,
 )
-from fastot._kernels.metrics.pairs import solve_exact_pair
+from fastot._kernels.metrics.pairs import Fields, solve_exact_pair
 from fastot._kernels.model.ground import MATRIX
-from fastot._kernels.model.solvers import TREE_NODE
+from fastot._kernels.model.solvers import TREE_NODE, Account, Exact
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.symbols import call, read_only
 from fastot._runtime.team import Team, report, stopped
@@ -74,34 +75,40 @@ class Limits(NamedTuple):
     max_iter: int
     start: int
     reports: bool  # whether each step advances the progress bar
-
-
-class _Reached(NamedTuple):
-    status: int
-    gap: float
-    steps: int
-    level: float
+    is_termwise: bool  # whether to end with termwise slopes, however large the value is
 
 
 class _Latest(NamedTuple):
-    """The latest optimum of the simplex, and the slopes there."""
+    """The latest optimum of the simplex, the slopes there, and the hull of those before it."""
 
     nodes: Records
-    vertex: Vertex
+    vertex: VertexPlan
     slopes: Floats
+    hull: Hull
 
 
 @inline
-def linear_problem(team: Team, spaces: Spaces, work: Work, slopes: Floats) -> tuple[Any, ...]:
+def linear_problem(team: Team, spaces: SpacePair, work: SlopeWork, slopes: Floats) -> Fields:
     """The fields of a single solve on the slopes. For `helper` callers only."""
     ground = MATRIX, read_only(slopes), read_only(slopes), 1.0, 1.0, read_only(work.a.mass[:0])
     return team[:], ground, work.a[:], work.b[:], spaces.totals, False
 
 
 @inline
-def level(spaces: Spaces, plan: Floats, slopes: Floats) -> float:
+def level(spaces: SpacePair, plan: Floats, slopes: Floats) -> float:
     """The objective, up to a constant."""
     return (inner(plan, slopes) + inner(plan, spaces.between)) / 2
+
+
+@inline
+def has_second_start(limits: Limits, work: SlopeWork, first: DescentEnd) -> bool:
+    return limits.start == BOTH and first.status <= status.STALLED and work.spread > 0
+
+
+@inline
+def _from_the_plan(limits: Limits, spent: int) -> Limits:
+    """For a descent from the plan as it stands, after so many steps."""
+    return Limits(limits.tol, limits.max_iter - spent, GIVEN, limits.reports, limits.is_termwise)
 
 
 @inline
@@ -114,12 +121,13 @@ def _go_to(latest: _Latest, plan: Floats, slopes: Floats) -> None:
 
 @helper
 def _aim(
-    team: Team, spaces: Spaces, work: Work, latest: _Latest, costs: Floats, resumes: bool
+    team: Team, spaces: SpacePair, work: SlopeWork, latest: _Latest, costs: Floats, resumes: bool
 ) -> int:
     """Make the optimum under the costs the latest vertex, and return the status."""
-    solver = False, 1.0 if is_partial(spaces) else np.inf, resumes and not is_partial(spaces), 0.0
+    mass, is_warm = (1.0, False) if is_partial(spaces) else (np.inf, resumes)
+    solver = Exact(False, mass, is_warm, 0.0, methods.ANY)
     problem = linear_problem(team, spaces, work, costs)
-    outcome = call(solve_exact_pair, (solver, problem, latest.nodes))[0]
+    outcome = Account(*call(solve_exact_pair, (solver[:], problem, latest.nodes))).status
     if outcome == status.SOLVED:
         if work.is_termwise:  # Taking out the last vertex would cancel.
             for k in range(latest.nodes.size):
@@ -133,28 +141,28 @@ def _aim(
 @helper
 def _descend(
     team: Team,
-    spaces: Spaces,
+    spaces: SpacePair,
     limits: Limits,
-    work: Work,
+    work: SlopeWork,
     latest: _Latest,
-    hull: Hull,
     plan: Floats,
     slopes: Floats,
     is_sorted: bool,
     rival: float,
-) -> tuple[int, float, int]:
-    """Return the status, the relative gap and the steps. The first vertex may be there, sorted.
+) -> DescentEnd:
+    """Step until the plan is stationary. The first vertex may be there already, sorted.
 
     The `rival` is the `level` of another descent, or inf.
     """
     # For the plan P and the vertex S, with slopes C(P) and C(S): `here` is ⟨C(P), P⟩, `there` is
     # ⟨C(S), S⟩, `ahead` is ⟨C(P), S⟩ and `behind` is ⟨C(S), P⟩.
     here, linear = inner(plan, slopes), inner(plan, spaces.between)
-    at_start, vertex, resumes, atoms, steps = here + linear, latest.vertex, False, 0, 0
+    vertex, hull = latest.vertex, latest.hull
+    at_start, resumes, atoms, steps = here + linear, False, 0, 0
     while True:
         outcome = status.SOLVED if is_sorted else _aim(team, spaces, work, latest, slopes, resumes)
         if outcome != status.SOLVED:
-            return outcome, 0.0, steps
+            return DescentEnd(outcome, 0.0, steps, np.inf, 0.0)
         ahead, there = price(vertex, slopes), price(vertex, latest.slopes)
         its_linear = price(vertex, spaces.between)
         behind = ahead + linear - its_linear
@@ -179,96 +187,70 @@ def _descend(
         else:
             _go_to(latest, plan, slopes)
             here, linear, atoms = there, its_linear, 0
-        resumes, is_sorted = (
-            gap < _SMALL_STEP * scale and not is_sorted,
-            False,
-        )
+        resumes, is_sorted = gap < _SMALL_STEP * scale and not is_sorted, False
         steps += 1
         report(team, int(limits.reports))
     if here + linear > at_start + NOISE * scale and limits.start != GIVEN:
         start(team, spaces, work, False, plan, slopes)  # Nothing better lay beyond.
-        return status.SOLVED, 0.0, steps
+        is_done, gap = True, 0.0
     outcome = status.SOLVED if is_done else status.NOT_CONVERGED
-    return outcome, gap / scale if gap > 0 else 0.0, steps
-
-
-@allocating
-def _keep_lower(
-    team: Team,
-    spaces: Spaces,
-    limits: Limits,
-    state: tuple[Work, _Latest, Hull],
-    tries: tuple[int, int],
-    best: _Reached,
-    plan: Floats,
-    slopes: Floats,
-) -> _Reached:
-    """Descend from the anchors as well."""
-    (work, latest, hull), rival = state, best.level - NOISE * scale_of(state[0], best.level)
-    other, its_slopes = zeros(*plan.shape), zeros(*plan.shape)
-    anchor_costs(team, spaces, work, tries, its_slopes)
-    if stopped(team) or _aim(team, spaces, work, latest, its_slopes, False) != status.SOLVED:
-        return best
-    _go_to(latest, other, its_slopes)
-    given = Limits(limits.tol, limits.max_iter, GIVEN, limits.reports)
-    outcome, gap, steps = _descend(
-        team, spaces, given, work, latest, hull, other, its_slopes, False, rival
+    return DescentEnd(
+        outcome, gap / scale if gap > 0 else 0.0, steps, level(spaces, plan, slopes), 0.0
     )
-    reached = level(spaces, other, its_slopes)
-    if outcome > status.STALLED or reached >= rival:
-        return best
-    copy_table(other, plan)
-    copy_table(its_slopes, slopes)
-    return _Reached(outcome, gap, steps, reached)
 
 
 @allocating
 def _try_anchors(
-    team: Team, spaces: Spaces, limits: Limits, state: tuple[Work, _Latest, Hull], best: _Reached,
-    plan: Floats, slopes: Floats,
-) -> _Reached:  # fmt: skip
-    work = state[0]
-    if limits.start == BOTH and best.status <= status.STALLED and work.spread > 0:
-        each = 1 if work.a.bins.size * work.b.bins.size <= _TINY else TRIES
-        for first in range(0, TRIES, each):
-            tries = first, first + each
-            best = _keep_lower(team, spaces, limits, state, tries, best, plan, slopes)
+    team: Team, spaces: SpacePair, limits: Limits, work: SlopeWork, latest: _Latest,
+    best: DescentEnd, plan: Floats, slopes: Floats,
+) -> DescentEnd:  # fmt: skip
+    """Descend from the anchors as well, and keep the lowest plan."""
+    each = 1 if work.a.bins.size * work.b.bins.size <= _TINY else TRIES
+    given = _from_the_plan(limits, 0)
+    for first in range(0, TRIES if has_second_start(limits, work, best) else 0, each):
+        other, its_slopes = zeros(*plan.shape), zeros(*plan.shape)
+        anchor_costs(team, spaces, work, first, first + each, its_slopes)
+        if stopped(team) or _aim(team, spaces, work, latest, its_slopes, False) != status.SOLVED:
+            continue
+        _go_to(latest, other, its_slopes)
+        rival = best.level - NOISE * scale_of(work, best.level)
+        found = _descend(team, spaces, given, work, latest, other, its_slopes, False, rival)
+        if found.status <= status.STALLED and found.level < rival:
+            best = found
+            copy_table(other, plan)
+            copy_table(its_slopes, slopes)
     return best
 
 
 @kernel
-def descend(team: Team, spaces: Spaces, limits: Limits, plan: Floats, slopes: Floats) -> Ending:
+def descend(team: Team, spaces: SpacePair, limits: Limits, plan: Floats, slopes: Floats) -> Ending:
     """Fill the padded plan and its gradient."""
     work = new_work(spaces, plan.shape[1])
     count = work.a.bins.size + work.b.bins.size
-    latest = _Latest(np.empty(count, TREE_NODE), new_vertex(count), zeros(*plan.shape))
-    hull = new_hull(plan, count)
+    nodes, hull = np.empty(count, TREE_NODE), new_hull(plan, count)
+    latest = _Latest(nodes, new_vertex(count), zeros(*plan.shape), hull)
     if limits.start == BOTH and find_copy(team, spaces, work, plan):
-        limits = Limits(limits.tol, limits.max_iter, GIVEN, limits.reports)
+        limits = _from_the_plan(limits, 0)
     start(team, spaces, work, limits.start == GIVEN, plan, slopes)
     set_linear(spaces, latest.slopes)
-    is_plain = len(work.right) == 1 and not spaces.between.size and not is_partial(spaces)
+    is_plain = is_symmetric(work) and not spaces.between.size and not is_partial(spaces)
     sorts = is_plain and limits.start != GIVEN
     if sorts:  # The slopes have rank 1, on which the simplex is at its slowest.
-        sort_vertex(team, work, work.sums[0], work.sums[2], latest.vertex)
+        sort_vertex(team, work, work.row_terms, work.column_terms, latest.vertex)
         apply_change(team, spaces, work, latest.slopes)
-    outcome, gap, steps = _descend(
-        team, spaces, limits, work, latest, hull, plan, slopes, sorts, np.inf
-    )
-    best = _Reached(outcome, gap, steps, level(spaces, plan, slopes))
-    best = _try_anchors(team, spaces, limits, (work, latest, hull), best, plan, slopes)
+    best = _descend(team, spaces, limits, work, latest, plan, slopes, sorts, np.inf)
+    best = _try_anchors(team, spaces, limits, work, latest, best, plan, slopes)
     found = measure(spaces, work, plan, slopes)
     is_drowned = work.spread * spaces.totals[0] * spaces.totals[1] > DROWNED * found.size
     is_loose = max(best.gap, NOISE) * work.spread > SLACK * limits.tol * found.size
-    if best.status <= status.STALLED and (is_drowned or is_loose):
-        work = made_termwise(spaces, work)
+    if best.status <= status.STALLED and (is_drowned or is_loose or limits.is_termwise):
+        work, rest = made_termwise(spaces, work), _from_the_plan(limits, best.steps)
         start(team, spaces, work, True, plan, slopes)
-        rest = Limits(limits.tol, limits.max_iter - best.steps, GIVEN, limits.reports)
-        outcome, gap, steps = _descend(
-            team, spaces, rest, work, latest, hull, plan, slopes, False, np.inf
-        )
-        best = _Reached(outcome, gap, best.steps + steps, level(spaces, plan, slopes))
+        more = _descend(team, spaces, rest, work, latest, plan, slopes, False, np.inf)
+        best = DescentEnd(more.status, more.gap, best.steps + more.steps, more.level, 0.0)
         if is_drowned and best.level != 0:
-            best = _try_anchors(team, spaces, limits, (work, latest, hull), best, plan, slopes)
+            best = _try_anchors(team, spaces, limits, work, latest, best, plan, slopes)
         found = measure(spaces, work, plan, slopes)
-    return Ending(best.status, found.value, best.gap, found.error, best.steps)
+    return Ending(
+        best.status, found.value, 0.0, best.gap, found.error, best.steps, work.is_termwise
+    )

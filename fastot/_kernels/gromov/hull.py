@@ -12,7 +12,7 @@ import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices
 from fastot._kernels.gromov.slopes import copy_table, inner
-from fastot._kernels.gromov.vertex import Vertex, add_vertex, price
+from fastot._kernels.gromov.vertex import VertexPlan, add_vertex, price
 from fastot._runtime.compile import allocating, helper, inline
 
 ATOMS = 128
@@ -41,8 +41,8 @@ def new_hull(plan: Floats, count: int) -> Hull:
 
 
 @inline
-def _atom(hull: Hull, k: int) -> Vertex:
-    return Vertex(hull.rows[k], hull.columns[k], hull.flows[k])
+def _atom(hull: Hull, k: int) -> VertexPlan:
+    return VertexPlan(hull.rows[k], hull.columns[k], hull.flows[k])
 
 
 @helper
@@ -63,7 +63,7 @@ def free_place(hull: Hull, count: int) -> int:
 
 
 @helper
-def add_atom(hull: Hull, count: int, vertex: Vertex, slopes: Floats, linear: float) -> int:
+def add_atom(hull: Hull, count: int, vertex: VertexPlan, slopes: Floats, linear: float) -> int:
     """Add a vertex that has these `slopes`, with no share yet. Return the number of atoms."""
     new = free_place(hull, count)
     for k in range(vertex.flows.size):

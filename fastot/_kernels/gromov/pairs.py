@@ -7,7 +7,7 @@ import numpy as np
 from fastot._kernels.base.types import Floats, Indices, Ints, Records
 from fastot._kernels.gromov.exact import BOTH, Limits, descend
 from fastot._kernels.gromov.products import PANEL
-from fastot._kernels.gromov.slopes import Space, Spaces, zeros
+from fastot._kernels.gromov.slopes import InnerSpace, SpacePair, zeros
 from fastot._kernels.model.fill import fill_costs
 from fastot._kernels.model.ground import Ground
 from fastot._kernels.model.solvers import Descent
@@ -28,10 +28,10 @@ class SpaceList(NamedTuple):
 
 
 @allocating
-def _space(listed: SpaceList, k: int) -> Space:
+def _space(listed: SpaceList, k: int) -> InnerSpace:
     weights = listed.weights[listed.starts[k] : listed.starts[k + 1]]
     costs = listed.costs[listed.corners[k] : listed.corners[k + 1]]
-    return Space(costs.reshape(weights.size, weights.size), weights)
+    return InnerSpace(costs.reshape(weights.size, weights.size), weights)
 
 
 @allocating
@@ -57,11 +57,11 @@ def _between(team: Team, listed: SpaceList, i: int, j: int, share: float) -> Flo
 
 @allocating
 def _solve(team: Team, solver: Descent, listed: SpaceList, i: int, j: int, out: Records) -> None:
-    tol, max_iter, alpha, moved = solver
+    alpha, moved = solver.alpha, solver.moved
     a, b, between = _space(listed, i), _space(listed, j), _between(team, listed, i, j, 1 - alpha)
-    spaces = Spaces(a, b, read_only(between), alpha * moved, (1 / moved, 1 / moved))
+    spaces = SpacePair(a, b, read_only(between), alpha * moved, (1 / moved, 1 / moved))
     n, stride = a.weights.size, (b.weights.size + PANEL - 1) & -PANEL
-    limits = Limits(tol, max_iter, BOTH, False)
+    limits = Limits(solver.tol, solver.max_iter, BOTH, False, False)
     end = call(descend, (team, spaces, limits, zeros(n, stride), zeros(n, stride)))
     out[0].status, out[0].cost, out[0].error = end.status, moved * end.value, end.gap
 
@@ -71,7 +71,10 @@ def _pairs_worker(
     team: Team, thread: int, solver: Descent, listed: SpaceList, pairs: Ints, out: Records,
     counter: Ints,
 ) -> None:  # fmt: skip
-    while len(claimed := claim(team, counter, 1, out.size)):
+    while True:
+        claimed = claim(team, counter, 1, out.size)
+        if not len(claimed):
+            return
         for k in claimed:
             _solve(alone(team), solver, listed, pairs[0, k], pairs[1, k], out[k:])
             report(team, 1)

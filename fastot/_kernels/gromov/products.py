@@ -24,7 +24,7 @@ _TILES = 8  # of changed rows, which stay there while R passes
 _SPARSE = 8  # columns for each entry of a row, above which skipping its zeros pays
 
 
-class Room(NamedTuple):
+class BandBuffers(NamedTuple):
     left: Floats  # the columns of L that meet the band
     panels: Floats  # Δ·R
     order: Indices  # 0, 1, 2, ...
@@ -35,14 +35,13 @@ class Room(NamedTuple):
 
 
 @allocating
-def new_room(n: int, stride: int) -> Room:
+def new_buffers(n: int, stride: int) -> BandBuffers:
     depth, order = min(n, BAND), np.empty(n, np.uint32)
     for i in range(n):
         order[i] = i
-    rows = np.empty((2, depth), np.uint32)
-    return Room(
-        np.empty(n * depth), aligned(depth * stride), order, np.empty(stride, np.uint32), rows[0],
-        rows[1], np.empty(depth),
+    return BandBuffers(
+        np.empty(n * depth), aligned(depth * stride), order, np.empty(stride, np.uint32),
+        np.empty(depth, np.uint32), np.empty(depth, np.uint32), np.empty(depth),
     )  # fmt: skip
 
 
@@ -84,12 +83,12 @@ def _dense_worker(
 
 
 @helper
-def _left_worker(team: Team, thread: int, left: Floats, room: Room, out: Floats) -> None:
+def _left_worker(team: Team, thread: int, left: Floats, buffers: BandBuffers, out: Floats) -> None:
     (n, stride), span = out.shape, simd.span(out)
     for tile in share(team, thread, -(-n // HEIGHT)):
-        rows = tile_rows(room.order, HEIGHT * tile)
+        rows = tile_rows(buffers.order, HEIGHT * tile)
         for j in range(0, stride, span):
-            sums = sum_tile(PRODUCTS, left, rows, room.panels, j, (0, 1))
+            sums = sum_tile(PRODUCTS, left, rows, buffers.panels, j, (0, 1))
             for k in range(HEIGHT):
                 if HEIGHT * tile + k < n:
                     at = rows[k] * stride + j
@@ -98,58 +97,59 @@ def _left_worker(team: Team, thread: int, left: Floats, room: Room, out: Floats)
 
 @helper
 def add_product(
-    team: Team, left: Floats, change: Floats, band: Indices, right: Floats, room: Room, out: Floats
-) -> None:
+    team: Team, left: Floats, change: Floats, band: Indices, right: Floats, buffers: BandBuffers,
+    out: Floats,
+) -> None:  # fmt: skip
     """``out += left @ change[band] @ right``"""
     stride, dense = change.shape[1], 0
     for slot in range(band.size):
         row = change[band[slot]]
-        count = _list_entries(row, room.columns)
+        count = _list_entries(row, buffers.columns)
         if count * _SPARSE > stride:
-            room.dense[dense], dense = slot, dense + 1
+            buffers.dense[dense], dense = slot, dense + 1
             continue
         for j in range(0, stride, simd.span(right)):
             total = simd.like(0.0, load_span(right, 0))
-            for k in room.columns[:count]:
+            for k in buffers.columns[:count]:
                 total = simd.fma(load_span(right, place(signed(k), j, stride)), row[k], total)
-            store(room.panels, place(slot, j, band.size), total)
+            store(buffers.panels, place(slot, j, band.size), total)
     if dense:
-        spread(team, _dense_worker, (change, band, room.dense[:dense], right, room.panels))
-    spread(team, _left_worker, (left, room, out))
+        spread(team, _dense_worker, (change, band, buffers.dense[:dense], right, buffers.panels))
+    spread(team, _left_worker, (left, buffers, out))
 
 
 @helper
 def _squares_worker(
     team: Team, thread: int, factor: float, left: Floats, change: Floats, band: Indices,
-    right: Floats, room: Room, out: Floats,
+    right: Floats, buffers: BandBuffers, out: Floats,
 ) -> None:  # fmt: skip
     (n, stride), span = out.shape, simd.span(out)
     for part in share(team, thread, stride // span):
         j, zero = part * span, simd.like(0.0, load_span(right, 0))
         variance = zero
         for slot in range(band.size):
-            base = load_span(right, place(signed(room.heaviest[slot]), j, stride))
+            base = load_span(right, place(signed(buffers.heaviest[slot]), j, stride))
             row, first, second = change[band[slot]], zero, zero
             for k in range(stride):
                 if row[k]:
                     gaps = load_span(right, place(k, j, stride)) - base
                     first, second = first + gaps * row[k], simd.fma(gaps * row[k], gaps, second)
-            shift = first / (room.masses[slot] if room.masses[slot] else 1.0)
+            shift = first / (buffers.masses[slot] if buffers.masses[slot] else 1.0)
             variance = variance + (second - shift * first)
-            store(room.panels, place(slot, j, band.size), shift)
+            store(buffers.panels, place(slot, j, band.size), shift)
         for i in range(n):
             total = variance
             for slot in range(band.size):
-                base = load_span(right, place(signed(room.heaviest[slot]), j, stride))
-                gaps = (base - left[i, slot]) + load_span(room.panels, place(slot, j, band.size))
-                total = simd.fma(gaps * room.masses[slot], gaps, total)
+                base = load_span(right, place(signed(buffers.heaviest[slot]), j, stride))
+                gaps = (base - left[i, slot]) + load_span(buffers.panels, place(slot, j, band.size))
+                total = simd.fma(gaps * buffers.masses[slot], gaps, total)
             store(out, i * stride + j, simd.fma(total, factor, load_span(out, i * stride + j)))
 
 
 @helper
 def add_squares(
     team: Team, factor: float, left: Floats, plan: Floats, band: Indices, right: Floats,
-    room: Room, out: Floats,
+    buffers: BandBuffers, out: Floats,
 ) -> None:  # fmt: skip
     """``out[i, j] += factor * Σ plan[band[s], l] * (left[i, s] - right[l, j])²``
 
@@ -160,5 +160,5 @@ def add_squares(
         row, heaviest, mass = plan[band[slot]], 0, 0.0
         for k in range(row.size):
             heaviest, mass = k if row[k] > row[heaviest] else heaviest, mass + row[k]
-        room.heaviest[slot], room.masses[slot] = heaviest, mass
-    spread(team, _squares_worker, (factor, left, plan, band, right, room, out))
+        buffers.heaviest[slot], buffers.masses[slot] = heaviest, mass
+    spread(team, _squares_worker, (factor, left, plan, band, right, buffers, out))

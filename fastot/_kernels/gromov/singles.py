@@ -4,14 +4,14 @@ The error is about 1e-6 of the change's effect, so it fades as the steps shorten
 goes once the slopes are computed afresh. They steer only where that error is small beside `reg`.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastot._kernels.base.matmul import HEIGHT, PANEL_BYTES, multiply
-from fastot._kernels.base.types import Floats, Indices
+from fastot._kernels.base.types import Floats, Indices, Singles
 from fastot._kernels.base.vectors import aligned, fill
-from fastot._kernels.gromov.slopes import Spaces, Work
+from fastot._kernels.gromov.slopes import SlopeWork, SpacePair
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, share, spread, stopped
 
@@ -22,13 +22,14 @@ _FARTHEST = 1e12  # cost, in deviations. Only a bin with next to no weight can h
 _TINY = 1e-25  # A smaller entry counts as 0, so that none is denormal.
 
 
-class Singles(NamedTuple):
-    """Arrays of float32. The costs are less their mean and over their deviation."""
+class SingleCosts(NamedTuple):
+    """The costs, less their mean and over their deviation, and room for their products."""
 
-    left: Any  # A and Aᵀ, or A alone if all is symmetric
-    right: Any  # the panels of Bᵀ and of B likewise
-    rows: Any  # two padded tables
-    panels: Any
+    left: Singles  # A and Aᵀ, or A alone if all is symmetric
+    right: Singles  # the panels of Bᵀ and of B likewise
+    change: Singles  # padded, like the next
+    product: Singles
+    panels: Singles
 
 
 @helper
@@ -41,7 +42,7 @@ def _is_in_range(costs: Floats, mean: float, deviation: float) -> bool:
 
 
 @helper
-def can_steer(spaces: Spaces, work: Work, reg: float) -> bool:
+def can_steer(spaces: SpacePair, work: SlopeWork, reg: float) -> bool:
     return (
         work.spread <= _SHARPEST * reg
         and _is_in_range(spaces.a.costs, work.means[0], work.deviations[0])
@@ -50,7 +51,7 @@ def can_steer(spaces: Spaces, work: Work, reg: float) -> bool:
 
 
 @allocating
-def _zeros(size: int) -> Any:
+def _zeros(size: int) -> Singles:
     room = aligned((size + 1) // 2).view(np.float32)[:size]
     for k in range(size):
         room[k] = 0.0
@@ -63,7 +64,7 @@ def _place(row: int, column: int, depth: int) -> int:
 
 
 @allocating
-def new_singles(spaces: Spaces, work: Work) -> Singles:
+def new_singles(spaces: SpacePair, work: SlopeWork) -> SingleCosts:
     A, B, (n, stride), terms = spaces.a.costs, spaces.b.costs, work.change.shape, len(work.right)
     width = (stride + _PANEL - 1) & -_PANEL
     left = _zeros(terms * n * n).reshape(terms, n, n)
@@ -77,11 +78,14 @@ def new_singles(spaces: Spaces, work: Work) -> Singles:
             for k in range(len(B)):
                 cost = B[j, k] if term == terms - 1 else B[k, j]
                 right[term, _place(j, k, stride)] = (cost - work.means[1]) / work.deviations[1]
-    return Singles(left, right, _zeros(2 * n * stride).reshape(2, n, stride), _zeros(n * width))
+    change, product = _zeros(n * stride).reshape(n, stride), _zeros(n * stride).reshape(n, stride)
+    return SingleCosts(left, right, change, product, _zeros(n * width))
 
 
 @helper
-def _worker(team: Team, thread: int, x: Any, order: Indices, panels: Any, out: Any) -> None:
+def _worker(
+    team: Team, thread: int, x: Singles, order: Indices, panels: Singles, out: Singles
+) -> None:
     height = HEIGHT * max(_CACHED_ENTRIES // (HEIGHT * x.shape[1]), 4)
     own = share(team, thread, order.size)
     for first in range(own.start, own.stop, height):
@@ -90,10 +94,10 @@ def _worker(team: Team, thread: int, x: Any, order: Indices, panels: Any, out: A
 
 
 @helper
-def apply_roughly(team: Team, work: Work, singles: Singles, slopes: Floats) -> None:
+def apply_roughly(team: Team, work: SlopeWork, singles: SingleCosts, slopes: Floats) -> None:
     """`apply_change` for all rows."""
-    (n, stride), terms, order = slopes.shape, len(singles.left), work.room.order
-    change, product = singles.rows[0], singles.rows[1]
+    (n, stride), terms, order = slopes.shape, len(singles.left), work.buffers.order
+    change, product = singles.change, singles.product
     for i in range(n):
         for j in range(stride):
             change[i, j] = work.change[i, j] if abs(work.change[i, j]) > _TINY else 0.0
@@ -102,10 +106,8 @@ def apply_roughly(team: Team, work: Work, singles: Singles, slopes: Floats) -> N
         spread(team, _worker, (change, order, singles.right[term], product))
         for i in range(n):
             for first in range(0, stride, _PANEL):
-                part, out = (
-                    product[i, first : first + _PANEL],
-                    singles.panels[_place(i, first, n) :],
-                )
+                part = product[i, first : first + _PANEL]
+                out = singles.panels[_place(i, first, n) :]
                 for j in range(part.size):
                     out[j] = part[j]
         spread(team, _worker, (singles.left[term], order, singles.panels, product))

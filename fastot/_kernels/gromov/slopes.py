@@ -22,30 +22,37 @@ import numpy as np
 from fastot._kernels.base.simd import padded
 from fastot._kernels.base.types import Bools, Floats, Indices, unsigned
 from fastot._kernels.base.vectors import add_scaled, aligned, fill, set_scaled, total
-from fastot._kernels.gromov.products import BAND, Room, add_product, add_squares, new_room, place
+from fastot._kernels.gromov.products import (
+    BAND,
+    BandBuffers,
+    add_product,
+    add_squares,
+    new_buffers,
+    place,
+)
 from fastot._kernels.model.ground import Side
 from fastot._runtime.compile import allocating, helper, inline, reassociating
 from fastot._runtime.team import Team, stopped
 
 
-class Space(NamedTuple):
+class InnerSpace(NamedTuple):
     """Square costs, and weights with a sum of 1."""
 
     costs: Floats
     weights: Floats
 
 
-class Spaces(NamedTuple):
+class SpacePair(NamedTuple):
     """The objective is ⟨P, between⟩ plus `weight` times the four-index sum. P has mass 1."""
 
-    a: Space
-    b: Space
+    a: InnerSpace
+    b: InnerSpace
     between: Floats  # (n, m), or empty for zeros
     weight: float
     totals: tuple[float, float]  # the factors of the weights, which are 1 unless P is partial
 
 
-class Work(NamedTuple):
+class SlopeWork(NamedTuple):
     """What a descent needs beside its plan and its slopes."""
 
     means: tuple[float, float]  # of A and B, under a⊗a and b⊗b; 0 for termwise slopes
@@ -55,20 +62,29 @@ class Work(NamedTuple):
     change: Floats  # of the plan, which the slopes do not know of yet
     changed: Bools  # the rows of `change` to take next
     band: Indices
-    room: Room
-    sums: Floats  # four rows of scratch, for n or m numbers each, in whole vectors
+    buffers: BandBuffers
+    # A number for each row or column, in whole vectors. Any step may overwrite these four.
+    row_terms: Floats
+    column_terms: Floats
+    row_sums: Floats
+    column_sums: Floats
     a: Side
     b: Side
     is_termwise: bool
 
 
 @inline
-def is_partial(spaces: Spaces) -> bool:
+def is_partial(spaces: SpacePair) -> bool:
     return spaces.totals[0] != 1 or spaces.totals[1] != 1
 
 
 @inline
-def scale_of(work: Work, quadratic: float) -> float:
+def is_symmetric(work: SlopeWork) -> bool:
+    return len(work.right) == 1
+
+
+@inline
+def scale_of(work: SlopeWork, quadratic: float) -> float:
     """What the quadratic term's tolerances are shares of, at a plan where it has this value."""
     return min(work.spread, abs(quadratic)) if work.is_termwise else work.spread
 
@@ -94,7 +110,7 @@ def _moments(costs: Floats, weights: Floats, centre: float) -> tuple[float, floa
 
 
 @helper
-def _is_symmetric(costs: Floats) -> bool:
+def _is_own_transpose(costs: Floats) -> bool:
     """To within rounding, as sums along the same path in two directions are."""
     for i in range(len(costs)):
         for k in range(i):
@@ -130,32 +146,33 @@ def _set_panels(B: Floats, centre: float, stride: int, right: Floats) -> None:
 
 
 @allocating
-def new_work(spaces: Spaces, stride: int) -> Work:
-    (A, a), (B, b) = spaces.a, spaces.b
+def new_work(spaces: SpacePair, stride: int) -> SlopeWork:
+    A, a, B, b = spaces.a.costs, spaces.a.weights, spaces.b.costs, spaces.b.weights
     n, means = a.size, (_moments(A, a, 0.0)[0], _moments(B, b, 0.0)[0])
     deviations = np.sqrt(_moments(A, a, means[0])[1]), np.sqrt(_moments(B, b, means[1])[1])
     spread = 2 * spaces.weight * (deviations[0] * deviations[1])
     if is_partial(spaces):
         spread = spaces.weight * (deviations[0] + deviations[1] + abs(means[0] - means[1])) ** 2
-    symmetric = _is_symmetric(A) and _is_symmetric(B)
+    symmetric = _is_own_transpose(A) and _is_own_transpose(B)
     right = zeros(1 if symmetric else 2, stride * stride)
     _set_panels(B, means[1], stride, right)
-    return Work(
+    return SlopeWork(
         means, deviations, spread, right, zeros(n, stride), np.zeros(n, np.bool_),
-        np.empty(min(n, BAND), np.uint32), new_room(n, stride), zeros(4, max(padded(n), stride)),
-        _side(a), _side(b), False,
+        np.empty(min(n, BAND), np.uint32), new_buffers(n, stride), np.zeros(padded(n)),
+        np.zeros(stride), np.zeros(padded(n)), np.zeros(stride), _side(a), _side(b), False,
     )  # fmt: skip
 
 
 @allocating
-def made_termwise(spaces: Spaces, work: Work) -> Work:
+def made_termwise(spaces: SpacePair, work: SlopeWork) -> SlopeWork:
     """It takes over the arrays of `work`. All slopes must then be set anew."""
     _set_panels(spaces.b.costs, 0.0, work.change.shape[1], work.right)
     for i in range(len(work.change)):
         fill(work.change[i], 0.0)
-    return Work(
+    return SlopeWork(
         (0.0, 0.0), work.deviations, work.spread, work.right, work.change, work.changed, work.band,
-        work.room, work.sums, work.a, work.b, True,
+        work.buffers, work.row_terms, work.column_terms, work.row_sums, work.column_sums, work.a,
+        work.b, True,
     )  # fmt: skip
 
 
@@ -172,9 +189,9 @@ def _squares(costs: Floats, shares: Floats, centre: float, symmetric: bool, out:
 
 
 @helper
-def add_margins(spaces: Spaces, work: Work, p: Floats, q: Floats, slopes: Floats) -> None:
-    """Those of a plan with the marginals p and q. This uses the first two rows of `sums`."""
-    u, v, symmetric = work.sums[0], work.sums[1], len(work.right) == 1
+def add_margins(spaces: SpacePair, work: SlopeWork, p: Floats, q: Floats, slopes: Floats) -> None:
+    """Those of a plan with the marginals p and q. This overwrites the rows' and columns' terms."""
+    u, v, symmetric = work.row_terms, work.column_terms, is_symmetric(work)
     _squares(spaces.a.costs, p, work.means[1], symmetric, u)
     _squares(spaces.b.costs, q, work.means[0], symmetric, v)
     constant = 0.0
@@ -187,20 +204,22 @@ def add_margins(spaces: Spaces, work: Work, p: Floats, q: Floats, slopes: Floats
 
 
 @inline
-def _add_changed_margins(spaces: Spaces, work: Work, slopes: Floats) -> None:
-    p, q = work.sums[2, : spaces.a.weights.size], work.sums[3, : spaces.b.weights.size]
-    fill(work.sums[3], 0.0)
+def _add_changed_margins(spaces: SpacePair, work: SlopeWork, slopes: Floats) -> None:
+    p, q = work.row_sums[: spaces.a.weights.size], work.column_sums[: spaces.b.weights.size]
+    fill(work.column_sums, 0.0)
     for i in range(p.size):
         p[i] = total(work.change[i]) if work.changed[i] else 0.0
         if work.changed[i]:
-            add_scaled(work.sums[3, : slopes.shape[1]], 1.0, work.change[i])
+            add_scaled(work.column_sums, 1.0, work.change[i])
     add_margins(spaces, work, p, q, slopes)
 
 
 @inline
-def _add_band(team: Team, spaces: Spaces, work: Work, band: Indices, slopes: Floats) -> None:
+def _add_band(
+    team: Team, spaces: SpacePair, work: SlopeWork, band: Indices, slopes: Floats
+) -> None:
     A, n, terms = spaces.a.costs, len(slopes), len(work.right)
-    left = work.room.left[: n * band.size].reshape(n, band.size)
+    left = work.buffers.left[: n * band.size].reshape(n, band.size)
     factor, mean = 1.0 if work.is_termwise else -4 * spaces.weight / terms, work.means[0]
     for term in range(terms):
         for i in range(n):
@@ -209,16 +228,16 @@ def _add_band(team: Team, spaces: Spaces, work: Work, band: Indices, slopes: Flo
                 left[i, slot] = factor * (cost - mean)
         right, weight = work.right[term], 2 * spaces.weight / terms
         if work.is_termwise:
-            add_squares(team, weight, left, work.change, band, right, work.room, slopes)
+            add_squares(team, weight, left, work.change, band, right, work.buffers, slopes)
         else:
-            add_product(team, left, work.change, band, right, work.room, slopes)
+            add_product(team, left, work.change, band, right, work.buffers, slopes)
     for i in band:
         work.changed[i] = False
         fill(work.change[i], 0.0)
 
 
 @helper
-def apply_change(team: Team, spaces: Spaces, work: Work, slopes: Floats) -> None:
+def apply_change(team: Team, spaces: SpacePair, work: SlopeWork, slopes: Floats) -> None:
     """Bring the slopes up to date with the changed rows, and clear those.
 
     For termwise slopes, the change must be a whole plan.
@@ -236,7 +255,7 @@ def apply_change(team: Team, spaces: Spaces, work: Work, slopes: Floats) -> None
 
 
 @helper
-def set_linear(spaces: Spaces, slopes: Floats) -> None:
+def set_linear(spaces: SpacePair, slopes: Floats) -> None:
     """The slopes of a plan of zeros."""
     for i in range(len(slopes)):
         for j in range(spaces.b.weights.size):
@@ -244,10 +263,9 @@ def set_linear(spaces: Spaces, slopes: Floats) -> None:
 
 
 @inline
-def _mean_costs(space: Space, centre: float, outward: Floats, inward: Floats) -> None:
-    costs, weights = space
-    for k in range(weights.size):
-        inward[k] = 0.0
+def _mean_costs(space: InnerSpace, centre: float, outward: Floats, inward: Floats) -> None:
+    costs, weights = space.costs, space.weights
+    fill(inward, 0.0)
     for i in range(weights.size):
         outward[i] = row_moments(costs[i], weights, centre)[0]
         for k in range(weights.size):
@@ -256,14 +274,14 @@ def _mean_costs(space: Space, centre: float, outward: Floats, inward: Floats) ->
 
 @helper
 def start(
-    team: Team, spaces: Spaces, work: Work, given: bool, plan: Floats, slopes: Floats
+    team: Team, spaces: SpacePair, work: SlopeWork, given: bool, plan: Floats, slopes: Floats
 ) -> None:
     """Set the slopes of the plan. Unless `given`, it becomes a⊗b, whose slopes have rank 2.
 
-    Unless it is partial or they are termwise, their factors stay in ``work.sums``: the mean costs
-    out of and into each bin of a, then of b.
+    Unless it is partial or they are termwise, their factors stay in `work`: the terms are the mean
+    costs out of each bin, and the sums those into it.
     """
-    a, b, sums = spaces.a.weights, spaces.b.weights, work.sums
+    a, b, factor = spaces.a.weights, spaces.b.weights, -2 * spaces.weight
     set_linear(spaces, slopes)
     if given or work.is_termwise:
         for i in range(a.size):
@@ -272,13 +290,13 @@ def start(
                 work.change[i, j] = plan[i, j] = plan[i, j] if given else a[i] * b[j]
         apply_change(team, spaces, work, slopes)
         return
-    _mean_costs(spaces.a, work.means[0], sums[0], sums[1])
-    _mean_costs(spaces.b, work.means[1], sums[2], sums[3])
+    _mean_costs(spaces.a, work.means[0], work.row_terms, work.row_sums)
+    _mean_costs(spaces.b, work.means[1], work.column_terms, work.column_sums)
     for i in range(a.size):
-        outward, inward = -2 * spaces.weight * sums[0, i], -2 * spaces.weight * sums[1, i]
+        outward, inward = factor * work.row_terms[i], factor * work.row_sums[i]
         for j in range(b.size):
             plan[i, j] = a[i] * b[j]
-            slopes[i, j] += outward * sums[2, j] + inward * sums[3, j]
+            slopes[i, j] += outward * work.column_terms[j] + inward * work.column_sums[j]
     if is_partial(spaces):
         add_margins(spaces, work, a, b, slopes)
 

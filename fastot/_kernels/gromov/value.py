@@ -5,30 +5,42 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices
-from fastot._kernels.gromov.slopes import Spaces, Work, add_margins, inner, is_partial
+from fastot._kernels.gromov.slopes import SlopeWork, SpacePair, add_margins, inner, is_partial
 from fastot._runtime.compile import allocating, helper, reassociating
 
 _FEW = 4  # entries for each bin
 
 
+class DescentEnd(NamedTuple):
+    """Where the descent from one start ended."""
+
+    status: int
+    gap: float  # what `tol` bounds
+    steps: int
+    level: float  # the objective with the entropy, up to a constant
+    entropy: float  # reg·KL
+
+
 class Ending(NamedTuple):
-    """How a descent ended."""
+    """How a solve ended, from the best of its starts."""
 
     status: int
     value: float
-    gap: float  # what `tol` bounds
+    entropy: float
+    gap: float
     error: float  # of the marginals
     steps: int
+    is_termwise: bool  # whether its last steps were
 
 
-class Measured(NamedTuple):
+class PlanValue(NamedTuple):
     value: float
     size: float  # of its terms, which is the value unless costs `between` are negative
     error: float  # of the marginals
 
 
 @reassociating
-def _four_index_sum(spaces: Spaces, rows: Indices, columns: Indices, flows: Floats) -> float:
+def _four_index_sum(spaces: SpacePair, rows: Indices, columns: Indices, flows: Floats) -> float:
     total = 0.0
     for one in range(flows.size):
         in_a, in_b, own = spaces.a.costs[rows[one]], spaces.b.costs[columns[one]], 0.0
@@ -49,19 +61,15 @@ def _missed(marginal: Floats, weights: Floats, total: float) -> float:
 
 
 @allocating
-def measure(spaces: Spaces, work: Work, plan: Floats, slopes: Floats) -> Measured:
+def measure(spaces: SpacePair, work: SlopeWork, plan: Floats, slopes: Floats) -> PlanValue:
     """Measure a plan. The slopes become the whole gradient.
 
     A plan with few entries is summed term by term, so that a value near 0 keeps its digits.
     """
     a, b = spaces.a.weights, spaces.b.weights
     p, q, room = np.zeros(a.size), np.zeros(b.size), _FEW * (a.size + b.size)
-    rows, columns, flows, count = (
-        np.empty(room, np.uint32),
-        np.empty(room, np.uint32),
-        np.empty(room),
-        0,
-    )
+    rows, columns = np.empty(room, np.uint32), np.empty(room, np.uint32)
+    flows, count = np.empty(room), 0
     for i in range(a.size):
         for j in range(b.size):
             if plan[i, j] > 0:
@@ -77,4 +85,4 @@ def measure(spaces: Spaces, work: Work, plan: Floats, slopes: Floats) -> Measure
     else:
         quadratic = max((inner(plan, slopes) - linear) / 2, 0.0)
     error = max(_missed(p, a, spaces.totals[0]), _missed(q, b, spaces.totals[1]))
-    return Measured(linear + quadratic, quadratic + abs(linear), error)
+    return PlanValue(linear + quadratic, quadratic + abs(linear), error)

@@ -7,31 +7,31 @@ import numpy as np
 from fastot._kernels.base.sorting import sort, sort_room
 from fastot._kernels.base.types import Floats, Indices, Records
 from fastot._kernels.exact.lines.line import Line, Steps, merge
-from fastot._kernels.gromov.slopes import Work
+from fastot._kernels.gromov.slopes import SlopeWork
 from fastot._kernels.model.ground import Side
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team
 
 
-class Vertex(NamedTuple):
+class VertexPlan(NamedTuple):
     rows: Indices
     columns: Indices
     flows: Floats
 
 
 @allocating
-def new_vertex(count: int) -> Vertex:
-    return Vertex(np.zeros(count, np.uint32), np.zeros(count, np.uint32), np.zeros(count))
+def new_vertex(count: int) -> VertexPlan:
+    return VertexPlan(np.zeros(count, np.uint32), np.zeros(count, np.uint32), np.zeros(count))
 
 
 @helper
-def add_vertex(vertex: Vertex, factor: float, plan: Floats) -> None:
+def add_vertex(vertex: VertexPlan, factor: float, plan: Floats) -> None:
     for k in range(vertex.flows.size):
         plan[vertex.rows[k], vertex.columns[k]] += factor * vertex.flows[k]
 
 
 @helper
-def price(vertex: Vertex, costs: Floats) -> float:
+def price(vertex: VertexPlan, costs: Floats) -> float:
     """⟨vertex, costs⟩, where the costs may be empty."""
     total = 0.0
     for k in range(vertex.flows.size if costs.size else 0):
@@ -40,14 +40,14 @@ def price(vertex: Vertex, costs: Floats) -> float:
 
 
 @inline
-def _mark_if_changed(work: Work, vertex: Vertex, k: int) -> None:
+def _mark_if_changed(work: SlopeWork, vertex: VertexPlan, k: int) -> None:
     """A change that is only the rounding of a flow waits for another in its row."""
     i, j = vertex.rows[k], vertex.columns[k]
     work.changed[i] |= vertex.flows[k] > 0 and abs(work.change[i, j]) > 2.0**-48 * vertex.flows[k]
 
 
 @helper
-def read_vertex(work: Work, nodes: Records, vertex: Vertex) -> None:
+def read_vertex(work: SlopeWork, nodes: Records, vertex: VertexPlan) -> None:
     """Take the arcs from TREE_NODE records, and note how they differ from the former ones."""
     n = work.a.bins.size
     add_vertex(vertex, -1.0, work.change)
@@ -76,10 +76,10 @@ def _ordered(team: Team, side: Side, keys: Floats) -> Side:
 
 
 @allocating
-def sort_vertex(team: Team, work: Work, u: Floats, v: Floats, vertex: Vertex) -> None:
+def sort_vertex(team: Team, work: SlopeWork, u: Floats, v: Floats, vertex: VertexPlan) -> None:
     """Make a new vertex the optimum under the slopes -u⊗v, which keeps both sides in order."""
     a, b = _ordered(team, work.a, u), _ordered(team, work.b, v)
-    rows, columns, flows = vertex
+    rows, columns, flows = vertex.rows, vertex.columns, vertex.flows
     sides = Line(a.mass, a.mass), Line(b.mass, b.mass)  # Only the order matters, not the positions.
     count = merge((1.0, np.inf), sides[0], sides[1], Steps(rows, columns, flows))[1]
     for k in range(count):
