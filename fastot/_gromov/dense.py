@@ -20,6 +20,7 @@ from fastot._model.problem import Problem, refuse_outcome
 from fastot._model.spaces import ABSENT, require_room
 from fastot._model.transport import Transport
 from fastot._runtime import threads
+from fastot._runtime.progress import bar
 from fastot._runtime.team import Team
 from fastot._solvers.direct import new_tiles
 
@@ -48,7 +49,8 @@ def solve_dense(posed: GromovProblem, stepping: Stepping, method: str) -> Statio
     """The result names this `method`, unless its last steps were termwise."""
     a, b, moved, start, (n, m) = posed.a, posed.b, posed.moved, posed.start, posed.shape
     require_room(n, m)
-    spaces, (plan, slopes), reg = _spaces(posed), new_tables(n, m), stepping.reg
+    spaces, (plan, slopes) = _spaces(posed), new_tables(n, m)
+    reg, progress = stepping.reg, stepping.progress
     if start is not None:
         plan[:, :m] = start if isinstance(start, np.ndarray) else start.toarray()
         plan[a.shares == 0], plan[:, np.flatnonzero(b.shares == 0)] = 0.0, 0.0
@@ -60,13 +62,14 @@ def solve_dense(posed: GromovProblem, stepping: Stepping, method: str) -> Statio
         tiles = new_tiles(*shape, STORED_ENTRIES, team.n_threads)
         return iterate(team, spaces, stepping.limits, reg, tiles, plan, slopes)
 
-    if moved:
-        n_jobs = stepping.n_jobs if n * m >= _PARALLEL_ENTRIES else 1
-        is_quick = reg is None and max(n, m) <= QUICK_BINS
-        end = threads.run(job, n_jobs, stepping.advance, quick=is_quick)
-    else:
+    if not moved:
         end = Ending(status.SOLVED, 0.0, 0.0, 0.0, 0.0, 0, False)
         slopes[:, :m] = spaces.between if spaces.between.size else 0.0
+    elif reg is None and max(n, m) <= QUICK_BINS and (progress is None or progress is False):
+        end = job(threads.SOLO)
+    else:
+        with bar(None, "step", progress) as advance:
+            end = threads.run(job, stepping.n_jobs if n * m >= _PARALLEL_ENTRIES else 1, advance)
     if end.status > status.STALLED or not math.isfinite(moved * end.value):
         refuse_outcome(end.status, "a onto b")
     problem = Problem(matrix_geometry(slopes[:, :m], own=True), a.side, b.side, posed.totals)

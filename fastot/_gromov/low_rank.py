@@ -6,6 +6,7 @@ go either by `moments`, which are quick, or by the parts of `far`, which do not 
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -103,8 +104,10 @@ class Declined(NamedTuple):
 class CloudDescent:
     """One problem, to be solved `by_moments` or `by_parts`. Its result names the `method`."""
 
-    def __init__(self, posed: GromovProblem, stepping: Stepping, method: str) -> None:
-        self.posed, self.stepping, self.method = posed, stepping, method
+    def __init__(
+        self, posed: GromovProblem, stepping: Stepping, method: str, advance: Callable[[int], None]
+    ) -> None:
+        self.posed, self.stepping, self.method, self.advance = posed, stepping, method, advance
         self.limits, self.reg, self.n_jobs = stepping.limits, stepping.reg, stepping.n_jobs
         a = _points(posed.cost_a, "cost_a", posed.a.shares)
         b = _points(posed.cost_b, "cost_b", posed.b.shares)
@@ -138,7 +141,7 @@ class CloudDescent:
         solution = linear._solution.on_threads(self.n_jobs)
         pushed = solution.push(self.objective.values) / self.posed.moved
         entropy = (linear.objective - linear.cost) / self.posed.moved
-        self.stepping.advance(1)
+        self.advance(1)
         return CloudStep(linear, u, v, pushed, self.objective.level(pushed) + entropy)
 
     def _solution(self, step: CloudStep) -> Solution:
@@ -204,7 +207,7 @@ class CloudDescent:
         costs = Points(x, metric="sqeuclidean"), Points(y, metric="sqeuclidean")
         few = pose(posed.moved * a.mass, posed.moved * b.mass, *costs, between, posed.alpha)
         limits = self.limits._replace(tol=1e-3, max_iter=100)
-        plan = solve_dense(few, Stepping(limits, None, 1, lambda _: None), self.method).result.plan
+        plan = solve_dense(few, Stepping(limits, None, 1, False), self.method).result.plan
         tame = objective.a.tame[a.bins].T @ plan @ objective.b.tame[b.bins]
         return np.array([x.T @ plan @ y, tame]) / posed.moved
 
@@ -310,7 +313,8 @@ class CloudDescent:
         if start is None and self.reg is None:
             return self._after_moments(reached or self._descend())
         if start is None:
-            exact = CloudDescent(self.posed, self.stepping._replace(reg=None), self.method)
+            stepping = self.stepping._replace(reg=None)
+            exact = CloudDescent(self.posed, stepping, self.method, self.advance)
             found = exact._descend()
             _, is_drowned = exact._rough_value(found)
             start = (exact._after_moments(found).result if is_drowned else found.linear).sparse_plan

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -68,7 +67,7 @@ class Stepping(NamedTuple):
     limits: Limits
     reg: float | None  # or None for exact steps
     n_jobs: int | None
-    advance: Callable[[int], None]  # of the progress bar, by steps
+    progress: bool | None
 
 
 @dataclass

@@ -11,7 +11,6 @@ from fastot._model.costs import Cost
 from fastot._model.errors import warn_not_converged
 from fastot._model.transport import Transport
 from fastot._runtime import threads
-from fastot._runtime.progress import bar
 
 TOL, MAX_STEPS = 1e-6, 10_000
 
@@ -121,6 +120,5 @@ def solve_gromov(
         raise ValueError("mass= takes exact steps, as it does in emd; leave out reg or mass")
     reg = None if reg is None else inputs.positive(reg, "reg")
     limits = limits if init is None else limits._replace(start=GIVEN)
-    with bar(None, "step", progress) as advance:
-        stepping = Stepping(limits, reg, n_jobs, advance)
-        return table.solve(GromovRequest(*sides, between, alpha, mass, init, stepping))
+    stepping = Stepping(limits, reg, n_jobs, progress)
+    return table.solve(GromovRequest(*sides, between, alpha, mass, init, stepping))

@@ -14,6 +14,7 @@ from fastot._gromov.low_rank import CloudDescent, Declined, squared_axes
 from fastot._gromov.posing import GromovRequest
 from fastot._gromov.solution import Stationary
 from fastot._model.sparse_costs import Graph
+from fastot._runtime.progress import bar
 from fastot._solvers import table as transport_table
 from fastot._solvers.method import Sizes, Verdicts
 
@@ -83,7 +84,9 @@ class LowRank(_OnClouds):
     name = "low rank"
 
     def solve(self, request: GromovRequest, earlier: Declined) -> Stationary | Declined:
-        return CloudDescent(request.problem, request.stepping, self.name).by_moments()
+        with bar(None, "step", request.stepping.progress) as advance:
+            descent = CloudDescent(request.problem, request.stepping, self.name, advance)
+            return descent.by_moments()
 
 
 class FarPoints(_OnClouds):
@@ -92,7 +95,9 @@ class FarPoints(_OnClouds):
     name = "far points"
 
     def solve(self, request: GromovRequest, earlier: Declined) -> Stationary:
-        return CloudDescent(request.problem, request.stepping, self.name).by_parts(earlier.reached)
+        with bar(None, "step", request.stepping.progress) as advance:
+            descent = CloudDescent(request.problem, request.stepping, self.name, advance)
+            return descent.by_parts(earlier.reached)
 
 
 class Termwise(GromovMethod):
@@ -126,9 +131,10 @@ _NOTHING_YET = Declined(None)
 
 
 def _takes(method: GromovMethod, traits: PairTraits) -> Verdicts:
-    if transport_table.FORCED in _NAMES and method is not METHODS[-1]:
-        return method.serves(traits) & (method.name == transport_table.FORCED)
-    return method.serves(traits) & method.pays(traits)
+    if (serves := method.serves(traits)) is False or method is METHODS[-1]:
+        return serves
+    forced = transport_table.FORCED
+    return serves & (method.name == forced if forced in _NAMES else method.pays(traits))
 
 
 def goes_to_last(traits: PairTraits) -> Verdicts:

@@ -19,7 +19,7 @@ from tests.naive.transport import divergence
 from tests.untidy.inputs import draw, every_kind, seeds
 
 ALPHA, EPSILON = 0.4, 2.0**-52
-CANCELLING = ()
+CANCELLING = "fill value", "near copies"  # kinds whose value is far below their largest costs
 
 
 class Case:
@@ -182,15 +182,14 @@ def as_graphs(case):
 def test_each_method_when_forced(monkeypatch, name, kind):
     """Products cancel on some inputs. Then "low rank" declines, and arrays go on termwise."""
     monkeypatch.setattr("fastot._solvers.table.FORCED", name)
-    may_leave = name in ("low rank", "descent", "filled nodes")
-    allowed = {name, "termwise"} if may_leave and kind in CANCELLING else {name}
+    may_leave = name in ("low rank", "descent") and kind in CANCELLING
     for seed in seeds(2, 20):
         case = Case(kind, seed, "sqeuclidean" if name in ("low rank", "far points") else None)
         if name == "filled nodes":
             as_graphs(case)
         reg = fitting_reg(case, seed)
         exact, entropic = case.solve(), case.solve(reg=reg)
-        assert {exact.method, entropic.method} <= allowed
+        assert {exact.method, entropic.method} <= ({name, "termwise"} if may_leave else {name})
         assert_stationary(exact, case, case.mass)
         assert_a_fixed_point(entropic, case, reg)
 
