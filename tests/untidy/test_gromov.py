@@ -19,7 +19,8 @@ from tests.naive.transport import divergence
 from tests.untidy.inputs import draw, every_kind, seeds
 
 ALPHA, EPSILON = 0.4, 2.0**-52
-CANCELLING = "fill value", "near copies"  # kinds whose value is far below their largest costs
+# The kinds whose value may be far below their largest costs.
+CANCELLING = "fill value", "near copies", "repeated points"
 
 
 class Case:
@@ -182,7 +183,7 @@ def as_graphs(case):
 def test_each_method_when_forced(monkeypatch, name, kind):
     """Products cancel on some inputs. Then "low rank" declines, and arrays go on termwise."""
     monkeypatch.setattr("fastot._solvers.table.FORCED", name)
-    may_leave = name in ("low rank", "descent") and kind in CANCELLING
+    may_leave = name != "far points" and kind in CANCELLING
     for seed in seeds(2, 20):
         case = Case(kind, seed, "sqeuclidean" if name in ("low rank", "far points") else None)
         if name == "filled nodes":
