@@ -15,7 +15,6 @@ from fastot._runtime import threads
 from fastot._runtime.progress import towards
 from fastot._runtime.team import GAINED, Team
 from fastot._solvers import direct
-from fastot._solvers.descent import Descend
 from fastot._solvers.large import ByAxes, CoarseToFine
 from fastot._solvers.merged import Merged
 from fastot._solvers.method import Answer, Method, Task, Work
@@ -29,7 +28,6 @@ from fastot._solvers.stored import AmongFilled, StoredCosts
 # For tests and benchmarks: this method pays wherever it serves, and of the others only the last.
 FORCED: str | None = None
 METHODS: tuple[Method, ...] = (
-    Descend(),
     SparseAssignment(),
     OnMoves(),
     OnEdges(),

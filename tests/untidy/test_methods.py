@@ -162,7 +162,7 @@ def solved_by(method, pair, distance):
 
 
 def test_every_method_has_a_recipe():
-    assert RECIPES.keys() == BY_NAME.keys() - {"descent"}  # That one is in test_gromov.py.
+    assert RECIPES.keys() == BY_NAME.keys()  # Those of Gromov-Wasserstein are in test_gromov.py.
 
 
 @every_kind
