@@ -1,17 +1,17 @@
 """Entropic barycenters."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastot._entropic import axes
 from fastot._entropic.barycenter_spacing import SHARPNESS, neighbor_cost, stay_costs
-from fastot._entropic.barycenter_stages import Stages, bin_order, both_ways
+from fastot._entropic.barycenter_stages import BarycenterStages, bin_order, both_ways
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic.barycenter import Barycenter
-from fastot._kernels.entropic.gibbs import axes
 from fastot._model import inputs, labelling
 from fastot._model.collection import histograms
 from fastot._model.costs import Cost, geometry_of
@@ -22,7 +22,7 @@ from fastot._runtime import progress as bars
 
 
 def barycenter(
-    X: Any,
+    X: object,
     cost: Cost,
     reg: float | None = None,
     *,
@@ -83,7 +83,7 @@ def barycenter(
     return found.histogram
 
 
-class Found(NamedTuple):
+class FoundBarycenter(NamedTuple):
     histogram: Floats
     converged: bool
     error: float
@@ -94,7 +94,7 @@ class Found(NamedTuple):
 
 
 def find_barycenter(
-    X: Any,
+    X: object,
     cost: Cost,
     reg: float | None,
     weights: ArrayLike | None,
@@ -103,7 +103,7 @@ def find_barycenter(
     max_iter: int,
     n_jobs: int | None,
     progress: bool | None,
-) -> Found:
+) -> FoundBarycenter:
     """`barycenter`, without the warning."""
     reg, tol = None if reg is None else inputs.positive(reg, "reg"), inputs.positive(tol, "tol")
     debias, max_iter = inputs.flag(debias, "debias"), inputs.integer(max_iter, "max_iter")
@@ -144,7 +144,7 @@ def find_barycenter(
     problem = Barycenter(log_items.reshape(-1), shares[used], h, mean, reg, debias)
 
     with bars.bar(math.inf, "sweep", progress) as advance:  # type: ignore[arg-type]
-        stages = Stages(geometry, ways, problem, max_iter, n_threads, advance)
+        stages = BarycenterStages(geometry, ways, problem, max_iter, n_threads, advance)
         outcome, error, sweeps = *stages.solve(tol), stages.sweeps
     if outcome == status.INFEASIBLE:
         raise InfeasibleError("no histogram reaches all of X without a forbidden move (+inf)")
@@ -158,4 +158,6 @@ def find_barycenter(
     with np.errstate(over="ignore"):
         logs = h.reshape(-1, mean.size)[:, places] / reg
     converged = outcome == status.SOLVED
-    return Found(histogram, converged, error, sweeps, reg * geometry.unit, is_widest, logs)
+    return FoundBarycenter(
+        histogram, converged, error, sweeps, reg * geometry.unit, is_widest, logs
+    )

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastot._entropic import axes
 from fastot._exact.boxes import in_spatial_order
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Indices
 from fastot._kernels.entropic.barycenter import Barycenter, solve_barycenter
-from fastot._kernels.entropic.gibbs import axes
-from fastot._kernels.entropic.gibbs.product import SIZE, VOID, Axes
+from fastot._kernels.entropic.gibbs.product import VOID, Axes
 from fastot._model.geometry import Geometry
 from fastot._runtime import threads
 
@@ -20,7 +20,7 @@ _ROUND = 40  # sweeps between two corrections on a line, at first
 _REGROWTH = 1.05  # of a round, after a longer one has raised the error
 _RAMP = 1e-2  # in reg for each bin: the slope that measures a line's conductance
 
-Outcome = tuple[int, float]  # the status, and the largest L1 error of a plan
+Ending = tuple[int, float]  # the status, and the largest L1 error of a plan
 
 
 def bin_order(geometry: Geometry) -> Indices:
@@ -37,12 +37,7 @@ def both_ways(geometry: Geometry) -> tuple[Axes, Axes]:
     """A square cost and its transpose, in `bin_order`."""
     if geometry.profiles is not None:
         return (axes.of_profiles(geometry.profiles),) * 2
-    order = bin_order(geometry)
-    return axes.of_matrix(
-        order.size,
-        geometry.is_symmetric,
-        lambda rows, columns: geometry.chunks(order[rows], order[columns]),
-    )
+    return axes.of_matrix(geometry, bin_order(geometry))
 
 
 def _is_convex_line(geometry: Geometry) -> bool:
@@ -51,7 +46,7 @@ def _is_convex_line(geometry: Geometry) -> bool:
     return in_row and geometry.projected_law[0] >= 1 and not geometry.ground.periods.size
 
 
-class Stages:
+class BarycenterStages:
     """One solve. It works in place on the arrays of `problem`, and counts its `sweeps`."""
 
     def __init__(
@@ -69,11 +64,11 @@ class Stages:
         self.n_threads = n_threads if work >= axes.PARALLEL_BINS else 1
         self.is_line = _is_convex_line(geometry)
 
-    def solve(self, tol: float) -> Outcome:
+    def solve(self, tol: float) -> Ending:
         self._descend(self.problem, tol)
         return self._converge(self.problem, tol, 1)
 
-    def _run(self, problem: Barycenter, tol: float, budget: int) -> Outcome:
+    def _run(self, problem: Barycenter, tol: float, budget: int) -> Ending:
         outcome, error, sweeps = threads.run(
             lambda team: solve_barycenter(team, self.ways, problem, tol, budget),
             self.n_threads,
@@ -82,7 +77,7 @@ class Stages:
         self.sweeps += sweeps
         return outcome, error
 
-    def _converge(self, problem: Barycenter, tol: float, share: float) -> Outcome:
+    def _converge(self, problem: Barycenter, tol: float, share: float) -> Ending:
         """Spend up to this `share` of the sweeps that are left, and one of several in any case."""
         left = self.max_iter - self.sweeps
         end = self.sweeps + max(int(share * left), left > 1)
@@ -120,7 +115,7 @@ class Stages:
         make all plans agree follow from cumulative sums. Long moves count in a gap's conductance
         with their length, so the steps never overshoot.
         """
-        n, reg, weights = self.ways[0].layout[0, SIZE], problem.reg, problem.weights[:, None]
+        n, reg, weights = self.ways[0].layout[0]["size"], problem.reg, problem.weights[:, None]
         h = problem.h.reshape(weights.size + 1, -1)[:-1, :n]
         logs = problem.log_items.reshape(weights.size, -1)[:, :n]
         is_filled = logs > 0.5 * VOID

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fastot._entropic import axes
 from fastot._entropic.solution import GibbsPlan
 from fastot._kernels.base.types import Floats, Indices, Ints
-from fastot._kernels.entropic.gibbs import axes
-from fastot._kernels.entropic.gibbs.entries import Levels, Rows, list_entries
+from fastot._kernels.entropic.gibbs.entries import AxisLevels, CompressedRows, list_entries
 from fastot._kernels.entropic.gibbs.product import VOID
 from fastot._runtime import memory, threads
 
@@ -37,16 +37,14 @@ class SeparablePlan(GibbsPlan):
     def _product(self, bins: Indices, values: Floats) -> Floats:
         return axes.product(axes.of_profiles(self._profiles), self.reg, self._image(bins, values))
 
-    def _soft_rows(self, rows: np.ndarray, pull: Floats) -> Floats:
-        return -self._product(self.problem.b.bins, pull[None])[0, rows]
-
-    def _soft_columns(self, columns: np.ndarray, pull: Floats) -> Floats:
-        return -self._product(self.problem.a.bins, pull[None])[0, columns]
+    def _soft_minima(self, bins: np.ndarray, pull: Floats, backwards: bool = False) -> Floats:
+        others = self.problem.a if backwards else self.problem.b
+        return -self._product(others.bins, pull[None])[0, bins]
 
     def information(self, cost: float) -> float:
-        _, a, b, _ = self.problem
+        a, b = self.problem.a, self.problem.b
         reg, rows = self.reg, np.maximum(self.row_mass, 1e-300)
-        f, columns = self._soft_rows(a.bins, self.h), self.column_mass()
+        f, columns = self._soft_minima(a.bins, self.h), self.column_mass()
         g = self.h - reg * np.log(b.mass)
         return float(rows @ np.log(rows / a.mass) + (rows @ f + columns @ g - cost) / reg)
 
@@ -76,7 +74,7 @@ class SeparablePlan(GibbsPlan):
                         means[:, part] += sign * np.exp((sums - whole) / self.reg).T
         return -whole[0], means
 
-    def _levels(self) -> Levels:
+    def _levels(self) -> AxisLevels:
         costs, bins = self._profiles, self.problem.b.bins
         levels = np.repeat(self._image(bins, self.h[None]), len(costs) + 1, axis=0)
         for k in range(len(costs)):
@@ -86,7 +84,7 @@ class SeparablePlan(GibbsPlan):
         steps = np.abs(np.arange(1 - longest, longest))
         signed = np.array([cost.take(steps, mode="clip") for cost in costs])
         least = math.log(self.tol) - math.log(bins.size)  # So no row loses more than `tol`.
-        return Levels(levels, axes.of_profiles(costs).layout, signed, self.reg, least)
+        return AxisLevels(levels, axes.of_profiles(costs).layout, signed, self.reg, least)
 
     def sparse(self) -> "csr_array":
         from scipy.sparse import csr_array
@@ -95,7 +93,9 @@ class SeparablePlan(GibbsPlan):
 
         def lengths(bins: Indices) -> Ints:
             nothing = np.empty(0)
-            out = Rows(np.zeros(bins.size + 1, np.int64), np.empty(0, np.uint32), nothing, nothing)
+            out = CompressedRows(
+                np.zeros(bins.size + 1, np.int64), np.empty(0, np.uint32), nothing, nothing
+            )
             threads.run(lambda team: list_entries(team, plan, bins, out), None)
             size = int(out.ends.sum()) * rows.size // bins.size
             each = 12 if size < 2**31 else 20
@@ -105,7 +105,7 @@ class SeparablePlan(GibbsPlan):
         lengths(np.random.default_rng(0).choice(rows, _SAMPLED_ROWS))  # to refuse at once
         counts = lengths(rows)
         ends = counts.cumsum()
-        out = Rows(ends, np.empty(ends[-1], np.uint32), np.empty(ends[-1]), self.row_mass)
+        out = CompressedRows(ends, np.empty(ends[-1], np.uint32), np.empty(ends[-1]), self.row_mass)
         threads.run(lambda team: list_entries(team, plan, rows, out), None)
         indptr = np.zeros(self.shape[0] + 1, np.int32 if ends[-1] < 2**31 else np.int64)
         indptr[rows + 1] = counts[1:]

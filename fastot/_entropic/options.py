@@ -1,7 +1,8 @@
 """The options of an entropic solve, and what to say when one falls short."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import cast
 
 from fastot._kernels.entropic.ascent.stages import SPARE_SWEEPS
 from fastot._kernels.model.solvers import Entropic, Textbook
@@ -10,21 +11,24 @@ from fastot._model import inputs
 Penalty = float | tuple[float, float] | None
 
 
-def read_penalty(unbalanced: Any, name: str = "unbalanced") -> Penalty:
+def read_penalty(unbalanced: object, name: str = "unbalanced") -> Penalty:
     """Check one ρ, or a pair of them."""
     if unbalanced is None:
         return None
     if not isinstance(unbalanced, tuple | list) and getattr(unbalanced, "ndim", 0) != 1:
         return inputs.positive(unbalanced, name)
-    if len(unbalanced) != 2:
+    pair = cast(Sequence[object], unbalanced)
+    if len(pair) != 2:
         raise ValueError(f"{name} must be one penalty, or a pair for a and b, not {unbalanced!r}")
-    rho_a, rho_b = (inputs.real(rho, f"{name}[{k}]") for k, rho in enumerate(unbalanced))
+    rho_a, rho_b = (inputs.real(rho, f"{name}[{k}]") for k, rho in enumerate(pair))
     if min(rho_a, rho_b) <= 0:
         raise ValueError(f"{name} must hold positive penalties, or inf, not {unbalanced!r}")
     return rho_a, rho_b
 
 
-def read_solver(reg: Any, tol: Any, max_iter: Any, sweeps: Any, unbalanced: Any) -> Entropic:
+def read_solver(
+    reg: object, tol: object, max_iter: object, sweeps: object, unbalanced: object
+) -> Entropic:
     """Check the options of `sinkhorn`."""
     reg, tol = inputs.positive(reg, "reg"), inputs.positive(tol, "tol")
     penalty = read_penalty(unbalanced) or math.inf

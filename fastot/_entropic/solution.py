@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 
+from fastot._entropic.soft import soften
 from fastot._kernels.base.types import Floats, Indices, Records
-from fastot._kernels.entropic.gibbs.soft import soften
 from fastot._kernels.model.ground import transpose
 from fastot._kernels.model.solvers import Entropic
 from fastot._model.geometry import Geometry
@@ -56,11 +56,8 @@ class GibbsPlan(Solution):
     @classmethod
     def of(cls, problem: Problem, solver: Entropic, nodes: Records) -> Self:
         """From the GIBBS_NODE records that a kernel wrote."""
-        n, potential, weight = (
-            problem.a.bins.size,
-            nodes["potential"].copy(),
-            nodes["weight"].copy(),
-        )
+        n = problem.a.bins.size
+        potential, weight = nodes["potential"].copy(), nodes["weight"].copy()
         sides = potential[:n], weight[:n], potential[n:], weight[n:]
         return cls(problem, solver.reg, solver.rho, solver.tol, *sides)
 
@@ -71,7 +68,7 @@ class GibbsPlan(Solution):
 
     def _partners(self, backwards: bool) -> tuple[Indices, Floats]:
         """The non-empty targets and their h, or the same for the way from b to a."""
-        _, a, b, _ = self.problem
+        a, b = self.problem.a, self.problem.b
         return (a.bins, self.f + self.reg * np.log(a.mass)) if backwards else (b.bins, self.h)
 
     def shares(self, rows: np.ndarray, backwards: bool = False) -> Iterator[tuple[slice, Floats]]:
@@ -113,41 +110,39 @@ class GibbsPlan(Solution):
         pull: Floats,
         backwards: bool,
         values: Floats | None = None,
-        onward: Geometry | None = None,
+        new_points: Geometry | None = None,
     ) -> tuple[Floats, Floats, Floats]:
-        """`soften` from these source bins, or target bins, or the points of a geometry `onward`."""
+        """`soften` from these source bins, or target bins, or from `new_points`."""
         geometry, others = self.problem.geometry, self._partners(backwards)[0]
         geometry.verify()
         width = geometry.axes + (0 if values is None else values.shape[1])
 
         def job(team: Team) -> tuple[Floats, Floats, Floats]:
-            if backwards and not onward:
+            if backwards and not new_points:
                 ground, columns, rows = geometry.restricted(team, others, bins)
                 return soften(team, transpose(ground), (rows, columns), pull, self.reg, values)
-            ground, rows, columns = (onward or geometry).restricted(team, bins, others)
+            ground, rows, columns = (new_points or geometry).restricted(team, bins, others)
             return soften(team, ground, (rows, columns), pull, self.reg, values)
 
         quick = bins.size * others.size * (1 + width // 32) <= _QUICK_ENTRIES
         return threads.run(job, self._n_jobs, quick=quick)
 
-    def _soft_rows(self, rows: np.ndarray, pull: Floats) -> Floats:
-        """Each row's soft minimum of its costs, less `pull`, over the non-empty columns."""
-        return self._soften(rows, pull, False)[0]
-
-    def _soft_columns(self, columns: np.ndarray, pull: Floats) -> Floats:
-        return self._soften(columns, pull, True)[0]
+    def _soft_minima(self, bins: np.ndarray, pull: Floats, backwards: bool = False) -> Floats:
+        """Each bin's soft minimum of its costs, less `pull`, over its `_partners`."""
+        return self._soften(bins, pull, backwards)[0]
 
     def _moments(self, values: Floats, backwards: bool) -> tuple[Floats, Floats]:
         """For all source bins, or all target bins: the soft minima, and the `mean`."""
         (others, h), bins = self._partners(backwards), np.arange(self.shape[backwards])
-        return self._soften(bins, h, backwards, values[others])[::2]
+        soft, _, means = self._soften(bins, h, backwards, values[others])
+        return soft, means
 
     def updated(self, g: Floats) -> Self:
         """The balanced plan a sweep after g. It sets the potentials of bins however light."""
-        _, a, b, totals = self.problem
+        a, b, totals = self.problem.a, self.problem.b, self.problem.totals
         log_a, log_b = self.reg * np.log(a.mass), self.reg * np.log(b.mass)
-        g = self._soft_columns(b.bins, self._soft_rows(a.bins, g + log_b) + log_a)
-        f = self._soft_rows(a.bins, g + log_b)
+        g = self._soft_minima(b.bins, self._soft_minima(a.bins, g + log_b) + log_a, True)
+        f = self._soft_minima(a.bins, g + log_b)
         return replace(self, f=f, row_mass=totals[0] * a.mass, g=g, h=g + log_b)
 
     def at_masses(self, totals: tuple[float, float]) -> Self:
@@ -159,26 +154,25 @@ class GibbsPlan(Solution):
         return replace(self, problem=problem, f=f, g=g, row_mass=self.row_mass * np.exp(growth))
 
     def potentials(self) -> tuple[Floats, Floats]:
-        geometry, a, b, totals = self.problem
-        (n, m), reg = self.shape, self.reg
-        f, g = np.empty(n), np.empty(m)
-        f[a.bins], g[b.bins] = self.f, self.g
-        # An empty bin gets the potential that Sinkhorn's update would give it.
-        logs = (0.0, 0.0) if min(self.rho) == math.inf else tuple(map(math.log, totals))
-        rows, columns = other_bins(a.bins, n), other_bins(b.bins, m)
-        if rows.size:
-            f[rows] = self._soft_rows(rows, self.g + reg * (np.log(b.mass) + logs[1]))
-        if columns.size:
-            g[columns] = self._soft_columns(columns, self.f + reg * (np.log(a.mass) + logs[0]))
-        for potential, empty, rho in zip((f, g), (rows, columns), self.rho, strict=True):
-            potential[empty] = np.nan_to_num(potential[empty], posinf=0.0) / (1 + reg / rho)
-        return f * geometry.unit, g * geometry.unit
+        problem, reg, is_balanced = self.problem, self.reg, min(self.rho) == math.inf
+        sides, known, found = (problem.a, problem.b), (self.f, self.g), []
+        for own, other in (0, 1), (1, 0):
+            potential = np.empty(self.shape[own])
+            potential[sides[own].bins] = known[own]
+            # An empty bin gets the potential that Sinkhorn's update would give it.
+            if (empty := other_bins(sides[own].bins, potential.size)).size:
+                log_total = 0.0 if is_balanced else math.log(problem.totals[other])
+                pull = known[other] + reg * (np.log(sides[other].mass) + log_total)
+                soft = np.nan_to_num(self._soft_minima(empty, pull, own == 1), posinf=0.0)
+                potential[empty] = soft / (1 + reg / self.rho[own])
+            found.append(potential * problem.geometry.unit)
+        return found[0], found[1]
 
     def information(self, cost: float) -> float:
         """KL(P | a⊗b) of this very plan, whose mass is 1 and whose ⟨P, C⟩ is `cost`."""
         from scipy.special import kl_div
 
-        _, a, b, _ = self.problem
+        a, b = self.problem.a, self.problem.b
         total = kl_div(self.row_mass, a.mass).sum()
         for part, shares in self.shares(a.bins):
             total += self.row_mass[part] @ kl_div(shares, b.mass).sum(axis=1)
@@ -200,11 +194,11 @@ class GibbsPlan(Solution):
 
     def column_mass(self) -> Floats:
         """What the plan brings to each non-empty column."""
-        return self._received(self._soft_columns(self.problem.b.bins, self._partners(True)[1]))
+        return self._received(self._soft_minima(self.problem.b.bins, self._partners(True)[1], True))
 
     def marginals(self) -> tuple[Floats, Floats]:
-        (_, a, b, _), (sent, received) = self.problem, map(np.zeros, self.shape)
-        sent[a.bins], received[b.bins] = self.row_mass, self.column_mass()
+        sent, received = map(np.zeros, self.shape)
+        sent[self.problem.a.bins], received[self.problem.b.bins] = self.row_mass, self.column_mass()
         return sent, received
 
     def mean(self, values: Floats, backwards: bool = False) -> Floats:
@@ -218,5 +212,5 @@ class GibbsPlan(Solution):
 
     def mean_at(self, points: Floats, values: Floats, backwards: bool = False) -> Floats:
         others, h = self._partners(backwards)
-        onward = from_new_points(self.problem.geometry, points, backwards)
-        return self._soften(np.arange(len(points)), h, backwards, values[others], onward)[2]
+        new_points = from_new_points(self.problem.geometry, points, backwards)
+        return self._soften(np.arange(len(points)), h, backwards, values[others], new_points)[2]

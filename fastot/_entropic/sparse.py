@@ -26,20 +26,15 @@ class SparsePlan(GibbsPlan):
         moves = (
             geometry.among(others, bins).T.tocsr() if backwards else geometry.among(bins, others)
         )
-        rows, least = (
-            np.repeat(np.arange(bins.size), np.diff(moves.indptr)),
-            np.full(bins.size, np.inf),
-        )
+        rows = np.repeat(np.arange(bins.size), np.diff(moves.indptr))
+        least = np.full(bins.size, np.inf)
         np.minimum.at(least, rows, reduced := moves.data - pull[moves.indices])
         with np.errstate(over="ignore", under="ignore"):
             terms = np.exp((least[rows] - reduced) / self.reg)
         total = np.maximum(np.bincount(rows, terms, bins.size), 1.0)
         shares = type(moves)((terms / total[rows], moves.indices, moves.indptr), moves.shape)
-        return (
-            least - self.reg * np.log(total),
-            np.bincount(rows, shares.data * moves.data, bins.size),
-            shares,
-        )
+        costs = np.bincount(rows, shares.data * moves.data, bins.size)
+        return least - self.reg * np.log(total), costs, shares
 
     def _soften(
         self,
@@ -47,7 +42,7 @@ class SparsePlan(GibbsPlan):
         pull: Floats,
         backwards: bool,
         values: Floats | None = None,
-        onward: Geometry | None = None,
+        new_points: Geometry | None = None,
     ) -> tuple[Floats, Floats, Floats]:
         soft, costs, shares = self._shares(bins, pull, backwards)
         means = np.empty((bins.size, 0)) if values is None else shares @ values
@@ -55,7 +50,7 @@ class SparsePlan(GibbsPlan):
         return soft, costs, means
 
     def sparse(self) -> "csr_array":
-        _, a, b, _ = self.problem
+        a, b = self.problem.a, self.problem.b
         shares = self._shares(a.bins, self.h, False)[2].tocoo()
         masses = shares.data * self.row_mass[shares.row]
         return of_entries(masses, a.bins[shares.row], b.bins[shares.col], self.shape)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fastot._entropic import axes
 from fastot._entropic.grid import SeparablePlan
 from fastot._exact.bipartite import Bipartite
 from fastot._exact.boxes import in_spatial_order
@@ -11,8 +12,7 @@ from fastot._exact.c_transform import boxes_pay
 from fastot._exact.multiscale import Cloud, Level, Start, solve_levels, uncommon
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Records
-from fastot._kernels.entropic.ascent.grid import solve_separable
-from fastot._kernels.entropic.gibbs import axes
+from fastot._kernels.entropic.ascent.structured import solve_separable
 from fastot._kernels.model.ground import Pair, Side
 from fastot._kernels.model.solvers import Account, Entropic, Exact
 from fastot._model.geometry import Geometry

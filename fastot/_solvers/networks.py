@@ -12,7 +12,7 @@ from fastot._exact.flows import EdgeFlow, node_masses
 from fastot._exact.hierarchy import hierarchy_of
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records, frozen
-from fastot._kernels.entropic.ascent.moves import solve_sparse
+from fastot._kernels.entropic.ascent.structured import solve_sparse
 from fastot._kernels.exact.large.sparse_assignment import match_moves
 from fastot._kernels.exact.simplex.simplex import ROUNDING
 from fastot._kernels.model.ground import Pair, Side, of_matrix

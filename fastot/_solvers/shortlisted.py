@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from fastot._entropic.soft import in_chunks, soften
 from fastot._exact.basis import Flow
 from fastot._exact.bipartite import Bipartite
 from fastot._exact.multiscale import uncommon
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records
-from fastot._kernels.entropic.gibbs.soft import in_chunks, soften
 from fastot._kernels.exact.large.shortlist import CHUNK, LISTED, Lists, list_rows
 from fastot._kernels.exact.simplex.pool import Pool
 from fastot._kernels.model.ground import Ground, transpose

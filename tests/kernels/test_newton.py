@@ -21,17 +21,7 @@ from fastot._runtime.threads import SOLO
 def _invert(team, ground, bins, mass, space, room, damping, out):
     n, g = bins.size, space.g[: simd.padded(bins.size)]
     block = open_block(team, ground, bins, bins, space.block)
-    point = dual.new_dual(
-        block,
-        space.gibbs,
-        mass,
-        mass,
-        1.0,
-        (np.inf, np.inf),
-        space.rows,
-        space.columns,
-        space.scalars,
-    )
+    point = dual.new_dual(space, block, mass, mass, 1.0, (np.inf, np.inf))
     vectors.fill(g, 0.0)
     dual.place(point, g, 1.0)
     dual.choose_kernel(point, 100.0, 8.0, False)
@@ -46,7 +36,7 @@ def _invert(team, ground, bins, mass, space, room, damping, out):
 def invert(team, ground, bins, mass, damping, out):
     n = bins.size
     space = new_space(ground, n, n, 1, thread_tiles(n, n))
-    _invert(team, ground, bins, mass, space, newton.new_room(n, n), damping, out)
+    _invert(team, ground, bins, mass, space, newton.new_newton_space(n, n), damping, out)
 
 
 @kernel

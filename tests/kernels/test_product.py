@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastot
+from fastot._entropic.axes import of_profiles, product
 from fastot._entropic.barycenter_stages import both_ways
-from fastot._kernels.entropic.gibbs.axes import of_profiles, product
 from fastot._model.cost_arrays import matrix_geometry
 from tests.naive.family import log_product
 

@@ -30,10 +30,10 @@ from fastot._kernels.entropic.ascent.nesterov import lengthened, momentum
 from fastot._kernels.entropic.gibbs.product import (
     VOID,
     Axes,
-    Scratch,
+    LineBuffers,
     exponentiate,
     multiply,
-    new_scratch,
+    new_line_buffers,
 )
 from fastot._runtime.compile import helper, inline, kernel
 from fastot._runtime.team import Team, report, share, spread, stopped
@@ -55,17 +55,17 @@ class Barycenter(NamedTuple):
     debias: bool
 
 
-class _Work(NamedTuple):
+class _Projections(NamedTuple):
     earlier: Floats  # each item's h less the own, after the last plain step; then the own's detail
     pull: Floats  # reg·log of the row sums, less h; then the items' next `earlier`, and the own h
     g: Floats
     sums: Floats
-    scratch: Scratch
+    scratch: LineBuffers
 
 
 @helper
 def _columns_worker(
-    team: Team, thread: int, problem: Barycenter, work: _Work, flags: Floats
+    team: Team, thread: int, problem: Barycenter, work: _Projections, flags: Floats
 ) -> None:
     for vector in share(team, thread, work.g.size // WIDTH):
         at = WIDTH * vector
@@ -77,7 +77,9 @@ def _columns_worker(
 
 
 @inline
-def _measure(problem: Barycenter, work: _Work, at: int, sums: Floats, mean: Vector) -> Vector:
+def _measure(
+    problem: Barycenter, work: _Projections, at: int, sums: Floats, mean: Vector
+) -> Vector:
     """How far the row sums at `at` fall short of `mean`. Its size is added to `sums`."""
     gap = mean - exp((load(problem.h, at) + load(work.pull, at)) * (1 / problem.reg))
     store(sums, 0, load(sums, 0) + simd.absolute(gap))
@@ -85,7 +87,9 @@ def _measure(problem: Barycenter, work: _Work, at: int, sums: Floats, mean: Vect
 
 
 @helper
-def _rows_worker(team: Team, thread: int, problem: Barycenter, work: _Work, carried: float) -> None:
+def _rows_worker(
+    team: Team, thread: int, problem: Barycenter, work: _Projections, carried: float
+) -> None:
     """Measure and step. `carried` is the own potential's momentum."""
     h, pull, stride, count = problem.h, work.pull, problem.mean.size, problem.weights.size
     length, vectors, own = work.sums.size // _PARTS, stride // WIDTH, count * stride
@@ -129,7 +133,7 @@ def _rows_worker(team: Team, thread: int, problem: Barycenter, work: _Work, carr
 
 @helper
 def _advance_worker(
-    team: Team, thread: int, problem: Barycenter, work: _Work, carried: float
+    team: Team, thread: int, problem: Barycenter, work: _Projections, carried: float
 ) -> None:
     stride, own = problem.mean.size, work.g.size
     for first in range(0, own, stride):
@@ -152,7 +156,12 @@ def _total(sums: Floats, which: int) -> float:
 
 @helper
 def _iterate(
-    team: Team, ways: tuple[Axes, Axes], problem: Barycenter, work: _Work, tol: float, budget: int
+    team: Team,
+    ways: tuple[Axes, Axes],
+    problem: Barycenter,
+    work: _Projections,
+    tol: float,
+    budget: int,
 ) -> tuple[int, float, int]:
     (forward, backward), reg, own = ways, problem.reg, work.g.size
     flags, sweeps, run, own_run = work.sums[:1], 0, 0.0, 0.0
@@ -205,8 +214,8 @@ def solve_barycenter(
     if ways[1].costs.ctypes.data != ways[0].costs.ctypes.data:
         exponentiate(ways[1], problem.reg)
     size, sums = problem.h.size, _PARTS * WIDTH * (_ITEM_ERRORS + problem.weights.size)
-    scratch = new_scratch(ways[0], team.n_threads)
-    work = _Work(
+    scratch = new_line_buffers(ways[0], team.n_threads)
+    work = _Projections(
         aligned(size), aligned(size), aligned(problem.log_items.size), aligned(sums), scratch
     )
     for at in range(0, size, WIDTH):

@@ -11,8 +11,13 @@ from fastot._runtime.compile import inline
 _LENGTH = WIDTH  # So a column of the normal equations is one vector.
 _RIGHT = _LENGTH * _LENGTH  # where the right-hand side starts
 _RIDGE = 1e-6
-ARRAYS = 2 * (_LENGTH + 2)
-SCALARS = 2 * (_RIGHT + _LENGTH)
+_EQUATIONS = _RIGHT + _LENGTH
+
+
+@inline
+def memory_size(m: int) -> int:
+    """For a y of m entries: the normal equations, a copy of them, and the history."""
+    return 2 * _EQUATIONS + 2 * (_LENGTH + 2) * m
 
 
 @inline
@@ -24,7 +29,7 @@ def _pair(history: Floats, k: int, size: int) -> tuple[Floats, Floats]:
 @inline
 def _solve(equations: Floats, work: Floats, count: int) -> None:
     """Gauss and Jordan's elimination on a copy of `count` columns and of the right-hand side."""
-    for k in range(0, SCALARS // 2, WIDTH):
+    for k in range(0, _EQUATIONS, WIDTH):
         store(work, k, load(equations, k))
     for k in range(count):
         at = unsigned(k * _LENGTH + k)
@@ -37,13 +42,12 @@ def _solve(equations: Floats, work: Floats, count: int) -> None:
 
 
 @inline
-def step(
-    history: Floats, equations: Floats, done: int, weights: Floats, residual: Floats, y: Floats
-) -> None:
+def step(memory: Floats, done: int, weights: Floats, residual: Floats, y: Floats) -> None:
     """Replace y by a mixed form of ``y + residual``, after `done` such steps.
 
-    `history` starts with a ring of pairs: a change in the residual, and one in that sum.
+    The history starts with a ring of pairs: a change in the residual, and one in that sum.
     """
+    equations, history = memory[: 2 * _EQUATIONS], memory[2 * _EQUATIONS :]
     m, count, newest = y.size, min(done, _LENGTH), (done - 1) % _LENGTH
     change, move = _pair(history, newest, m)
     last_residual, last_sum = _pair(history, _LENGTH, m)
@@ -70,7 +74,7 @@ def step(
         equations[unsigned(newest * _LENGTH + k)] = product
         right[k] += product
     right[newest] = simd.total(overlap)
-    work = equations[SCALARS // 2 :]
+    work = equations[_EQUATIONS:]
     _solve(equations, work, count)
     for k in range(count):
         vectors.add_scaled(y, -work[_RIGHT + k], _pair(history, k, m)[1])

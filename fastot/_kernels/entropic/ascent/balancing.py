@@ -7,22 +7,19 @@ balancing, on every level of Borůvka's contraction, so that a group of clusters
 """
 
 import math
+from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
+from fastot._kernels.base.disjoint import find_leader
 from fastot._kernels.base.types import Floats, Ints
 from fastot._runtime.compile import helper, inline, kernel
 
 _NEGLIGIBLE = 37.0  # the log of a ratio that a sum in float64 loses
 ROUNDING = 1e-14  # the share of a cluster's mass by which its two sides may differ and be equal
 
-
-@helper
-def _root(parents: Ints, node: int) -> int:
-    while parents[node] != node:
-        parents[node] = parents[parents[node]]
-        node = parents[node]
-    return node
+_root = cast("Callable[[Ints, int], int]", find_leader)  # It serves signed nodes as well.
 
 
 @helper

@@ -12,15 +12,7 @@ from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.elementary import expm1
 from fastot._kernels.base.simd import WIDTH, fma, load, store
 from fastot._kernels.base.types import Floats, Indices
-from fastot._kernels.entropic.ascent.dual import (
-    COLUMN_RHO,
-    REG,
-    ROW_RHO,
-    Dual,
-    hardness,
-    read_potential,
-    read_rows,
-)
+from fastot._kernels.entropic.ascent.dual import Dual, hardness, read_potential, read_rows
 from fastot._kernels.entropic.gibbs.gibbs import Gibbs
 from fastot._kernels.entropic.gibbs.separable import Separable, Source, soft_minima
 from fastot._kernels.entropic.gibbs.sparse import Sparse
@@ -46,7 +38,7 @@ def _centre(dual: Dual, f: Floats, g: Floats) -> float:
 @inline
 def read_potentials(dual: Dual, f: Floats, g: Floats) -> bool:
     """Read the latest sweep's soft minima and potential, centred. Say if the problem is flat."""
-    reg = dual.scalars[REG]
+    reg = dual.state[0].reg
     read_potential(dual, g)
     read_rows(dual, reg, f)
     return _centre(dual, f, g) < reg / _FLAT
@@ -61,9 +53,9 @@ def _corrected(potential: float, excess: float, reg: float) -> float:
 def _refine_by_entries(
     kernel: Gibbs, team: Team, dual: Dual, b: Floats, f: Floats, g: Floats
 ) -> None:
-    """Sinkhorn's updates in expm1 and log1p, until the potentials finalise."""
-    block, reg, excess, shares = dual.block, dual.scalars[REG], dual.gradient, dual.best
-    of_f, of_g = hardness(reg, dual.scalars[ROW_RHO]), hardness(reg, dual.scalars[COLUMN_RHO])
+    """Sinkhorn's updates in expm1 and log1p, until the potentials settle."""
+    block, reg, excess, shares = dual.block, dual.state[0].reg, dual.gradient, dual.best
+    of_f, of_g = hardness(reg, dual.row_rho), hardness(reg, dual.column_rho)
     size = np.inf
     for j in range(shares.size):
         shares[j] = b[j] if j < b.size else 0.0
@@ -101,9 +93,9 @@ def _extrapolate(
 ) -> None:
     """Soft minima at a `wide` reg, from those at a `narrow` one and twice that: a line in 1/reg."""
     narrow, wide = regs
-    onward = 2 * (1 - narrow / wide)
+    beyond = 2 * (1 - narrow / wide)
     vectors.fill(out, 0.0)
-    for reg, share in ((narrow, 1 - onward), (2 * narrow, onward)):
+    for reg, share in ((narrow, 1 - beyond), (2 * narrow, beyond)):
         soft_minima(kernel, team, reg, source, targets)
         for k in range(targets.size):
             out[k] -= share * kernel.logs[k]
@@ -114,7 +106,7 @@ def _refine_by_axes(
     kernel: Separable, team: Team, dual: Dual, b: Floats, f: Floats, g: Floats
 ) -> None:
     """Sinkhorn's updates, by products at a reg that leaves the costs their digits."""
-    block, reg, largest = dual.block, dual.scalars[REG], 0.0
+    block, reg, largest = dual.block, dual.state[0].reg, 0.0
     for high in kernel.axes.high:
         largest = max(largest, high)
     if reg <= _FLAT * largest:
@@ -123,9 +115,9 @@ def _refine_by_axes(
     vectors.fill(g, 0.0)
     for _ in range(2):  # Each gains five digits.
         _extrapolate(kernel, team, regs, (block.columns, dual.b, g), block.rows, f)
-        vectors.set_scaled(f, hardness(reg, dual.scalars[ROW_RHO]), f)
+        vectors.set_scaled(f, hardness(reg, dual.row_rho), f)
         _extrapolate(kernel, team, regs, (block.rows, dual.a, f), block.columns, g)
-        vectors.set_scaled(g, hardness(reg, dual.scalars[COLUMN_RHO]), g)
+        vectors.set_scaled(g, hardness(reg, dual.column_rho), g)
     _extrapolate(kernel, team, regs, (block.columns, dual.b, g), block.rows, f)
 
 

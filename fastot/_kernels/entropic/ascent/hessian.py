@@ -11,9 +11,9 @@ import numpy as np
 from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.simd import WIDTH, load, store, where_less
 from fastot._kernels.base.types import Floats
-from fastot._kernels.entropic.ascent.dual import COLUMN_RHO, REG, ROW_RHO, Dual, hardness
+from fastot._kernels.entropic.ascent.dual import Dual, hardness
 from fastot._kernels.entropic.gibbs import pieces
-from fastot._kernels.entropic.gibbs.gibbs import group_count
+from fastot._kernels.entropic.gibbs.gibbs import Gibbs, group_count
 from fastot._kernels.entropic.gibbs.sample import Sample
 from fastot._kernels.entropic.gibbs.sweep import gather
 from fastot._runtime.compile import helper, inline
@@ -26,7 +26,7 @@ _BALANCINGS = 4
 _FORCING, _MOST_PRODUCTS = 0.03, 200  # of conjugate gradients
 
 
-class Scaled(NamedTuple):
+class ScaledSample(NamedTuple):
     """The sample S as the plan u·S·v, where z is S·v and u is the rows' weights over z."""
 
     sample: Sample
@@ -35,11 +35,11 @@ class Scaled(NamedTuple):
     weights: Floats
     partial: Floats  # a row of column sums for each group
     groups: int
-    spare: Floats  # five arrays as long as v
+    spare: Floats  # five arrays as long as v, end to end
 
 
 @helper
-def _trip_worker(team: Team, thread: int, plan: Scaled, x: Floats, divides: bool) -> None:
+def _trip_worker(team: Team, thread: int, plan: ScaledSample, x: Floats, divides: bool) -> None:
     sample, n = plan.sample, plan.sample.counts.size
     for group in share(team, thread, plan.groups):
         sums = plan.partial[group * x.size : (group + 1) * x.size]
@@ -58,24 +58,27 @@ def _trip_worker(team: Team, thread: int, plan: Scaled, x: Floats, divides: bool
 
 
 @inline
-def _trip(team: Team, plan: Scaled, x: Floats, divides: bool, out: Floats) -> None:
+def _trip(team: Team, plan: ScaledSample, x: Floats, divides: bool, out: Floats) -> None:
     """out = v∘Sᵀ·(the weights times S·x, or over it). Dividing also sets z to S·x."""
     spread(team, _trip_worker, (plan, x, divides))
     gather(team, plan.partial, plan.groups, plan.v, out)
 
 
 @helper
-def lay_out(team: Team, dual: Dual) -> Scaled:
+def lay_out(team: Team, dual: Dual) -> ScaledSample:
     """For `helper` callers only."""
-    room = pieces.lay_out(dual.gibbs.room, dual.block, team.n_threads)
+    gibbs: Gibbs = dual.gibbs  # type: ignore[assignment]  # No other kind is streamed.
+    stream = pieces.lay_out(gibbs.stream, dual.block, team.n_threads)
     n, m = dual.a.size, dual.y.size
     groups = min(_GROUPS, group_count(dual.block.rows.size, m))
-    v, spare = room.columns[:m], room.columns[m:].reshape(pieces.COLUMN_ARRAYS - 1, m)
-    return Scaled(room.sample, v, room.rows[:n], room.rows[n:], dual.gibbs.partial, groups, spare)
+    v, spare = stream.columns[:m], stream.columns[m:]
+    return ScaledSample(
+        stream.sample, v, stream.rows[:n], stream.rows[n:], gibbs.partial, groups, spare
+    )
 
 
 @helper
-def balance(team: Team, dual: Dual, plan: Scaled, aims: Floats, sums: Floats) -> None:
+def balance(team: Team, dual: Dual, plan: ScaledSample, aims: Floats, sums: Floats) -> None:
     """Scale the sample to this point's rows, and its columns' `sums` towards their `aims`."""
     x = dual.x
     for j in range(0, sums.size, WIDTH):
@@ -91,14 +94,14 @@ def balance(team: Team, dual: Dual, plan: Scaled, aims: Floats, sums: Floats) ->
 
 @helper
 def _fit(
-    team: Team, dual: Dual, plan: Scaled, diagonal: Floats, sums: Floats, radii: Floats
+    team: Team, dual: Dual, plan: ScaledSample, diagonal: Floats, sums: Floats, radii: Floats
 ) -> None:
     """Scale the sample to this point, and damp it so that a step stays within about the `radii`.
 
     Its column sums become the logarithmic means of the wanted ones and the plan's. A column alone
     then gets Sinkhorn's own update. So does one that the sample misses, until its radius grows.
     """
-    means, reg = diagonal, dual.scalars[REG]
+    means, reg = diagonal, dual.state[0].reg
     for j in range(0, sums.size, WIDTH):
         wanted, got = load(dual.wanted, j), load(dual.x.sums, j)
         store(means, j, simd.fma(simd.sqrt(wanted * got), 4.0, wanted + got) / 6 + 1e-200)
@@ -106,19 +109,20 @@ def _fit(
     for j in range(0, sums.size, WIDTH):
         mean, got, radius = load(means, j), load(sums, j), load(radii, j)
         damping = simd.absolute(load(dual.gradient, j)) / radius + 1e-12 * mean
-        damping += load(dual.wanted, j) * (reg / dual.scalars[COLUMN_RHO])
+        damping += load(dual.wanted, j) * (reg / dual.column_rho)
         missed = simd.maximum(mean * LEAST_RADIUS**2 / (radius * radius), got)
         store(diagonal, j, where_less(got, 0.5 * mean, missed, got) + damping)
     for i in range(dual.block.rows.size):
-        plan.weights[i] *= hardness(reg, dual.scalars[ROW_RHO]) / plan.z[i] ** 2
+        plan.weights[i] *= hardness(reg, dual.row_rho) / plan.z[i] ** 2
 
 
 @on_demand
 def apply_inverse(team: Team, dual: Dual, step: Floats, negligible: float, radii: Floats) -> None:
     """Turn a gradient into its `step`, by conjugate gradients. Negligible columns only follow."""
-    plan, m = lay_out(team, dual), step.size
-    x = plan.spare
-    diagonal, residual, direction, product, scaled = x[0], x[1], x[2], x[3], x[4]
+    plan = lay_out(team, dual)
+    m, spare = step.size, plan.spare
+    diagonal, residual, direction = spare[:m], spare[m : 2 * m], spare[2 * m : 3 * m]
+    product, scaled = spare[3 * m : 4 * m], spare[4 * m :]
     _fit(team, dual, plan, diagonal, product, radii)
     for j in range(0, m, WIDTH):
         mass = simd.maximum(load(dual.wanted, j), load(dual.x.sums, j))
@@ -157,8 +161,8 @@ def adapt_radii(radii: Floats, step: Floats, before: Floats, after: Floats, larg
     """
     for j in range(0, radii.size, WIDTH):
         radius, gradient = load(radii, j), load(after, j)
-        onward = where_less(0.0, gradient, load(step, j), 0.0 - load(step, j))
+        uphill = where_less(0.0, gradient, load(step, j), 0.0 - load(step, j))
         half = simd.absolute(load(before, j)) / 2
-        onward = where_less(half, simd.absolute(gradient), onward, 0.0)
-        radius = where_less(radius, onward * 2.2, radius * 2, radius * 0.25)
+        uphill = where_less(half, simd.absolute(gradient), uphill, 0.0)
+        radius = where_less(radius, uphill * 2.2, radius * 2, radius * 0.25)
         store(radii, j, simd.minimum(simd.maximum(radius, LEAST_RADIUS), largest))

@@ -10,24 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base import simd, vectors
+from fastot._kernels.base.intrinsics import scratch
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic.ascent import hessian
-from fastot._kernels.entropic.ascent.dual import (
-    COLUMN_RHO,
-    FINAL_REG,
-    REG,
-    Dual,
-    hardness,
-    rounding,
-)
+from fastot._kernels.entropic.ascent.dual import Dual, hardness, rounding
 from fastot._kernels.entropic.ascent.line_search import search
-from fastot._kernels.entropic.gibbs.kinds import is_streamed
+from fastot._kernels.entropic.gibbs.kinds import Kernel, is_streamed
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.team import Team, stopped
 
 LENGTH = 8  # of the memory
-ARRAYS, SCALARS = 2 * LENGTH + 4, 2 * LENGTH  # for `lay_out`
+ARRAYS = 2 * LENGTH + 4  # as long as the columns, for `maximise`
 _FIRST_RADIUS, _LARGEST_RADIUS = 8.0, 64.0  # of a step, in units of reg
 _PATIENCE = 80  # sweeps, for the error to fall tenfold
 # On a streamed kernel, in units of reg: a step after which the memory would mislead the sample, and
@@ -35,7 +29,7 @@ _PATIENCE = 80  # sweeps, for the error to fall tenfold
 _FAR, _RESTLESS = 2.0, 4.0
 
 
-class Memory(NamedTuple):
+class StepMemory(NamedTuple):
     """A ring of (step, fall of the gradient). The number stored so far is passed beside it."""
 
     ring: Floats  # 2·LENGTH arrays, end to end
@@ -45,14 +39,16 @@ class Memory(NamedTuple):
 
 
 @inline
-def _entry(memory: Memory, k: int) -> tuple[Floats, Floats]:
+def _entry(memory: StepMemory, k: int) -> tuple[Floats, Floats]:
     """The k-th step and fall. For `helper` callers only."""
     both = memory.ring[k % LENGTH * 2 * memory.size :]
     return both[: memory.size], both[memory.size : 2 * memory.size]
 
 
 @helper
-def _remember(memory: Memory, count: int, length: float, direction: Floats, fall: Floats) -> int:
+def _remember(
+    memory: StepMemory, count: int, length: float, direction: Floats, fall: Floats
+) -> int:
     """Store a step of `length` along `direction`, if it met curvature. Return the new count."""
     curvature = length * vectors.dot(direction, fall)
     if not curvature > 1e-290:
@@ -65,7 +61,7 @@ def _remember(memory: Memory, count: int, length: float, direction: Floats, fall
 
 
 @helper
-def _first_loop(memory: Memory, count: int, gradient: Floats) -> None:
+def _first_loop(memory: StepMemory, count: int, gradient: Floats) -> None:
     """The first half of the two-loop recursion: take what the steps explain out of `gradient`."""
     for k in range(count - 1, max(count - LENGTH, 0) - 1, -1):
         step, fall = _entry(memory, k)
@@ -74,7 +70,7 @@ def _first_loop(memory: Memory, count: int, gradient: Floats) -> None:
 
 
 @helper
-def _second_loop(memory: Memory, count: int, direction: Floats) -> None:
+def _second_loop(memory: StepMemory, count: int, direction: Floats) -> None:
     """The second half: add the stored steps to the update for what the first half left."""
     for k in range(max(count - LENGTH, 0), count):
         step, fall = _entry(memory, k)
@@ -83,19 +79,11 @@ def _second_loop(memory: Memory, count: int, direction: Floats) -> None:
 
 
 class Lbfgs(NamedTuple):
-    memory: Memory
+    memory: StepMemory
     direction: Floats
     fall: Floats  # of the gradient, over the latest step
     gains: Floats  # Sinkhorn's update over the gradient, or scratch
     radii: Floats  # for `hessian`
-
-
-@inline
-def lay_out(columns: Floats, scalars: Floats, m: int) -> Lbfgs:
-    """Views of ARRAYS `columns` of length m, and of SCALARS numbers. For `helper` callers only."""
-    memory = Memory(columns[4 * m :], scalars[:LENGTH], scalars[LENGTH:], m)
-    gains, radii = columns[2 * m : 3 * m], columns[3 * m : 4 * m]
-    return Lbfgs(memory, columns[:m], columns[m : 2 * m], gains, radii)
 
 
 @inline
@@ -105,7 +93,7 @@ def _sinkhorn_gains(dual: Dual, gains: Floats, negligible: float) -> None:
     A blend of two simpler means is as good, and bounds the update. Columns too light to matter
     stay where they are.
     """
-    kept = hardness(dual.scalars[REG], dual.scalars[COLUMN_RHO])
+    kept = hardness(dual.state[0].reg, dual.column_rho)
     for j in range(0, gains.size, WIDTH):
         wanted, sums = load(dual.wanted, j), load(dual.x.sums, j)
         gain = 6 * kept / simd.fma(simd.sqrt(wanted * sums), 4.0, wanted + sums)
@@ -139,16 +127,19 @@ def _find_direction(team: Team, dual: Dual, state: Lbfgs, count: int, negligible
 
 @helper
 def maximise(
-    team: Team, dual: Dual, state: Lbfgs, error: float, tol: float, negligible: float, budget: int
-) -> tuple[bool, int]:
+    kernel: Kernel, team: Team, dual: Dual, work: Floats, error: float, tol: float,
+    negligible: float, budget: int,
+) -> tuple[bool, int]:  # fmt: skip
     """Go on from a sweep with this `error`, while it goes quickly.
 
     Say whether the error got down to `tol`, and the sweeps, that first one among them.
     """
-    height, direction = np.nan, state.direction
+    m, height = dual.y.size, np.nan
+    direction, memory = work[:m], StepMemory(work[4 * m :], scratch(LENGTH), scratch(LENGTH), m)
+    state = Lbfgs(memory, direction, work[m : 2 * m], work[2 * m : 3 * m], work[3 * m : 4 * m])
     sweeps, count, radius = 1, 0, _FIRST_RADIUS
     milestone, deadline = 0.1 * error, _PATIENCE
-    travel, is_loose = 0.0, dual.scalars[REG] > dual.scalars[FINAL_REG]
+    travel, is_loose = 0.0, dual.state[0].reg > dual.final_reg
     vectors.fill(state.radii, hessian.LEAST_RADIUS)
     while error > max(tol, 0.1 * rounding(dual)) or (is_loose and travel > _RESTLESS):
         if error < milestone:
@@ -175,7 +166,5 @@ def maximise(
             vectors.set_scaled(state.gains, length, direction)
             hessian.adapt_radii(state.radii, state.gains, state.fall, dual.gradient, radius)
         vectors.add_scaled(state.fall, -1.0, dual.gradient)
-        count = (
-            0 if travel > _FAR else _remember(state.memory, count, length, direction, state.fall)
-        )
+        count = 0 if travel > _FAR else _remember(memory, count, length, direction, state.fall)
     return True, sweeps

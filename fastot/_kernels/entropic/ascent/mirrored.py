@@ -7,7 +7,6 @@ the error to a third, however small reg is. It only gives a start, so a wrong gu
 
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic.ascent.dual import (
-    REG,
     Dual,
     evaluate,
     has_drifted,
@@ -43,7 +42,7 @@ def average(
     team: Team, dual: Dual, f: Floats, g: Floats, error: float, tol: float, budget: int
 ) -> tuple[float, int]:
     """Go on from a sweep with this `error` while that falls. Return it, and the further sweeps."""
-    reg, former, sweeps = dual.scalars[REG], 0.0, 0
+    reg, former, sweeps = dual.state[0].reg, 0.0, 0
     while error > tol and sweeps < min(budget, _MOST_SWEEPS) and (sweeps < 3 or error < former):
         if stopped(team):
             break

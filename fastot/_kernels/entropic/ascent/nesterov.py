@@ -12,8 +12,6 @@ from fastot._kernels.base.elementary import log
 from fastot._kernels.base.simd import WIDTH, Vector, fma, load, store
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic.ascent.dual import (
-    COLUMN_RHO,
-    REG,
     Dual,
     evaluate,
     hardness,
@@ -21,6 +19,7 @@ from fastot._kernels.entropic.ascent.dual import (
     rebase,
     rounding,
 )
+from fastot._kernels.entropic.gibbs.separable import Separable
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.team import Team, stopped
 
@@ -43,10 +42,12 @@ def momentum(run: float, slope: float) -> tuple[float, float]:
 
 @helper
 def maximise(
-    team: Team, dual: Dual, travel: Floats, error: float, tol: float, budget: int
-) -> tuple[bool, int]:
-    """As `lbfgs.maximise`. `travel` is scratch, for the way between two plain steps' ends."""
-    kept = hardness(dual.scalars[REG], dual.scalars[COLUMN_RHO])
+    kernel: Separable, team: Team, dual: Dual, work: Floats, error: float, tol: float,
+    negligible: float, budget: int,
+) -> tuple[bool, int]:  # fmt: skip
+    """As `lbfgs.maximise`, but no column is `negligible`."""
+    travel = work[: dual.y.size]  # the way between the ends of two plain steps
+    kept = hardness(dual.state[0].reg, dual.column_rho)
     vectors.fill(travel, 0.0)
     sweeps, run, carried = 1, 0.0, 0.0
     while error > max(tol, 0.5 * rounding(dual)):

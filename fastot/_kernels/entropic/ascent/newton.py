@@ -14,21 +14,13 @@ from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.simd import WIDTH, fma, load, store
 from fastot._kernels.base.types import Floats
 from fastot._kernels.base.vectors import aligned
-from fastot._kernels.entropic.ascent.dual import (
-    COLUMN_RHO,
-    REG,
-    ROW_RHO,
-    Dual,
-    evaluate,
-    hardness,
-    rounding,
-)
+from fastot._kernels.entropic.ascent.dual import Dual, evaluate, hardness, rounding
 from fastot._kernels.entropic.ascent.line_search import search
-from fastot._kernels.entropic.ascent.sparsify import Clusters, new_clusters, sparsify
+from fastot._kernels.entropic.ascent.sparsify import Contraction, new_contraction, sparsify
 from fastot._kernels.entropic.gibbs import laplacian
-from fastot._kernels.entropic.gibbs.kinds import round_trip
+from fastot._kernels.entropic.gibbs.kinds import sweep
 from fastot._kernels.entropic.gibbs.laplacian import Laplacian
-from fastot._kernels.entropic.gibbs.sweep import Scalings
+from fastot._kernels.entropic.gibbs.sweep import LINEAR, Scalings
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, stopped
 
@@ -40,9 +32,9 @@ _MOST_PRODUCTS = 30  # for one step
 _STALE_DISTANCE, _STALE_PRODUCTS = 3.0, 5
 
 
-class Room(NamedTuple):
+class NewtonSpace(NamedTuple):
     graph: Laplacian
-    clusters: Clusters
+    clusters: Contraction
     columns: Floats  # those of a `_System`
 
 
@@ -58,8 +50,10 @@ class _System(NamedTuple):
 
 
 @allocating
-def new_room(n: int, m: int) -> Room:
-    return Room(laplacian.new_laplacian(n, m), new_clusters(n, m), aligned(6 * simd.padded(m)))
+def new_newton_space(n: int, m: int) -> NewtonSpace:
+    return NewtonSpace(
+        laplacian.new_laplacian(n, m), new_contraction(n, m), aligned(6 * simd.padded(m))
+    )
 
 
 @inline
@@ -68,7 +62,7 @@ def _damp(dual: Dual, system: _System, radius: float, error: float, negligible: 
 
     The damping includes the curvature of an unbalanced problem's penalty on the columns.
     """
-    softness = dual.scalars[REG] / dual.scalars[COLUMN_RHO]
+    softness = dual.state[0].reg / dual.column_rho
     for j in range(0, system.step.size, WIDTH):
         wanted, sums = load(dual.wanted, j), load(dual.x.sums, j)
         # Columns too light to matter only follow their neighbours.
@@ -83,15 +77,15 @@ def _damp(dual: Dual, system: _System, radius: float, error: float, negligible: 
 
 
 @helper
-def _precondition(team: Team, dual: Dual, room: Room, damping: Floats, seed: int) -> None:
-    n, m, graph = dual.block.rows.size, dual.block.columns.size, room.graph
-    softness = dual.scalars[REG] / dual.scalars[ROW_RHO]
+def _precondition(team: Team, dual: Dual, space: NewtonSpace, damping: Floats, seed: int) -> None:
+    n, m, graph = dual.block.rows.size, dual.block.columns.size, space.graph
+    softness = dual.state[0].reg / dual.row_rho
     laplacian.clear(graph, n, m)
     for i in range(n):
         graph.leak[i] = dual.x.u[i] * dual.x.z[i] * softness + 1e-200
     for j in range(m):
         graph.leak[n + j] = damping[j]
-    edges = sparsify(team, dual, room.clusters, graph, seed)
+    edges = sparsify(team, dual, space.clusters, graph, seed)
     laplacian.factorise(team, graph, n, m, edges, seed)
 
 
@@ -102,7 +96,7 @@ def _multiply(team: Team, dual: Dual, system: _System) -> None:
     for j in range(0, direction.size, WIDTH):
         store(system.scratch, j, load(x.v, j) * load(direction, j))
     trip = Scalings(system.scratch, dual.spare, x.z, x.u, product)
-    round_trip(dual.gibbs, team, dual.block, trip, x.v)
+    sweep(dual.gibbs, team, dual.block, trip, LINEAR, x.v)
     for j in range(0, direction.size, WIDTH):
         own = load(x.sums, j) * load(direction, j) - load(product, j)
         store(product, j, fma(load(system.damping, j), load(direction, j), own))
@@ -115,7 +109,7 @@ def _conjugate_gradients(
     """Solve for the step until the residual's L1 norm is `aim`. Return the sweeps."""
     n, m = dual.block.rows.size, dual.block.columns.size
     residual, direction = system.residual, system.direction
-    kept = hardness(dual.scalars[REG], dual.scalars[ROW_RHO])
+    kept = hardness(dual.state[0].reg, dual.row_rho)
     for i in range(0, dual.a.size, WIDTH):
         store(dual.spare, i, load(dual.x.u, i) / load(dual.x.z, i) * kept)
     vectors.fill(system.step, 0.0)
@@ -140,13 +134,13 @@ def _conjugate_gradients(
 
 @helper
 def maximise(
-    team: Team, dual: Dual, room: Room, tol: float, negligible: float, budget: int
+    team: Team, dual: Dual, space: NewtonSpace, tol: float, negligible: float, budget: int
 ) -> tuple[bool, int]:
     """Go on while the error keeps falling, on a kernel in float64.
 
     Say whether it got down to `tol`, or else to what float64 can resolve, and the sweeps.
     """
-    m, x = dual.y.size, room.columns
+    m, x = dual.y.size, space.columns
     system = _System(
         x[:m], x[m : 2 * m], x[2 * m : 3 * m], x[3 * m : 4 * m], x[4 * m : 5 * m], x[5 * m : 6 * m]
     )
@@ -158,10 +152,10 @@ def maximise(
             break
         _damp(dual, system, radius, error, negligible)
         if distance >= _STALE_DISTANCE or products > _STALE_PRODUCTS:
-            _precondition(team, dual, room, system.damping, sweeps << 40)
+            _precondition(team, dual, space, system.damping, sweeps << 40)
             distance = 0.0
         allowed = min(_MOST_PRODUCTS, budget - sweeps - 1)
-        products = _conjugate_gradients(team, dual, room.graph, system, _FORCING * error, allowed)
+        products = _conjugate_gradients(team, dual, space.graph, system, _FORCING * error, allowed)
         sweeps += products
 
         reach, slope = vectors.largest_magnitude(step), vectors.dot(step, dual.gradient)

@@ -13,14 +13,7 @@ import numpy as np
 from fastot._kernels.base import methods, status, vectors
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic.ascent import flat
-from fastot._kernels.entropic.ascent.dual import (
-    COLUMN_RHO,
-    REG,
-    ROW_RHO,
-    Dual,
-    hardness,
-    is_balanced,
-)
+from fastot._kernels.entropic.ascent.dual import Dual, hardness, is_balanced
 from fastot._kernels.entropic.ascent.result import unreachable
 from fastot._kernels.model.solvers import Account, Entropic
 from fastot._runtime.compile import helper, inline
@@ -116,8 +109,8 @@ def finalise(
     team: Team, dual: Dual, b: Floats, totals: tuple[float, float], f: Floats, g: Floats
 ) -> tuple[float, float]:
     """Write the latest sweep's potentials at the true masses. Return the mass and objective."""
-    reg, a = dual.scalars[REG], dual.a[: dual.block.rows.size]
-    rho = dual.scalars[ROW_RHO], dual.scalars[COLUMN_RHO]
+    reg, a = dual.state[0].reg, dual.a[: dual.block.rows.size]
+    rho = dual.row_rho, dual.column_rho
     if flat.read_potentials(dual, f, g):
         flat.refine(dual.gibbs, team, dual, b, f, g)
     if is_balanced(dual):

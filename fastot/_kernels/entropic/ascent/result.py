@@ -1,13 +1,12 @@
 """What both entropic solvers share: their memory, and the way in and out of it."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from fastot._kernels.base import simd
 from fastot._kernels.base.types import Floats, Records
 from fastot._kernels.base.vectors import aligned
 from fastot._kernels.entropic.ascent import dual
+from fastot._kernels.entropic.ascent.dual import DualSpace
 from fastot._kernels.entropic.gibbs.gibbs import new_gibbs
 from fastot._kernels.entropic.gibbs.kinds import Kernel
 from fastot._kernels.model.block import Block, block_space, cost_at
@@ -19,19 +18,6 @@ _OUT_OF_REACH = 745.0  # exp(-745) is the least positive float64
 _CHEAP_AXES, _CACHED_COSTS = 4, 1 << 18
 
 
-class Space(NamedTuple):
-    block: Floats
-    gibbs: Kernel
-    rows: Floats
-    columns: Floats
-    scalars: Floats
-    # The solution. Row i of the plan is ``row_mass[i] * softmax((h - C[i]) / reg)``.
-    f: Floats
-    g: Floats
-    row_mass: Floats
-    h: Floats
-
-
 @inline
 def _stored_rows(ground: Ground, n: int, stride: int) -> int:
     """Costs between points in few dimensions are computed sooner than fresh memory is touched."""
@@ -40,21 +26,21 @@ def _stored_rows(ground: Ground, n: int, stride: int) -> int:
 
 
 @allocating
-def new_space(ground: Ground, n: int, m: int, n_threads: int, tiles: Floats) -> Space:
+def new_space(ground: Ground, n: int, m: int, n_threads: int, tiles: Floats) -> DualSpace:
     block = block_space(ground, _stored_rows(ground, n, simd.padded(m)), m, n_threads)
     return space_around(new_gibbs(ground, n, m, n_threads, tiles), block, n, m)
 
 
 @allocating
-def space_around(gibbs: Kernel, block: Floats, n: int, m: int) -> Space:
+def space_around(gibbs: Kernel, block: Floats, n: int, m: int) -> DualSpace:
     height, stride = simd.padded(n), simd.padded(m)
     longer = max(height, stride)  # The solution's sides change places if a problem is transposed.
-    return Space(
+    return DualSpace(
         block,
         gibbs,
         aligned(dual.ROW_ARRAYS * height),
         aligned(dual.COLUMN_ARRAYS * stride),
-        aligned(dual.SCALARS),
+        np.empty(1, dual.STATE),
         aligned(longer),
         aligned(longer),
         aligned(longer),
@@ -84,14 +70,14 @@ def is_stranded(block: Block, rho: tuple[float, float]) -> bool:
 
 
 @helper
-def read_start(space: Space, n: int, m: int, nodes: Records) -> None:
+def read_start(space: DualSpace, n: int, m: int, nodes: Records) -> None:
     """Take g from the target nodes."""
     for j in range(space.g.size):
         space.g[j] = nodes[n + j].potential if j < m else 0.0
 
 
 @helper
-def export(space: Space, a: Side, b: Side, nodes: Records) -> None:
+def export(space: DualSpace, a: Side, b: Side, nodes: Records) -> None:
     """Write the solution to `nodes`, unless that is empty."""
     if not nodes.size:
         return

@@ -1,4 +1,4 @@
-"""Sinkhorn's scaling as in the textbook: a fixed number of sweeps, u = a/Kv and then v = b/Kᵀu.
+"""A fixed number of plain sweeps, u = a/Kv and then v = b/Kᵀu, at any reg and any size.
 
 See Cuturi 2013, "Sinkhorn distances", and for the unbalanced update Chizat, Peyré, Schmitzer and
 Vialard 2018, "Scaling algorithms for unbalanced optimal transport problems".
@@ -19,10 +19,8 @@ from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Indices, Records
 from fastot._kernels.entropic.ascent import flat
 from fastot._kernels.entropic.ascent.dual import (
-    LOG_COLUMN_MASS,
-    LOG_ROW_MASS,
-    REG,
     Dual,
+    DualSpace,
     choose_kernel,
     evaluate,
     hardness,
@@ -30,22 +28,22 @@ from fastot._kernels.entropic.ascent.dual import (
     is_balanced,
     new_dual,
     place,
+    read_columns,
     read_potential,
     read_rows,
     rebase,
 )
 from fastot._kernels.entropic.ascent.objective import finalise, side_terms, swept_account
 from fastot._kernels.entropic.ascent.result import (
-    Space,
     export,
     is_stranded,
     new_space,
     read_start,
     unreachable,
 )
-from fastot._kernels.entropic.gibbs.gibbs import FULL_DEPTH, FULL_LEEWAY, is_streamed, thread_tiles
-from fastot._kernels.entropic.gibbs.softmin import FAR, soft_columns, soft_rows
-from fastot._kernels.entropic.gibbs.stream import measure
+from fastot._kernels.entropic.gibbs.gibbs import FULL_DEPTH, FULL_LEEWAY, thread_tiles
+from fastot._kernels.entropic.gibbs.kinds import is_streamed, measure
+from fastot._kernels.entropic.gibbs.softmin import FAR, soft_rows
 from fastot._kernels.model.block import block_space, open_block
 from fastot._kernels.model.ground import MATRIX, Ground, Pair
 from fastot._kernels.model.solvers import Account, Textbook
@@ -55,8 +53,8 @@ from fastot._runtime.team import Team, alone, stopped
 _FAINT = 1e-80  # A column sum below this may lack entries that the kernel flushed to 0.
 
 
-class Workspace(NamedTuple):
-    shared: Space
+class TextbookSpace(NamedTuple):
+    shared: DualSpace
     all_bins: Indices
     all_block: Floats
     zeros: Floats
@@ -65,14 +63,16 @@ class Workspace(NamedTuple):
 @allocating
 def new_workspace(
     solver: Textbook, ground: Ground, n: int, m: int, n_threads: int, tiles: Floats
-) -> Workspace:
+) -> TextbookSpace:
     width = ground.x.shape[1] if ground.kind == MATRIX else ground.y.shape[0]
     width = width if solver.shared_bins else m
     bins = np.empty(width, np.uint32)
     for j in range(width):
         bins[j] = j
     shared = new_space(ground, n, m, n_threads, tiles if tiles.size else thread_tiles(n, m))
-    return Workspace(shared, bins, block_space(ground, n, width, 1), np.zeros(simd.padded(width)))
+    return TextbookSpace(
+        shared, bins, block_space(ground, n, width, 1), np.zeros(simd.padded(width))
+    )
 
 
 @inline
@@ -117,12 +117,12 @@ def _iterate(
             read_rows(dual, reg, f)
             _damp(f, n, reg, solver.rho_a, logs[1])
         if faint:
-            soft_columns(dual.gibbs, team, dual, f, reg, g)
+            read_columns(team, dual, f, g, reg)
             _damp(g, m, reg, solver.rho_b, logs[0])
             _enter(team, dual, g, reg)
             continue
         # The log of the mass that the columns want over that of the rows.
-        excess = dual.scalars[LOG_COLUMN_MASS] - dual.scalars[LOG_ROW_MASS]
+        excess = dual.state[0].log_column_mass - dual.state[0].log_row_mass
         excess += of_f * logs[1] - logs[0]
         for j in range(0, g.size, WIDTH):
             wanted, sums = load(dual.wanted, j), load(x.sums, j)
@@ -145,7 +145,7 @@ def _sharpen(
 ) -> float:
     """Take the optimum's objective and potentials, if this plan's differ by rounding alone."""
     mass, least = finalise(team, dual, b, totals, dual.spare, dual.wanted)
-    if abs(objective - least) > 1e-13 * dual.scalars[REG] * mass:
+    if abs(objective - least) > 1e-13 * dual.state[0].reg * mass:
         return objective
     vectors.set_scaled(f[: dual.a.size], 1.0, dual.spare)
     vectors.set_scaled(g, 1.0, dual.wanted)
@@ -153,14 +153,16 @@ def _sharpen(
 
 
 @helper
-def solve(solver: Textbook, team: Team, pair: Pair, space: Workspace, nodes: Records) -> Account:
+def solve(
+    solver: Textbook, team: Team, pair: Pair, space: TextbookSpace, nodes: Records
+) -> Account:
     """Sweep, account for that very plan, and `export` it to `nodes`."""
-    ground, a, b, totals = pair
+    ground, a, b, totals = pair.ground, pair.a, pair.b, pair.totals
     out, reg, n, m = space.shared, solver.reg, a.bins.size, b.bins.size
     block, rho = open_block(team, ground, a.bins, b.bins, out.block), (solver.rho_a, solver.rho_b)
     if is_stranded(block, rho):
         return Account(status.INFEASIBLE, 0.0, 0.0, 0.0, 0, n, m, methods.ANY)
-    dual = new_dual(block, out.gibbs, a.mass, b.mass, reg, rho, out.rows, out.columns, out.scalars)
+    dual = new_dual(out, block, a.mass, b.mass, reg, rho)
     choose_kernel(dual, FULL_DEPTH, FULL_LEEWAY, False)
     f, g, x = out.f, out.g[: block.stride], dual.x
     balanced = is_balanced(dual)
@@ -199,11 +201,12 @@ def solve(solver: Textbook, team: Team, pair: Pair, space: Workspace, nodes: Rec
     cost = mass * measure(dual.gibbs, team, block, x, 0.0, FULL_DEPTH, dual.spare)
     rows = side_terms(x.weights, mass, a.mass, totals[0], f, rho[0])
     columns = side_terms(x.sums, mass, b.mass, totals[1], g, rho[1])
-    outcome, _, objective, error = swept_account(solver, cost, (mass, reference), rows, columns)[:4]
+    swept = swept_account(solver, cost, (mass, reference), rows, columns)
+    outcome, objective = swept.status, swept.objective
     if mass > 0 and flat.read_potentials(dual, dual.spare, dual.wanted):
         objective = _sharpen(team, dual, b.mass, totals, objective, f, g)
     if not abs(cost) + abs(objective) < np.inf:  # After few sweeps, the error alone may be inf.
         outcome = status.OVERFLOW
     export(out, a, b, nodes)
     method = methods.STREAMED if is_streamed(dual.gibbs) else methods.TEXTBOOK
-    return Account(outcome, cost, objective, error, solver.max_iter, n, m, method)
+    return Account(outcome, cost, objective, swept.error, solver.max_iter, n, m, method)

@@ -1,55 +1,36 @@
 """One entropic solve to a tolerance: choose a start, run the phases, and account for the result."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastot._kernels.base import methods, simd, status, vectors
-from fastot._kernels.base.types import Floats, Records
+from fastot._kernels.base.types import Floats, Records, Singles
 from fastot._kernels.base.vectors import aligned
-from fastot._kernels.entropic.ascent import anderson, lbfgs, mirrored, newton, smooth, stages
+from fastot._kernels.entropic.ascent import anderson, mirrored, smooth, stages
 from fastot._kernels.entropic.ascent.dual import (
-    COLUMN_RHO,
-    FINAL_REG,
-    ROW_RHO,
     Dual,
-    certify,
-    choose_kernel,
+    DualSpace,
     hardness,
     is_balanced,
     new_dual,
-    place,
-    read_potential,
+    read_columns,
     read_rows,
     rounding,
-    update_offsets,
 )
+from fastot._kernels.entropic.ascent.newton import NewtonSpace, new_newton_space
 from fastot._kernels.entropic.ascent.objective import finalise
 from fastot._kernels.entropic.ascent.result import (
-    Space,
     export,
     is_stranded,
     new_space,
     read_start,
     unreachable,
 )
-from fastot._kernels.entropic.ascent.stages import (
-    SINGLE_NOISE,
-    SINGLE_TOL,
-    SPARE_SWEEPS,
-    Goal,
-    Outcome,
-)
-from fastot._kernels.entropic.gibbs.gibbs import (
-    FULL_DEPTH,
-    FULL_LEEWAY,
-    KERNEL_ENTRIES,
-    SAMPLES,
-    holds_whole,
-    thread_tiles,
-)
-from fastot._kernels.entropic.gibbs.kinds import column_minima, is_streamed, soft_columns
+from fastot._kernels.entropic.ascent.stages import SINGLE_TOL, SPARE_SWEEPS, Goal, Outcome
+from fastot._kernels.entropic.gibbs.gibbs import KERNEL_ENTRIES, thread_tiles
+from fastot._kernels.entropic.gibbs.kinds import column_minima, has_entries, has_tiles, is_streamed
 from fastot._kernels.entropic.gibbs.kinds import spread as spread_of
 from fastot._kernels.entropic.gibbs.softmin import FAR, measure_by_columns
 from fastot._kernels.model.block import Block, open_block
@@ -62,12 +43,11 @@ _SMOOTH_RATIO = 60.0
 _WIDEST = 2  # columns for each row; a wider problem is solved as its transpose
 
 
-class Workspace(NamedTuple):
-    shared: Space
-    newton: Any  # a newton.Room, or None where the kernel is not stored
-    smooth: Any  # a smooth.Room, or None likewise
-    columns: Floats  # for the first-order methods
-    scalars: Floats
+class AscentSpace(NamedTuple):
+    shared: DualSpace
+    newton: NewtonSpace  # empty unless the kernel `has_entries`
+    smooth: Singles  # empty unless it `has_tiles`
+    columns: Floats  # for Anderson's mixing, and later for the `stages.Path`
 
 
 def solved_shape(n: int, m: int) -> tuple[int, int]:
@@ -80,17 +60,17 @@ _solved_shape = inline(solved_shape)  # for kernels
 
 @allocating
 def workspace_around(
-    shared: Space, m: int, for_newton: newton.Room | None, for_smooth: smooth.Room | None
-) -> Workspace:
-    columns = aligned(max(lbfgs.ARRAYS + stages.ARRAYS, anderson.ARRAYS) * simd.padded(m))
-    scalars = aligned(max(lbfgs.SCALARS, SAMPLES) + 1)
-    return Workspace(shared, for_newton, for_smooth, columns, scalars)
+    shared: DualSpace, m: int, for_newton: NewtonSpace, for_smooth: Singles
+) -> AscentSpace:
+    stride = simd.padded(m)
+    columns = aligned(max(stages.ARRAYS * stride, anderson.memory_size(stride)))
+    return AscentSpace(shared, for_newton, for_smooth, columns)
 
 
 @allocating
 def new_workspace(
     solver: Entropic, ground: Ground, n: int, m: int, n_threads: int, tiles: Floats
-) -> Workspace:
+) -> AscentSpace:
     """Room for the n by m problem in `tiles`. Without tiles, for any problem up to that size."""
     if tiles.size:
         n, m = _solved_shape(n, m)
@@ -98,41 +78,13 @@ def new_workspace(
         n, m = max(n, m), min(m, _WIDEST * n)
         tiles = thread_tiles(n, m)
     shared = new_space(ground, n, m, n_threads, tiles)
-    return workspace_around(shared, m, newton.new_room(n, m), smooth.new_room(n, m))
-
-
-@inline
-def _start_smooth(
-    team: Team, dual: Dual, goal: Goal, room: smooth.Room | None, history: Floats, g: Floats
-) -> Outcome:
-    """Try `smooth.approach`, and leave its point in g. An error within `goal.tol` is certified."""
-    if room is None:  # Numba settles this while compiling, because it is an argument.
-        return Outcome(np.inf, 0.0, 0)
-    budget, lightest = min(smooth.MOST_SWEEPS, goal.max_iter - 1), np.inf
-    for j in range(dual.block.columns.size):
-        lightest = min(lightest, dual.b[j])
-    fits = holds_whole(dual.gibbs, team, dual.block)
-    if budget < 1 or lightest < stages.negligible_mass(SINGLE_TOL, g.size) or not fits:
-        return Outcome(np.inf, 0.0, 0)
-    vectors.fill(g, 0.0)
-    place(dual, g, dual.scalars[FINAL_REG])
-    aim = max(goal.tol, SINGLE_TOL) - SINGLE_NOISE
-    error, sweeps = smooth.approach(dual, room, history, aim, budget)
-    cost = 0.0
-    if error <= aim and goal.tol >= SINGLE_TOL:
-        choose_kernel(dual, FULL_DEPTH, FULL_LEEWAY, False)
-        update_offsets(dual)
-        error, cost = certify(team, dual, goal.tol)
-    else:
-        error = max(error, 2 * goal.tol)
-    read_potential(dual, g)
-    return Outcome(error, cost, sweeps)
+    return workspace_around(shared, m, new_newton_space(n, m), smooth.new_vectors(n, m))
 
 
 @inline
 def _start_cold(team: Team, dual: Dual, g: Floats) -> bool:
     """Give every column a row that likes it best. Say whether any move is allowed."""
-    column_minima(dual.gibbs, team, dual.block, dual.scalars[FINAL_REG], g)
+    column_minima(dual.gibbs, team, dual.block, dual.final_reg, g)
     for j in range(g.size):
         if not g[j] < np.inf:  # padding, or an unbalanced problem's unreachable column
             g[j] = dual.b[j] = dual.wanted[j] = 0.0
@@ -142,48 +94,54 @@ def _start_cold(team: Team, dual: Dual, g: Floats) -> bool:
 @inline
 def _carry_start(team: Team, dual: Dual, f: Floats, g: Floats) -> None:
     """Turn a start on the rows into one on the columns, by Sinkhorn's update."""
-    reg = dual.scalars[FINAL_REG]
-    soft_columns(dual.gibbs, team, dual, f, reg, g)
+    reg = dual.final_reg
+    read_columns(team, dual, f, g, reg)
     for j in range(g.size):
-        g[j] = g[j] * hardness(reg, dual.scalars[COLUMN_RHO]) if g[j] < 1e-5 * FAR else 0.0
+        g[j] = g[j] * hardness(reg, dual.column_rho) if g[j] < 1e-5 * FAR else 0.0
+
+
+@inline
+def _set_goal(solver: Entropic, dual: Dual) -> Goal:
+    # In long sweeps, float32 pays even on the way to a tight tol.
+    entries = dual.block.rows.size * dual.block.columns.size
+    first_tol = max(solver.tol, SINGLE_TOL * (has_tiles(dual.gibbs) and entries >= KERNEL_ENTRIES))
+    # Streaming is forced by leaving no room for tiles.
+    method = methods.ANY if solver.method == methods.STREAMED else solver.method
+    is_free = not solver.warm and method != methods.LBFGS and method != methods.NEWTON
+    is_mirrored = (is_free or method == methods.MIRRORED) and mirrored.looks_mirrored(dual)
+    return Goal(solver.tol, first_tol, solver.max_iter, is_mirrored, method)
 
 
 @helper
 def _converge(
-    team: Team, dual: Dual, goal: Goal, space: Workspace, f: Floats, g: Floats, warm: bool
+    team: Team, dual: Dual, goal: Goal, space: AscentSpace, f: Floats, g: Floats, warm: bool
 ) -> tuple[Outcome, int]:
     """Solve, from g if `warm`, and name the method. No sweeps mean that every move is forbidden."""
-    m, columns = g.size, space.columns
-    state = lbfgs.lay_out(columns, space.scalars, m)
-    path = stages.new_path(f, g, columns[lbfgs.ARRAYS * m :], space.scalars[-1:])
-
-    reg, spread = dual.scalars[FINAL_REG], spread_of(dual.gibbs, dual.block, space.scalars)
-    is_smooth = dual.block.rows.size * m < smooth.MOST_ENTRIES and spread <= _SMOOTH_RATIO * reg
-    outcome = Outcome(np.inf, 0.0, 0)
-    is_free = goal.method in (methods.ANY, methods.STREAMED)
-    if (goal.method == methods.SMOOTH or (is_free and is_smooth and not warm)) and is_balanced(
-        dual
-    ):
-        outcome = _start_smooth(team, dual, goal, space.smooth, columns, g)
+    path, outcome = stages.new_path(f, g, space.columns), Outcome(np.inf, 0.0, 0)
+    reg, spread, cold = dual.final_reg, spread_of(dual.gibbs, dual.block), path.work[: g.size]
+    is_small = dual.block.rows.size * g.size < smooth.MOST_ENTRIES
+    is_smooth = goal.method == methods.ANY and not warm and spread <= _SMOOTH_RATIO * reg
+    if (goal.method == methods.SMOOTH or (is_small and is_smooth)) and is_balanced(dual):
+        outcome = smooth.approach(dual.gibbs, team, dual, goal, space.smooth, space.columns, g)
         if outcome.error <= goal.tol:
             return outcome, methods.SMOOTH
         warm = outcome.error < 1.0
-    if not _start_cold(team, dual, state.direction):
+    if not _start_cold(team, dual, cold):
         return outcome, methods.ANY
-    error = stages.begin(team, dual, goal, space.newton, path, reg, True) if warm else np.inf
+    error = stages.begin(team, dual, goal, path, reg, True) if warm else np.inf
     if not error < 1:  # A start that gets most of the mass wrong is worse than none.
-        vectors.set_scaled(g, 1.0, state.direction)
+        vectors.set_scaled(g, 1.0, cold)
         reg = reg if goal.is_mirrored else stages.first_reg(reg, spread)
-        error = stages.begin(team, dual, goal, space.newton, path, reg, True)
+        error = stages.begin(team, dual, goal, path, reg, True)
 
     method, sweeps = methods.MIRRORED if goal.is_mirrored else methods.LBFGS, outcome.sweeps
-    if goal.method == methods.NEWTON and space.newton is not None:
+    if goal.method == methods.NEWTON and has_entries(dual.gibbs):
         outcome = Outcome(np.inf, 0.0, sweeps + 1)
     else:
-        outcome = stages.approach(team, dual, goal, state, space.newton, path, error, sweeps)
+        outcome = stages.approach(team, dual, goal, path, error, sweeps)
     if not outcome.error <= goal.tol:
         sweeps = outcome.sweeps
-        outcome = stages.finish(team, dual, goal, state, space.newton, path, sweeps)
+        outcome = stages.finish(dual.gibbs, team, dual, goal, space.newton, path, sweeps)
         method = methods.NEWTON if outcome.sweeps > sweeps else method
     if not outcome.error <= goal.tol:
         outcome = stages.fall_short(team, dual, goal, path, outcome.sweeps)
@@ -191,9 +149,9 @@ def _converge(
 
 
 @inline
-def _write_plan(dual: Dual, mass: float, turned: bool, out: Space) -> None:
+def _write_plan(dual: Dual, mass: float, turned: bool, out: DualSpace) -> None:
     """Describe the latest sweep's plan by the caller's rows: the dual's columns, if `turned`."""
-    reg, rho, x = dual.scalars[FINAL_REG], dual.scalars[ROW_RHO], dual.x
+    reg, rho, x = dual.final_reg, dual.row_rho, dual.x
     if not turned:
         for i in range(dual.block.rows.size):
             out.row_mass[i] = mass * (x.u[i] * x.z[i])
@@ -209,10 +167,10 @@ def _write_plan(dual: Dual, mass: float, turned: bool, out: Space) -> None:
 
 
 @inline
-def _measure_turned(team: Team, dual: Dual, h: Floats, room: Floats) -> tuple[float, float]:
+def _measure_turned(team: Team, dual: Dual, h: Floats, spare: Floats) -> tuple[float, float]:
     """The error that rounding h puts on the exact side of a turned plan, and that plan's ⟨P, C⟩."""
-    reg, x, missed = dual.scalars[FINAL_REG], dual.x, 0.0
-    cost = measure_by_columns(team, dual.block, reg, (x.sums, h), room, dual.spare)
+    reg, x, missed = dual.final_reg, dual.x, 0.0
+    cost = measure_by_columns(team, dual.block, reg, (x.sums, h), spare, dual.spare)
     for i in range(dual.block.rows.size):
         missed += abs(dual.spare[i] - x.u[i] * x.z[i])
     return missed, cost
@@ -220,7 +178,7 @@ def _measure_turned(team: Team, dual: Dual, h: Floats, room: Floats) -> tuple[fl
 
 @inline
 def _move_nothing(
-    solver: Entropic, n: int, m: int, totals: tuple[float, float], out: Space
+    solver: Entropic, n: int, m: int, totals: tuple[float, float], out: DualSpace
 ) -> float:
     """Solve an unbalanced problem that forbids every move, and return its objective."""
     for i in range(n):
@@ -231,11 +189,11 @@ def _move_nothing(
 
 
 @helper
-def solve(solver: Entropic, team: Team, pair: Pair, space: Workspace, nodes: Records) -> Account:
+def solve(solver: Entropic, team: Team, pair: Pair, space: AscentSpace, nodes: Records) -> Account:
     """Solve, and `export` the solution to `nodes`. A balanced plan must exist."""
-    ground, a, b, _ = pair
+    ground, a, b = pair.ground, pair.a, pair.b
     n, m = a.bins.size, b.bins.size
-    turned = space.newton is not None and _solved_shape(n, m)[0] != n
+    turned = has_tiles(space.shared.gibbs) and _solved_shape(n, m)[0] != n
     costs, rows, columns = (transposed(ground), b, a) if turned else (ground, a, b)
     block = open_block(team, costs, rows.bins, columns.bins, space.shared.block)
     if is_stranded(block, (solver.rho_b, solver.rho_a) if turned else (solver.rho_a, solver.rho_b)):
@@ -249,32 +207,23 @@ def solve_block(
     team: Team,
     pair: Pair,
     posed: tuple[Block, bool],
-    space: Workspace,
+    space: AscentSpace,
     nodes: Records,
 ) -> Account:
     """`solve`, given the pair's block and whether that is its transpose."""
-    (_, a, b, totals), (block, turned) = pair, posed
+    a, b, totals, (block, turned) = pair.a, pair.b, pair.totals, posed
     out, n, m, warm = space.shared, a.bins.size, b.bins.size, solver.warm
     if warm:
         read_start(out, n, m, nodes)
     rows, columns, f, g = (b, a, out.g, out.f) if turned else (a, b, out.f, out.g)
     rho = (solver.rho_b, solver.rho_a) if turned else (solver.rho_a, solver.rho_b)
-    dual = new_dual(
-        block, out.gibbs, rows.mass, columns.mass, solver.reg, rho, out.rows, out.columns,
-        out.scalars,
-    )  # fmt: skip
+    dual = new_dual(out, block, rows.mass, columns.mass, solver.reg, rho)
     f, g = f[: dual.a.size], g[: block.stride]
     if warm and turned:
         _carry_start(team, dual, f, g)
-    # In long sweeps, float32 pays even on the way to a tight tol.
-    is_long = space.smooth is not None and n * m >= KERNEL_ENTRIES
-    first_tol = max(solver.tol, SINGLE_TOL * is_long)
-    may_mirror = not warm and solver.method not in (methods.LBFGS, methods.NEWTON)
-    is_mirrored = (may_mirror or solver.method == methods.MIRRORED) and mirrored.looks_mirrored(
-        dual
-    )
-    goal = Goal(solver.tol, first_tol, solver.max_iter, is_mirrored, solver.method)
-    (error, cost, sweeps), method = _converge(team, dual, goal, space, f, g, warm)
+    goal = _set_goal(solver, dual)
+    outcome, method = _converge(team, dual, goal, space, f, g, warm)
+    error, cost, sweeps = outcome.error, outcome.cost, outcome.sweeps
     if not sweeps:
         objective = _move_nothing(solver, n, m, totals, out)
         export(out, a, b, nodes)
@@ -287,12 +236,10 @@ def solve_block(
         missed, cost = _measure_turned(team, dual, out.h, space.columns)
         error = max(error, missed)
     cost *= mass
-    outcome = status.SOLVED
+    ending = status.SOLVED
     if not error <= solver.tol:
-        outcome = (
-            status.STALLED if sweeps + SPARE_SWEEPS < solver.max_iter else status.NOT_CONVERGED
-        )
+        ending = status.STALLED if sweeps + SPARE_SWEEPS < solver.max_iter else status.NOT_CONVERGED
     if not abs(cost) + abs(objective) + error < np.inf:
-        outcome = status.OVERFLOW
+        ending = status.OVERFLOW
     export(out, a, b, nodes)
-    return Account(outcome, cost, objective, error, sweeps, n, m, method)
+    return Account(ending, cost, objective, error, sweeps, n, m, method)

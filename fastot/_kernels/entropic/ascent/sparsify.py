@@ -12,14 +12,18 @@ keeps a few edges of its cut, however light that is, and there are under two clu
 
 from typing import NamedTuple
 
+import numpy as np
+
 from fastot._kernels.base import simd, vectors
+from fastot._kernels.base.disjoint import find_leader
 from fastot._kernels.base.simd import WIDTH, Vector, load, store, where_less
-from fastot._kernels.base.types import Floats, signed, unsigned
+from fastot._kernels.base.types import Floats, Indices, signed, unsigned
 from fastot._kernels.base.vectors import aligned
 from fastot._kernels.entropic.ascent import hessian
 from fastot._kernels.entropic.ascent.dual import Dual
 from fastot._kernels.entropic.gibbs.kinds import Kernel, is_streamed, row_tiles, tile_row
 from fastot._kernels.entropic.gibbs.laplacian import EDGE_ROOM, Laplacian, link, uniform
+from fastot._kernels.entropic.gibbs.sample import Sample
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.symbols import on_demand
 from fastot._runtime.team import Team, stopped
@@ -27,12 +31,13 @@ from fastot._runtime.team import Team, stopped
 _RATE = EDGE_ROOM / 2  # the edges that each cluster can expect to keep
 
 
-class Clusters(NamedTuple):
+class Contraction(NamedTuple):
     """An entry for each column, padded to whole vectors, and then for each row.
 
     A cluster is named after one of its nodes. Names are floats, to be compared in vectors.
     """
 
+    leader: Indices  # the names, as a forest of disjoint sets
     name: Floats
     former_name: Floats  # in the round before
     resistance: Floats
@@ -43,20 +48,22 @@ class Clusters(NamedTuple):
     lanes: Floats  # scratch, for two vectors
 
 
-class _Plan(NamedTuple):
+class _Edges(NamedTuple):
     """Its entries are u[i]·K[i, j]·v[j], where v is padded."""
 
-    kernel: Kernel  # or a Sample
+    kernel: Kernel | Sample
     u: Floats
     v: Floats
     m: int
 
 
 @allocating
-def new_clusters(n: int, m: int) -> Clusters:
+def new_contraction(n: int, m: int) -> Contraction:
     size = simd.padded(m) + simd.padded(n)
-    x = aligned(7 * size).reshape(7, size)
-    return Clusters(x[0], x[1], x[2], x[3], x[4], x[5], x[6], aligned(2 * WIDTH))
+    return Contraction(
+        np.empty(size, np.uint32), aligned(size), aligned(size), aligned(size), aligned(size),
+        aligned(size), aligned(size), aligned(size), aligned(2 * WIDTH),
+    )  # fmt: skip
 
 
 @inline
@@ -71,13 +78,13 @@ def _between(names: Vector, name: float, weights: Vector) -> Vector:
 
 
 @inline
-def _weights(plan: _Plan, j: int, entries: Vector, i: int) -> Vector:
+def _weights(plan: _Edges, j: int, entries: Vector, i: int) -> Vector:
     """The plan's entries in row i from column j, where the kernel has these."""
     return entries * load(plan.v, j) * plan.u[unsigned(i)]
 
 
 @inline
-def _measure_cut(plan: _Plan, nodes: Clusters, i: int) -> None:
+def _measure_cut(plan: _Edges, nodes: Contraction, i: int) -> None:
     """Take in the edges that leave row i's cluster, at both of their ends."""
     row = plan.v.size + i
     name = nodes.name[row]
@@ -100,7 +107,7 @@ def _measure_cut(plan: _Plan, nodes: Clusters, i: int) -> None:
 
 @inline
 def _sample_row(
-    plan: _Plan, nodes: Clusters, i: int, graph: Laplacian, edges: int, seed: int
+    plan: _Edges, nodes: Contraction, i: int, graph: Laplacian, edges: int, seed: int
 ) -> int:
     """Sample the edges of row i that the latest round has closed. Return the graph's edges.
 
@@ -135,61 +142,58 @@ def _sample_row(
 
 @helper
 def _scan(
-    team: Team, plan: _Plan, nodes: Clusters, graph: Laplacian, edges: int, clusters: int, seed: int
+    team: Team,
+    plan: _Edges,
+    nodes: Contraction,
+    graph: Laplacian,
+    edges: int,
+    count: int,
+    seed: int,
 ) -> int:
-    """One round's pass over the plan. Return the graph's edges."""
+    """One round's pass over the plan, with this `count` of clusters. Return the graph's edges."""
     vectors.fill(nodes.cut[: plan.v.size], 0.0)
     vectors.fill(nodes.heaviest[: plan.v.size], 0.0)
     for i in range(plan.u.size):
         if stopped(team):
             break
-        if clusters > 1:
+        if count > 1:
             _measure_cut(plan, nodes, i)
-        if clusters < plan.u.size + plan.m:
+        if count < plan.u.size + plan.m:
             edges = _sample_row(plan, nodes, i, graph, edges, seed)
     return edges
 
 
-@inline
-def _root(parent: Floats, node: int) -> int:
-    while parent[node] != node:
-        parent[node] = parent[signed(parent[node])]
-        node = signed(parent[node])
-    return node
-
-
 @helper
-def _contract(nodes: Clusters, count: int) -> int:
+def _contract(nodes: Contraction, count: int) -> int:
     """Join each cluster to its partner. Return the number of joins."""
     for node in range(count):  # Gather each cluster's figures in the node that it is named after.
         head = signed(nodes.name[node])
         if head != node:
             nodes.cut[head] += nodes.cut[node]
             if nodes.heaviest[node] > nodes.heaviest[head]:
-                nodes.heaviest[head], nodes.partner[head] = (
-                    nodes.heaviest[node],
-                    nodes.partner[node],
-                )
+                nodes.heaviest[head] = nodes.heaviest[node]
+                nodes.partner[head] = nodes.partner[node]
     for node in range(count):
         head, nodes.former_name[node] = signed(nodes.name[node]), nodes.name[node]
         nodes.resistance[node] += 1 / (nodes.cut[head] + nodes.leak[head])
     joins = 0
-    for node in range(count):  # Here the names serve as the parents of a union-find forest.
+    for node in range(count):
         if nodes.former_name[node] == node and nodes.heaviest[node] > 0:
-            own, other = _root(nodes.name, node), _root(nodes.name, signed(nodes.partner[node]))
+            own = find_leader(nodes.leader, np.uint32(node))
+            other = find_leader(nodes.leader, np.uint32(nodes.partner[node]))
             if own != other:
-                nodes.name[own], joins = other, joins + 1
+                nodes.leader[own], joins = other, joins + 1
                 nodes.leak[other] += nodes.leak[own]
     for node in range(count):
-        nodes.name[node] = _root(nodes.name, node)
+        nodes.name[node] = find_leader(nodes.leader, np.uint32(node))
     return joins
 
 
 @helper
-def _sparsify(team: Team, plan: _Plan, nodes: Clusters, graph: Laplacian, seed: int) -> int:
+def _sparsify(team: Team, plan: _Edges, nodes: Contraction, graph: Laplacian, seed: int) -> int:
     n, m, stride = plan.u.size, plan.m, plan.v.size
     for node in range(stride + n):
-        nodes.name[node] = nodes.former_name[node] = node
+        nodes.leader[node] = nodes.name[node] = nodes.former_name[node] = node
         nodes.resistance[node], nodes.leak[node] = 0.0, 1.0
     for j in range(m):
         nodes.leak[j] = graph.leak[n + j]
@@ -205,23 +209,25 @@ def _sparsify(team: Team, plan: _Plan, nodes: Clusters, graph: Laplacian, seed: 
 
 
 @on_demand
-def _sparsify_sample(team: Team, dual: Dual, nodes: Clusters, graph: Laplacian, seed: int) -> int:
+def _sparsify_sample(
+    team: Team, dual: Dual, nodes: Contraction, graph: Laplacian, seed: int
+) -> int:
     """Where the streamed kernel's sample misses a column, that column's mass leaks instead."""
     scaled, n, m = hessian.lay_out(team, dual), dual.block.rows.size, dual.block.columns.size
-    sums = scaled.spare[0]
+    sums = scaled.spare[: scaled.v.size]
     hessian.balance(team, dual, scaled, dual.x.sums, sums)
     for j in range(m):
         graph.leak[n + j] += dual.x.sums[j] * (sums[j] < 0.5 * dual.x.sums[j])
     for i in range(n):
         scaled.weights[i] /= scaled.z[i]
-    plan = _Plan(scaled.sample, scaled.weights[:n], scaled.v, m)
+    plan = _Edges(scaled.sample, scaled.weights[:n], scaled.v, m)
     return _sparsify(team, plan, nodes, graph, seed)
 
 
 @inline
-def sparsify(team: Team, dual: Dual, nodes: Clusters, graph: Laplacian, seed: int) -> int:
+def sparsify(team: Team, dual: Dual, nodes: Contraction, graph: Laplacian, seed: int) -> int:
     """Give `graph`, which has only its leaks, a sample of the latest sweep's plan. Count it."""
     if is_streamed(dual.gibbs):
         return _sparsify_sample(team, dual, nodes, graph, seed)
-    plan = _Plan(dual.gibbs, dual.x.u[: dual.block.rows.size], dual.x.v, dual.block.columns.size)
+    plan = _Edges(dual.gibbs, dual.x.u[: dual.block.rows.size], dual.x.v, dual.block.columns.size)
     return _sparsify(team, plan, nodes, graph, seed)

@@ -16,31 +16,25 @@ from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic.ascent import lbfgs, mirrored, nesterov, newton
 from fastot._kernels.entropic.ascent.dual import (
-    COLUMN_RHO,
-    FINAL_REG,
-    LEAST_ERROR,
-    LOG_COLUMN_MASS,
-    LOG_ROW_MASS,
-    REG,
-    ROW_RHO,
-    SINGLE,
     Dual,
     certify,
     choose_kernel,
     evaluate,
     hardness,
     place,
+    read_columns,
     read_potential,
     read_rows,
     rebase,
     return_to_best,
 )
-from fastot._kernels.entropic.ascent.lbfgs import Lbfgs
-from fastot._kernels.entropic.ascent.newton import Room
-from fastot._kernels.entropic.gibbs.gibbs import FULL_LEEWAY, SINGLE_DEPTH
-from fastot._kernels.entropic.gibbs.kinds import is_streamed, soft_columns
+from fastot._kernels.entropic.ascent.newton import NewtonSpace
+from fastot._kernels.entropic.gibbs.gibbs import FULL_LEEWAY, SINGLE_DEPTH, Gibbs
+from fastot._kernels.entropic.gibbs.kinds import Kernel, has_entries, is_streamed
+from fastot._kernels.entropic.gibbs.separable import Separable
 from fastot._kernels.entropic.gibbs.softmin import FAR
-from fastot._runtime.compile import helper, inline
+from fastot._kernels.entropic.gibbs.sparse import Sparse
+from fastot._runtime.compile import generic, helper, inline
 from fastot._runtime.team import Team, stopped
 
 SPARE_SWEEPS = 2  # A solve that runs out of sweeps may leave so many, too few for a step.
@@ -55,8 +49,11 @@ _FAR_TRAVEL, _GENTLE_FACTOR = 6.0, 2.0
 _WIDENING = 16.0
 _STARVED = 1e-6  # Steps of a few reg would take long to feed such a column.
 _KEPT_STARTS = 32
-ARRAYS = 2 + _KEPT_STARTS  # for `new_path`
+ARRAYS = lbfgs.ARRAYS + 2 + _KEPT_STARTS  # for `new_path`
 _NEWTON_LEEWAY = 8.0
+
+# The first-order method. Nesterov's needs a kernel that is not truncated.
+_maximise = generic({Gibbs: lbfgs.maximise, Sparse: lbfgs.maximise, Separable: nesterov.maximise})
 
 
 class Goal(NamedTuple):
@@ -82,15 +79,15 @@ class Path(NamedTuple):
     solved: Floats  # the solution of the latest stage that was solved
     slope: Floats  # how that changes with reg
     starts: Floats  # a ring of those of the stages above the final reg, end to end
-    entered: Floats  # the number of those stages, in one entry
+    work: Floats  # for the first-order method
     f: Floats  # scratch
 
 
 @inline
-def new_path(f: Floats, g: Floats, columns: Floats, entered: Floats) -> Path:
+def new_path(f: Floats, g: Floats, columns: Floats) -> Path:
     """Lay a path out in ARRAYS `columns`. For `helper` callers only."""
-    m, entered[0] = g.size, 0
-    return Path(g, columns[:m], columns[m : 2 * m], columns[2 * m :], entered, f)
+    m, work, own = g.size, columns[: lbfgs.ARRAYS * g.size], columns[lbfgs.ARRAYS * g.size :]
+    return Path(g, own[:m], own[m : 2 * m], own[2 * m :], work, f)
 
 
 @inline
@@ -130,18 +127,18 @@ def _is_neglected(dual: Dual, j: int, negligible: float, largest_gap: float) -> 
 @helper
 def _serve_columns(team: Team, dual: Dual, path: Path, negligible: float, gap: float) -> None:
     """Give Sinkhorn's update, in the log domain, to neglected columns within `gap` of their due."""
-    m, reg, found = dual.block.columns.size, dual.scalars[REG], False
+    m, reg, found = dual.block.columns.size, dual.state[0].reg, False
     for j in range(m):
         found |= _is_neglected(dual, j, negligible, gap)
     if not found:
         return
-    of_f, of_g = hardness(reg, dual.scalars[ROW_RHO]), hardness(reg, dual.scalars[COLUMN_RHO])
+    of_f, of_g = hardness(reg, dual.row_rho), hardness(reg, dual.column_rho)
     f, g = path.f, path.g
-    excess = dual.scalars[LOG_ROW_MASS] - dual.scalars[LOG_COLUMN_MASS]
+    excess = dual.state[0].log_row_mass - dual.state[0].log_column_mass
     read_rows(dual, reg, f)
     for i in range(dual.block.rows.size):
         f[i] = of_f * f[i] - reg * excess if f[i] < 1e-5 * FAR else 0.0
-    soft_columns(dual.gibbs, team, dual, f, reg, g)
+    read_columns(team, dual, f, g, reg)
     for j in range(m):
         if _is_neglected(dual, j, negligible, gap) and g[j] < 1e-5 * FAR:
             dual.gibbs.base[j], dual.y[j] = of_g * g[j] + reg * dual.log_b[j], 0.0
@@ -161,10 +158,10 @@ def _enter(team: Team, dual: Dual, path: Path, reg: float) -> None:
     _centre(dual, path.g)
     place(dual, path.g, reg)
     rebase(team, dual)
-    if reg > dual.scalars[FINAL_REG]:
-        at = int(path.entered[0]) % _KEPT_STARTS * path.g.size
+    if reg > dual.final_reg:
+        at = dual.state[0].n_starts % _KEPT_STARTS * path.g.size
         vectors.set_scaled(path.starts[at : at + path.g.size], 1.0, path.g)
-        path.entered[0] += 1
+        dual.state[0].n_starts += 1
 
 
 @helper
@@ -175,15 +172,15 @@ def _record(dual: Dual, path: Path, former_reg: float) -> float:
     vectors.fill(path.slope, 0.0)
     if former_reg < np.inf:
         vectors.add_scaled(path.solved, -1.0, path.g)
-        vectors.set_scaled(path.slope, 1 / (former_reg - dual.scalars[REG]), path.solved)
+        vectors.set_scaled(path.slope, 1 / (former_reg - dual.state[0].reg), path.solved)
     vectors.set_scaled(path.solved, 1.0, path.g)
-    return dual.scalars[REG]
+    return dual.state[0].reg
 
 
 @inline
-def _travel(path: Path) -> float:
+def _travel(dual: Dual, path: Path) -> float:
     """The farthest that a potential has moved in the stage that was just recorded."""
-    start, far = path.starts[(int(path.entered[0]) - 1) % _KEPT_STARTS * path.g.size :], 0.0
+    start, far = path.starts[(dual.state[0].n_starts - 1) % _KEPT_STARTS * path.g.size :], 0.0
     for j in range(path.g.size):
         far = max(far, abs(path.g[j] - start[j]))
     return far
@@ -200,84 +197,59 @@ def _predict(path: Path, change: float) -> None:
 def _certify(team: Team, dual: Dual, path: Path, tol: float, sweeps: int) -> Outcome:
     _serve_columns(team, dual, path, negligible_mass(tol, path.g.size), tol)
     error, cost = certify(team, dual, tol)
-    dual.scalars[LEAST_ERROR] = error  # This point's error was the least, as sweeps saw it.
+    dual.state[0].least_error = error  # This point's error was the least, as sweeps saw it.
     return Outcome(error, cost, sweeps)
 
 
 @inline
-def _first_order(
-    team: Team,
-    dual: Dual,
-    state: Lbfgs,
-    room: Room | None,
-    error: float,
-    tol: float,
-    negligible: float,
-    budget: int,
-) -> tuple[bool, int]:
-    if room is None:  # Numba settles this while compiling, because it is an argument.
-        return nesterov.maximise(team, dual, state.direction, error, tol, budget)
-    return lbfgs.maximise(team, dual, state, error, tol, negligible, budget)
-
-
-@inline
 def _stage_tol(dual: Dual, tol: float, reg: float) -> float:
-    return tol if reg == dual.scalars[FINAL_REG] else max(tol, _LOOSE_TOL)
+    return tol if reg == dual.final_reg else max(tol, _LOOSE_TOL)
 
 
 @inline
-def _choose_kernel(dual: Dual, room: Room | None, tol: float, reg: float, rough: bool) -> None:
+def _choose_kernel(dual: Dual, tol: float, reg: float, rough: bool) -> None:
     """For a stage of `approach`, in float32 if it may be `rough`."""
     depth = _needed_depth(negligible_mass(tol, dual.y.size))
     single = rough and depth <= SINGLE_DEPTH and _stage_tol(dual, tol, reg) >= SINGLE_TOL
     # A loose stage can let dropped entries rise further, since its errors rank no points.
-    leeway = min((0.5 if reg == dual.scalars[FINAL_REG] else 0.8) * depth, FULL_LEEWAY)
-    choose_kernel(dual, depth, FULL_LEEWAY if room is None else leeway, single)
+    leeway = min((0.5 if reg == dual.final_reg else 0.8) * depth, FULL_LEEWAY)
+    choose_kernel(dual, depth, leeway if has_entries(dual.gibbs) else FULL_LEEWAY, single)
 
 
 @helper
-def begin(
-    team: Team, dual: Dual, goal: Goal, room: Room | None, path: Path, reg: float, first: bool
-) -> float:
+def begin(team: Team, dual: Dual, goal: Goal, path: Path, reg: float, first: bool) -> float:
     """Enter a stage of `approach`, on the `first` try or the second. Sweep, and give the error."""
-    _choose_kernel(dual, room, goal.first_tol if first else goal.tol, reg, first)
+    _choose_kernel(dual, goal.first_tol if first else goal.tol, reg, first)
     _enter(team, dual, path, reg)
     return evaluate(team, dual)
 
 
 @helper
-def approach(
-    team: Team,
-    dual: Dual,
-    goal: Goal,
-    state: Lbfgs,
-    room: Room | None,
-    path: Path,
-    error: float,
-    sweeps: int,
-) -> Outcome:
+def approach(team: Team, dual: Dual, goal: Goal, path: Path, error: float, sweeps: int) -> Outcome:
     """Go on from `begin` down to the final reg, and stop at a stage that proves slow."""
-    final, reg, solved = dual.scalars[FINAL_REG], dual.scalars[REG], np.inf
+    final, reg, solved = dual.final_reg, dual.state[0].reg, np.inf
     certified, factor = False, _LOOSE_FACTOR
     while sweeps < goal.max_iter:
         if math.isnan(error):
-            error = begin(team, dual, goal, room, path, reg, not certified)
+            error = begin(team, dual, goal, path, reg, not certified)
         tol = goal.tol if certified else goal.first_tol
         negligible = negligible_mass(tol, path.g.size)
-        aim = _stage_tol(dual, tol, reg) - SINGLE_NOISE * dual.scalars[SINGLE]
+        aim = _stage_tol(dual, tol, reg) - SINGLE_NOISE * dual.state[0].single
         if goal.is_mirrored:
             budget = goal.max_iter - sweeps - 1
             error, spent = mirrored.average(team, dual, path.f, path.g, error, aim, budget)
             sweeps += spent
         budget = goal.max_iter - sweeps
-        reached, spent = _first_order(team, dual, state, room, error, aim, negligible, budget)
+        reached, spent = _maximise(
+            dual.gibbs, team, dual, path.work, error, aim, negligible, budget
+        )
         error = np.nan
         sweeps += spent
         if not reached:
             break
         if reg > final:
             solved = _record(dual, path, solved)
-            if _travel(path) > _FAR_TRAVEL * reg:
+            if _travel(dual, path) > _FAR_TRAVEL * reg:
                 factor = _GENTLE_FACTOR
             reg = max(solved / factor, final)
             _predict(path, reg - solved)
@@ -288,14 +260,14 @@ def approach(
         certified = True  # The kernel was too rough, or had gone stale. A fresh one may do.
         read_potential(dual, path.g)
         if is_streamed(dual.gibbs):  # Its passes are fresh ones in float64 from here on.
-            _choose_kernel(dual, room, goal.tol, reg, False)
+            _choose_kernel(dual, goal.tol, reg, False)
             error = outcome.error
     return Outcome(np.inf, 0.0, sweeps)
 
 
 @helper
-def finish(
-    team: Team, dual: Dual, goal: Goal, state: Lbfgs, room: Room | None, path: Path, sweeps: int
+def _finish_by_newton(
+    kernel: Kernel, team: Team, dual: Dual, goal: Goal, space: NewtonSpace, path: Path, sweeps: int
 ) -> Outcome:
     """Go on from the current point by Newton's method.
 
@@ -304,9 +276,7 @@ def finish(
     between two distant clusters of almost equal mass. So reg is widened until a stage is solved.
     From there it is lowered, by less after a stage that fails.
     """
-    if room is None:
-        return Outcome(np.inf, 0.0, sweeps)
-    final, reg = dual.scalars[FINAL_REG], dual.scalars[REG]
+    final, reg = dual.final_reg, dual.state[0].reg
     negligible, solved, factor = negligible_mass(goal.tol, path.g.size), np.inf, _FULL_FACTOR
     was_stored = not is_streamed(dual.gibbs)
     _choose_safe_kernel(dual, negligible)
@@ -316,10 +286,11 @@ def finish(
         error = evaluate(team, dual)
         if was_stored and is_streamed(dual.gibbs):  # Now L-BFGS has a sample to guide it.
             budget, was_stored = goal.max_iter - sweeps - SPARE_SWEEPS, False
-            sweeps += lbfgs.maximise(team, dual, state, error, goal.tol, negligible, budget)[1] - 1
+            _, spent = _maximise(kernel, team, dual, path.work, error, goal.tol, negligible, budget)
+            sweeps += spent - 1
         _serve_columns(team, dual, path, negligible, np.inf)
         budget = goal.max_iter - sweeps - 1
-        reached, spent = newton.maximise(team, dual, room, goal.tol, negligible, budget)
+        reached, spent = newton.maximise(team, dual, space, goal.tol, negligible, budget)
         sweeps += spent + 1
         if reached and reg == final:
             return _certify(team, dual, path, goal.tol, sweeps)
@@ -338,6 +309,16 @@ def finish(
     return Outcome(np.inf, 0.0, sweeps)
 
 
+@inline
+def _give_up(
+    kernel: Kernel, team: Team, dual: Dual, goal: Goal, space: NewtonSpace, path: Path, sweeps: int
+) -> Outcome:
+    return Outcome(np.inf, 0.0, sweeps)
+
+
+finish = generic({Gibbs: _finish_by_newton, Sparse: _finish_by_newton, Separable: _give_up})
+
+
 @helper
 def fall_short(team: Team, dual: Dual, goal: Goal, path: Path, sweeps: int) -> Outcome:
     """Certify the best point at the final reg, of those visited there and the stages' starts.
@@ -345,11 +326,11 @@ def fall_short(team: Team, dual: Dual, goal: Goal, path: Path, sweeps: int) -> O
     More sweeps only add to these points, so they never give a worse result.
     """
     _choose_safe_kernel(dual, negligible_mass(goal.tol, path.g.size))
-    for k in range(min(int(path.entered[0]), _KEPT_STARTS)):
-        place(dual, path.starts[k * path.g.size :], dual.scalars[FINAL_REG])
+    for k in range(min(dual.state[0].n_starts, _KEPT_STARTS)):
+        place(dual, path.starts[k * path.g.size :], dual.final_reg)
         rebase(team, dual)
         evaluate(team, dual)
-    if dual.scalars[LEAST_ERROR] < np.inf:
+    if dual.state[0].least_error < np.inf:
         return_to_best(dual)
     rebase(team, dual)
     evaluate(team, dual)

@@ -10,23 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels.base.types import Floats, Indices, Ints, signed, unsigned
-from fastot._kernels.entropic.gibbs.product import SIZE, STEP
+from fastot._kernels.base.types import Floats, Indices, Ints, Records, signed, unsigned
 from fastot._runtime.compile import allocating, helper, kernel
 from fastot._runtime.team import Team, claim, spread
 
 _ROWS = 64  # in one task
 
 
-class Levels(NamedTuple):
+class AxisLevels(NamedTuple):
     levels: Floats  # (axes + 1, bins)
-    layout: Ints  # of the product's `Axes`
+    layout: Records  # of the product's `Axes`
     costs: Floats  # (axes, 2·longest - 1): of each signed number of steps, 0 in the middle
     reg: float
     least: float  # the log of the least share of its row that an entry must have
 
 
-class Rows(NamedTuple):
+class CompressedRows(NamedTuple):
     """Compressed rows. While `masses` is empty, ``ends[k + 1]`` gets the length of row k."""
 
     ends: Ints
@@ -35,21 +34,26 @@ class Rows(NamedTuple):
     row_masses: Floats
 
 
+class _Branch(NamedTuple):
+    """Where the search stands, with an entry for each axis."""
+
+    places: Ints
+    steps_taken: Ints
+    spent: Floats
+
+
 @helper
-def _list_row(plan: Levels, i: int, out: Rows, at: int, path: Ints, spent: Floats) -> int:
+def _list_row(plan: AxisLevels, i: int, out: CompressedRows, at: int, branch: _Branch) -> int:
     """List the targets of bin i in rising order from `at`, and return where they end."""
     last, limit, middle = len(plan.layout) - 1, plan.least * plan.reg, plan.costs.shape[1] // 2
-    places, steps_taken = path[0], path[1]
+    places, steps_taken, spent = branch.places, branch.steps_taken, branch.spent
     axis, places[0], steps_taken[0], spent[0] = 0, i, 0, plan.levels[0, i]
     while axis >= 0:
-        size, step = plan.layout[axis, SIZE], plan.layout[axis, STEP]
+        size, step = plan.layout[axis].size, plan.layout[axis].step
         own, paid = i // step % size, spent[axis]
         first = places[axis] - own * step
-        level, costs, deeper = (
-            plan.levels[axis + 1, first:],
-            plan.costs[axis, middle - own :],
-            False,
-        )
+        level, costs = plan.levels[axis + 1, first:], plan.costs[axis, middle - own :]
+        deeper = False
         for j in range(steps_taken[axis], size):
             gain = level[unsigned(j * step)] - costs[unsigned(j)] - paid
             if gain <= limit:
@@ -67,20 +71,24 @@ def _list_row(plan: Levels, i: int, out: Rows, at: int, path: Ints, spent: Float
 
 @allocating
 def _list_worker(
-    team: Team, thread: int, plan: Levels, bins: Indices, out: Rows, counter: Ints
+    team: Team, thread: int, plan: AxisLevels, bins: Indices, out: CompressedRows, counter: Ints
 ) -> None:
-    path, spent = np.empty((2, len(plan.layout)), np.int64), np.empty(len(plan.layout))
-    while len(claimed := claim(team, counter, _ROWS, bins.size)):
+    count = len(plan.layout)
+    branch = _Branch(np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count))
+    while True:
+        claimed = claim(team, counter, _ROWS, bins.size)
+        if not len(claimed):
+            return
         for k in claimed:
             if out.masses.size:
-                _list_row(plan, signed(bins[k]), out, out.ends[k], path, spent)
+                _list_row(plan, signed(bins[k]), out, out.ends[k], branch)
                 for at in range(out.ends[k], out.ends[k + 1]):
                     out.masses[at] *= out.row_masses[k]
             else:
-                out.ends[k + 1] = _list_row(plan, signed(bins[k]), out, 0, path, spent)
+                out.ends[k + 1] = _list_row(plan, signed(bins[k]), out, 0, branch)
 
 
 @kernel
-def list_entries(team: Team, plan: Levels, bins: Indices, out: Rows) -> None:
+def list_entries(team: Team, plan: AxisLevels, bins: Indices, out: CompressedRows) -> None:
     """Count or list the entries in the rows of `bins`."""
     spread(team, _list_worker, (plan, bins, out, np.zeros(1, np.int64)))

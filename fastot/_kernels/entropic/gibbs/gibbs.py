@@ -5,16 +5,17 @@ matter are kept: in float32 to steer, or in float64. If they outgrow their budge
 and `stream` computes the kernel in each pass.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fastot._kernels.base import simd
+from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.elementary import LOG2_E, exp2, exp2_single
+from fastot._kernels.base.intrinsics import scratch
 from fastot._kernels.base.simd import WIDTH, Vector, load, store
-from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed, unsigned
+from fastot._kernels.base.types import Floats, Indices, Ints, Records, Singles, signed, unsigned
 from fastot._kernels.base.vectors import aligned
-from fastot._kernels.entropic.gibbs.pieces import BAND, room_size
+from fastot._kernels.entropic.gibbs.pieces import BAND, stream_size
 from fastot._kernels.model.block import STRIP, Block, cost_at, read_strip, strip_count
 from fastot._kernels.model.ground import Ground
 from fastot._runtime.compile import allocating, helper, inline
@@ -27,11 +28,16 @@ SINGLE_DEPTH = 35.0  # the same, in float32
 # The budget of tiles, in float64. A solve to a tolerance streams a larger kernel about as quickly.
 KERNEL_ENTRIES, _ENTRIES_A_BIN = 1 << 24, 256
 _GROUPS = 128
-SAMPLES = 31  # for `swap_spread`
-BUILT_REG, BUILT_DEPTH, BUILT_SINGLE, BUILT_STREAMED = range(4)  # how the kernel was last built
+_SAMPLES = 31  # for `swap_spread`
 _SINGLE_ROWS = 1 << 16  # Longer columns sum too roughly in float32.
 _PROBES = 32  # strips, which tell whether all would fit
+# How a kernel was last built. `next_tile` is the first that no strip has taken.
+BUILT = np.dtype(
+    [("reg", "f8"), ("depth", "f8"), ("next_tile", "i8"), ("single", "?"), ("streamed", "?")],
+    align=True,
+)
 
+Counts = TypeVar("Counts", int, np.ndarray)
 Four = tuple[float, float, float, float]  # one for each row of a strip
 Tile = tuple[Vector, Vector, Vector, Vector]
 
@@ -40,13 +46,13 @@ class Gibbs(NamedTuple):
     tiles: Floats  # a whole strip of scratch for each thread, and then those that are stored
     singles: Singles  # the same memory
     starts: Indices  # the first column of each tile
-    spans: Ints  # the first tile of each strip and the one past its last, then the next free one
+    spans: Ints  # the first tile of each strip and the one past its last
     base: Floats
     floor: Floats
     partial: Floats  # a row of column sums for each group
     partial_singles: Singles  # the same memory, and then v
-    built: Floats  # at BUILT_REG and so on
-    room: Floats  # for `stream`; empty if every kernel fits
+    built: Records  # one BUILT
+    stream: Floats  # the memory of a `pieces.Stream`; empty if every kernel fits
 
 
 @inline
@@ -76,15 +82,15 @@ def tile_entries(n: int, m: int, entries: int, n_threads: int) -> int:
     return min(-(-n // STRIP) * strip, entries) + n_threads * strip
 
 
-def kernel_entries(n: Any, m: Any) -> Any:
+def kernel_entries(n: Counts, m: Counts) -> Counts:
     """The budget of n by m bins, elementwise. Streaming would take as much for each bin."""
     excess = _ENTRIES_A_BIN * (n + m) - KERNEL_ENTRIES
     return KERNEL_ENTRIES + excess * (excess > 0)  # A tiny solve would notice np.maximum.
 
 
-def may_outgrow(n: Any, m: Any) -> Any:
+def may_outgrow(n: int | np.ndarray, m: int | np.ndarray) -> bool | np.ndarray:
     """Whether the tiles of n by m bins, or of the transpose, can exceed that budget."""
-    return (n + WIDTH) * (m + WIDTH) > kernel_entries(n, m)
+    return (n + WIDTH) * (m + WIDTH) > kernel_entries(n, m)  # type: ignore[type-var]
 
 
 _tile_entries, _kernel_entries = inline(tile_entries), inline(kernel_entries)
@@ -108,24 +114,24 @@ def new_gibbs(ground: Ground, n: int, m: int, n_threads: int, tiles: Floats) -> 
     stride = simd.padded(m)
     partial = aligned(group_count(n, stride) * stride)
     fits = _all_fit(tiles, n, stride, n_threads)
-    room = partial[:0] if fits else aligned(room_size(ground, n, m, n_threads))
+    stream = partial[:0] if fits else aligned(stream_size(ground, n, m, n_threads))
     return Gibbs(
         tiles,
         tiles.view(np.float32),
         np.empty(2 * tiles.size // TILE, np.uint32),
-        np.empty(2 * strip_count(n) + 1, np.int64),
+        np.empty(2 * strip_count(n), np.int64),
         aligned(stride),
         aligned(simd.padded(n)),
         partial,
         partial.view(np.float32),
-        np.zeros(4),
-        room,
+        np.zeros(1, BUILT),
+        stream,
     )
 
 
 @inline
 def is_streamed(gibbs: Gibbs) -> bool:
-    return gibbs.built[BUILT_STREAMED] != 0
+    return gibbs.built[0].streamed
 
 
 @inline
@@ -159,8 +165,8 @@ def row_minima(block: Block, at: int, h: Floats) -> Four:
 @helper
 def _write_exponents(gibbs: Gibbs, block: Block, strip: int, thread: int, first: int) -> int:
     """Set the strip's `floor`, write its tiles' exponents from `first` on, and count them."""
-    rate, level = LOG2_E / gibbs.built[BUILT_REG], -LOG2_E * gibbs.built[BUILT_DEPTH]
-    single, at = gibbs.built[BUILT_SINGLE] != 0, read_strip(block, strip, thread)
+    rate, level = LOG2_E / gibbs.built[0].reg, -LOG2_E * gibbs.built[0].depth
+    single, at = gibbs.built[0].single, read_strip(block, strip, thread)
     f0, f1, f2, f3 = floors = row_minima(block, at, gibbs.base)
     count = 0
     for k in range(STRIP):
@@ -186,7 +192,7 @@ def _store_tiles(gibbs: Gibbs, source: int, span: range) -> None:
     shift, written = TILE * (source - span.start), range(TILE * span.start, TILE * span.stop, WIDTH)
     for t in range(len(span) if shift else 0):
         gibbs.starts[unsigned(span.start + t)] = gibbs.starts[unsigned(source + t)]
-    if gibbs.built[BUILT_SINGLE]:
+    if gibbs.built[0].single:
         for k in written:
             exponents = load(gibbs.singles, k + shift)
             store(gibbs.singles, k, exp2_single(exponents, -LOG2_E * SINGLE_DEPTH))
@@ -212,9 +218,9 @@ def _build_worker(team: Team, thread: int, gibbs: Gibbs, block: Block, end: int)
         count = _write_exponents(gibbs, block, strip, thread, source)
         span = range(source, source + count)
         if not is_whole:
-            span = claim(team, gibbs.spans[-1:], count, end)
+            span = claim(team, gibbs.built["next_tile"], count, end)
         if len(span) < count:
-            gibbs.built[BUILT_STREAMED] = not stopped(team)
+            gibbs.built[0].streamed = not stopped(team)
         else:
             gibbs.spans[2 * strip], gibbs.spans[2 * strip + 1] = span.start, span.stop
             _store_tiles(gibbs, source, span)
@@ -224,24 +230,23 @@ def _build_worker(team: Team, thread: int, gibbs: Gibbs, block: Block, end: int)
 def build(gibbs: Gibbs, team: Team, block: Block, reg: float, depth: float, single: bool) -> None:
     """Compute K at `gibbs.base`, without the tiles wholly below exp(-depth), if it then fits."""
     single &= block.rows.size <= _SINGLE_ROWS
-    gibbs.built[BUILT_REG], gibbs.built[BUILT_DEPTH] = reg, depth
-    gibbs.built[BUILT_SINGLE], gibbs.built[BUILT_STREAMED] = single, False
-    gibbs.spans[-1] = first = team.n_threads * block.stride // WIDTH
+    built = gibbs.built[0]
+    built.reg, built.depth, built.single, built.streamed = reg, depth, single, False
+    built.next_tile = first = team.n_threads * block.stride // WIDTH
     budget = (gibbs.tiles.size // TILE - first) * (1 + single)
     if not holds_whole(gibbs, team, block):
         strips, count = strip_count(block.rows.size), 0
         for k in range(_PROBES):
             count += _write_exponents(gibbs, block, strips * (2 * k + 1) // (2 * _PROBES), 0, 0)
-        gibbs.built[BUILT_STREAMED] = count * strips > _PROBES * budget
+        built.streamed = count * strips > _PROBES * budget
     spread(team, _build_worker, (gibbs, block, first + budget))
 
 
 @helper
 def _minima_worker(team: Team, thread: int, gibbs: Gibbs, block: Block) -> None:
     for group in share(team, thread, group_count(block.rows.size, block.stride)):
-        least = gibbs.partial[group * block.stride :]
-        for j in range(0, block.stride, WIDTH):
-            store(least, j, np.inf)
+        least = gibbs.partial[group * block.stride : (group + 1) * block.stride]
+        vectors.fill(least, np.inf)
         for strip in group_strips(block, group):
             if stopped(team):
                 return
@@ -265,8 +270,7 @@ def gather_minima(partial: Floats, groups: int, stride: int, g: Floats) -> None:
 @helper
 def column_minima(gibbs: Gibbs, team: Team, block: Block, g: Floats) -> None:
     """The least cost of each column, once each row's least is taken off. Clears `gibbs.base`."""
-    for j in range(0, block.stride, WIDTH):
-        store(gibbs.base, j, 0.0)
+    vectors.fill(gibbs.base[: block.stride], 0.0)
     spread(team, _minima_worker, (gibbs, block))
     gather_minima(gibbs.partial, group_count(block.rows.size, block.stride), block.stride, g)
 
@@ -283,15 +287,15 @@ def tile_row(gibbs: Gibbs, t: int, i: int) -> tuple[int, Vector]:
 
 
 @inline
-def block_cost(kernel: Any, block: Block, i: int, j: int) -> float:
+def block_cost(kernel: object, block: Block, i: int, j: int) -> float:
     return cost_at(block, i, j)
 
 
 @helper
-def swap_spread(kernel: Any, block: Block, samples: Floats) -> float:
+def swap_spread(kernel: object, block: Block) -> float:
     """The median cost of swapping two rows' targets, which no shift of a row or column changes."""
-    n, m, count = block.rows.size, block.columns.size, 0
-    for k in range(1, SAMPLES + 1):  # Each factor over 1024 is near a square root's fraction.
+    n, m, samples, count = block.rows.size, block.columns.size, scratch(_SAMPLES), 0
+    for k in range(1, _SAMPLES + 1):  # Each factor over 1024 is near a square root's fraction.
         i, j = (k * 424 & 1023) * n >> 10, (k * 749 & 1023) * m >> 10
         p, q = (k * 241 & 1023) * n >> 10, (k * 661 & 1023) * m >> 10
         straight = cost_at(block, i, j) + cost_at(block, p, q)

@@ -1,26 +1,45 @@
-"""What the iteration asks of a Gibbs kernel, for each kind. The choice is made while compiling."""
+"""The interface of a Gibbs kernel: what the iterations ask of it, and each kind's answer.
 
-from typing import Any
+The choice is made while compiling. The functions for `Gibbs` have the docstrings.
+"""
+
+import numpy as np
 
 from fastot._kernels.entropic.gibbs import gibbs, sample, separable, softmin, sparse, stream
 from fastot._kernels.entropic.gibbs.gibbs import Gibbs
 from fastot._kernels.entropic.gibbs.sample import Sample
 from fastot._kernels.entropic.gibbs.separable import Separable
 from fastot._kernels.entropic.gibbs.sparse import Sparse
+from fastot._kernels.model.block import Block
 from fastot._runtime.compile import generic, inline
+from fastot._runtime.team import Team
 
-Kernel = Any  # a Gibbs, a Separable or a Sparse; all have `base` and `floor`
+Kernel = Gibbs | Separable | Sparse  # All have `base` and `floor`.
 
 
 @inline
-def _never(kernel: Kernel) -> bool:
+def _yes(kernel: Kernel) -> bool:
+    return True
+
+
+@inline
+def _no(kernel: Kernel) -> bool:
     return False
 
 
-is_streamed = generic({Gibbs: gibbs.is_streamed, Separable: _never, Sparse: _never})
+@inline
+def _unknown(kernel: Kernel, team: Team, block: Block, depth: float) -> float:
+    return np.nan
+
+
+has_tiles = generic({Gibbs: _yes, Separable: _no, Sparse: _no})
+# Whether its entries can be read one by one, as Newton's method needs.
+has_entries = generic({Gibbs: _yes, Separable: _no, Sparse: _yes})
+is_streamed = generic({Gibbs: gibbs.is_streamed, Separable: _no, Sparse: _no})
 build = generic({Gibbs: stream.build, Separable: separable.build, Sparse: sparse.build})
 sweep = generic({Gibbs: stream.sweep, Separable: separable.sweep, Sparse: sparse.sweep})
 measure = generic({Gibbs: stream.measure, Separable: separable.measure, Sparse: sparse.measure})
+swept_cost = generic({Gibbs: stream.swept_cost, Separable: _unknown, Sparse: _unknown})
 column_minima = generic(
     {Gibbs: stream.column_minima, Separable: separable.column_minima, Sparse: sparse.column_minima}
 )
@@ -30,7 +49,6 @@ soft_columns = generic(
 cost_at = generic({Gibbs: gibbs.block_cost, Separable: gibbs.block_cost, Sparse: sparse.cost_at})
 spread = generic({Gibbs: gibbs.swap_spread, Separable: gibbs.swap_spread, Sparse: sparse.spread})
 
-# For Newton's method.
-round_trip = generic({Gibbs: stream.round_trip, Sparse: sparse.round_trip})
+# For a kernel that `has_entries`, and for the sample of a streamed one.
 row_tiles = generic({Gibbs: gibbs.row_tiles, Sparse: sparse.row_tiles, Sample: sample.row_tiles})
 tile_row = generic({Gibbs: gibbs.tile_row, Sparse: sparse.tile_row, Sample: sample.tile_row})

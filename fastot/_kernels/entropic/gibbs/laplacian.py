@@ -38,11 +38,11 @@ class Laplacian(NamedTuple):
 
 @allocating
 def new_laplacian(n: int, m: int) -> Laplacian:
-    i, x = np.empty((4, n + m), np.int64), np.empty((2, n + m))
-    edges, entries = EDGE_ROOM * (n + m), _FACTOR_ROOM * m
+    nodes, edges, entries, i8 = n + m, EDGE_ROOM * (n + m), _FACTOR_ROOM * m, np.int64
     return Laplacian(
-        i[0], i[1], i[2], i[3], x[0], x[1], np.empty(edges, np.int64), np.empty(edges, np.int64),
-        np.empty(edges), np.empty(entries, np.int64), np.empty(entries),
+        np.empty(m, i8), np.empty(nodes, i8), np.empty(nodes, i8), np.empty(nodes, i8),
+        np.empty(nodes), np.empty(nodes), np.empty(edges, i8), np.empty(edges, i8),
+        np.empty(edges), np.empty(entries, i8), np.empty(entries),
     )  # fmt: skip
 
 

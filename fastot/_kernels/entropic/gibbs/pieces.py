@@ -12,15 +12,9 @@ import numpy as np
 from fastot._kernels.base import simd
 from fastot._kernels.base.matmul import PANEL_BYTES, multiply
 from fastot._kernels.base.simd import WIDE, load_wide, store
-from fastot._kernels.base.types import Floats, Indices, Ints, Singles
+from fastot._kernels.base.types import Floats, Indices, Ints, Records, Singles
 from fastot._kernels.entropic.gibbs.sample import Sample, lay_out_sample, sample_size
-from fastot._kernels.model.block import (
-    NO_RESERVOIRS,
-    Block,
-    fill_block,
-    lay_out_block,
-    layout_size,
-)
+from fastot._kernels.model.block import NO_RESERVOIRS, Block, fill_block, lay_out_block, layout_size
 from fastot._kernels.model.formulas import CITYBLOCK, EUCLIDEAN, is_tuned
 from fastot._kernels.model.ground import Ground
 from fastot._kernels.model.many_axes import STORED_ENTRIES, are_worth_storing
@@ -30,29 +24,51 @@ from fastot._runtime.team import Team, alone, claim
 BAND, CHUNK = 48, 256
 PIECE = BAND * CHUNK
 ROW_ARRAYS, COLUMN_ARRAYS = 2, 6  # for `hessian`
-NEXT, HAS_FACTORS = range(2)  # in `Room.counters`
+# The next piece of work, the latest pass's ⟨P, C⟩ or NaN, and whether the factors can steer.
+_STATE = np.dtype([("next_task", "i8"), ("swept_cost", "f8"), ("has_factors", "?")], align=True)
+_STATE_SIZE = _STATE.itemsize // 8
 _PANEL = PANEL_BYTES // 4
 _ROUGHEST = 1e-3  # the mean error of a product's exponents, beyond which it cannot steer
 
 _are_worth_storing = inline(are_worth_storing)
 
 
-class Room(NamedTuple):
+class Stream(NamedTuple):
     """What outlasts a pass. It is laid out anew for each call, so it weighs on no small solve."""
 
-    counters: Ints  # the next piece of work, and whether there are factors
+    state: Records  # one _STATE
     left: Singles  # factors of the costs times a rate, or of their squares under EUCLIDEAN
     panels: Singles  # the other factors, a row for each chunk
-    layouts: Floats  # a row for each chunk: its block's `runs`, and from WIDTH on its `layout`
+    runs: Ints  # of each chunk's block
+    layouts: Floats  # a row for each chunk's block
     gaps: np.ndarray  # uint8 (bands, chunks): half of -log of each piece's largest entry, at most
     base: Singles  # that of the kernel times the rate, in whole chunks
     v: Singles  # the scalings, likewise
     places: Indices  # 0 to BAND
     threads: Floats  # a row of scratch for each: two pieces, and then those of a whole band
-    costs: Floats  # each group's part of ⟨P, C⟩, and last the whole for `stream.swept_cost`
+    costs: Floats  # each group's part of ⟨P, C⟩
     rows: Floats
     columns: Floats
     sample: Sample
+
+
+class _Extents(NamedTuple):
+    """Where the arrays of a `Stream` lie among float64s."""
+
+    state: slice
+    left: slice
+    panels: slice
+    runs: slice
+    layouts: slice
+    gaps: slice
+    base: slice
+    v: slice
+    places: slice
+    threads: slice
+    costs: slice
+    rows: slice
+    columns: slice
+    sample: slice
 
 
 @inline
@@ -70,67 +86,67 @@ def _after(before: slice, size: int) -> slice:
 
 
 @inline
-def _parts(ground: Ground, n: int, m: int, n_threads: int) -> tuple[slice, ...]:
-    """Where the arrays of a `Room` lie among float64s. None shrinks as n or m grows."""
+def _extents(ground: Ground, n: int, m: int, n_threads: int) -> _Extents:
+    """None of them shrinks as n or m grows."""
     bands, chunks, depth = -(-n // BAND), -(-m // CHUNK), _depth(ground, STORED_ENTRIES, 2)
-    counters = slice(0, 2)
-    left = _after(counters, -(-n * depth // 2))
+    state = slice(0, _STATE_SIZE)
+    left = _after(state, -(-n * depth // 2))
     panels = _after(left, chunks * CHUNK * depth // 2)
-    layouts = _after(panels, chunks * (simd.WIDTH + layout_size(ground, CHUNK)))
+    runs = _after(panels, chunks)
+    layouts = _after(runs, chunks * layout_size(ground, CHUNK))
     gaps = _after(layouts, -(-bands * chunks // 8))
     base = _after(gaps, chunks * CHUNK // 2)
     v = _after(base, chunks * CHUNK // 2)
     places = _after(v, BAND // 2)
     threads = _after(places, n_threads * max((2 + chunks) * PIECE, simd.padded(depth)))
-    costs = _after(threads, bands + 1)
+    costs = _after(threads, bands)
     rows = _after(costs, ROW_ARRAYS * simd.padded(n))
     columns = _after(rows, COLUMN_ARRAYS * simd.padded(m))
     sample = _after(columns, sample_size(n, m))
-    return (
-        counters, left, panels, layouts, gaps, base, v, places, threads, costs, rows, columns,
+    return _Extents(
+        state, left, panels, runs, layouts, gaps, base, v, places, threads, costs, rows, columns,
         sample,
     )  # fmt: skip
 
 
 @inline
-def room_size(ground: Ground, n: int, m: int, n_threads: int) -> int:
-    return _parts(ground, n, m, n_threads)[-1].stop
+def stream_size(ground: Ground, n: int, m: int, n_threads: int) -> int:
+    return _extents(ground, n, m, n_threads).sample.stop
 
 
 @helper
-def lay_out(memory: Floats, block: Block, n_threads: int) -> Room:
+def lay_out(memory: Floats, block: Block, n_threads: int) -> Stream:
     """For `helper` callers only."""
     n, m = block.rows.size, block.columns.size
     bands, chunks, depth = -(-n // BAND), -(-m // CHUNK), _depth(block.ground, n, m)
-    counters, left, panels, layouts, gaps, base, v, places, threads, costs, rows, columns, drawn = (
-        _parts(block.ground, n, m, n_threads)
-    )
-    return Room(
-        memory[counters].view(np.int64),
-        memory[left].view(np.float32)[: n * depth].reshape(n, depth),
-        memory[panels].view(np.float32)[: chunks * CHUNK * depth].reshape(chunks, CHUNK * depth),
-        memory[layouts].reshape(chunks, memory[layouts].size // chunks),
-        memory[gaps].view(np.uint8)[: bands * chunks].reshape(bands, chunks),
-        memory[base].view(np.float32),
-        memory[v].view(np.float32),
-        memory[places].view(np.uint32),
-        memory[threads].reshape(n_threads, memory[threads].size // n_threads),
-        memory[costs],
-        memory[rows],
-        memory[columns],
-        lay_out_sample(memory[drawn], n, m),
+    at = _extents(block.ground, n, m, n_threads)
+    return Stream(
+        memory[at.state].view(_STATE),
+        memory[at.left].view(np.float32)[: n * depth].reshape(n, depth),
+        memory[at.panels].view(np.float32)[: chunks * CHUNK * depth].reshape(chunks, CHUNK * depth),
+        memory[at.runs].view(np.int64),
+        memory[at.layouts].reshape(chunks, memory[at.layouts].size // chunks),
+        memory[at.gaps].view(np.uint8)[: bands * chunks].reshape(bands, chunks),
+        memory[at.base].view(np.float32),
+        memory[at.v].view(np.float32),
+        memory[at.places].view(np.uint32),
+        memory[at.threads].reshape(n_threads, memory[at.threads].size // n_threads),
+        memory[at.costs],
+        memory[at.rows],
+        memory[at.columns],
+        lay_out_sample(memory[at.sample], n, m),
     )
 
 
 @inline
-def claim_work(team: Team, room: Room, count: int) -> int:
-    """The next of `count` pieces of work. After the last, or after Ctrl-C, it is no less."""
-    return claim(team, room.counters, 1, count).start
+def claim_task(team: Team, stream: Stream, count: int) -> int:
+    """The next of `count` tasks. After the last, or after Ctrl-C, it is no less."""
+    return claim(team, stream.state["next_task"], 1, count).start
 
 
 @inline
-def group_bands(room: Room, group: int, groups: int) -> range:
-    return range(len(room.gaps) * group // groups, len(room.gaps) * (group + 1) // groups)
+def group_bands(stream: Stream, group: int, groups: int) -> range:
+    return range(len(stream.gaps) * group // groups, len(stream.gaps) * (group + 1) // groups)
 
 
 @inline
@@ -139,10 +155,10 @@ def band_rows(block: Block, band: int) -> range:
 
 
 @helper
-def _factorise(room: Room, block: Block, rate: float) -> bool:
+def _factorise(stream: Stream, block: Block, rate: float) -> bool:
     """Set the factors of rate·C, and say whether their product keeps enough digits to steer."""
-    ground, (n, depth), m = block.ground, room.left.shape, block.columns.size
-    axes, centre, root = depth - 2, room.threads[0], ground.kind == EUCLIDEAN
+    ground, (n, depth), m = block.ground, stream.left.shape, block.columns.size
+    axes, centre, root = depth - 2, stream.threads[0], ground.kind == EUCLIDEAN
     scale = rate * ground.scale if root else math.sqrt(rate * ground.scale)
     for axis in range(axes):
         centre[axis] = 0.0
@@ -154,11 +170,11 @@ def _factorise(room: Room, block: Block, rate: float) -> bool:
         norm = 0.0
         for axis in range(axes):
             x = (ground.x[block.rows[i], axis] - centre[axis]) * scale
-            room.left[i, axis], norm = -2 * x, norm + x * x
-        room.left[i, axes], room.left[i, axes + 1] = norm, 1.0
+            stream.left[i, axis], norm = -2 * x, norm + x * x
+        stream.left[i, axes], stream.left[i, axes + 1] = norm, 1.0
         mean, largest = mean + norm / n, max(largest, norm)
-    for j in range(len(room.panels) * CHUNK):  # The padding repeats the last column.
-        out, norm = room.panels[j // CHUNK, (j % CHUNK & -_PANEL) * depth + j % _PANEL :], 0.0
+    for j in range(len(stream.panels) * CHUNK):  # The padding repeats the last column.
+        out, norm = stream.panels[j // CHUNK, (j % CHUNK & -_PANEL) * depth + j % _PANEL :], 0.0
         for axis in range(axes):
             y = (ground.y[block.columns[min(j, m - 1)], axis] - centre[axis]) * scale
             out[_PANEL * axis], norm = y, norm + y * y
@@ -169,34 +185,36 @@ def _factorise(room: Room, block: Block, rate: float) -> bool:
 
 
 @helper
-def prepare(room: Room, block: Block, base: Floats, rate: float) -> None:
-    """Get ready for `double_costs`, and if HAS_FACTORS, also for `single_costs` at this rate."""
-    for j in range(room.base.size):
-        room.base[j], room.v[j] = rate * base[j] if j < block.columns.size else -np.inf, 0.0
+def prepare(stream: Stream, block: Block, base: Floats, rate: float) -> None:
+    """Get ready for `double_costs`, and if it has factors, also for `single_costs` at this rate."""
+    for j in range(stream.base.size):
+        stream.base[j], stream.v[j] = rate * base[j] if j < block.columns.size else -np.inf, 0.0
     for i in range(BAND):
-        room.places[i] = i
-    for chunk in range(len(room.layouts)):
-        columns, layout = block.columns[CHUNK * chunk : CHUNK * (chunk + 1)], room.layouts[chunk]
-        layout[0] = lay_out_block(block.ground, block.rows, columns, layout[simd.WIDTH :]).runs
-    room.counters[HAS_FACTORS] = room.left.size > 0 and _factorise(room, block, rate)
+        stream.places[i] = i
+    for chunk in range(len(stream.layouts)):
+        columns, layout = block.columns[CHUNK * chunk : CHUNK * (chunk + 1)], stream.layouts[chunk]
+        stream.runs[chunk] = lay_out_block(block.ground, block.rows, columns, layout).runs
+    stream.state[0].has_factors = stream.left.size > 0 and _factorise(stream, block, rate)
 
 
 @helper
-def double_costs(team: Team, room: Room, block: Block, rows: range, chunk: int, out: Floats) -> int:
-    """Write a piece's costs to `out`, and return the length of its rows, padded with inf."""
-    columns, layout = block.columns[CHUNK * chunk : CHUNK * (chunk + 1)], room.layouts[chunk]
+def double_costs(
+    team: Team, stream: Stream, block: Block, rows: range, chunk: int, out: Floats
+) -> Block:
+    """Write a piece's costs to `out`, and return it. For `helper` callers only."""
+    columns, layout = block.columns[CHUNK * chunk : CHUNK * (chunk + 1)], stream.layouts[chunk]
     stride, bins = simd.padded(columns.size), block.rows[rows.start : rows.stop]
-    runs, layout = int(layout[0]), layout[simd.WIDTH :]
+    runs = stream.runs[chunk]
     piece = Block(block.ground, bins, columns, stride, False, runs, out, layout, NO_RESERVOIRS)
     fill_block(alone(team), piece, NO_RESERVOIRS)
-    return stride
+    return piece
 
 
 @helper
-def single_costs(room: Room, block: Block, rows: range, chunk: int, out: Singles) -> None:
+def single_costs(stream: Stream, block: Block, rows: range, chunk: int, out: Singles) -> None:
     """Write a piece's costs times the rate to `out`, in rows of CHUNK."""
-    left, height = room.left[rows.start : rows.stop], len(rows)
+    left, height = stream.left[rows.start : rows.stop], len(rows)
     costs = out[: height * CHUNK].reshape(height, CHUNK)
-    multiply(left, room.places[:height], room.panels[chunk], costs)
+    multiply(left, stream.places[:height], stream.panels[chunk], costs)
     for k in range(0, costs.size if block.ground.kind == EUCLIDEAN else 0, WIDE):
         store(costs, k, simd.sqrt(simd.maximum(load_wide(costs, k), 0.0)))

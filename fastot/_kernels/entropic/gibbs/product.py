@@ -19,14 +19,14 @@ import numpy as np
 from fastot._kernels.base import simd
 from fastot._kernels.base.elementary import exp, exp_above, log
 from fastot._kernels.base.simd import WIDTH, Vector, fma, load, store
-from fastot._kernels.base.types import Floats, Ints, unsigned
+from fastot._kernels.base.types import Floats, Ints, Records, unsigned
 from fastot._kernels.base.vectors import aligned
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, share, spread, stopped
 
 EDGE = 16  # of a tile
 VOID = -1e300  # the logarithm of nothing; a forbidden move costs -VOID
-SIZE, STEP = range(2)
+LINES = WIDTH  # that are multiplied together
 LONG_AXIS = 256
 _AREA = EDGE * EDGE
 # In units of reg: how far below the sum a term still counts, the widest gap between the bounds
@@ -34,34 +34,45 @@ _AREA = EDGE * EDGE
 _DEPTH, _SPAN, _CUT = 40.0, 600.0, 650.0
 _LIFT = 2.0**938  # about exp(_CUT), so that no product of two factors is denormal
 
+# An axis has `size` bins, which lie a `step` apart. Its tile (I, J) is number
+# ``origin + I * down + J * across``. It `bisects` if it is a LONG_AXIS with a convex cost.
+AXIS = np.dtype([(name, "i8") for name in ("size", "step", "origin", "down", "across", "bisects")])
+
 
 class Axes(NamedTuple):
-    """Costs by axis. Tile (I, J) of an axis is number ``origin + I * down + J * across``."""
+    """Costs by axis."""
 
-    # A row for each axis: SIZE, STEP between its bins, origin, down, across, and 1 if it is a
-    # LONG_AXIS with a convex cost.
-    layout: Ints
+    layout: Records  # an AXIS for each
     costs: Floats  # tile by tile, each in C order
     low: Floats  # the least cost of each tile
     high: Floats
     gibbs: Floats  # _LIFT·exp((low - costs) / reg), as `exponentiate` sets it
 
 
-class Scratch(NamedTuple):
+class LineBuffers(NamedTuple):
     lines: Floats  # `length` numbers for each thread
     starts: Ints  # for each thread, where its lines begin
     length: int
 
 
 @allocating
-def new_scratch(axes: Axes, n_threads: int) -> Scratch:
+def new_line_buffers(axes: Axes, n_threads: int) -> LineBuffers:
     longest = 0
     for axis in range(len(axes.layout)):
-        longest = max(longest, axes.layout[axis, SIZE])
+        longest = max(longest, axes.layout[axis].size)
     length = WIDTH * (3 * longest + EDGE)
     # Rows of `starts` are long, to keep the threads on different cache lines.
     starts = np.empty((n_threads, 4 * WIDTH), np.int64)
-    return Scratch(aligned(n_threads * length), starts, length)
+    return LineBuffers(aligned(n_threads * length), starts, length)
+
+
+class _AxisProduct(NamedTuple):
+    axes: Axes
+    axis: int
+    reg: float
+    source: Floats
+    target: Floats
+    scratch: LineBuffers
 
 
 class _Lines(NamedTuple):
@@ -73,6 +84,11 @@ class _Lines(NamedTuple):
     sums: Floats  # the result, for the rows of one tile
     size: int
     reg: float
+
+
+@inline
+def bin_count(axes: Axes) -> int:
+    return axes.layout[0].size * axes.layout[0].step
 
 
 @inline
@@ -197,7 +213,8 @@ def _sum_rows(axes: Axes, lines: _Lines, origin: int, across: int, height: int) 
 @helper
 def _sum_by_bisection(axes: Axes, axis: int, reg: float, line: Floats, room: Floats) -> None:
     """Overwrite one `line`, of whole tiles, with its product."""
-    size, _, origin, down, across, _ = axes.layout[axis]
+    own = axes.layout[axis]
+    size, origin, down, across = own.size, own.origin, own.down, own.across
     length, rate = line.size, 1 / reg
     terms, tops, totals = room, room[length:], room[2 * length :]
     # Row i's terms that matter lie in the vectors from first[i + 1] to last[i + 1].
@@ -226,20 +243,12 @@ def _sum_by_bisection(axes: Axes, axis: int, reg: float, line: Floats, room: Flo
 
 
 @helper
-def _line_worker(
-    team: Team,
-    thread: int,
-    axes: Axes,
-    axis: int,
-    reg: float,
-    source: Floats,
-    target: Floats,
-    stride: int,
-    scratch: Scratch,
-) -> None:
-    size, step, room = axes.layout[axis, SIZE], axes.layout[axis, STEP], scratch.lines
-    per_item, length = axes.layout[0, SIZE] * axes.layout[0, STEP] // size, size + -size % EDGE
-    line, room = room[thread * scratch.length :][:length], room[thread * scratch.length + length :]
+def _line_worker(team: Team, thread: int, job: _AxisProduct) -> None:
+    source, target, own = job.source, job.target, job.axes.layout[job.axis]
+    size, step, stride = own.size, own.step, simd.padded(bin_count(job.axes))
+    per_item, length = bin_count(job.axes) // size, size + -size % EDGE
+    room = job.scratch.lines[thread * job.scratch.length :]
+    line, room = room[:length], room[length:]
     for task in share(team, thread, source.size // stride * per_item):
         if stopped(team):
             return
@@ -248,7 +257,7 @@ def _line_worker(
         store(line, length - WIDTH, VOID)
         for j in range(size):
             line[unsigned(j)] = source[unsigned(start + j * step)]
-        _sum_by_bisection(axes, axis, reg, line, room)
+        _sum_by_bisection(job.axes, job.axis, job.reg, line, room)
         for i in range(size):
             target[unsigned(start + i * step)] = line[unsigned(i)]
 
@@ -261,25 +270,12 @@ def _start(index: int, per_item: int, size: int, step: int, stride: int) -> int:
 
 
 @helper
-def _axis_worker(
-    team: Team,
-    thread: int,
-    axes: Axes,
-    axis: int,
-    reg: float,
-    source: Floats,
-    target: Floats,
-    stride: int,
-    scratch: Scratch,
-) -> None:
-    size, step, origin, down, across, _ = axes.layout[axis]
-    room, starts, length = (
-        scratch.lines[thread * scratch.length :],
-        scratch.starts[thread],
-        WIDTH * size,
-    )
-    lines = _Lines(room, room[length:], room[2 * length :], room[3 * length :], size, reg)
-    per_item = axes.layout[0, SIZE] * axes.layout[0, STEP] // size
+def _axis_worker(team: Team, thread: int, job: _AxisProduct) -> None:
+    axes, source, target, own = job.axes, job.source, job.target, job.axes.layout[job.axis]
+    size, step, stride = own.size, own.step, simd.padded(bin_count(axes))
+    room, starts = job.scratch.lines[thread * job.scratch.length :], job.scratch.starts[thread]
+    per_item, length = bin_count(axes) // size, WIDTH * size
+    lines = _Lines(room, room[length:], room[2 * length :], room[3 * length :], size, job.reg)
     count, blocks = source.size // stride * per_item, (size + EDGE - 1) // EDGE
     # Threads may share a group of lines only if they do not overwrite it.
     parts = 1 if source.ctypes.data == target.ctypes.data else min(team.n_threads, blocks)
@@ -294,27 +290,32 @@ def _axis_worker(
             if stopped(team):
                 return
             rows = range(EDGE * block, min(EDGE * block + EDGE, size))
-            _sum_rows(axes, lines, origin + block * down, across, len(rows))
+            _sum_rows(axes, lines, own.origin + block * own.down, own.across, len(rows))
             _write(lines.sums, rows, target, starts, step)
 
 
 @helper
 def multiply_along(
-    team: Team, axes: Axes, axis: int, reg: float, source: Floats, target: Floats, scratch: Scratch
+    team: Team,
+    axes: Axes,
+    axis: int,
+    reg: float,
+    source: Floats,
+    target: Floats,
+    scratch: LineBuffers,
 ) -> None:
     """One axis's share of `multiply`."""
-    stride = simd.padded(axes.layout[0, SIZE] * axes.layout[0, STEP])
-    size, _, origin, _, across, is_convex = axes.layout[axis]
-    corner = origin + max((size - 1) // EDGE - 1, 0) * across
-    if is_convex and axes.high[corner] - axes.low[corner] > _SPAN * reg:
-        spread(team, _line_worker, (axes, axis, reg, source, target, stride, scratch))
+    own, job = axes.layout[axis], _AxisProduct(axes, axis, reg, source, target, scratch)
+    corner = own.origin + max((own.size - 1) // EDGE - 1, 0) * own.across
+    if own.bisects and axes.high[corner] - axes.low[corner] > _SPAN * reg:
+        spread(team, _line_worker, (job,))
     else:
-        spread(team, _axis_worker, (axes, axis, reg, source, target, stride, scratch))
+        spread(team, _axis_worker, (job,))
 
 
 @helper
 def multiply(
-    team: Team, axes: Axes, reg: float, source: Floats, target: Floats, scratch: Scratch
+    team: Team, axes: Axes, reg: float, source: Floats, target: Floats, scratch: LineBuffers
 ) -> None:
     """The product for each item of `source`. Items lie end to end, padded to whole vectors.
 
@@ -328,4 +329,4 @@ def multiply(
 def multiply_once(team: Team, axes: Axes, reg: float, source: Floats, target: Floats) -> None:
     """`multiply`, with all its preparation."""
     exponentiate(axes, reg)
-    multiply(team, axes, reg, source, target, new_scratch(axes, team.n_threads))
+    multiply(team, axes, reg, source, target, new_line_buffers(axes, team.n_threads))

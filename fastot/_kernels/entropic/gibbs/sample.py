@@ -17,7 +17,7 @@ from fastot._kernels.entropic.gibbs.laplacian import uniform
 from fastot._runtime.compile import helper, inline
 
 _SLOTS, _LEAST_SLOTS = 128, 32  # for the entries of a row
-_TICKETS = 4096
+_LEVELS = 4096
 _LEAP, _HIGHEST_RATE = 64.0, 1e12
 
 
@@ -27,7 +27,7 @@ class Sample(NamedTuple):
     counts: Ints
     rates: Floats
     origin: Floats  # the columns' scalings at which it was drawn, or NaN before that
-    tickets: Singles  # the numbers below _TICKETS, shuffled, twice over
+    thresholds: Singles  # the numbers below _LEVELS, shuffled, twice over
 
 
 @inline
@@ -39,14 +39,14 @@ def _all_slots(n: int, m: int) -> int:
 @inline
 def sample_size(n: int, m: int) -> int:
     """The float64s that the sample of n rows and m columns takes."""
-    return simd.padded(m) + _TICKETS + 2 * n + _all_slots(n, m)
+    return simd.padded(m) + _LEVELS + 2 * n + _all_slots(n, m)
 
 
 @helper
 def lay_out_sample(memory: Floats, n: int, m: int) -> Sample:
     """For `helper` callers only."""
     stride, slots = simd.padded(m), _all_slots(n, m) // n
-    rows = memory[stride + _TICKETS :]
+    rows = memory[stride + _LEVELS :]
     entries = rows[2 * n :].view(np.float32)
     return Sample(
         entries[: n * slots].view(np.uint32).reshape(n, slots),
@@ -54,7 +54,7 @@ def lay_out_sample(memory: Floats, n: int, m: int) -> Sample:
         rows[:n].view(np.int64),
         rows[n : 2 * n],
         memory[:stride],
-        memory[stride : stride + _TICKETS].view(np.float32),
+        memory[stride : stride + _LEVELS].view(np.float32),
     )
 
 
@@ -65,18 +65,18 @@ def _slots(sample: Sample) -> int:
 
 @helper
 def reset(sample: Sample) -> None:
-    sample.origin[0], tickets = np.nan, sample.tickets
+    sample.origin[0], thresholds = np.nan, sample.thresholds
     for i in range(sample.rates.size):
         sample.rates[i], sample.counts[i] = 2 * _slots(sample) / _LEAP, 0
-    for k in range(_TICKETS):
+    for k in range(_LEVELS):
         other = int(uniform(k) * (k + 1))
-        tickets[k], tickets[other] = tickets[other], k
-    for k in range(_TICKETS):
-        tickets[_TICKETS + k] = tickets[k]
+        thresholds[k], thresholds[other] = thresholds[other], k
+    for k in range(_LEVELS):
+        thresholds[_LEVELS + k] = thresholds[k]
 
 
 @inline
-def is_meagre(sample: Sample, i: int) -> bool:
+def is_underfilled(sample: Sample, i: int) -> bool:
     """Whether a higher rate could give row i many more entries."""
     return sample.counts[i] < _slots(sample) // 4 and sample.rates[i] < _HIGHEST_RATE
 
@@ -84,7 +84,8 @@ def is_meagre(sample: Sample, i: int) -> bool:
 @inline
 def begin_row(sample: Sample, i: int) -> float:
     """Empty row i, and return its new rate."""
-    rise = _LEAP if is_meagre(sample, i) else 1.5 if 2 * sample.counts[i] < _slots(sample) else 1.0
+    gentle = 1.5 if 2 * sample.counts[i] < _slots(sample) else 1.0
+    rise = _LEAP if is_underfilled(sample, i) else gentle
     sample.rates[i], sample.counts[i] = min(sample.rates[i] * rise, _HIGHEST_RATE), 0
     return sample.rates[i]
 
@@ -108,14 +109,16 @@ def _thin(sample: Sample, i: int, count: int, seed: int) -> int:
 def draw(sample: Sample, i: int, first: int, entries: Reals, v: Reals, z: float) -> None:
     """Sample the shares entries·v/z of row i, from column `first`.
 
-    Their tickets start at a random place, with a random fraction.
+    An entry is kept if its chance exceeds its threshold. These start at a random place, with a
+    random fraction.
     """
     seed = (i << 28) + first
-    luck, count, rate = _TICKETS * uniform(seed), sample.counts[i], sample.rates[i]
-    tickets, fraction, scale = sample.tickets[int(luck) :], luck - int(luck), rate * _TICKETS / z
+    offset, count, rate = _LEVELS * uniform(seed), sample.counts[i], sample.rates[i]
+    thresholds, fraction = sample.thresholds[int(offset) :], offset - int(offset)
+    scale = rate * _LEVELS / z
     for j in range(0, v.size, WIDTH):
         chances = simd.single(load(entries, j) * load(v, j) * scale)
-        drawn = simd.mask_less(load(tickets, j), chances - fraction)
+        drawn = simd.mask_less(load(thresholds, j), chances - fraction)
         if not drawn:
             continue
         while drawn:
@@ -125,7 +128,7 @@ def draw(sample: Sample, i: int, first: int, entries: Reals, v: Reals, z: float)
             count += 1
         if count > _slots(sample) - WIDTH:
             count, rate = _thin(sample, i, count, seed + j), sample.rates[i]
-            scale = rate * _TICKETS / z
+            scale = rate * _LEVELS / z
     sample.counts[i] = count
 
 

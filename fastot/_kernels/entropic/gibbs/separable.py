@@ -4,26 +4,25 @@ Each function stands in for its namesake on `gibbs.Gibbs`. The product is exact,
 nothing to truncate, and `depth` and `single` have no effect.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.elementary import exp, log
 from fastot._kernels.base.simd import WIDTH, Vector, fma, load, store
-from fastot._kernels.base.types import Floats, Indices
+from fastot._kernels.base.types import Floats, Indices, Records
 from fastot._kernels.base.vectors import aligned
-from fastot._kernels.entropic.gibbs.gibbs import BUILT_REG
+from fastot._kernels.entropic.gibbs.gibbs import BUILT
 from fastot._kernels.entropic.gibbs.product import (
-    SIZE,
-    STEP,
     VOID,
     Axes,
-    Scratch,
+    LineBuffers,
+    bin_count,
     exponentiate,
     multiply,
     multiply_along,
-    new_scratch,
+    new_line_buffers,
 )
 from fastot._kernels.entropic.gibbs.sweep import Scalings
 from fastot._kernels.model.block import Block
@@ -42,17 +41,17 @@ class Separable(NamedTuple):
     floor: Floats
     image: Floats  # a number for each bin of the grid
     logs: Floats  # a number for each row or column
-    scratch: Scratch
-    built: Floats  # at BUILT_REG
+    scratch: LineBuffers
+    built: Records  # one BUILT, of which only the reg counts
 
 
 @allocating
 def new_separable(axes: Axes, weighted: Axes, n: int, m: int, n_threads: int) -> Separable:
     height, stride = simd.padded(n), simd.padded(m)
-    image = aligned(simd.padded(axes.layout[0, SIZE] * axes.layout[0, STEP]))
-    logs, scratch = aligned(max(height, stride)), new_scratch(axes, n_threads)
+    image = aligned(simd.padded(bin_count(axes)))
+    logs, scratch = aligned(max(height, stride)), new_line_buffers(axes, n_threads)
     return Separable(
-        axes, weighted, aligned(stride), aligned(height), image, logs, scratch, np.zeros(1)
+        axes, weighted, aligned(stride), aligned(height), image, logs, scratch, np.zeros(1, BUILT)
     )
 
 
@@ -77,8 +76,8 @@ def _carry(
     kernel: Separable, team: Team, reg: float, values: Floats, sources: Indices, targets: Indices
 ) -> None:
     """logs[t] = reg·log Σ exp((values[s] - C[s, t]) / reg), padded with VOID."""
-    if kernel.built[BUILT_REG] != reg:
-        kernel.built[BUILT_REG] = reg
+    if kernel.built[0].reg != reg:
+        kernel.built[0].reg = reg
         exponentiate(kernel.axes, reg)
     _scatter(values, sources, kernel.image)
     multiply(team, kernel.axes, reg, kernel.image, kernel.image, kernel.scratch)
@@ -108,8 +107,10 @@ def build(
 
 
 @helper
-def sweep(kernel: Separable, team: Team, block: Block, x: Scalings, power: float) -> None:
-    reg, logs = kernel.built[BUILT_REG], kernel.logs
+def sweep(
+    kernel: Separable, team: Team, block: Block, x: Scalings, power: float, v: Floats
+) -> None:
+    reg, logs = kernel.built[0].reg, kernel.logs
     _lift(kernel, kernel.base, x.v, reg)
     _carry(kernel, team, reg, logs, block.columns, block.rows)
     for i in range(0, x.z.size, WIDTH):
@@ -123,7 +124,7 @@ def sweep(kernel: Separable, team: Team, block: Block, x: Scalings, power: float
     _lift(kernel, kernel.floor, x.u, reg)
     _carry(kernel, team, reg, logs, block.rows, block.columns)
     for j in range(0, x.v.size, WIDTH):
-        store(x.sums, j, exp((load(logs, j) + load(kernel.base, j)) / reg) * load(x.v, j))
+        store(x.sums, j, exp((load(logs, j) + load(kernel.base, j)) / reg) * load(v, j))
 
 
 @helper
@@ -137,8 +138,8 @@ def measure(
     spare: Floats,
 ) -> float:
     """Each axis's part of ⟨P, C⟩ is a product with that axis's kernel times its cost."""
-    sweep(kernel, team, block, x, power)
-    reg, image, count = kernel.built[BUILT_REG], kernel.image, len(kernel.axes.layout)
+    sweep(kernel, team, block, x, power, x.v)
+    reg, image, count = kernel.built[0].reg, kernel.image, len(kernel.axes.layout)
     exponentiate(kernel.weighted, reg)
     total = simd.double(0.0)
     for paid in range(count):
@@ -175,7 +176,8 @@ def soft_minima(
 
 @helper
 def soft_columns(
-    kernel: Separable, team: Team, dual: Any, f: Floats, reg: float, g: Floats
-) -> None:
-    soft_minima(kernel, team, reg, (dual.block.rows, dual.a, f), dual.block.columns)
+    kernel: Separable, team: Team, block: Block, a: Floats, f: Floats, reg: float, g: Floats,
+    total: Floats,
+) -> None:  # fmt: skip
+    soft_minima(kernel, team, reg, (block.rows, a, f), block.columns)
     vectors.set_scaled(g, -1.0, kernel.logs)

@@ -17,10 +17,10 @@ from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, alone, claim, spread, stopped
 
 BAND, CHUNK = 192, 256  # the rows and the columns of the costs that stay in the cache together
-_PANEL = PANEL_BYTES // 8
+LANES, PANEL = WIDTH, PANEL_BYTES // 8  # A chunk has whole vectors, and its values whole panels.
 
 
-class _Columns(NamedTuple):
+class Chunks(NamedTuple):
     """In chunks of equal length. The padding has an h of -inf."""
 
     bins: Indices  # (chunks, length)
@@ -35,6 +35,14 @@ class Soft(NamedTuple):
     total: Floats
     costs: Floats  # times the costs
     values: Floats  # (rows, k): times the values
+
+
+class Softening(NamedTuple):
+    ground: Ground
+    rows: Indices
+    columns: Chunks
+    reg: float
+    out: Soft
 
 
 @inline
@@ -59,20 +67,17 @@ def _add_terms(block: Block, i: int, h: Floats, reg: float, out: Soft) -> None:
 
 @helper
 def _take_band(
-    team: Team,
-    job: tuple[Ground, Indices, _Columns, float, Soft],
-    first: int,
-    room: tuple[Floats, Floats, Indices],
+    team: Team, job: Softening, first: int, space: Floats, products: Floats, places: Indices
 ) -> None:
-    (ground, rows, columns, reg, whole), (space, products, places) = job, room
-    rows, part = rows[first : first + BAND], slice(first, first + BAND)
+    part, columns, whole = slice(first, first + BAND), job.columns, job.out
+    rows = job.rows[part]
     out = Soft(whole.least[part], whole.total[part], whole.costs[part], whole.values[part])
     for chunk in range(len(columns.bins)):
-        block = open_block(team, ground, rows, columns.bins[chunk], space)
+        block = open_block(team, job.ground, rows, columns.bins[chunk], space)
         if stopped(team):
             return
         for i in range(rows.size):
-            _add_terms(block, i, columns.h[chunk], reg, out)
+            _add_terms(block, i, columns.h[chunk], job.reg, out)
         if products.size:
             terms = block.values[: rows.size * block.stride].reshape(rows.size, block.stride)
             multiply(terms, places[: rows.size], columns.panels[chunk], products)
@@ -82,50 +87,19 @@ def _take_band(
 
 
 @allocating
-def _worker(
-    team: Team, thread: int, job: tuple[Ground, Indices, _Columns, float, Soft], counter: Ints
-) -> None:
-    ground, rows, columns, _, out = job
-    height, places = min(BAND, rows.size), np.empty(BAND, np.uint32)
+def _worker(team: Team, thread: int, job: Softening, counter: Ints) -> None:
+    height, places = min(BAND, job.rows.size), np.empty(BAND, np.uint32)
     for i in range(BAND):
         places[i] = i
-    space = block_space(ground, height, columns.bins.shape[1], 1)
-    room = space, np.empty((height, out.values.shape[1])), places
-    while len(claimed := claim(team, counter, BAND, rows.size)):
-        _take_band(alone(team), job, claimed.start, room)
+    space = block_space(job.ground, height, job.columns.bins.shape[1], 1)
+    products = np.empty((height, job.out.values.shape[1]))
+    while True:
+        claimed = claim(team, counter, BAND, job.rows.size)
+        if not len(claimed):
+            return
+        _take_band(alone(team), job, claimed.start, space, products, places)
 
 
 @kernel
-def _soften(team: Team, job: tuple[Ground, Indices, _Columns, float, Soft]) -> None:
+def add_up(team: Team, job: Softening) -> None:
     spread(team, _worker, (job, np.zeros(1, np.int64)))
-
-
-def in_chunks(values: np.ndarray, length: int, padding: float) -> np.ndarray:
-    """The first axis, cut into chunks of this `length`."""
-    chunks = np.full((-(-len(values) // length), length, *values.shape[1:]), padding, values.dtype)
-    chunks.reshape(len(chunks) * length, *values.shape[1:])[: len(values)] = values
-    return chunks
-
-
-def soften(
-    team: Team,
-    ground: Ground,
-    bins: tuple[np.ndarray, Indices],
-    h: Floats,
-    reg: float,
-    values: Floats | None = None,
-) -> tuple[Floats, Floats, Floats]:
-    """For each of the rows in `bins`: the soft minimum of C - h, the mean cost and mean `values`.
-
-    `h` and `values` belong to the columns. A row that reaches none gets inf, 0 and NaN.
-    """
-    (rows, columns), length = bins, min(CHUNK, -(-h.size // WIDTH) * WIDTH)
-    values = np.empty((h.size, 0)) if values is None else values
-    wide = in_chunks(in_chunks(values.T, _PANEL, 0.0).transpose(2, 0, 1), length, 0.0)
-    panels = np.ascontiguousarray(wide.transpose(0, 2, 1, 3)).reshape(len(wide), wide[0].size)
-    chunks = _Columns(in_chunks(columns, length, columns[0]), in_chunks(h, length, -np.inf), panels)
-    sums = np.zeros(rows.size), np.zeros(rows.size), np.zeros((rows.size, values.shape[1]))
-    least, total, costs, means = out = Soft(np.full(rows.size, FAR), *sums)
-    _soften(team, (ground, np.array(rows, np.uint32), chunks, reg, out))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return least - reg * np.log(total), costs / np.maximum(total, 1.0), means / total[:, None]

@@ -1,7 +1,6 @@
 """Sinkhorn's half-steps in the log domain: slow, but exact for bins of any weight or distance."""
 
 import math
-from typing import Any
 
 from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.elementary import exp, log
@@ -50,23 +49,25 @@ def _column_terms(
 
 
 @helper
-def soft_columns(gibbs: Gibbs, team: Team, dual: Any, f: Floats, reg: float, g: Floats) -> None:
-    """g[j] = -reg·log Σ a[i]·exp((f[i] - C[i, j]) / reg). It overwrites the dual's gradient."""
-    total = dual.gradient
-    _column_terms(team, dual.block, dual.a, f, reg, g, total)
+def soft_columns(
+    gibbs: Gibbs, team: Team, block: Block, a: Floats, f: Floats, reg: float, g: Floats,
+    total: Floats,
+) -> None:  # fmt: skip
+    """g[j] = -reg·log Σ a[i]·exp((f[i] - C[i, j]) / reg). `total` is scratch, as long as g."""
+    _column_terms(team, block, a, f, reg, g, total)
     for j in range(0, g.size, WIDTH):
         store(g, j, load(g, j) - log(simd.maximum(load(total, j), 1.0)) * reg)
 
 
 @helper
 def measure_by_columns(
-    team: Team, block: Block, reg: float, plan: tuple[Floats, Floats], room: Floats, rows: Floats
+    team: Team, block: Block, reg: float, plan: tuple[Floats, Floats], spare: Floats, rows: Floats
 ) -> float:
     """Write the `rows`' sums of a plan that is given by columns, and return its ⟨P, C⟩.
 
     `plan` is (mass, h), and column j is ``mass[j] * softmax((h - C[:, j]) / reg)``.
     """
-    (mass, h), least, scale = plan, room[: block.stride], room[block.stride : 2 * block.stride]
+    (mass, h), least, scale = plan, spare[: block.stride], spare[block.stride : 2 * block.stride]
     vectors.fill(rows, 1.0)
     _column_terms(team, block, rows, h, reg, least, scale)
     for j in range(0, block.stride, WIDTH):

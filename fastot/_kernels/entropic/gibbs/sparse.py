@@ -5,7 +5,7 @@ Each function stands in for its namesake on `gibbs.Gibbs`. All entries are kept,
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from fastot._kernels.base.types import Floats, signed, unsigned
 from fastot._kernels.base.vectors import aligned
 from fastot._kernels.entropic.gibbs.gibbs import FULL_DEPTH
 from fastot._kernels.entropic.gibbs.softmin import FAR
-from fastot._kernels.entropic.gibbs.sweep import LINEAR, Scalings, scale_row
+from fastot._kernels.entropic.gibbs.sweep import Scalings, scale_row
 from fastot._kernels.model.block import Block
 from fastot._kernels.model.network import Network, arc_cost, arcs_from
 from fastot._runtime.compile import allocating, helper, inline
@@ -55,7 +55,7 @@ def _row_minimum(moves: Network, i: int, h: Floats) -> float:
 
 
 @helper
-def spread(kernel: Sparse, block: Block, samples: Floats) -> float:
+def spread(kernel: Sparse, block: Block) -> float:
     """Few swaps are allowed, so this is the mean range of a row's costs."""
     moves, total = kernel.moves, 0.0
     for i in range(block.rows.size):
@@ -68,7 +68,7 @@ def spread(kernel: Sparse, block: Block, samples: Floats) -> float:
 
 @helper
 def build(kernel: Sparse, team: Team, block: Block, reg: float, depth: float, single: bool) -> None:
-    moves, entries, base, floor = kernel
+    moves, entries, base, floor = kernel.moves, kernel.entries, kernel.base, kernel.floor
     for i in range(block.rows.size):
         floor[i] = _row_minimum(moves, i, base)
         for arc in arcs_from(moves, i):
@@ -78,10 +78,10 @@ def build(kernel: Sparse, team: Team, block: Block, reg: float, depth: float, si
 
 
 @helper
-def _pass(kernel: Sparse, x: Scalings, power: float, v: Floats) -> None:
-    (starts, _, heads, _), entries = kernel.moves, kernel.entries
+def sweep(kernel: Sparse, team: Team, block: Block, x: Scalings, power: float, v: Floats) -> None:
+    heads, entries = kernel.moves.heads, kernel.entries
     vectors.fill(x.sums, 0.0)
-    for i in range(starts.size):
+    for i in range(kernel.moves.starts.size):
         z = other = 0.0  # Two sums hide the time of an addition.
         for arc in arcs_from(kernel.moves, i):
             z, other = other, z + entries[unsigned(arc)] * x.v[heads[unsigned(arc)]]
@@ -92,21 +92,11 @@ def _pass(kernel: Sparse, x: Scalings, power: float, v: Floats) -> None:
         store(x.sums, j, load(x.sums, j) * load(v, j))
 
 
-@inline
-def sweep(kernel: Sparse, team: Team, block: Block, x: Scalings, power: float) -> None:
-    _pass(kernel, x, power, x.v)
-
-
-@inline
-def round_trip(kernel: Sparse, team: Team, block: Block, x: Scalings, v: Floats) -> None:
-    _pass(kernel, x, LINEAR, v)
-
-
 @helper
 def measure(
     kernel: Sparse, team: Team, block: Block, x: Scalings, power: float, depth: float, spare: Floats
 ) -> float:
-    _pass(kernel, x, power, x.v)
+    sweep(kernel, team, block, x, power, x.v)
     moves, total = kernel.moves, 0.0
     for i in range(block.rows.size):
         paid = 0.0
@@ -128,13 +118,16 @@ def column_minima(kernel: Sparse, team: Team, block: Block, reg: float, g: Float
 
 
 @helper
-def soft_columns(kernel: Sparse, team: Team, dual: Any, f: Floats, reg: float, g: Floats) -> None:
-    moves, total = kernel.moves, dual.gradient
+def soft_columns(
+    kernel: Sparse, team: Team, block: Block, a: Floats, f: Floats, reg: float, g: Floats,
+    total: Floats,
+) -> None:  # fmt: skip
+    moves = kernel.moves
     vectors.fill(g, FAR)
     vectors.fill(total, 0.0)
     for summing in range(2):
         for i in range(moves.starts.size):
-            own = f[i] + reg * math.log(dual.a[i])
+            own = f[i] + reg * math.log(a[i])
             for arc in arcs_from(moves, i):
                 j, reduced = moves.heads[arc], moves.costs[arc] - own
                 if summing:

@@ -23,9 +23,6 @@ from fastot._kernels.entropic.gibbs import gibbs as tiles
 from fastot._kernels.entropic.gibbs import minima, pieces, sample
 from fastot._kernels.entropic.gibbs import sweep as stored
 from fastot._kernels.entropic.gibbs.gibbs import (
-    BUILT_DEPTH,
-    BUILT_REG,
-    BUILT_SINGLE,
     FULL_DEPTH,
     SINGLE_DEPTH,
     Gibbs,
@@ -35,11 +32,10 @@ from fastot._kernels.entropic.gibbs.gibbs import (
 from fastot._kernels.entropic.gibbs.pieces import (
     BAND,
     CHUNK,
-    NEXT,
     PIECE,
-    Room,
+    Stream,
     band_rows,
-    claim_work,
+    claim_task,
     group_bands,
 )
 from fastot._kernels.entropic.gibbs.sweep import LEAST_SINGLE, LINEAR, Scalings, gather, scale_row
@@ -55,7 +51,7 @@ _STALE = 0.5  # the typical move of a potential, over reg, after which the sampl
 class _Pass(NamedTuple):
     gibbs: Gibbs
     block: Block
-    room: Room
+    stream: Stream
     x: Scalings
     power: float
     draws: bool
@@ -63,7 +59,7 @@ class _Pass(NamedTuple):
 
 @inline
 def _is_kept(job: _Pass, band: int, chunk: int) -> bool:
-    return 2 * job.room.gaps[band, chunk] < job.gibbs.built[BUILT_DEPTH]
+    return 2 * job.stream.gaps[band, chunk] < job.gibbs.built[0].depth
 
 
 @helper
@@ -71,9 +67,9 @@ def _fill_singles(
     job: _Pass, rows: range, chunk: int, own: Singles, out: Singles, z: Floats
 ) -> None:
     """Write a piece of the kernel to `out`, and add its product with the scalings to z."""
-    pieces.single_costs(job.room, job.block, rows, chunk, own)
-    base, v = job.room.base[CHUNK * chunk :], job.room.v[CHUNK * chunk :]
-    rate, lowest = LOG2_E / job.gibbs.built[BUILT_REG], -LOG2_E * SINGLE_DEPTH
+    pieces.single_costs(job.stream, job.block, rows, chunk, own)
+    base, v = job.stream.base[CHUNK * chunk :], job.stream.v[CHUNK * chunk :]
+    rate, lowest = LOG2_E / job.gibbs.built[0].reg, -LOG2_E * SINGLE_DEPTH
     for k, i in enumerate(rows):
         total, floor = load_wide(v, 0) * 0.0, rate * job.gibbs.floor[i]
         for j in range(0, CHUNK, WIDE):
@@ -89,9 +85,9 @@ def _fill_doubles(
     team: Team, job: _Pass, rows: range, chunk: int, own: Floats, out: Floats, lanes: Floats
 ) -> None:
     """The same in float64. Each row has two vectors of `lanes`, for `add_entries`."""
-    stride = pieces.double_costs(team, job.room, job.block, rows, chunk, own)
+    stride = pieces.double_costs(team, job.stream, job.block, rows, chunk, own).stride
     base, v = job.gibbs.base[CHUNK * chunk :], job.x.v[CHUNK * chunk :]
-    rate, lowest = LOG2_E / job.gibbs.built[BUILT_REG], -LOG2_E * FULL_DEPTH
+    rate, lowest = LOG2_E / job.gibbs.built[0].reg, -LOG2_E * FULL_DEPTH
     for k, i in enumerate(rows):
         at, floor = 2 * WIDTH * k, job.gibbs.floor[i]
         sums = load(lanes, at), load(lanes, at + WIDTH)
@@ -108,14 +104,14 @@ def _fill_doubles(
 def _draw_row(job: _Pass, band: int, i: int, kept: Reals, v: Reals) -> None:
     """Draw at ever higher rates, until the row has enough entries or has had too many."""
     while True:
-        rate = sample.begin_row(job.room.sample, i)
+        rate = sample.begin_row(job.stream.sample, i)
         at = i % BAND * CHUNK
-        for chunk in range(job.room.gaps.shape[1]):
+        for chunk in range(job.stream.gaps.shape[1]):
             if _is_kept(job, band, chunk):
                 part = v[CHUNK * chunk : CHUNK * (chunk + 1)]
-                sample.draw(job.room.sample, i, CHUNK * chunk, kept[at:], part, job.x.z[i])
+                sample.draw(job.stream.sample, i, CHUNK * chunk, kept[at:], part, job.x.z[i])
                 at += PIECE
-        if job.room.sample.rates[i] < rate or not sample.is_meagre(job.room.sample, i):
+        if job.stream.sample.rates[i] < rate or not sample.is_underfilled(job.stream.sample, i):
             return
 
 
@@ -131,11 +127,11 @@ def _add_rows(piece: Reals, u: Floats, width: int, sums: Reals) -> None:
 def _sum_columns(job: _Pass, band: int, kept: Floats, u: Floats, own: Floats, sums: Floats) -> None:
     """Add u times the band's `kept` pieces to `sums`. Only one piece is summed in float32."""
     at, part = 0, own.view(np.float32)
-    for chunk in range(job.room.gaps.shape[1]):
+    for chunk in range(job.stream.gaps.shape[1]):
         if not _is_kept(job, band, chunk):
             continue
         first, width = CHUNK * chunk, min(CHUNK, job.block.stride - CHUNK * chunk)
-        if job.gibbs.built[BUILT_SINGLE]:
+        if job.gibbs.built[0].single:
             vectors.fill(own[: CHUNK // 2], 0.0)
             _add_rows(kept.view(np.float32)[at:], u, CHUNK, part)
             for j in range(0, width, WIDTH):
@@ -149,11 +145,11 @@ def _sum_columns(job: _Pass, band: int, kept: Floats, u: Floats, own: Floats, su
 def _sweep_band(team: Team, job: _Pass, band: int, own: Floats, sums: Floats, cost: float) -> float:
     """Scale the band's rows and add them to `sums`. Return the `cost` so far, with theirs."""
     rows, z, lanes, at = band_rows(job.block, band), scratch(BAND), scratch(_LANES), 0
-    single, kept = job.gibbs.built[BUILT_SINGLE] != 0, own[2 * PIECE :]
+    single, kept = job.gibbs.built[0].single, own[2 * PIECE :]
     own_singles, kept_singles = own.view(np.float32), kept.view(np.float32)
     vectors.fill(z, 0.0)
     vectors.fill(lanes, 0.0)
-    for chunk in range(job.room.gaps.shape[1]):
+    for chunk in range(job.stream.gaps.shape[1]):
         if _is_kept(job, band, chunk) and not stopped(team):
             if single:
                 _fill_singles(job, rows, chunk, own_singles, kept_singles[at:], z)
@@ -169,7 +165,7 @@ def _sweep_band(team: Team, job: _Pass, band: int, own: Floats, sums: Floats, co
         z[k] = scale_row(job.x, i, z[k] if single else total, job.power, LEAST_SINGLE * single)
         cost += z[k] * paid
         if job.draws and single:
-            _draw_row(job, band, i, kept_singles, job.room.v)
+            _draw_row(job, band, i, kept_singles, job.stream.v)
         elif job.draws:
             _draw_row(job, band, i, kept, job.x.v)
     _sum_columns(job, band, kept, z[: len(rows)], own, sums)
@@ -178,16 +174,16 @@ def _sweep_band(team: Team, job: _Pass, band: int, own: Floats, sums: Floats, co
 
 @helper
 def _sweep_worker(team: Team, thread: int, job: _Pass, groups: int) -> None:
-    room, stride = job.room, job.block.stride
+    stream, stride = job.stream, job.block.stride
     while True:
-        group = claim_work(team, room, groups)
+        group = claim_task(team, stream, groups)
         if group >= groups:
             return
         sums, cost = job.gibbs.partial[group * stride : (group + 1) * stride], 0.0
         vectors.fill(sums, 0.0)
-        for band in group_bands(room, group, groups):
-            cost = _sweep_band(team, job, band, room.threads[thread], sums, cost)
-        room.costs[group] = cost
+        for band in group_bands(stream, group, groups):
+            cost = _sweep_band(team, job, band, stream.threads[thread], sums, cost)
+        stream.costs[group] = cost
 
 
 @inline
@@ -204,31 +200,36 @@ def _is_stale(origin: Floats, x: Scalings) -> bool:
 @on_demand
 def _pass(gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float, v: Floats) -> float:
     """Set ``x.sums`` to v times the columns' sums, and return the cost, if in float64."""
-    room = pieces.lay_out(gibbs.room, block, team.n_threads)
-    origin, room.counters[NEXT] = room.sample.origin, 0
+    stream = pieces.lay_out(gibbs.stream, block, team.n_threads)
+    origin, stream.state[0].next_task = stream.sample.origin, 0
     draws = power != LINEAR and (math.isnan(origin[0]) or _is_stale(origin, x))
     if draws:
         vectors.set_scaled(origin, 1.0, x.v)
     for j in range(0, block.stride, WIDTH):
-        store(room.v, j, load(x.v, j))
-    groups, cost = min(group_count(block.rows.size, block.stride), len(room.gaps)), 0.0
-    spread(team, _sweep_worker, (_Pass(gibbs, block, room, x, power, draws), groups))
+        store(stream.v, j, load(x.v, j))
+    groups, cost = min(group_count(block.rows.size, block.stride), len(stream.gaps)), 0.0
+    spread(team, _sweep_worker, (_Pass(gibbs, block, stream, x, power, draws), groups))
     gather(team, gibbs.partial, groups, v, x.sums)
     for group in range(groups):
-        cost += room.costs[group]
-    is_measured = power != LINEAR and not gibbs.built[BUILT_SINGLE]
-    room.costs[-1] = cost / vectors.total(x.sums) if is_measured else np.nan
+        cost += stream.costs[group]
+    is_measured = power != LINEAR and not gibbs.built[0].single
+    stream.state[0].swept_cost = cost / vectors.total(x.sums) if is_measured else np.nan
     return cost
 
 
 @on_demand
+def _swept_cost(gibbs: Gibbs, team: Team, block: Block, depth: float) -> float:
+    stream = pieces.lay_out(gibbs.stream, block, team.n_threads)
+    for gap in stream.gaps.reshape(stream.gaps.size):
+        if gibbs.built[0].depth <= 2 * gap < depth:
+            return np.nan
+    return stream.state[0].swept_cost
+
+
+@inline
 def swept_cost(gibbs: Gibbs, team: Team, block: Block, depth: float) -> float:
     """⟨P, C⟩ at unit mass if the latest pass was as good as a `measure` to `depth`, or else NaN."""
-    room = pieces.lay_out(gibbs.room, block, team.n_threads)
-    for gap in room.gaps.reshape(room.gaps.size):
-        if gibbs.built[BUILT_DEPTH] <= 2 * gap < depth:
-            return np.nan
-    return room.costs[-1]
+    return _swept_cost(gibbs, team, block, depth) if is_streamed(gibbs) else np.nan
 
 
 @inline
@@ -243,31 +244,23 @@ def column_minima(gibbs: Gibbs, team: Team, block: Block, reg: float, g: Floats)
 def build(gibbs: Gibbs, team: Team, block: Block, reg: float, depth: float, single: bool) -> None:
     tiles.build(gibbs, team, block, reg, depth, single)
     if is_streamed(gibbs):
-        gibbs.built[BUILT_SINGLE] = single
+        gibbs.built[0].single = single
         minima.find_floors(gibbs, team, block)
 
 
 @inline
-def sweep(gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float) -> None:
+def sweep(gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float, v: Floats) -> None:
     if is_streamed(gibbs):
-        _pass(gibbs, team, block, x, power, x.v)
+        _pass(gibbs, team, block, x, power, v)
     else:
-        stored.sweep(gibbs, team, block, x, power)
-
-
-@inline
-def round_trip(gibbs: Gibbs, team: Team, block: Block, x: Scalings, v: Floats) -> None:
-    if is_streamed(gibbs):
-        _pass(gibbs, team, block, x, LINEAR, v)
-    else:
-        stored.round_trip(gibbs, team, block, x, v)
+        stored.sweep(gibbs, team, block, x, power, v)
 
 
 @inline
 def measure(
     gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float, depth: float, spare: Floats
 ) -> float:
-    gibbs.built[BUILT_DEPTH], gibbs.built[BUILT_SINGLE] = min(depth, FULL_DEPTH), 0.0
+    gibbs.built[0].depth, gibbs.built[0].single = min(depth, FULL_DEPTH), False
     if is_streamed(gibbs):
         return _pass(gibbs, team, block, x, power, x.v)
     return stored.measure(gibbs, team, block, x, power, spare)

@@ -5,15 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels.base import simd
+from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.elementary import LOG2_E, exp2
 from fastot._kernels.base.intrinsics import prefetch
+from fastot._kernels.base.matmul import Reals
 from fastot._kernels.base.simd import WIDTH, Vector, fma, load, store
-from fastot._kernels.base.types import Floats, Indices, Singles, unsigned
+from fastot._kernels.base.types import Floats, Indices, unsigned
 from fastot._kernels.entropic.gibbs.gibbs import (
-    BUILT_DEPTH,
-    BUILT_REG,
-    BUILT_SINGLE,
     TILE,
     Four,
     Gibbs,
@@ -32,8 +30,6 @@ _AHEAD = 12  # tiles to prefetch
 _SINGLE_RUN = 64
 LEAST_SINGLE = 1e-22  # of a row's scaling in float32, to keep denormals out
 LINEAR = 2.0  # the power at which u is weights·z, of either sign
-
-Reals = Floats | Singles
 
 
 class Scalings(NamedTuple):
@@ -158,12 +154,9 @@ def _sweep_worker(
 ) -> None:
     groups = group_count(block.rows.size, block.stride)
     for group in share(team, thread, groups):
-        if gibbs.built[BUILT_SINGLE]:
-            singles = (
-                gibbs.singles,
-                gibbs.partial_singles[groups * block.stride :],
-                gibbs.partial_singles,
-            )
+        if gibbs.built[0].single:
+            v = gibbs.partial_singles[groups * block.stride :]
+            singles = gibbs.singles, v, gibbs.partial_singles
             _sweep_group(team, gibbs, block, x, power, group, singles)
         else:
             _sweep_group(team, gibbs, block, x, power, group, (gibbs.tiles, x.v, gibbs.partial))
@@ -188,25 +181,17 @@ def gather(team: Team, partial: Reals, groups: int, v: Floats, sums: Floats) -> 
 
 
 @helper
-def sweep(gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float) -> None:
-    """Give each row its mass, and sum the columns, on the kernel as it was built."""
-    groups, single = group_count(block.rows.size, block.stride), gibbs.built[BUILT_SINGLE] != 0
+def sweep(gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float, v: Floats) -> None:
+    """Give each row its mass, and set ``x.sums`` to v∘Kᵀu, on the kernel as it was built."""
+    groups, single = group_count(block.rows.size, block.stride), gibbs.built[0].single
     if single:
         for j in range(0, block.stride, WIDTH):
             store(gibbs.partial_singles, groups * block.stride + j, load(x.v, j))
     spread(team, _sweep_worker, (gibbs, block, x, power))
     if single:
-        gather(team, gibbs.partial_singles, groups, x.v, x.sums)
+        gather(team, gibbs.partial_singles, groups, v, x.sums)
     else:
-        gather(team, gibbs.partial, groups, x.v, x.sums)
-
-
-@helper
-def round_trip(gibbs: Gibbs, team: Team, block: Block, x: Scalings, v: Floats) -> None:
-    """Set ``x.sums`` to v∘Kᵀ(x.weights∘K x.v), on a kernel that was built in float64."""
-    spread(team, _sweep_worker, (gibbs, block, x, LINEAR))
-    groups = group_count(block.rows.size, block.stride)
-    gather(team, gibbs.partial, groups, v, x.sums)
+        gather(team, gibbs.partial, groups, v, x.sums)
 
 
 @inline
@@ -235,7 +220,7 @@ def _measure_row(
     gibbs: Gibbs, block: Block, i: int, at: int, own: int, v: Floats
 ) -> tuple[range, float, float]:
     """Write row i of K to `gibbs.tiles` from `own`. Return its columns, K v and (K∘C) v."""
-    rate, level = LOG2_E / gibbs.built[BUILT_REG], -LOG2_E * gibbs.built[BUILT_DEPTH]
+    rate, level = LOG2_E / gibbs.built[0].reg, -LOG2_E * gibbs.built[0].depth
     row = block.values[at:], gibbs.base, gibbs.floor[i], rate
     start, stop = 0, block.stride
     while start < stop and not simd.mask_less(level, _exponent(row, start)):
@@ -257,9 +242,8 @@ def _measure_worker(
 ) -> None:
     own = thread * STRIP * block.stride
     for group in share(team, thread, group_count(block.rows.size, block.stride)):
-        sums, costs[group] = gibbs.partial[group * block.stride :], 0.0
-        for j in range(0, block.stride, WIDTH):
-            store(sums, j, 0.0)
+        sums, costs[group] = gibbs.partial[group * block.stride : (group + 1) * block.stride], 0.0
+        vectors.fill(sums, 0.0)
         for strip in group_strips(block, group):
             if stopped(team):
                 return
@@ -276,7 +260,7 @@ def _measure_worker(
 def measure(
     gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float, spare: Floats
 ) -> float:
-    """`sweep` in float64, on entries computed afresh down to BUILT_DEPTH. Return ⟨P, C⟩.
+    """`sweep` in float64, on entries computed afresh down to the built depth. Return ⟨P, C⟩.
 
     The kernel must be built again before the next sweep.
     """

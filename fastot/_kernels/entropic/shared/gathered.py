@@ -2,7 +2,7 @@
 
 On a grid, a cost depends on the offset between two bins alone. So the tables have an entry for each
 offset, and fit the first cache. Adjacent columns are adjacent there too, and are read a *run* of at
-most WIDTH at a time. The sweeps are those of `smooth`. A pair that they do not solve is DECLINED.
+most WIDTH at a time. The sweeps are `sinkhorn.scale`. A pair that it does not solve is DECLINED.
 """
 
 from typing import NamedTuple
@@ -14,9 +14,11 @@ from fastot._kernels.base.elementary import log
 from fastot._kernels.base.simd import WIDTH, fma, load, store
 from fastot._kernels.base.types import Floats, Indices, Ints, Records, Singles, signed, unsigned
 from fastot._kernels.base.vectors import aligned
+from fastot._kernels.entropic import sinkhorn
 from fastot._kernels.entropic.ascent import anderson, smooth
 from fastot._kernels.entropic.ascent.objective import checked
 from fastot._kernels.entropic.ascent.stages import SINGLE_NOISE, negligible_mass
+from fastot._kernels.entropic.sinkhorn import ColumnScaling
 from fastot._kernels.model.block import STRIP
 from fastot._kernels.model.ground import Ground, Pair, Side
 from fastot._kernels.model.solvers import Account, Entropic
@@ -43,13 +45,15 @@ def with_tables(solver: Entropic, place: Ints, costs: Floats) -> Gathered:
     return Gathered(solver, place, costs.size // 2, singles, kernel, kernel * exponents)
 
 
-class Workspace(NamedTuple):
+class GatheredSpace(NamedTuple):
     kernel: Singles
-    smooth: smooth.Room
-    history: Floats
-    rows: Floats  # a and K v
-    columns: Floats  # the arrays of `smooth.Columns`
-    by_run: Floats  # v and Kᵀu, with a whole vector for each run
+    singles: Singles  # the vectors of a `Dense`
+    memory: Floats  # for `anderson`
+    a: Floats
+    z: Floats  # K v
+    columns: ColumnScaling  # with a vector to spare, for a run to spill over
+    run_v: Floats  # v and Kᵀu, with a whole vector for each run
+    run_sums: Floats
     starts: Ints  # of each run, in the tables
     firsts: Indices  # each run's first column, and then the number of columns
 
@@ -57,24 +61,27 @@ class Workspace(NamedTuple):
 @allocating
 def new_workspace(
     solver: Gathered, ground: Ground, n: int, m: int, n_threads: int, tiles: Floats
-) -> Workspace:
+) -> GatheredSpace:
     n = m = max(n, m)  # A pair may be turned.
     height, stride = dense.shape(n, m)
     entries = min(height * stride, smooth.MOST_ENTRIES + 2 * WIDTH * (height + stride))
-    return Workspace(
+    wide = stride + WIDTH
+    return GatheredSpace(
         aligned(entries // 2 + WIDTH).view(np.float32),
-        smooth.new_room(n, m),
-        aligned(anderson.ARRAYS * stride),
-        aligned(2 * height).reshape(2, height),
-        aligned(4 * (stride + WIDTH)).reshape(4, stride + WIDTH),
-        aligned(2 * WIDTH * m).reshape(2, WIDTH * m),
+        smooth.new_vectors(n, m),
+        aligned(anderson.memory_size(stride)),
+        aligned(height),
+        aligned(height),
+        ColumnScaling(aligned(wide), aligned(wide), aligned(wide), aligned(wide), np.empty(0)),
+        aligned(WIDTH * m),
+        aligned(WIDTH * m),
         np.empty(m, np.int64),
         np.empty(m + 1, np.uint32),
     )
 
 
 @inline
-def _find_runs(solver: Gathered, columns: Indices, space: Workspace) -> int:
+def _find_runs(solver: Gathered, columns: Indices, space: GatheredSpace) -> int:
     count = length = 0
     for j in range(columns.size):
         start = solver.centre + solver.place[columns[j]]
@@ -86,7 +93,7 @@ def _find_runs(solver: Gathered, columns: Indices, space: Workspace) -> int:
 
 
 @helper
-def _gather(solver: Gathered, rows: Indices, runs: int, space: Workspace, stride: int) -> None:
+def _gather(solver: Gathered, rows: Indices, runs: int, space: GatheredSpace, stride: int) -> None:
     """Each vector spills over the next run, or over the next row, before that is written."""
     for i in range(rows.size):
         place, at = solver.place[rows[i]], i * stride
@@ -98,9 +105,9 @@ def _gather(solver: Gathered, rows: Indices, runs: int, space: Workspace, stride
 
 
 @helper
-def _measure(solver: Gathered, rows: Indices, runs: int, space: Workspace) -> float:
+def _measure(solver: Gathered, rows: Indices, runs: int, space: GatheredSpace) -> float:
     """One sweep in float64, from v by runs. Set K v and Kᵀu, and return ⟨P, C⟩ / reg."""
-    a, z, v, sums = space.rows[0], space.rows[1], space.by_run[0], space.by_run[1]
+    a, z, v, sums = space.a, space.z, space.run_v, space.run_sums
     kernel, weighted, last, cost = solver.doubles, solver.weighted, rows.size - 1, 0.0
     vectors.fill(sums[: WIDTH * runs], 0.0)
     for i in range(0, rows.size, STRIP):
@@ -142,49 +149,48 @@ def _pad(side: Side, out: Floats) -> float:
 
 @inline
 def _certify(
-    solver: Gathered, rows: Indices, runs: int, space: Workspace, x: smooth.Columns
+    solver: Gathered, rows: Indices, runs: int, space: GatheredSpace, x: ColumnScaling
 ) -> tuple[float, float, float]:
     """The error, and the cost and the objective over reg, at unit mass."""
     for run in range(runs):
         first = signed(space.firsts[run])
         own = simd.where_less(simd.ramp(), signed(space.firsts[run + 1]) - first, 1.0, 0.0)
-        store(space.by_run[0], WIDTH * run, simd.where_less(0.0, own, load(x.v, first), 0.0))
+        store(space.run_v, WIDTH * run, simd.where_less(0.0, own, load(x.v, first), 0.0))
     cost = _measure(solver, rows, runs, space)
     for run in range(runs):
-        store(x.update, signed(space.firsts[run]), load(space.by_run[1], WIDTH * run))
+        store(x.step, signed(space.firsts[run]), load(space.run_sums, WIDTH * run))
     error = objective = simd.double(0.0)
     for j in range(0, x.b.size, WIDTH):
         b, v = load(x.b, j), load(x.v, j)
-        error += simd.where_less(0.0, b, simd.absolute(b - v * load(x.update, j)), 0.0)
+        error += simd.where_less(0.0, b, simd.absolute(b - v * load(x.step, j)), 0.0)
         objective += simd.where_less(0.0, b, b * log(v / b), 0.0)
     for i in range(0, rows.size, WIDTH):
-        a = load(space.rows[0], i)
-        objective -= simd.where_less(0.0, a, a * log(load(space.rows[1], i)), 0.0)
+        a = load(space.a, i)
+        objective -= simd.where_less(0.0, a, a * log(load(space.z, i)), 0.0)
     return simd.total(error), cost, simd.total(objective)
 
 
 @helper
-def solve(solver: Gathered, team: Team, pair: Pair, space: Workspace, nodes: Records) -> Account:
+def solve(
+    solver: Gathered, team: Team, pair: Pair, space: GatheredSpace, nodes: Records
+) -> Account:
     """Solve a balanced problem of under `smooth.MOST_ENTRIES` entries, or decline it."""
-    (_, a, b, totals), (reg, _, _, tol, max_iter) = pair, solver.entropic[:5]
-    n, m, columns = a.bins.size, b.bins.size, space.columns
-    kernel = dense.lay_out(space.kernel, space.smooth.singles, n, m)
-    width = kernel.b.size
-    x = smooth.Columns(columns[0, :width], columns[1, :width], columns[2], columns[3])
+    a, b, reg, tol = pair.a, pair.b, solver.entropic.reg, solver.entropic.tol
+    kernel = dense.lay_out(space.kernel, space.singles, a.bins.size, b.bins.size)
+    x, width = space.columns, kernel.b.size
+    x = ColumnScaling(x.b[:width], x.v[:width], x.log_v[:width], x.step[:width], x.best)
     if _pad(b, x.b) < negligible_mass(tol, width):
         return Account(status.DECLINED, 0.0, 0.0, 0.0, 0, 0, 0, methods.ANY)
-    _pad(a, space.rows[0, : kernel.a.size])
-    smooth.set_masses(kernel, space.rows[0])
+    _pad(a, space.a[: kernel.a.size])
+    smooth.set_masses(kernel, space.a)
     runs = _find_runs(solver, b.bins, space)
     _gather(solver, a.bins, runs, space, kernel.v.size)
-    vectors.fill(x.y, 0.0)
-    aim, budget = tol - SINGLE_NOISE, min(smooth.MOST_SWEEPS, max_iter - 1)
-    error, sweeps = smooth.iterate(kernel, x, space.history, space.smooth, aim, budget, None)
+    aim, budget = tol - SINGLE_NOISE, min(smooth.MOST_SWEEPS, solver.entropic.max_iter - 1)
+    error, _, sweeps = sinkhorn.scale(kernel, x, space.memory, aim, budget)
     cost = objective = np.inf
     if error <= aim:
         error, cost, objective = _certify(solver, a.bins, runs, space, x)
-    scale = totals[0] * reg
-    account = Account(
-        status.SOLVED, scale * cost, scale * objective, error, sweeps, 0, 0, methods.ANY
-    )
-    return checked(account, totals[0] if error <= tol else np.inf, reg)
+    mass = pair.totals[0]
+    cost, objective = mass * reg * cost, mass * reg * objective
+    account = Account(status.SOLVED, cost, objective, error, sweeps, 0, 0, methods.ANY)
+    return checked(account, mass if error <= tol else np.inf, reg)

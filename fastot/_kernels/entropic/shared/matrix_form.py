@@ -33,10 +33,11 @@ from fastot._kernels.entropic.shared.tables import (
     BACK,
     FORTH,
     WEIGHTED,
-    Room,
+    PanelBuffers,
+    Panels,
     Tables,
     apply,
-    new_room,
+    new_buffers,
 )
 from fastot._kernels.model.ground import Pair, Side
 from fastot._kernels.model.solvers import Account, Entropic
@@ -54,7 +55,7 @@ STATE = np.dtype(
 )
 
 
-class Scalings(NamedTuple):
+class GroupScalings(NamedTuple):
     """In one precision, with a row for each slot."""
 
     v: Reals
@@ -67,17 +68,17 @@ class Group(NamedTuple):
     a: Floats  # (slots, bins): the shares of all bins, padded with zeros
     b: Floats
     y: Floats
-    doubles: Scalings
-    singles: Scalings
+    doubles: GroupScalings
+    singles: GroupScalings
     weighted: Floats  # (K∘C / reg)·v, at the end
     last_z: Floats  # K v after a fixed number of sweeps
-    history: Floats  # and `equations`: for Anderson's mixing
-    equations: Floats
+    memory: Floats  # for `anderson`
     states: Records
     active: Indices  # the slots that are still being swept
-    scratch: Floats  # two rows
+    f: Floats  # scratch, for one slot
+    g: Floats
     tables: Tables
-    room: Room
+    buffers: PanelBuffers
 
 
 @allocating
@@ -98,17 +99,17 @@ def new_group(tables: Tables, slots: int) -> Group:
         _rows(slots, n),
         _rows(slots, m),
         _rows(slots, m),
-        Scalings(_rows(slots, m), _rows(slots, n), _rows(slots, n), _rows(slots, m)),
-        Scalings(v, z, _single_rows(slots, n), _single_rows(slots, m)),
+        GroupScalings(_rows(slots, m), _rows(slots, n), _rows(slots, n), _rows(slots, m)),
+        GroupScalings(v, z, _single_rows(slots, n), _single_rows(slots, m)),
         _rows(slots, n),
         _rows(slots, n),
-        _rows(slots, anderson.ARRAYS * m),
-        _rows(slots, anderson.SCALARS),
+        _rows(slots, anderson.memory_size(m)),
         np.empty(slots, STATE),
         np.empty(slots, np.uint32),
-        _rows(2, max(n, m)),
+        aligned(n),
+        aligned(m),
         tables,
-        new_room(tables, slots),
+        new_buffers(tables, slots),
     )
 
 
@@ -151,7 +152,7 @@ def _is_faint(mass: Floats, products: Floats) -> bool:
 
 
 @helper
-def _scale_columns(group: Group, x: Scalings, slots: Indices) -> None:
+def _scale_columns(group: Group, x: GroupScalings, slots: Indices) -> None:
     for slot in slots:
         b, y = group.b[slot], group.y[slot]
         for j in range(0, b.size, WIDTH):
@@ -160,17 +161,17 @@ def _scale_columns(group: Group, x: Scalings, slots: Indices) -> None:
 
 @helper
 def _sweep(
-    team: Team, group: Group, x: Scalings, kernel: tuple[Reals, Reals], tau: float, slots: Indices
+    team: Team, group: Group, x: GroupScalings, kernel: Panels, tau: float, slots: Indices
 ) -> None:
     """From v, set z, u and the sums."""
-    apply(team, group.tables, group.room, (BACK, kernel[0]), x.v, slots, x.z)
+    apply(team, group.tables, group.buffers, (BACK, kernel.back), x.v, slots, x.z)
     for slot in slots:
         a = group.a[slot]
         for i in range(0, a.size, WIDTH):
             z = _product(x.z[slot], i)
             u = load(a, i) / z if tau == 1 else load(a, i) * exp(log(z) * -tau)
             _store_scaling(x.u[slot], i, u)
-    apply(team, group.tables, group.room, (FORTH, kernel[1]), x.u, slots, x.sums)
+    apply(team, group.tables, group.buffers, (FORTH, kernel.forth), x.u, slots, x.sums)
 
 
 @inline
@@ -210,27 +211,24 @@ def _remaining(group: Group, count: int) -> int:
 
 @helper
 def _iterate(
-    team: Team, solver: Entropic, group: Group, count: int, x: Scalings, kernel: tuple[Reals, Reals]
+    team: Team, solver: Entropic, group: Group, count: int, x: GroupScalings, kernel: Panels
 ) -> None:
     """Sweep until each pair has the error that this precision aims at, or is declined."""
     certifies, slots = x.v.itemsize == 8, group.active[: _remaining(group, count)]
     goal = solver.tol if certifies else max(_SINGLE_ERROR, 2.5 * solver.tol)
-    update = group.scratch[0, : group.b.shape[1]]
     while slots.size and not stopped(team):
         _scale_columns(group, x, slots)
         _sweep(team, group, x, kernel, hardness(solver.reg, solver.rho_a), slots)
         kept = 0
         for slot in slots:
             state, b, y = group.states[slot], group.b[slot], group.y[slot]
-            state.error = _residual(solver, b, y, x.sums[slot], update)
+            state.error = _residual(solver, b, y, x.sums[slot], group.g)
             state.sweeps += 1
             if certifies and state.error <= goal:
                 continue
             is_slow = not state.error < 10.0 ** (1 - state.sweeps / _PATIENCE)
             state.declined = is_slow or state.sweeps >= solver.max_iter
-            anderson.step(
-                group.history[slot], group.equations[slot], state.sweeps - 1, b, update, y
-            )
+            anderson.step(group.memory[slot], state.sweeps - 1, b, group.g, y)
             slots[kept] = slot
             kept += state.error > goal and not state.declined
         slots = slots[:kept]
@@ -246,7 +244,7 @@ def converge(solver: Entropic, team: Team, tables: Tables, group: Group, count: 
         in_range = vectors.largest_magnitude(x.v[slot]) < 1 / _FAINT
         group.states[slot].declined = _is_faint(group.a[slot], x.z[slot]) or not in_range
     slots = group.active[: _remaining(group, count)]
-    apply(team, tables, group.room, (WEIGHTED, tables.weighted), x.v, slots, group.weighted)
+    apply(team, tables, group.buffers, (WEIGHTED, tables.weighted), x.v, slots, group.weighted)
 
 
 @helper
@@ -254,7 +252,7 @@ def optimum(solver: Entropic, tables: Tables, group: Group, slot: int) -> Accoun
     """The account of a slot after `converge`."""
     state, x, reg, rho = group.states[slot], group.doubles, solver.reg, (solver.rho_a, solver.rho_b)
     a, b, y, u, z = group.a[slot], group.b[slot], group.y[slot], x.u[slot], x.z[slot]
-    f, g = group.scratch[0, : a.size], group.scratch[1, : b.size]
+    f, g = group.f, group.g
     for i in range(0, a.size, WIDTH):
         store(f, i, tables.floor - log(_product(z, i)) * reg)
     vectors.set_scaled(g, reg, y)
@@ -287,8 +285,8 @@ def run_sweeps(solver: Entropic, team: Team, tables: Tables, group: Group, count
                 store(y, j, simd.where_less(0.0, load(b, j), log(_product(sums, j)) * -tau_b, 0.0))
         slots = group.active[: _remaining(group, count)]
         _scale_columns(group, x, slots)
-    apply(team, tables, group.room, (BACK, tables.doubles[0]), x.v, slots, group.last_z)
-    apply(team, tables, group.room, (WEIGHTED, tables.weighted), x.v, slots, group.weighted)
+    apply(team, tables, group.buffers, (BACK, tables.doubles.back), x.v, slots, group.last_z)
+    apply(team, tables, group.buffers, (WEIGHTED, tables.weighted), x.v, slots, group.weighted)
 
 
 @helper
@@ -307,7 +305,7 @@ def last_plan(solver: Entropic, tables: Tables, group: Group, slot: int) -> Acco
     scale = reference * math.exp(row_factor + column_factor - floor)
     cost = scale * reg * vectors.dot(x.u[slot], group.weighted[slot])
 
-    f, g = group.scratch[0, : a.size], group.scratch[1, : b.size]
+    f, g = group.f, group.g
     rows, columns = group.last_z[slot], x.sums[slot]
     for i in range(0, a.size, WIDTH):
         logs = row_factor - log(_product(x.z[slot], i)) * tau_a

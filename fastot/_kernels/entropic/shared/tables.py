@@ -25,20 +25,25 @@ _WIDEST = PANEL_BYTES // 4
 BACK, FORTH, WEIGHTED = range(3)  # Kᵀ, K and (K∘C / reg)ᵀ
 
 
+class Panels(NamedTuple):
+    back: Reals  # Kᵀ
+    forth: Reals  # K
+
+
 class Tables(NamedTuple):
     """K = exp((floor - C) / reg), in the panels of `matmul`, with both sides padded by zeros."""
 
     shape: tuple[int, int]
     floor: float  # the least cost
-    doubles: tuple[Floats, Floats]  # Kᵀ and K
-    singles: tuple[Singles, Singles]  # the same; empty if they are not needed
+    doubles: Panels
+    singles: Panels  # empty if they are not needed
     weighted: Floats  # (K∘C / reg)ᵀ
     ground: Ground  # for the products, if the tables are empty
     bins: Indices  # 0, 1, 2, ...
     reg: float
 
 
-class Room(NamedTuple):
+class PanelBuffers(NamedTuple):
     """For products with a kernel that is not stored."""
 
     block: Floats
@@ -47,10 +52,12 @@ class Room(NamedTuple):
 
 
 @allocating
-def new_room(tables: Tables, slots: int) -> Room:
+def new_buffers(tables: Tables, slots: int) -> PanelBuffers:
     height = 0 if tables.weighted.size else simd.padded(max(tables.shape))
     panel = aligned(height * PANEL_BYTES // 8)
-    return Room(block_space(tables.ground, 0, _WIDEST, 1), panel, aligned(slots * PANEL_BYTES // 8))
+    return PanelBuffers(
+        block_space(tables.ground, 0, _WIDEST, 1), panel, aligned(slots * PANEL_BYTES // 8)
+    )
 
 
 @inline
@@ -65,25 +72,21 @@ def _compute_panel(tables: Tables, block: Block, weighted: bool, panel: Reals) -
     for i in range(simd.padded(block.rows.size)):
         at = read_row(block, i) if i < block.rows.size else 0
         for j in range(0, width, WIDTH):
-            cost = (
-                load(block.values, at + j)
-                if j < block.stride and i < block.rows.size
-                else simd.double(np.inf)
-            )
+            is_inside = j < block.stride and i < block.rows.size
+            cost = load(block.values, at + j) if is_inside else simd.double(np.inf)
             if panel.itemsize == 4:
                 power = simd.single((tables.floor - cost) * rate)
                 store(panel, i * width + j, exp2_single(power, -LOG2_E * _SINGLE_DEPTH))
             else:
-                store(
-                    panel, i * width + j, _entries(cost, tables.floor, tables.reg, weighted, panel)
-                )
+                entries = _entries(cost, tables.floor, tables.reg, weighted, panel)
+                store(panel, i * width + j, entries)
 
 
 @helper
 def apply(
     team: Team,
     tables: Tables,
-    room: Room,
+    buffers: PanelBuffers,
     table: tuple[int, Reals],
     x: Reals,
     slots: Indices,
@@ -96,13 +99,12 @@ def apply(
         return
     (n, m), width, ground = tables.shape, panel_width(x), tables.ground
     n, m, ground = (n, m, ground) if which == FORTH else (m, n, transposed(ground))
-    panel, part = room.panel.view(x.dtype), room.out.view(x.dtype).reshape(-1, width)
+    panel, part = buffers.panel.view(x.dtype), buffers.out.view(x.dtype).reshape(-1, width)
     for first in range(0, m if slots.size else 0, width):
         if stopped(team):
             return
-        block = lay_out_block(
-            ground, tables.bins[:n], tables.bins[first : min(first + width, m)], room.block
-        )
+        columns = tables.bins[first : min(first + width, m)]
+        block = lay_out_block(ground, tables.bins[:n], columns, buffers.block)
         _compute_panel(tables, block, which == WEIGHTED, panel)
         multiply(x, slots, panel, part)
         for slot in slots:
@@ -149,14 +151,15 @@ def build(costs: Floats, reg: float, symmetric: bool, with_singles: bool) -> Tab
         _fill_all(padded, floor, reg, doubles, singles, weighted)
         return doubles, singles, weighted
 
-    back = panels(costs if symmetric else costs.T, True)
-    forth = back if symmetric else panels(costs, False)
-    n, m = costs.shape
+    doubles, singles, weighted = panels(costs if symmetric else costs.T, True)
+    forth, single_forth, _ = (doubles, singles, weighted) if symmetric else panels(costs, False)
+    both = Panels(doubles, forth), Panels(singles, single_forth)
     unused = of_matrix(frozen(np.empty((0, 0))), 1.0), np.empty(0, np.uint32)
-    return Tables((n, m), floor, (back[0], forth[0]), (back[1], forth[1]), back[2], *unused, reg)
+    return Tables((len(costs), costs.shape[1]), floor, *both, weighted, *unused, reg)
 
 
 def unstored(ground: Ground, shape: tuple[int, int], floor: float, reg: float) -> Tables:
     """Empty tables, for costs of at least `floor`."""
     doubles, singles, bins = np.empty(0), np.empty(0, np.float32), np.arange(max(shape), dtype="u4")
-    return Tables(shape, floor, (doubles, doubles), (singles, singles), doubles, ground, bins, reg)
+    both = Panels(doubles, doubles), Panels(singles, singles)
+    return Tables(shape, floor, *both, doubles, ground, bins, reg)

@@ -1,13 +1,20 @@
 """Costs in the tiles that the log-domain product takes."""
 
 import math
-from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastot._kernels.base.simd import WIDTH
-from fastot._kernels.base.types import Floats
-from fastot._kernels.entropic.gibbs.product import EDGE, LONG_AXIS, VOID, Axes, multiply_once
+from fastot._kernels.base.types import Floats, Indices
+from fastot._kernels.entropic.gibbs.product import (
+    AXIS,
+    EDGE,
+    LINES,
+    LONG_AXIS,
+    VOID,
+    Axes,
+    multiply_once,
+)
+from fastot._model.geometry import Geometry
 from fastot._runtime import memory, threads
 
 PARALLEL_BINS = 1 << 13  # in all items together
@@ -16,7 +23,7 @@ PARALLEL_BINS = 1 << 13  # in all items together
 def _assemble(layout: list[tuple[int, ...]], tiles: Floats) -> Axes:
     np.minimum(tiles, -VOID, out=tiles)
     low, high, costs = tiles.min(axis=(1, 2)), tiles.max(axis=(1, 2)), tiles.reshape(-1)
-    return Axes(np.array(layout, np.int64), costs, low, high, np.empty_like(costs))
+    return Axes(np.array(layout, AXIS), costs, low, high, np.empty_like(costs))
 
 
 def _is_convex(profile: Floats) -> bool:
@@ -40,10 +47,9 @@ def of_profiles(costs: list[Floats]) -> Axes:
     return _assemble(list(layout), np.concatenate(tiles))
 
 
-def of_matrix(
-    n: int, is_symmetric: bool, chunks: Callable[..., Iterator[tuple[slice, Floats]]]
-) -> tuple[Axes, Axes]:
-    """A square cost and its transpose. ``chunks(rows, columns)`` yields runs of its rows."""
+def of_matrix(geometry: Geometry, order: Indices) -> tuple[Axes, Axes]:
+    """A square cost and its transpose, with the bins in this `order`."""
+    n, is_symmetric = order.size, geometry.is_symmetric
     count = -(-n // EDGE)
     memory.require(
         (16 if is_symmetric else 32) * (EDGE * count) ** 2,
@@ -51,8 +57,8 @@ def of_matrix(
         'use fewer bins, or a Grid with "sqeuclidean" or "cityblock", which needs none',
     )
     tiles = np.empty((count, count, EDGE, EDGE))
-    bins = np.minimum(np.arange(EDGE * count), n - 1)  # The last bin pads the tiles.
-    for part, rows in chunks(bins, bins):
+    bins = order[np.minimum(np.arange(EDGE * count), n - 1)]  # The last bin pads the tiles.
+    for part, rows in geometry.chunks(bins, bins):
         i = np.arange(EDGE * count)[part]
         tiles[i // EDGE, :, i % EDGE] = rows.reshape(-1, count, EDGE)
     forward = _assemble([(n, 1, 0, count, 1, 0)], tiles.reshape(-1, EDGE, EDGE))
@@ -64,7 +70,7 @@ def of_matrix(
 
 def padded(items: Floats) -> Floats:
     """(k, bins) logarithms, with rows of whole vectors, and VOID for -inf."""
-    rows = np.full((len(items), -(-items.shape[1] // WIDTH) * WIDTH), VOID)
+    rows = np.full((len(items), -(-items.shape[1] // LINES) * LINES), VOID)
     np.maximum(items, VOID, out=rows[:, : items.shape[1]])
     return rows
 
@@ -83,4 +89,4 @@ def product(axes: Axes, reg: float, items: Floats, n_jobs: int | None = None) ->
 def sweep_time(grid: list[int]) -> float:
     """The time of a product on a grid, in that of one entry of a stored kernel."""
     bins = math.prod(grid)  # Each bin takes an exp and a log on each axis, and a row of its tiles.
-    return bins * sum(128 + size * max(1, WIDTH * size / bins) for size in grid)
+    return bins * sum(128 + size * max(1, LINES * size / bins) for size in grid)

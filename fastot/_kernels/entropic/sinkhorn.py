@@ -1,0 +1,95 @@
+"""Sinkhorn's scaling: find u and v so that the plan u[i]·K[i, j]·v[j] has the marginals a and b.
+
+Start from v = 1, and repeat until the columns' sums are close enough to b:
+
+    u = a / K v
+    v = b / Kᵀu
+
+See Cuturi 2013, "Sinkhorn distances". The one liberty is that Anderson's method mixes each new
+log v with the last few, which saves most of the sweeps.
+
+K is dense and in float32, so the result only steers, and the caller measures it in float64. The
+callers are `shared.gathered`, for pairs of images, and `ascent.smooth`, for any other small pair.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastot._kernels.base import simd, vectors
+from fastot._kernels.base.dense import _CACHED_ENTRIES, Dense, _add_to_columns, _sum_rows
+from fastot._kernels.base.elementary import exp, log
+from fastot._kernels.base.simd import WIDTH, load, store
+from fastot._kernels.base.types import Floats
+from fastot._kernels.entropic.ascent import anderson
+from fastot._runtime.compile import helper, inline
+
+_FARTHEST = 30.0  # A larger log v could raise entries that K has flushed to 0 until they matter.
+
+
+class ColumnScaling(NamedTuple):
+    """The columns' side, in float64 and padded to whole vectors."""
+
+    b: Floats
+    v: Floats
+    log_v: Floats
+    step: Floats  # from log v to log(b / Kᵀu)
+    best: Floats  # log v where the error was least; empty if that is not wanted
+
+
+@inline
+def _scale_rows(dense: Dense, x: ColumnScaling) -> None:
+    """u = a / K v, and then Kᵀu. A band of rows does both while it is in the cache."""
+    for j in range(0, x.v.size, WIDTH):
+        v = exp(load(x.log_v, j))
+        store(x.v, j, v)
+        store(dense.v, j, v)
+    for j in range(0, dense.sums.size, WIDTH):
+        store(dense.sums, j, 0.0)
+    n, height = dense.a.size, simd.padded(_CACHED_ENTRIES // dense.v.size + 1)
+    for first in range(0, n, height):
+        last = min(first + height, n)
+        for i in range(first, last, 4):
+            _sum_rows(dense, i)  # z = K v
+        for i in range(first, last, WIDTH):
+            store(dense.u, i, load(dense.a, i) / load(dense.z, i))
+        for i in range(first, last, WIDTH):
+            _add_to_columns(dense, i, i + height)  # sums = Kᵀu
+
+
+@inline
+def _scale_columns(dense: Dense, x: ColumnScaling) -> float:
+    """Set the step to v = b / Kᵀu, and return the L1 error of the columns before it."""
+    error = simd.double(0.0)
+    for j in range(0, x.v.size, WIDTH):
+        b, received = load(x.b, j), load(x.v, j) * load(dense.sums, j)
+        error += simd.absolute(b - received)
+        store(x.step, j, simd.where_less(0.0, b, b / received, 1.0))
+    for j in range(0, x.v.size, WIDTH):
+        store(x.step, j, log(load(x.step, j)))
+    return simd.total(error)
+
+
+@helper
+def scale(
+    dense: Dense, x: ColumnScaling, memory: Floats, tol: float, budget: int
+) -> tuple[float, float, int]:
+    """Sweep until the error is `tol`, or give up. `memory` is for `anderson`.
+
+    Return the last error and the least, as float32 sees them, and the sweeps.
+    """
+    error = least = np.inf
+    vectors.fill(x.log_v, 0.0)
+    for sweeps in range(1, budget + 1):
+        _scale_rows(dense, x)
+        error = _scale_columns(dense, x)
+        if error < least:
+            least = error
+            vectors.set_scaled(x.best, 1.0, x.log_v)
+        # The second test is for columns too light to show in the first.
+        if error <= tol and vectors.largest_magnitude(x.step) < 0.5:
+            return error, least, sweeps
+        anderson.step(memory, sweeps - 1, x.b, x.step, x.log_v)
+        if not vectors.largest_magnitude(x.log_v) + 0 * vectors.total(x.log_v) < _FARTHEST:
+            return np.inf, least, sweeps
+    return max(error, 2 * tol), least, budget
