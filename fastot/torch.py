@@ -4,35 +4,39 @@ The gradients are those of the returned value at the solution, so no iteration i
 Results take the dtype and the device of the input. The solves run in float64 on the CPU.
 """
 
+# ruff: noqa: E402 - Without PyTorch, the error must come from `extras`.
+
 import functools
-import inspect
 import math
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastot._runtime import extras as _extras
 
 _extras.load("torch", "torch")
 
-import torch  # noqa: E402
+import torch
 
-from fastot._entropic.options import Penalty  # noqa: E402
-from fastot._gradients import bridge as _bridge  # noqa: E402, F401 - before any code is traced
-from fastot._gradients import losses as _losses  # noqa: E402
-from fastot._gradients.adapter import Given, Many, backend_of, takes_tensors  # noqa: E402
-from fastot._gradients.paired import Paired  # noqa: E402
-from fastot._kernels.model.solvers import MAX_ITER  # noqa: E402
-from fastot._metrics.batch.solve import read_any_solver  # noqa: E402
-from fastot._metrics.gromov import Gromov  # noqa: E402
-from fastot._metrics.metrics import EMD, Metric, Sinkhorn, require_metric  # noqa: E402
-from fastot._metrics.sliced import Sliced  # noqa: E402
-from fastot._model import inputs  # noqa: E402
-from fastot._model.costs import Grid, Points, Structured  # noqa: E402
-from fastot._model.distances import Distance, Named, read_distance  # noqa: E402
-from fastot._model.sparse_costs import Graph, Moves  # noqa: E402
-from fastot._solvers.emd import borrowing_emd  # noqa: E402
-from fastot._solvers.sinkhorn import sinkhorn  # noqa: E402
+from fastot._entropic.options import Penalty
+from fastot._gradients import bridge as _bridge  # noqa: F401 - before any code is traced
+from fastot._gradients import losses as _losses
+from fastot._gradients.adapter import backend_of, takes_tensors
+from fastot._gradients.backend import Operands, Values
+from fastot._gradients.calls import Many
+from fastot._gradients.paired import Paired
+from fastot._kernels.model.solvers import MAX_ITER
+from fastot._metrics.batch.solve import read_any_solver
+from fastot._metrics.gromov import Gromov
+from fastot._metrics.metrics import EMD, Metric, Sinkhorn, require_metric
+from fastot._metrics.sliced import Sliced
+from fastot._model import inputs
+from fastot._model.costs import Cost, Grid, Points, Structured
+from fastot._model.distances import Distance, Named, read_distance
+from fastot._model.sparse_costs import Graph, Moves
+from fastot._solvers.emd import borrowing_emd
+from fastot._solvers.sinkhorn import sinkhorn
 
 __all__ = ["match", "paired", "solve"]
 
@@ -42,74 +46,49 @@ _ABSENT = (
     "their gradients. For a batch, pass a dense array with np.inf for no move"
 )
 
-for _kind in (
-    Distance,
-    Grid,
-    Points,
-    Moves,
-    Graph,
-    EMD,
-    Sinkhorn,
-    Sliced,
-):  # A compiled function may make them.
+# A compiled function may make these.
+for _kind in Distance, Grid, Points, Moves, Graph, EMD, Sinkhorn, Sliced:
     _kind.__init__ = torch.compiler.disable(_kind.__init__)  # type: ignore[method-assign]
 
 
-def _by_name(function: Any, calls: list[Given], *names: str) -> tuple[list[Any], Any]:
-    """The values of some arguments in all calls, and a call with their other arguments."""
-    bound = [inspect.signature(function).bind(*args, **more).arguments for args, more in calls]
-    values = [[one.pop(name) for one in bound] for name in names]
-    return values, lambda *given: function.__wrapped__(*given, **bound[0])
-
-
-def _are_single(X: Any, Y: Any, metric: Metric) -> bool:
+def _are_single(X: object, Y: object, metric: Metric) -> bool:
     points = (_losses.points_and_weights(side)[0] for side in (X, Y))
     return isinstance(metric.cost, Named) and all(getattr(x, "ndim", 0) in (1, 2) for x in points)
 
 
-def _many_pairs(calls: list[Given]) -> list[Any]:
-    (X, Y), solved = _by_name(paired, calls, "X", "Y")
-    metric = require_metric(calls[0][1]["metric"])
+def _many_pairs(solved: functools.partial, X: list, Y: list) -> Values:
+    metric = require_metric(solved.keywords["metric"])
     if _are_single(X[0], Y[0], metric):
-        return list(solved(X, Y))
+        return solved(X, Y)
 
-    def items(one: Any) -> Any:
+    def items(one: Iterable[object]) -> Iterable[object]:
         if isinstance(metric.cost, Named) and not isinstance(one, list):
             points, weights = _losses.points_and_weights(one)
             _losses.read_clouds(one, "each batch")  # for its checks
             return points if weights is None else zip(points, weights, strict=True)
         return one
 
-    return list(
-        solved(*([item for one in side for item in items(one)] for side in (X, Y))).reshape(
-            len(calls), -1
-        )
-    )
+    both = ([item for one in side for item in items(one)] for side in (X, Y))
+    return solved(*both).reshape(len(X), -1)
 
 
-def _many_solves(calls: list[Given]) -> list[Any]:
-    (a, b, costs), solved = _by_name(solve, calls, "a", "b", "costs")
+def _many_solves(solved: functools.partial, a: list, b: list, costs: list) -> Iterable[Values]:
     if isinstance(costs[0], Structured) or inputs.is_sparse(_losses.plain(costs[0])):
-        return list(map(solved, a, b, costs))
+        return map(solved, a, b, costs)
     *batch, n, m = np.shape(costs[0])
     shapes = zip((a, b, costs), ((n,), (m,), (n, m)), strict=True)
     stacks = (
-        side[0] if side[0] is None else _losses.stacked(side, (*batch, *shape)).reshape(-1, *shape)
+        None if side[0] is None else _losses.stacked(side, (*batch, *shape)).reshape(-1, *shape)
         for side, shape in shapes
     )
-    return list(solved(*stacks).reshape(len(calls), *batch))
+    return solved(*stacks).reshape(len(costs), *batch)
 
 
-def _many_matches(calls: list[Given]) -> list[Any]:
-    (x, y), solved = _by_name(match, calls, "x", "y")
+def _many_matches(solved: functools.partial, x: list, y: list) -> Values:
     shape = _matched_shape(np.shape(x[0]), np.shape(y[0]))
-    both = (
-        np.reshape(
-            list(map(_losses.plain, side)), (len(calls) * math.prod(shape[:-1]), shape[-1], -1)
-        )
-        for side in (x, y)
-    )
-    return list(solved(*both).reshape(len(calls), *shape))
+    stack = len(x) * math.prod(shape[:-1]), shape[-1], -1
+    both = (np.reshape(list(map(_losses.plain, side)), stack) for side in (x, y))
+    return solved(*both).reshape(len(x), *shape)
 
 
 def _matched_shape(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...]:
@@ -122,7 +101,7 @@ def _matched_shape(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...]:
 
 
 @functools.partial(takes_tensors, many=Many(_many_pairs, ("X", "Y")), always=True)
-def paired(X: Any, Y: Any, *, metric: Metric, n_jobs: int | None = None) -> torch.Tensor:
+def paired(X: object, Y: object, *, metric: Metric, n_jobs: int | None = None) -> torch.Tensor:
     """The metric between ``X[i]`` and ``Y[i]`` for each i, in one parallel call.
 
     Gradients reach the items' points and weights. No dense plan is kept for them.
@@ -163,9 +142,9 @@ def paired(X: Any, Y: Any, *, metric: Metric, n_jobs: int | None = None) -> torc
 
 @functools.partial(takes_tensors, many=Many(_many_solves, ("a", "b", "costs")), always=True)
 def solve(
-    a: Any,
-    b: Any,
-    costs: Any,
+    a: ArrayLike | None,
+    b: ArrayLike | None,
+    costs: Cost,
     reg: float | None = None,
     *,
     tol: float = 1e-6,
@@ -198,23 +177,23 @@ def solve(
     [[0.0, 0.5], [0.5, 0.0]]
     """
     solver = read_any_solver(reg, tol, max_iter, None, unbalanced, mass)
-    a_has, b_has = _losses.plain(a), _losses.plain(b)
-    given = _losses.plain(costs)
-    if not isinstance(given, Structured):
-        given = inputs.real_array(given, "costs", _ABSENT)
-        if given.ndim != 2:
-            return _losses.stack_losses(solver, (a, b, costs), normalize, n_jobs)
+    given = Operands(a, b, costs)
+    a, b, costs = _losses.plain(a), _losses.plain(b), _losses.plain(costs)
+    if not isinstance(costs, Structured):
+        costs = inputs.real_array(costs, "costs", _ABSENT)
+        if costs.ndim != 2:
+            return _losses.stack_losses(solver, given, normalize, n_jobs)
     if reg is None:
-        result = borrowing_emd(a_has, b_has, given, mass, normalize, n_jobs)
+        result = borrowing_emd(a, b, costs, mass, normalize, n_jobs)
     else:
-        entropic: Any = {"reg": reg, "tol": tol, "max_iter": max_iter, "unbalanced": unbalanced}
-        result = sinkhorn(a_has, b_has, given, **entropic, normalize=normalize, n_jobs=n_jobs)
-    return backend_of(a, b, costs).objective(result, solver, (a, b, costs), normalize)
+        entropic = functools.partial(sinkhorn, tol=tol, max_iter=max_iter, unbalanced=unbalanced)
+        result = entropic(a, b, costs, reg, normalize=normalize, n_jobs=n_jobs)
+    return backend_of(*given).field(result, "objective", solver, given, normalize)
 
 
 @functools.partial(takes_tensors, many=Many(_many_matches, ("x", "y")), always=True)
 def match(
-    x: Any, y: Any, *, metric: Named = "sqeuclidean", n_jobs: int | None = None
+    x: ArrayLike, y: ArrayLike, *, metric: Named = "sqeuclidean", n_jobs: int | None = None
 ) -> torch.Tensor:
     """The order of `y` that pairs it with `x` at the least total cost: ``y[match(x, y)]``.
 

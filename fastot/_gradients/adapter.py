@@ -3,50 +3,27 @@
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from types import ModuleType
+from typing import TypeVar
 
 import numpy as np
 
 from fastot._gradients.backend import NUMPY, Backend
+from fastot._gradients.calls import Many, has_tensor
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-Given = tuple[tuple[Any, ...], dict[str, Any]]  # the arguments and the keywords of one call
+Function = TypeVar("Function", bound=Callable[..., object])
 
 _BRIDGE = "fastot._gradients.bridge"
 
 
-class Many(NamedTuple):
-    """How the calls under `vmap` share one solve, if only these `arguments` hold tensors."""
-
-    solve: Callable[[list[Given]], list[Any]]
-    arguments: tuple[str, ...]  # the function's first ones
-
-
-def has_tensor(values: Any, tensor: type) -> bool:
-    """Whether there is one among the `values`, or in their tuples and lists."""
-    for value in values:
-        if type(value) is np.ndarray:
-            continue
-        if isinstance(value, tensor) or (is_nest(value) and has_tensor(value, tensor)):
-            return True
-    return False
-
-
-def is_nest(value: Any) -> bool:
-    """A list that starts with a number is an array, which is not worth searching."""
-    if type(value) is list:
-        return bool(value) and not isinstance(value[0], float | int)
-    return isinstance(value, tuple)
-
-
-def concerns(torch: Any, given: Given) -> bool:
+def _concerns(torch: ModuleType, arguments: tuple[object, ...]) -> bool:
     """Whether PyTorch has a part in a call. The module may be old, half imported, or a mock."""
     if not isinstance(tensor := getattr(torch, "Tensor", None), type):
         return False
     return (
         getattr(getattr(torch, "compiler", None), "is_compiling", bool)()
         or getattr(sys.modules.get(_BRIDGE), "is_in_compiled_call", bool)()
-        or has_tensor((*given[0], *given[1].values()), tensor)
+        or has_tensor(arguments, tensor)
     )
 
 
@@ -63,25 +40,30 @@ def takes_tensors(
     """
 
     @functools.wraps(function)
-    def adapted(*args: Any, **keywords: Any) -> Any:
+    def adapted(*args: object, **keywords: object) -> object:
         if keywords:
             for name in hints.intersection(keywords):
                 del keywords[name]
         torch = sys.modules.get("torch")
-        if torch is not None and (always or concerns(torch, (args, keywords))):
-            from fastot._gradients import bridge
+        if torch is not None and (always or _concerns(torch, (*args, *keywords.values()))):
+            from fastot._gradients import bridge  # which needs PyTorch
 
-            return bridge.call(function, many, (args, keywords), always)
+            return bridge.call(function, args, keywords, many, always, _SHARED_CODE)
         return function(*args, **keywords)
 
     return adapted  # type: ignore[return-value]
 
 
-def backend_of(*arguments: Any) -> Backend:
+# All calls share this code, so `torch.compile` must skip it: compiled for each call and shape, it
+# would soon reach the limit on recompiling.
+_SHARED_CODE = takes_tensors(id).__code__, _concerns.__code__
+
+
+def backend_of(*arguments: object) -> Backend:
     """Inside such a function: tensors if any of the arguments needs a gradient."""
     for argument in arguments:
         if type(argument) is not np.ndarray and getattr(argument, "requires_grad", False) is True:
-            from fastot._gradients.tensors import TENSORS
+            from fastot._gradients.tensors import TENSORS  # which needs PyTorch
 
             return TENSORS
     return NUMPY

@@ -11,13 +11,14 @@ are the two means, each times the share of its bin's weight that moves.
 """
 
 import functools
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from fastot._entropic.grid import SeparablePlan
 from fastot._entropic.solution import GibbsPlan
-from fastot._gradients.refine import Clusters, refined
+from fastot._gradients.refine import PlanClusters, refined
 from fastot._gradients.weights import Both
 from fastot._kernels.base.types import Floats
 from fastot._model.errors import warn_not_converged
@@ -28,7 +29,7 @@ _DAMPING = 1e-12  # Groups of bins that exchange a smaller share of their mass c
 _TOL = 1e-9
 _ROUNDING = 1e-14  # of the means. Nothing larger may hide the residual, since one mean can be huge.
 
-Block = tuple[np.ndarray, np.ndarray, Floats]  # rows, columns, and a gradient by their costs
+CostBlock = tuple[np.ndarray, np.ndarray, Floats]  # rows, columns, and a gradient by their costs
 
 
 class Adjoint:
@@ -40,11 +41,10 @@ class Adjoint:
 
     def __init__(self, plan: GibbsPlan, G: Floats | None, precise: bool) -> None:
         plan, clusters = refined(plan) if precise else (plan, None)
-        geometry, a, b, _ = plan.problem
+        a, b = plan.problem.a, plan.problem.b
         self.plan, self.G, self.bins = plan, G, (a.bins, b.bins)
         self.is_stored = G is not None or (
-            geometry.shape[0] * geometry.shape[1] <= _STORED_ENTRIES
-            and not isinstance(plan, SeparablePlan)
+            math.prod(plan.shape) <= _STORED_ENTRIES and not isinstance(plan, SeparablePlan)
         )
         self.softness = [plan.reg / rho for rho in plan.rho]
         self.means_of_G = self._mean_of_G(0), self._mean_of_G(1)
@@ -120,7 +120,7 @@ class Adjoint:
             )
         return scaled / root
 
-    def _balance(self, clusters: Clusters) -> None:
+    def _balance(self, clusters: PlanClusters) -> None:
         """Shift u and v on each cluster, whose flows are too faint for the system to see."""
         (u, v), (rows, columns) = self.vectors, self.bins
         G, (counts, scale) = self.G, (None, self.plan.reg)
@@ -149,7 +149,7 @@ class Adjoint:
         )
         return of_a, of_b
 
-    def by_costs(self) -> Iterator[Block]:
+    def by_costs(self) -> Iterator[CostBlock]:
         (u, v), geometry = self.vectors, self.plan.problem.geometry
         for rows, columns, plan in blocks(self.plan):
             if self.G is None:
@@ -161,8 +161,8 @@ class Adjoint:
                 yield rows, columns, plan * (change / (self.plan.reg * geometry.unit))
 
 
-def blocks(plan: GibbsPlan) -> Iterator[Block]:
+def blocks(plan: GibbsPlan) -> Iterator[CostBlock]:
     """The plan a few rows at a time. It is the objective's gradient with respect to the costs."""
-    _, a, b, _ = plan.problem
+    a, b = plan.problem.a, plan.problem.b
     for part, shares in plan.shares(a.bins):
         yield a.bins[part], b.bins, np.multiply(shares, plan.row_mass[part, None], out=shares)

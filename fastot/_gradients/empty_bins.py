@@ -85,8 +85,8 @@ def _paths(
     other_parts: np.ndarray,
 ) -> Floats:
     """From each `empty` bin of a side to each part, the shortest path. Its first arc has no f."""
-    geometry, *sides, _ = solution.problem
-    own, others = sides[side].bins, sides[1 - side].bins
+    geometry, a, b, _ = solution.problem
+    own, others = (b.bins, a.bins) if side else (a.bins, b.bins)
     f, g = potentials[side][own], potentials[1 - side][others]
     count = 1 + max(own_parts.max(), other_parts.max())
     # The parts, and then the empty bins.

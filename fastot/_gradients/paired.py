@@ -1,15 +1,14 @@
 """The values of `paired`, and their gradients with respect to the items' weights and points."""
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from fastot._entropic.solution import GibbsPlan
 from fastot._exact import lines
-from fastot._gradients import objective, points, weights
-from fastot._gradients.adjoint import Adjoint, blocks
+from fastot._gradients import points, weights
+from fastot._gradients.derivative import Envelope, derivative
 from fastot._gradients.weights import Both
 from fastot._kernels.base.types import Floats
 from fastot._kernels.model.solvers import Exact, Projected
@@ -30,10 +29,10 @@ _TERMS = (1.0, (0, 1)), (-0.5, (0, 0)), (-0.5, (1, 1))
 
 
 class Wanted(NamedTuple):
-    """For X and for Y."""
+    """The sides that need each kind of gradient."""
 
-    weights: tuple[bool, bool]
-    points: tuple[bool, bool]
+    weights: set[int]
+    points: set[int]
 
 
 class Gradient(NamedTuple):
@@ -74,21 +73,22 @@ class Paired:
             sizes = np.repeat(pairs.geometry.shape, len(x)).tolist()
         self.starts = np.cumsum([0, *sizes], dtype=np.int64)
 
-    def _span(self, side: int, k: int) -> slice:
-        """Where an item lies in a `Gradient`. For clouds, these are its bins in the geometry."""
-        return slice(*self.starts[side * self.values.size + k :][:2].tolist())
+    def span(self, side: int, k: int, count: int = 1) -> slice:
+        """Where items lie in a `Gradient`. For clouds, these are their bins in the geometry."""
+        first = side * self.values.size + k
+        return slice(self.starts.item(first), self.starts.item(first + count))
 
     def _weights(self, side: int, k: int) -> Floats:
         """All weights of an item, as they were given."""
-        items, span = self.given[side], self._span(side, k)
+        items, span = self.given[side], self.span(side, k)
         part, given = slice(*items.starts[k : k + 2]), np.zeros(span.stop - span.start)
-        first = span.start - self._span(side, 0).start if self.are_clouds else 0
+        first = span.start - self.span(side, 0).start if self.are_clouds else 0
         given[items.bins[part] - np.uint32(first)] = items.shares[part] * items.totals[k]
         return given
 
     def _solution(self, solved: Solved, sides: Sides, k: int) -> tuple[Solution, Sides]:
         """The engine's solution at the items' masses, and the sides in the order that it took."""
-        spans = self._span(sides[0], k), self._span(sides[1], k)
+        spans = self.span(sides[0], k), self.span(sides[1], k)
         solution, turned = solved.solution(k, spans if self.are_clouds else None)
         sides = sides[::-1] if turned else sides
         if self.pairs.at_unit_mass:
@@ -100,15 +100,15 @@ class Paired:
     def gradient(self, factors: Floats, wanted: Wanted) -> Gradient:
         """Of the sum of the values times `factors`. What is not `wanted` may be left incomplete."""
         pairs, size = self.pairs, self.starts[-1]
-        axes = pairs.geometry.ground.x.shape[1] if any(wanted.points) else 0
+        axes = pairs.geometry.ground.x.shape[1] if wanted.points else 0
         out = Gradient(np.zeros(size), np.zeros((size, axes)))
         if isinstance(pairs.solver, Exact) and not self.on_lines and axes:
             owners, tails, heads, shares = self.solved[0].arcs()
             moved = np.minimum(np.minimum(pairs.x.totals, pairs.y.totals), pairs.solver.mass)
             flows = shares * (factors * moved)[owners]
             out.points[:] = points.of_arcs(pairs.geometry, tails, heads, flows)
-            wanted = wanted._replace(points=(False, False))
-        for k in np.flatnonzero(factors).tolist() if any(wanted.weights + wanted.points) else ():
+            wanted = wanted._replace(points=set())
+        for k in np.flatnonzero(factors).tolist() if wanted.weights or wanted.points else ():
             if self.on_lines:
                 self._add_lines(k, factors[k], wanted, out)
                 continue
@@ -126,38 +126,29 @@ class Paired:
         a, b = (self._weights(side, k) for side in sides)
         slopes = weights.as_given(slopes, (a, b), self.pairs.balanced, self.metric._normalizes)
         for side, own in zip(sides, slopes, strict=True):
-            out.weights[self._span(side, k)] += factor * own
+            out.weights[self.span(side, k)] += factor * own
 
     def _add_solution(
-        self,
-        solved: Solved,
-        sides: Sides,
-        k: int,
-        factor: float,
-        wanted: Wanted,
-        out: Gradient,
+        self, solved: Solved, sides: Sides, k: int, factor: float, wanted: Wanted, out: Gradient
     ) -> None:
-        by_weights, by_points = (any(kind[side] for side in sides) for kind in wanted)
+        by_weights, by_points = (not kind.isdisjoint(sides) for kind in wanted)
         if not (by_weights or by_points):
             return
-        (solution, sides), adjoint = self._solution(solved, sides, k), None
-        if isinstance(solution, GibbsPlan) and self.pairs.field == "cost":
-            adjoint = Adjoint(solution, None, by_weights)
+        solution, sides = self._solution(solved, sides, k)
+        debiased = isinstance(self.pairs, DebiasedPairs)
+        minimum = Envelope(self.pairs.solver, solution, self.metric._normalizes, debiased)
+        rule = derivative(minimum, self.pairs.field, by_weights)
         if by_weights:
-            debiased = isinstance(self.pairs, DebiasedPairs)
-            posed = self.pairs.solver, solution, self.metric._normalizes, debiased
-            slopes = adjoint.by_weights() if adjoint else objective.by_weights(*posed)
-            self._add_weights(sides, k, factor, slopes, out)
+            self._add_weights(sides, k, factor, rule.by_weights(), out)
         if by_points:
-            assert isinstance(solution, GibbsPlan)
-            of_x, of_y = (out.points[self._span(side, k)] for side in sides)
-            for rows, columns, block in adjoint.by_costs() if adjoint else blocks(solution):
+            of_x, of_y = (out.points[self.span(side, k)] for side in sides)
+            for rows, columns, block in rule.by_costs():
                 slopes = points.of_block(solution.problem.geometry, rows, columns, block)
                 of_x[rows] += factor * slopes[0]
                 of_y[columns] += factor * slopes[1]
 
     def _add_lines(self, k: int, factor: float, wanted: Wanted, out: Gradient) -> None:
-        spans = [self._span(side, k) for side in (0, 1)]
+        spans = [self.span(side, k) for side in (0, 1)]
         solver, geometry = self.pairs.solver, self.pairs.geometry
         geometry = geometry.between(*spans) if self.are_clouds else geometry
         x, y, scale = geometry.ground.x, geometry.ground.y, geometry.ground.scale
@@ -165,15 +156,12 @@ class Paired:
         assert isinstance(solver, Exact | Projected)
         directions = directions_of(solver)
         factor /= len(directions)
-        for some in _batches(directions, max(1, lines.ENTRIES // (len(x) + len(y)))):
+        step = max(1, lines.ENTRIES // (len(x) + len(y)))
+        for some in np.split(directions, range(step, len(directions), step)):
             solved = lines.Lines(some @ x.T, a, some @ y.T, b, geometry.projected_law)
-            if any(wanted.weights):
+            if wanted.weights:
                 f, g = (side.sum(axis=0) * scale * geometry.unit for side in solved.potentials())
                 self._add_weights((0, 1), k, factor, (f, g), out)
-            if any(wanted.points):
+            if wanted.points:
                 for span, slopes in zip(spans, solved.by_positions(), strict=True):
                     out.points[span] += factor * self.pairs.x.totals[k] * (slopes.T @ some)
-
-
-def _batches(rows: Floats, count: int) -> Iterator[Floats]:
-    return (rows[first : first + count] for first in range(0, len(rows), count))

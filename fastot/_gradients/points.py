@@ -75,10 +75,8 @@ def _by_products(
     x, y, factor = ground.x[rows], ground.y[columns], exponent
     if exponent != 2:
         costs = np.concatenate([costs for _, costs in geometry.chunks(rows, columns)])
-        weights, factor = (
-            weights * _powers(costs, 1 - 2 / exponent),
-            factor * ground.scale ** (2 / exponent - 1),
-        )
+        weights = weights * _powers(costs, 1 - 2 / exponent)
+        factor *= ground.scale ** (2 / exponent - 1)
     centre = np.partition(x, len(x) // 2, axis=0)[len(x) // 2]
     return factor * _pulls(x, y, weights, centre), factor * _pulls(y, x, weights.T, centre)
 
@@ -112,8 +110,6 @@ def _pulls(x: Floats, y: Floats, weights: Floats, centre: Floats) -> Floats:
 
 def as_given(slopes: Floats, geometry: Geometry, points: Floats, metric: Named) -> Floats:
     """From a ground's points back to the caller's `points`, which it may have rescaled."""
-    slopes, embedding = (
-        slopes * (geometry.ground.scale * slope_unit(geometry)),
-        distance_of(metric)._record.embedding,
-    )
+    slopes = slopes * (geometry.ground.scale * slope_unit(geometry))
+    embedding = distance_of(metric)._record.embedding
     return slopes if embedding is None else embedding.pull_back(points, slopes)

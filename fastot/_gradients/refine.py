@@ -33,7 +33,7 @@ _UNSEEN = 60.0  # in the log of a flow, below the weakest that holds the cluster
 Change = Callable[[slice, Floats], Floats]
 
 
-def refined(plan: GibbsPlan) -> tuple[GibbsPlan, "Clusters | None"]:
+def refined(plan: GibbsPlan) -> tuple[GibbsPlan, "PlanClusters | None"]:
     """The plan with accurate potentials, and its clusters if it has several."""
     geometry, a, b, _ = problem = plan.problem
     size = (a.mass @ np.abs(plan.f) + b.mass @ np.abs(plan.g)) / plan.reg
@@ -46,18 +46,18 @@ def refined(plan: GibbsPlan) -> tuple[GibbsPlan, "Clusters | None"]:
         return plan, None
     entries, clusters = a.bins.size * b.bins.size, None
     if entries <= _SEARCHED_ENTRIES or not isinstance(plan, SeparablePlan):
-        clusters = Clusters(plan, min(_MARGIN * max(result.marginal_error, tol), 0.1 / entries))
+        clusters = PlanClusters(plan, min(_MARGIN * max(result.marginal_error, tol), 0.1 / entries))
     if clusters is None or clusters.count == 1:
         return plan.updated(plan.g), None
     clusters.plan = plan = plan.updated(plan.g - plan.reg * clusters.shifts()[clusters.columns])
     return plan, clusters
 
 
-class Clusters:
+class PlanClusters:
     """The parts of a balanced plan that no entry of a `strong` share of the mass connects."""
 
     def __init__(self, plan: GibbsPlan, strong: float) -> None:
-        self.plan, (_, a, b, _) = plan, plan.problem
+        self.plan, a, b = plan, plan.problem.a, plan.problem.b
         m = b.bins.size
         nodes, heaviest = np.arange(m + a.bins.size, dtype=np.int64), np.zeros((2, m))
         heaviest[0] = -np.inf

@@ -8,7 +8,7 @@ from fastot._kernels.model.solvers import Entropic, Exact, Solver
 Both = tuple[Floats, Floats]  # for a and for b
 
 
-def by_potentials(solver: Solver, potentials: Both, totals: Both) -> Both:
+def by_potentials(solver: Solver, potentials: Both, totals: tuple[float, float]) -> Both:
     """By the envelope theorem, the derivatives of the dual objective at fixed potentials."""
     (f, g), (a, b) = potentials, totals
     if solver.balanced:
@@ -20,7 +20,7 @@ def by_potentials(solver: Solver, potentials: Both, totals: Both) -> Both:
         return f - f_top + price * (a <= b), g - g_top + price * (b < a)
     assert isinstance(solver, Entropic)
 
-    def of_side(potential: Floats, rho: float, other: Floats) -> Floats:
+    def of_side(potential: Floats, rho: float, other: float) -> Floats:
         if rho == np.inf:
             return potential + solver.reg * (other - 1)
         return solver.reg * (other - 1) - (rho + solver.reg) * np.expm1(-potential / rho)

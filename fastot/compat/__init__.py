@@ -2,9 +2,14 @@
 
 The paths, arguments, defaults and return shapes are POT's. Results are float64 NumPy arrays, unless
 an input is a PyTorch tensor: then they are tensors of its dtype and device, with gradients.
+
+The public modules are POT's, and hold or export its calls. Behind them, `_arguments` reads what all
+calls share. `_exact`, `_entropic`, `_lines`, `_barycenters`, `_solve` and `_utils` each hold one
+family of calls. `_sweeps` has the one solve behind every spelling of Sinkhorn, and `_gromov` the
+one behind every spelling of Gromov-Wasserstein.
 """
 
-from typing import Any
+from typing import NoReturn
 
 from fastot import _stored
 from fastot.compat import bregman, gromov, lp, partial, sliced, unbalanced, utils
@@ -55,7 +60,7 @@ _stored.publish(__name__)
 _stored.publish(utils.__name__)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> NoReturn:
     raise AttributeError(
         f"fastot.compat has no {name!r}: it covers {', '.join(__all__)}; "
         "use fastot's own calls, or POT itself, for the rest"

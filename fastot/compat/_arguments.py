@@ -1,12 +1,13 @@
 """POT's arguments `a`, `b` and `M`, and what its solvers share."""
 
 import inspect
-from typing import Any
+import math
 
 import numpy as np
 
-from fastot._gradients.adapter import Function, Many, backend_of, takes_tensors
-from fastot._gradients.backend import Backend
+from fastot._gradients.adapter import Function, backend_of, takes_tensors
+from fastot._gradients.backend import Backend, Operands, T, Values
+from fastot._gradients.calls import Many
 from fastot._kernels.base.types import Floats
 from fastot._kernels.model.solvers import Solver
 from fastot._kernels.model.survey import MASS_TOLERANCE
@@ -20,6 +21,8 @@ from fastot._model.transport import Transport
 from fastot._model.weights import mass_tolerance, require_masses
 
 MANY_COLUMNS = 16  # From here on, it pays to study the cost's structure and to start threads.
+TIGHTEST_TOL = 1e-12
+_NO_LIMIT = 2**31 - 1
 _UNLABELLED = np.ndarray, list, type(None)
 _DIVIDE = "normalize each by dividing it by its sum"
 # Keywords that POT passes on to its iterations or ignores, and that at most tune these.
@@ -29,6 +32,8 @@ HINTS = frozenset({
     "n_dummies", "nb_dummies", "potentials_init", "center_dual", "check_marginals", "isLazy",
     "batchSize", "numThreads", "print_period", "verbose", "warn",
 })  # fmt: skip
+
+Log = dict[str, object]
 
 
 def adapted(
@@ -51,17 +56,18 @@ class Arguments:
 
     def __init__(
         self,
-        a: Any,
-        b: Any,
-        M: Any,
+        a: object,
+        b: object,
+        M: object,
         balanced: bool = True,
         rescale: bool = False,
         backend: Backend | None = None,
         centred: bool = False,
     ) -> None:
-        self.backend, self.balanced, given = backend or backend_of(a, b, M), balanced, (a, b, M)
-        if self.backend.tracks:
-            a, b, M = map(self.backend.numpy, given)
+        self.backend = on = backend or backend_of(a, b, M)
+        self.balanced, (given_a, given_b, given_M) = balanced, (a, b, M)
+        if on.tracks:
+            a, b, M = map(on.numpy, (a, b, M))
         costs, (n, m) = _costs(M)
         if type(a) not in _UNLABELLED or type(b) not in _UNLABELLED:
             _require_labels(a, b, M, costs)
@@ -70,12 +76,13 @@ class Arguments:
             b = b * _mass_ratios(a, b)
         elif balanced and (b.ndim == 2 or a.itemsize < 8 or b.itemsize < 8):
             b = with_mass_of(a, b)
-        self.a, self.b, self.M = self.given = a, b, costs
-        if self.backend.tracks:
-            M = self.backend.array(given[2], costs._entries if type(costs) is Moves else costs)
-            self.given = *map(self.backend.array, given[:2], (a, b)), M
+        self.a, self.b, self.M = a, b, costs
+        if on.tracks:
+            a, b = on.array(given_a, a), on.array(given_b, b)
+            costs = on.array(given_M, costs._entries if type(costs) is Moves else costs)
             if balanced and not rescale:
-                self.given = *self.backend.balanced(*self.given[:2], centred), self.given[2]
+                a, b = on.balanced(a, b, centred)
+        self.given = Operands(a, b, costs)
 
     def columns(self) -> list["Arguments"]:
         """The problem of each column of a 2-D `b`."""
@@ -94,9 +101,9 @@ class Arguments:
             raise refusal
         return pose(self.a, b, self.M, normalize=False)
 
-    def field(self, result: Transport, name: str, solver: Solver) -> Any:
+    def field(self, result: Transport, name: str, solver: Solver) -> Values:
         """The "cost", "objective" or writable "plan" of this problem's `result`."""
-        return self.backend.field(result, name, solver, *self.given)
+        return self.backend.field(result, name, solver, self.given)
 
     def to_columns(self, metric: Metric, warn: bool = True) -> Floats:
         """The values from `a` to each column of `b`, in parallel."""
@@ -108,7 +115,7 @@ class Arguments:
         return values
 
 
-def _costs(M: Any) -> tuple[Any, tuple[int, int]]:
+def _costs(M: object) -> tuple[np.ndarray | Points | Moves, tuple[int, int]]:
     if type(M) is Points:
         return M, M._size
     if type(M) is not np.ndarray and (type(M) is Moves or inputs.is_sparse(M)):
@@ -119,7 +126,7 @@ def _costs(M: Any) -> tuple[Any, tuple[int, int]]:
     return costs, costs.shape
 
 
-def _require_labels(a: Any, b: Any, M: Any, costs: Any) -> None:
+def _require_labels(a: object, b: object, M: object, costs: object) -> None:
     of_a, of_b, of_M = labelling.own(a)[:1], labelling.own(b)[:1], labelling.own(M)
     labelling.require_order(of_a, "a", of_M[:1], "M")
     labelling.require_order(of_b, "b", of_M[1:], "M")
@@ -158,7 +165,7 @@ def with_mass_of(a: np.ndarray, b: np.ndarray, names: tuple[str, str] = ("a", "b
     return b * ratios
 
 
-def read_weights(value: Any, name: str, bins: int, most_axes: int) -> np.ndarray:
+def read_weights(value: object, name: str, bins: int, most_axes: int) -> np.ndarray:
     """One histogram, or with two axes one in each column. None and [] are uniform."""
     if type(value) is np.ndarray and value.shape == (bins,) and value.dtype.kind == "f":
         return value
@@ -173,7 +180,7 @@ def read_weights(value: Any, name: str, bins: int, most_axes: int) -> np.ndarray
     return weights
 
 
-def refuse_gradients(**arguments: Any) -> None:
+def refuse_gradients(**arguments: object) -> None:
     """Raise for an argument that needs a gradient, where the result would lack it."""
     for name, value in arguments.items():
         if backend_of(*(value if isinstance(value, list | tuple) else [value])).tracks:
@@ -182,15 +189,23 @@ def refuse_gradients(**arguments: Any) -> None:
             )
 
 
-def number(value: Any, name: str) -> Any:
+def number(value: T, name: str) -> T:
     """A scalar option, which may come as an array or a tensor with one entry."""
     if type(value) is float or not hasattr(value, "shape"):
         return value
     refuse_gradients(**{name: value})
-    return value.item() if value.size == 1 else value
+    return value.item() if value.size == 1 else value  # type: ignore[attr-defined]
 
 
-def refuse_options(**options: Any) -> None:
+def whole(limit: float) -> float:
+    """POT's users also write a limit as 1e4, or as inf."""
+    limit = number(limit, "the limit")
+    if isinstance(limit, float) and (limit.is_integer() or limit == math.inf):
+        return int(min(limit, _NO_LIMIT))
+    return limit
+
+
+def refuse_options(**options: object) -> None:
     """Raise for one of POT's options that is set."""
     for name, value in options.items():
         if value is not None and value is not False:

@@ -1,11 +1,13 @@
 """POT's barycenters. They have no gradients, and refuse input that needs them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastot._entropic.barycenter import find_barycenter
+from fastot._gradients.backend import Matrix
 from fastot._kernels.base.types import frozen
 from fastot._linear.barycenter import MeanMove
 from fastot._linear.linearize import read_chunks, require_axes
@@ -15,58 +17,54 @@ from fastot._model.errors import warn_not_converged
 from fastot._model.sparse_costs import Moves
 from fastot._model.weights import item_shares
 from fastot._solvers.sinkhorn import sinkhorn
-from fastot.compat._arguments import adapted, number, read_weights, refuse_gradients, with_mass_of
-from fastot.compat._sweeps import TIGHTEST_TOL, sweep_limit, whole
+from fastot.compat._arguments import (
+    Log,
+    adapted,
+    number,
+    read_weights,
+    refuse_gradients,
+    whole,
+    with_mass_of,
+)
+from fastot.compat._sweeps import SweepOptions, with_equal_maxima
 
 _METHODS = "sinkhorn", "sinkhorn_log", "sinkhorn_stabilized"
 
 
 def _entropic(
-    items: np.ndarray,
-    cost: Cost,
-    reg: float,
-    weights: Any,
-    method: str,
-    limit: int,
-    stop: float,
-    verbose: bool,
-    log: bool,
-    warn: bool,
-) -> Any:
-    inputs.choice(str(method).lower(), "method", _METHODS)
-    reg, tol = number(reg, "reg"), max(inputs.real(stop, "stopThr"), TIGHTEST_TOL)
+    items: np.ndarray, cost: Cost, reg: float, weights: ArrayLike | None, options: SweepOptions
+) -> np.ndarray | tuple[np.ndarray, Log]:
+    options.read_method(_METHODS)
+    reg, tol = number(reg, "reg"), options.tol()
     columns = items.reshape(len(items), -1).T
     with_mass_of(columns[:, 0], columns, ("the first histogram", "A"))
-    found = find_barycenter(items, cost, reg, weights, False, tol, sweep_limit(limit), None, False)
+    found = find_barycenter(items, cost, reg, weights, False, tol, options.limit, None, False)
     summary = f"{found.sweeps} sweeps, marginal error {found.error:.3e}"
-    if verbose:
+    if options.verbose:
         print(summary)
-    if warn and not found.converged:
+    if options.warn and not found.converged:
         warn_not_converged(f"the barycenter did not converge: {summary}; raise numItermax or reg")
     mean = found.histogram * columns[:, 0].sum(dtype=float)
-    if not log:
+    if not options.log:
         return mean
     scalings = _scalings(items, mean, cost, reg, tol) if isinstance(cost, Grid) else {}
     return mean, {"err": [found.error], "niter": found.sweeps} | scalings
 
 
-def _scalings(
-    images: np.ndarray, mean: np.ndarray, grid: Grid, reg: float, tol: float
-) -> dict[str, Any]:
+def _scalings(images: np.ndarray, mean: np.ndarray, grid: Grid, reg: float, tol: float) -> Log:
     """For each image, the plan diag(U)·exp(-M/reg)·diag(V) from it to their `mean`."""
-    logs, mass = np.empty((2, *images.shape)), mean.sum()
+    log_u, log_v = np.empty((2, *images.shape))
     for k, image in enumerate(images):
         f, g = sinkhorn(image, mean, grid, reg, tol=tol, normalize=True, progress=False).potentials
         with np.errstate(divide="ignore"):
-            logs[0, k] = f.reshape(mean.shape) / reg + np.log(image / mass)
-            logs[1, k] = g.reshape(mean.shape) / reg + np.log(mean)
-        shift = (logs[1, k].max() - logs[0, k].max()) / 2
-        logs[0, k], logs[1, k] = logs[0, k] + shift, logs[1, k] - shift
+            of_image = f.reshape(mean.shape) / reg + np.log(image / mean.sum())
+            of_mean = g.reshape(mean.shape) / reg + np.log(mean)
+        log_u[k], log_v[k] = with_equal_maxima(of_image, of_mean)
     with np.errstate(over="ignore", under="ignore"):
-        return dict(zip("UV", np.exp(logs), strict=True))
+        return {"U": np.exp(log_u), "V": np.exp(log_v)}
 
 
-def _stack(A: Any, axes: int, shape: str) -> np.ndarray:
+def _stack(A: ArrayLike, axes: int, shape: str) -> np.ndarray:
     items = inputs.real_array(A, "A")
     if items.ndim != axes or items.size == 0:
         raise ValueError(f"A must have shape {shape}, not {items.shape}")
@@ -98,10 +96,10 @@ def barycenter(
     array([0., 1., 0.])
     """
     refuse_gradients(A=A, M=M, reg=reg, weights=weights)
-    moves: Any = M._entries if isinstance(M, Moves) else M
+    moves: Matrix = M._entries if isinstance(M, Moves) else M
     costs = Moves(moves.T) if inputs.is_sparse(moves) else inputs.real_array(M, "M").T
-    items = _stack(A, 2, "(bins, k)").T
-    return _entropic(items, costs, reg, weights, method, numItermax, stopThr, verbose, log, warn)
+    options = SweepOptions(method, numItermax, stopThr, verbose, log, warn)
+    return _entropic(_stack(A, 2, "(bins, k)").T, costs, reg, weights, options)
 
 
 @adapted
@@ -123,13 +121,14 @@ def convolutional_barycenter2d(
     refuse_gradients(A=A, reg=reg, weights=weights)
     images = _stack(A, 3, "(k, height, width)")
     grid = Grid(images.shape[1:], "sqeuclidean", [1 / max(n - 1, 1) for n in images.shape[1:]])
-    return _entropic(images, grid, reg, weights, method, numItermax, stopThr, verbose, log, warn)
+    options = SweepOptions(method, numItermax, stopThr, verbose, log, warn)
+    return _entropic(images, grid, reg, weights, options)
 
 
 @adapted
 def free_support_barycenter(
-    measures_locations: Any,
-    measures_weights: Any,
+    measures_locations: Iterable[ArrayLike],
+    measures_weights: Iterable[ArrayLike],
     X_init: ArrayLike,
     b: ArrayLike | None = None,
     weights: ArrayLike | None = None,
@@ -160,9 +159,8 @@ def free_support_barycenter(
             f"measures_locations has {len(locations)} clouds, but {len(masses)} have weights"
         )
     points, shares = as_points(X_init, "X_init"), item_shares(weights, len(locations))
-    chunks = list(
-        read_chunks(list(zip(locations, masses, strict=True)), X_init, "X_init", len(points))
-    )
+    clouds = list(zip(locations, masses, strict=True))
+    chunks = list(read_chunks(clouds, X_init, "X_init", len(points)))
     require_axes(points, "X_init", chunks[0][1])
     held = inputs.floats(read_weights(b, "b", len(points), 1), "b")
     inputs.refuse_first(held, ~((held > 0) & (held < np.inf)), "b", "each point needs a weight")

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastot._gradients.adapter import backend_of
+from fastot._gradients.backend import Values
 from fastot._metrics.metrics import Sinkhorn
-from fastot._model import inputs
-from fastot.compat._arguments import MANY_COLUMNS, Arguments, adapted
-from fastot.compat._sweeps import Sweeps, warm_starts
-from fastot.compat._utils import between_samples
+from fastot.compat._arguments import MANY_COLUMNS, Arguments, Log, adapted
+from fastot.compat._sweeps import ColumnSolves, SweepOptions
+from fastot.compat._utils import PointMetric, between_samples
 
 _METHODS = (
     "sinkhorn",
@@ -22,38 +23,23 @@ _WARM_IN_COST_UNITS = ("sinkhorn_stabilized", "sinkhorn_epsilon_scaling")
 
 
 def _answer(
-    field: str,
-    problem: Arguments,
-    reg: float,
-    method: str,
-    limit: Any,
-    stop: float,
-    verbose: bool,
-    log: bool,
-    warn: bool,
-    warmstart: Any,
-) -> Any:
+    field: str, problem: Arguments, reg: float, options: SweepOptions
+) -> Values | tuple[Values, Log]:
     """What `sinkhorn` or `sinkhorn2` returns. For several columns, both give the costs."""
-    method = inputs.choice(str(method).lower(), "method", _METHODS)
-    sweeps, on = Sweeps(float(problem.a.sum(dtype=float)), reg, limit, stop), problem.backend
-    solver, single = sweeps.solver, problem.b.ndim == 1
-    is_plain = not (verbose or log or on.tracks) and warmstart is None
-    if is_plain and not single and problem.b.shape[1] >= MANY_COLUMNS:
-        options: Any = {"tol": solver.tol, "max_iter": solver.max_iter, "normalize": False}
-        return problem.to_columns(Sinkhorn(problem.M, solver.reg, **options), warn)
-    each = [problem] if single else problem.columns()
-    starts = warm_starts(warmstart, problem, solver.reg if method in _WARM_IN_COST_UNITS else 1.0)
-    results = list(map(sweeps.solve, each, starts))
-    count, error = sweeps.report(verbose, warn)
-    values = [
-        one.field(result, field if single else "cost", solver)
-        for one, result in zip(each, results, strict=True)
-    ]
-    value = values[0] if single and field == "plan" else on.xp.stack(values)[0 if single else ...]
-    if not log:
+    method, on = options.read_method(_METHODS), problem.backend
+    solver = options.solver(reg, float(problem.a.sum(dtype=float)))
+    is_plain = not (options.verbose or options.log or on.tracks) and options.warmstart is None
+    if is_plain and problem.b.ndim == 2 and problem.b.shape[1] >= MANY_COLUMNS:
+        metric = Sinkhorn(
+            problem.M, solver.reg, tol=solver.tol, max_iter=solver.max_iter, normalize=False
+        )
+        return problem.to_columns(metric, options.warn)
+    unit = solver.reg if method in _WARM_IN_COST_UNITS else 1.0
+    solved = ColumnSolves(solver, problem, options, unit=unit)
+    value = solved.value(field)
+    if not options.log:
         return value
-    scalings = zip(*map(sweeps.log_scalings, each, results), strict=True)
-    log_u, log_v = (on.array(side[0] if single else np.stack(side, axis=1)) for side in scalings)
+    (log_u, log_v), count, error = solved.log_scalings(), solved.sweeps, solved.error
     with np.errstate(over="ignore", under="ignore"):
         u, v = on.xp.exp(log_u), on.xp.exp(log_v)
     found = {"err": [error], "niter": count, "u": u, "v": v, "log_u": log_u, "log_v": log_v}
@@ -116,8 +102,8 @@ def sinkhorn(
     array([[0.3655, 0.1345],
            [0.1345, 0.3655]])
     """
-    options = numItermax, stopThr, verbose, log, warn, warmstart
-    return _answer("plan", Arguments(a, b, M), reg, method, *options)
+    options = SweepOptions(method, numItermax, stopThr, verbose, log, warn, warmstart)
+    return _answer("plan", Arguments(a, b, M), reg, options)
 
 
 @adapted
@@ -146,8 +132,8 @@ def sinkhorn2(
     >>> print(round(ot.sinkhorn2([], [], [[0, 1], [1, 0]], 1.0), 4))
     0.2689
     """
-    options = numItermax, stopThr, verbose, log, warn, warmstart
-    return _answer("cost", Arguments(a, b, M), reg, method, *options)
+    options = SweepOptions(method, numItermax, stopThr, verbose, log, warn, warmstart)
+    return _answer("cost", Arguments(a, b, M), reg, options)
 
 
 @adapted
@@ -166,8 +152,9 @@ def sinkhorn_stabilized(
     warn: bool = True,
 ) -> Any:
     """`sinkhorn` with this `method`. `tau` and `print_period` have no effect."""
-    options = numItermax, stopThr, verbose, log, warn, warmstart
-    return _answer("plan", Arguments(a, b, M), reg, "sinkhorn_stabilized", *options)
+    method = "sinkhorn_stabilized"
+    options = SweepOptions(method, numItermax, stopThr, verbose, log, warn, warmstart)
+    return _answer("plan", Arguments(a, b, M), reg, options)
 
 
 @adapted
@@ -191,8 +178,9 @@ def sinkhorn_epsilon_scaling(
 
     The solver has stages of its own, so `epsilon0`, `tau` and `print_period` have no effect.
     """
-    options = numItermax * numInnerItermax, stopThr, verbose, log, warn, warmstart
-    return _answer("plan", Arguments(a, b, M), reg, "sinkhorn_epsilon_scaling", *options)
+    method, limit = "sinkhorn_epsilon_scaling", numItermax * numInnerItermax
+    options = SweepOptions(method, limit, stopThr, verbose, log, warn, warmstart)
+    return _answer("plan", Arguments(a, b, M), reg, options)
 
 
 @adapted
@@ -202,7 +190,7 @@ def empirical_sinkhorn_divergence(
     reg: float,
     a: ArrayLike | None = None,
     b: ArrayLike | None = None,
-    metric: Any = "sqeuclidean",
+    metric: PointMetric = "sqeuclidean",
     numIterMax: int = 10000,
     stopThr: float = 1e-9,
     verbose: bool = False,
@@ -221,17 +209,13 @@ def empirical_sinkhorn_divergence(
     4.0
     """
     points, weights, terms, logs = (X_s, X_t), (a, b), {}, {}
+    on = backend_of(*points, *weights)
     for name, (i, j) in {"ab": (0, 1), "a": (0, 0), "b": (1, 1)}.items():
-        problem = between_samples(
-            points[i], points[j], weights[i], weights[j], metric, (*points, *weights)
-        )
+        problem = between_samples(points[i], points[j], weights[i], weights[j], metric, on)
         start = None if warmstart is None else (warmstart[i], warmstart[j])
-        found = _answer(
-            "cost", problem, reg, "sinkhorn", numIterMax, stopThr, verbose, log, warn, start
-        )
-        terms[f"sinkhorn_loss_{name}"], logs[f"log_sinkhorn_{name}"] = (
-            found if log else (found, None)
-        )
+        options = SweepOptions("sinkhorn", numIterMax, stopThr, verbose, log, warn, start)
+        found = _answer("cost", problem, reg, options)
+        terms[f"sinkhorn_loss_{name}"], logs[f"log_sinkhorn_{name}"] = found if log else (found, {})
     across, within_s, within_t = terms.values()
     value = (across - (within_s + within_t) / 2).clip(min=0)
     return (value, terms | logs) if log else value

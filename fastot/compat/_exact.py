@@ -2,25 +2,27 @@
 
 import functools
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot._gradients.adapter import Given, Many
+from fastot._gradients.backend import Operands, Values
+from fastot._gradients.calls import Many
 from fastot._gradients.losses import stack_losses
 from fastot._kernels.embedded import exact_small
 from fastot._kernels.model.solvers import Exact
 from fastot._metrics.metrics import EMD
 from fastot._model.transport import Transport
 from fastot._solvers.emd import solve_exact
-from fastot.compat._arguments import MANY_COLUMNS, Arguments, adapted, with_mass_of
+from fastot.compat._arguments import MANY_COLUMNS, Arguments, Log, adapted, with_mass_of
 
 EXACT = Exact(False)
 _SMALL_ENTRIES, _FLOAT, _NO_PLAN = 1 << 12, np.dtype(np.float64), np.empty((0, 0))
 
 
-def _is_small(a: Any, b: Any, M: Any) -> bool:
+def _is_small(a: object, b: object, M: object) -> bool:
     """Whether one kernel can check and solve it, where checks in Python would take as long.
 
     That kernel answers NaN to bad input, which `Arguments` then finds words for.
@@ -36,9 +38,7 @@ def _is_small(a: Any, b: Any, M: Any) -> bool:
     )
 
 
-def exact_log(
-    problem: Arguments, result: Transport, center: bool, solver: Exact = EXACT
-) -> dict[str, Any]:
+def exact_log(problem: Arguments, result: Transport, center: bool, solver: Exact = EXACT) -> Log:
     (u, v), a, b = result.potentials, problem.a, problem.b
     shift = (b @ v - a @ u) / (2 * a.sum(dtype=float)) if center else 0.0
     u, v = map(problem.backend.array, (u + shift, v - shift))
@@ -46,30 +46,27 @@ def exact_log(
     return {"cost": cost, "u": u, "v": v, "warning": None, "result_code": 1}
 
 
-def _value(problem: Arguments, log: bool, with_plan: bool, center: bool) -> Any:
+def _value(problem: Arguments, log: bool, with_plan: bool, center: bool) -> Values | list[object]:
     """What `emd2` returns for one histogram."""
     result = solve_exact(problem.pose())
     if not (log or with_plan):
-        return problem.field(result, "cost", EXACT) if problem.backend.tracks else result.cost
+        return problem.field(result, "cost", EXACT)
     found = exact_log(problem, result, center)
-    return [
-        found["cost"],
-        found | {"G": problem.field(result, "plan", EXACT)} if with_plan else found,
-    ]
+    plan = {"G": problem.field(result, "plan", EXACT)} if with_plan else {}
+    return [found["cost"], found | plan]
 
 
-def _many_costs(calls: list[Given]) -> list[Any]:
+def _many_costs(solved: functools.partial, a: list, b: list, M: list) -> Iterable[object]:
     """`emd2` under `vmap`. Plain calls are one batch."""
-    first, keywords = calls[0]
-    if len(first) != 3 or keywords or len(np.shape(first[1])) > 1:
-        return [emd2.__wrapped__(*args, **more) for args, more in calls]  # type: ignore[attr-defined]
-    each = [Arguments(a, b, M, centred=True) for (a, b, M), _ in calls]
+    if solved.keywords or len(np.shape(b[0])) > 1:
+        return map(solved, a, b, M)
+    each = [Arguments(*given, centred=True) for given in zip(a, b, M, strict=True)]
     if type(each[0].M) is not np.ndarray:
         return [_value(one, False, False, True) for one in each]
-    a, b, M = map(each[0].backend.xp.stack, zip(*(one.given for one in each), strict=True))
     for one in each:
         with_mass_of(one.a, one.b)
-    return list(stack_losses(EXACT, (a, b * (a.sum(1) / b.sum(1))[:, None], M), False, None))
+    p, q, costs = map(each[0].backend.xp.stack, zip(*(one.given for one in each), strict=True))
+    return stack_losses(EXACT, Operands(p, q * (p.sum(1) / q.sum(1))[:, None], costs), False, None)
 
 
 @adapted
@@ -82,7 +79,7 @@ def emd(
     center_dual: bool = True,
     numThreads: int | str = 1,
     check_marginals: bool = True,
-    potentials_init: Any = None,
+    potentials_init: object = None,
 ) -> Any:
     """The exact plan: the P ≥ 0 with P1 = a and Pᵀ1 = b that has the least ⟨P, M⟩.
 
@@ -120,7 +117,7 @@ def emd(
         plan = np.empty(np.shape(M))
         if not math.isnan(exact_small(a, b, M, plan)):  # type: ignore[arg-type]
             return plan
-    problem = Arguments(a, b, M, True, not check_marginals, None, True)
+    problem = Arguments(a, b, M, rescale=not check_marginals, centred=True)
     result = solve_exact(problem.pose())
     plan = problem.field(result, "plan", EXACT)
     return (plan, exact_log(problem, result, center_dual)) if log else plan
@@ -138,7 +135,7 @@ def emd2(
     center_dual: bool = True,
     numThreads: int | str = 1,
     check_marginals: bool = True,
-    potentials_init: Any = None,
+    potentials_init: object = None,
 ) -> Any:
     """The exact cost ⟨P, M⟩. The other arguments are as in `emd`.
 
@@ -165,7 +162,7 @@ def emd2(
         cost = exact_small(a, b, M, _NO_PLAN)  # type: ignore[arg-type]
         if not math.isnan(cost):
             return cost
-    problem = Arguments(a, b, M, True, not check_marginals, None, True)
+    problem = Arguments(a, b, M, rescale=not check_marginals, centred=True)
     if problem.b.ndim == 1:
         return _value(problem, log, return_matrix, center_dual)
     if log or return_matrix or problem.backend.tracks or problem.b.shape[1] < MANY_COLUMNS:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastot._exact.lines import Lines
 from fastot._gradients.adapter import backend_of
-from fastot._gradients.backend import NUMPY, Backend
+from fastot._gradients.backend import NUMPY, Backend, Entries, Matrix, Values
 from fastot._gradients.losses import paired_losses
 from fastot._kernels.base.types import Floats
 from fastot._metrics.metrics import EMD
@@ -16,22 +16,18 @@ from fastot._model import inputs
 from fastot._model.distances import Distance
 from fastot._model.weights import require_weights
 from fastot._runtime import memory
-from fastot.compat._arguments import (
-    adapted,
-    read_weights,
-    refuse_gradients,
-    with_mass_of,
-)
+from fastot.compat._arguments import adapted, read_weights, refuse_gradients, with_mass_of
 
 _POWERS = {"sqeuclidean": 2, "euclidean": 1, "cityblock": 1, "minkowski": None}
+_NAMES = "u_values v_values u_weights v_weights"
 
 
 class PlanTuple(NamedTuple):
     """The entries of a plan."""
 
-    data: Any
-    rows: Any
-    cols: Any
+    data: Values
+    rows: Values
+    cols: Values
 
 
 class OnLines:
@@ -41,7 +37,7 @@ class OnLines:
     """
 
     def __init__(
-        self, on: Backend, given: tuple[Any, ...], names: str, p: Any, rescale: bool = False
+        self, on: Backend, given: tuple[Values, ...], names: str, p: float, rescale: bool = False
     ) -> None:
         self.on, self.power, labels = on, inputs.real(p, "p"), names.split()
         if not 1 <= self.power < math.inf:
@@ -62,14 +58,14 @@ class OnLines:
             own[2:] = on.balanced(*own[2:])
         self.x, self.y, self.a, self.b = map(_turned, own)
 
-    def _positions(self, value: Any, name: str) -> Floats:
+    def _positions(self, value: object, name: str) -> Floats:
         positions = inputs.floats(self.on.numpy(value), name)
         if positions.ndim == 0 or positions.size == 0:
             raise ValueError(f"{name} must hold positions, but has shape {positions.shape}")
         inputs.require_finite(positions, name)
         return positions
 
-    def _weights(self, value: Any, name: str, positions: Floats) -> np.ndarray:
+    def _weights(self, value: Values | None, name: str, positions: Floats) -> np.ndarray:
         value, n = self.on.numpy(value), len(positions)
         is_own = positions.ndim > 1 and value is not None and np.shape(value) == positions.shape
         weights = (
@@ -82,7 +78,7 @@ class OnLines:
             require_weights(weights[:, line], f"{name}[:, {line}]")
         return weights
 
-    def costs(self) -> Any:
+    def costs(self) -> Values:
         """The least cost on each line, in the shape of the positions' other axes."""
         a, b = (self.on.precise(side) for side in (self.a, self.b))
         mass = a.sum(-1)
@@ -93,7 +89,7 @@ class OnLines:
             raise ValueError("the costs overflow; rescale the positions, or lower p")
         return self.on.array(costs).reshape(self.shape)[()]
 
-    def circle_costs(self) -> Any:
+    def circle_costs(self) -> Values:
         """`costs` on circles of length 1, with an axis even for one."""
         xp, metric = self.on.xp, EMD(Distance(power=self.power, period=1))
         sides = (self.x, self.a), (self.y, self.b)
@@ -108,26 +104,28 @@ class OnLines:
         solved = Lines(x, a / mass, y, b / b.sum(-1, keepdims=True), (self.power, math.inf))
         return list(map(PlanTuple, solved.flow * mass, *solved.bins))
 
-    def plan(self, arcs: PlanTuple, dense: bool = False) -> Any:
+    def plan(self, arcs: PlanTuple, dense: bool = False) -> Matrix:
         n, m = map(len, self.checked[:2])
-        plan = NUMPY.listed(arcs.rows, arcs.cols, arcs.data, (n, m))
+        plan = NUMPY.listed(Entries(arcs.rows, arcs.cols, arcs.data), (n, m))
         if dense:
             memory.require(8 * n * m, "the dense plan", "pass dense=False")
         return plan.toarray() if dense else plan
 
 
-def _turned(side: Any) -> Any:
+def _turned(side: Values) -> Values:
     return side.T if side.ndim == 2 else side
 
 
-def _one_line(x_a: Any, x_b: Any, a: Any, b: Any, metric: str, p: float, rescale: bool) -> OnLines:
+def _one_line(given: tuple[Values, ...], metric: str, p: float, rescale: bool) -> OnLines:
     power = _POWERS[inputs.choice(metric, "metric", tuple(_POWERS))] or p
-    on = backend_of(x_a, x_b, a, b)
-    for name, given in ("x_a", x_a), ("x_b", x_b):
-        if (shape := np.shape(on.numpy(given)))[1:] not in ((), (1,)):
+    on, (x_a, x_b, a, b) = backend_of(*given), given
+
+    def flat(positions: Values, name: str) -> Values:
+        if (shape := np.shape(own := on.numpy(positions)))[1:] not in ((), (1,)):
             raise ValueError(f"{name} must have shape (n,) or (n, 1), not {shape}")
-    x_a, x_b = (on.array(x, np.ravel(on.numpy(x))) for x in (x_a, x_b))
-    return OnLines(on, (x_a, x_b, a, b), "x_a x_b a b", power, rescale)
+        return on.array(positions, np.ravel(own))
+
+    return OnLines(on, (flat(x_a, "x_a"), flat(x_b, "x_b"), a, b), "x_a x_b a b", power, rescale)
 
 
 @adapted
@@ -162,7 +160,7 @@ def emd_1d(
     array([[0. , 0.5],
            [0.5, 0. ]])
     """
-    line = _one_line(x_a, x_b, a, b, metric, p, not check_marginals)
+    line = _one_line((x_a, x_b, a, b), metric, p, not check_marginals)
     plan = line.plan(arcs := line.arcs()[0], dense)
     if not log:
         return plan
@@ -181,7 +179,7 @@ def emd2_1d(
     log: bool = False,
 ) -> Any:
     """The cost of the plan of `emd_1d`. The log has that plan as ``G``."""
-    line = _one_line(x_a, x_b, a, b, metric, p, False)
+    line = _one_line((x_a, x_b, a, b), metric, p, False)
     return (line.costs(), {"G": line.plan(line.arcs()[0], dense)}) if log else line.costs()
 
 
@@ -208,7 +206,7 @@ def wasserstein_1d(
     array([ 4.5, 17.5])
     """
     given = u_values, v_values, u_weights, v_weights
-    lines = OnLines(backend_of(*given), given, "u_values v_values u_weights v_weights", p)
+    lines = OnLines(backend_of(*given), given, _NAMES, p)
     if not return_plans:
         return lines.costs()
     arcs = lines.arcs()
@@ -237,8 +235,5 @@ def wasserstein_circle(
     >>> ot.wasserstein_circle([0.125], [0.875])
     array([0.25])
     """
-    given, names = (
-        (u_values, v_values, u_weights, v_weights),
-        "u_values v_values u_weights v_weights",
-    )
-    return OnLines(backend_of(*given), given, names, p).circle_costs()
+    given = u_values, v_values, u_weights, v_weights
+    return OnLines(backend_of(*given), given, _NAMES, p).circle_costs()

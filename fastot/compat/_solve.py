@@ -2,27 +2,30 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
-from fastot._gradients.backend import NUMPY
+from fastot._gradients.adapter import backend_of
+from fastot._gradients.backend import Values, writable_plan
 from fastot._model import inputs
 from fastot._model.transport import Transport
 from fastot._solvers.emd import solve_exact
 from fastot._stored import Stored
 from fastot.compat._arguments import Arguments, adapted, number, refuse_options
 from fastot.compat._exact import EXACT, exact_log
-from fastot.compat._regularised import Regularised, is_weighted, penalties
-from fastot.compat._sweeps import POT_LIMIT, Sweeps, warm_starts
-from fastot.compat._utils import between_samples
+from fastot.compat._sweeps import POT_LIMIT, Regularised, SweepOptions, is_weighted, penalties
+from fastot.compat._utils import PointMetric, between_samples
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _GRADIENTS = "autodiff", "envelope", "last_step", "detach"
 
 
 @adapted
-def _plan(transport: Transport, like: Any) -> Any:
-    return NUMPY.field(transport, "plan", None)
+def _plan(transport: Transport, like: object) -> Values:
+    return writable_plan(transport)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -50,7 +53,7 @@ class OTResult(Stored):
     status: str
     log: dict[str, Any]
     _transport: Transport
-    _tracked_plan: Any
+    _tracked_plan: Values | None
 
     @functools.cached_property
     def plan(self) -> Any:
@@ -59,17 +62,14 @@ class OTResult(Stored):
             return _plan(self._transport, self.value)
         return self._tracked_plan
 
-    def _numbers(self, whole: bool) -> dict[str, Any]:
+    def _numbers(self, whole: bool) -> dict[str, object]:
         """The fields that become tensors. Under `vmap`, no plan can wait for its first use."""
-        fields = {
-            name: getattr(self, name) for name in ("value", "value_linear", "potentials", "log")
-        }
-        if whole:
-            return fields | {"_tracked_plan": self.plan, "_transport": None}
-        return fields | {"_tracked_plan": self._tracked_plan}
+        names = "value", "value_linear", "potentials", "log", "_tracked_plan"
+        fields = {name: getattr(self, name) for name in names}
+        return fields | {"_tracked_plan": self.plan, "_transport": None} if whole else fields
 
     @property
-    def sparse_plan(self) -> Any:
+    def sparse_plan(self) -> "csr_array":
         """As in `fastot.Transport`, and without gradients."""
         return self._transport.sparse_plan
 
@@ -83,22 +83,23 @@ class OTResult(Stored):
         return f"OTResult(value={self.value}, value_linear={self.value_linear}, {self.status})"
 
 
-class _Method:
+class _SolveOptions:
     """The options that both calls share."""
 
     def __init__(
         self,
-        reg: Any,
-        reg_type: Any,
-        unbalanced: Any,
+        reg: float | None,
+        reg_type: str,
+        unbalanced: ArrayLike | None,
         unbalanced_type: str,
         limit: int | None,
         tol: float | None,
         verbose: bool,
         grad: str,
     ) -> None:
-        self.reg, self.verbose = number(reg, "reg"), verbose
-        self.limit, self.tol = POT_LIMIT if limit is None else limit, 1e-9 if tol is None else tol
+        limit, tol = POT_LIMIT if limit is None else limit, 1e-9 if tol is None else tol
+        self.reg = number(reg, "reg")
+        self.sweeps = SweepOptions("sinkhorn", limit, tol, verbose, log=False, warn=True)
         self.detaches = inputs.choice(grad, "grad", _GRADIENTS) == "detach"
         self.centres = not self.reg or grad == "envelope"
         self.penalty = None if unbalanced is None else penalties(unbalanced, "unbalanced")
@@ -110,7 +111,7 @@ class _Method:
                 "for an exact plan of a given mass, use partial.partial_wasserstein"
             )
 
-    def solve(self, problem: Arguments, hint: Any) -> OTResult:
+    def solve(self, problem: Arguments, hint: tuple[ArrayLike, ArrayLike] | None) -> OTResult:
         tracks = problem.backend.tracks
         if not self.reg:
             result = solve_exact(problem.pose(), None)
@@ -119,17 +120,14 @@ class _Method:
             cost, potentials = log["cost"], (log["u"], log["v"])
             return OTResult(cost, cost, potentials, "Converged", {}, result._detached(), plan)
         mass = float(problem.a.sum(dtype=float)) if self.balanced else 1.0
-        sweeps = Sweeps(mass, self.reg, self.limit, self.tol, self.penalty)
-        start = None if self.balanced else warm_starts(hint, problem)[0]
-        solved = Regularised(sweeps, problem, start, self.weighted)
-        sweeps.report(self.verbose, True)
-        scalings = (
-            sweeps.log_scalings(problem, solved.result) if self.balanced else solved.log_scalings()
-        )
+        solver = self.sweeps.solver(self.reg, mass, self.penalty)
+        start = None if self.balanced else self.sweeps._replace(warmstart=hint).starts(problem)[0]
+        solved = Regularised(solver, problem, start, self.weighted)
+        self.sweeps.report([solved])
         found: list[Any] = [solved.total(), solved.cost(), solved.plan() if tracks else None]
         value, cost, plan = (x.detach() for x in found) if tracks and self.detaches else found
         status = "Converged" if solved.result.converged else "Not converged"
-        u, v = map(problem.backend.array, scalings)
+        u, v = map(problem.backend.array, solved.log_scalings(self.weighted and not self.balanced))
         return OTResult(value, cost, (u, v), status, {}, solved.result, plan)
 
 
@@ -141,13 +139,13 @@ def solve(
     reg: float | None = None,
     c: None = None,
     reg_type: str = "KL",
-    unbalanced: Any = None,
+    unbalanced: ArrayLike | None = None,
     unbalanced_type: str = "KL",
     method: str | None = None,
     n_threads: int = 1,
     max_iter: int | None = None,
-    plan_init: Any = None,
-    potentials_init: Any = None,
+    plan_init: object = None,
+    potentials_init: tuple[ArrayLike, ArrayLike] | None = None,
     tol: float | None = None,
     verbose: bool = False,
     grad: str = "autodiff",
@@ -176,7 +174,7 @@ def solve(
     1.5
     """
     refuse_options(c=c)
-    how = _Method(reg, reg_type, unbalanced, unbalanced_type, max_iter, tol, verbose, grad)
+    how = _SolveOptions(reg, reg_type, unbalanced, unbalanced_type, max_iter, tol, verbose, grad)
     return how.solve(Arguments(a, b, M, how.balanced, centred=how.centres), potentials_init)
 
 
@@ -186,29 +184,29 @@ def solve_sample(
     X_b: ArrayLike,
     a: ArrayLike | None = None,
     b: ArrayLike | None = None,
-    metric: Any = "sqeuclidean",
+    metric: PointMetric = "sqeuclidean",
     reg: float | None = None,
     c: None = None,
     reg_type: str = "KL",
-    unbalanced: Any = None,
+    unbalanced: ArrayLike | None = None,
     unbalanced_type: str = "KL",
     lazy: bool = False,
     batch_size: int | None = None,
     method: None = None,
     n_threads: int = 1,
     max_iter: int | None = None,
-    plan_init: Any = None,
+    plan_init: object = None,
     rank: int = 100,
     scaling: float = 0.95,
-    potentials_init: Any = None,
-    X_init: Any = None,
+    potentials_init: tuple[ArrayLike, ArrayLike] | None = None,
+    X_init: object = None,
     tol: float | None = None,
     verbose: bool = False,
     grad: str = "autodiff",
-    random_state: Any = None,
+    random_state: object = None,
     debias: bool = False,
     n_projections: int = 50,
-    projections: Any = None,
+    projections: object = None,
     scaler: None = None,
 ) -> OTResult:
     """`solve` on ``dist(X_a, X_b, metric)``. Without gradients, it builds no cost matrix.
@@ -224,18 +222,12 @@ def solve_sample(
     25.0
     """
     refuse_options(c=c, method=method, scaler=scaler, debias=debias == "split")
-    how = _Method(reg, reg_type, unbalanced, unbalanced_type, max_iter, tol, verbose, grad)
-
-    def between(x: Any, y: Any, of_x: Any, of_y: Any, hint: Any = None) -> OTResult:
-        problem = between_samples(
-            x, y, of_x, of_y, metric, (X_a, X_b, a, b), how.balanced, how.centres
-        )
-        return how.solve(problem, hint)
-
-    ab = between(X_a, X_b, a, b, potentials_init)
+    how = _SolveOptions(reg, reg_type, unbalanced, unbalanced_type, max_iter, tol, verbose, grad)
+    form = metric, backend_of(X_a, X_b, a, b), how.balanced, how.centres
+    ab = how.solve(between_samples(X_a, X_b, a, b, *form), potentials_init)
     if not debias:
         return ab
-    aa, bb = between(X_a, X_a, a, a), between(X_b, X_b, b, b)
+    aa, bb = (how.solve(between_samples(X, X, w, w, *form), None) for X, w in ((X_a, a), (X_b, b)))
     return dataclasses.replace(
         ab,
         value=ab.value - (aa.value + bb.value) / 2,

@@ -1,26 +1,30 @@
 """POT's helpers for costs and weights."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastot._gradients.adapter import backend_of
+from fastot._gradients.backend import Backend
 from fastot._model import inputs, labelling
 from fastot._model.costs import Points, as_points, point_labels
 from fastot._model.distances import RECORDS, Distance
 from fastot.compat._arguments import Arguments, adapted, refuse_gradients
+
+PointMetric = str | Distance | Callable[[np.ndarray, np.ndarray], float]
 
 
 @adapted
 def dist(
     x1: ArrayLike,
     x2: ArrayLike | None = None,
-    metric: Any = "sqeuclidean",
+    metric: PointMetric = "sqeuclidean",
     p: float = 2,
     w: ArrayLike | None = None,
     backend: str = "auto",
-    nx: Any = None,
+    nx: object = None,
     use_tensor: bool = False,
 ) -> Any:
     """The (n, m) distances between the rows of `x1` and of `x2`, which is `x1` by default.
@@ -48,34 +52,33 @@ def dist(
     return cdist(x, y, metric, **options)
 
 
-def _is_known(metric: Any) -> bool:
+def _is_known(metric: object) -> TypeGuard[str | Distance]:
     return isinstance(metric, Distance) or (isinstance(metric, str) and metric in RECORDS)
 
 
-def _samples(x1: Any, x2: Any) -> tuple[np.ndarray, np.ndarray]:
+def _samples(x1: object, x2: object) -> tuple[np.ndarray, np.ndarray]:
     x = as_points(x1, "x1")
     labelling.require_order(point_labels(x1, "x1")[1], "x1", point_labels(x2, "x2")[1], "x2")
     return x, x if x2 is x1 else as_points(x2, "x2")
 
 
 def between_samples(
-    x1: Any,
-    x2: Any,
-    a: Any,
-    b: Any,
-    metric: Any,
-    call: tuple[Any, ...],
+    x1: ArrayLike,
+    x2: ArrayLike,
+    a: ArrayLike | None,
+    b: ArrayLike | None,
+    metric: PointMetric,
+    on: Backend,
     balanced: bool = True,
     centred: bool = False,
 ) -> Arguments:
-    """The problem between two clouds. It has no cost matrix, unless the `call` needs gradients."""
-    on = backend_of(*call)
+    """The problem between two clouds. It has no cost matrix, unless the call needs gradients."""
     if _is_known(metric) and not on.tracks:
         return Arguments(a, b, Points(x1, x2, metric), balanced)
     return Arguments(a, b, on.array(dist.__wrapped__(x1, x2, metric)), balanced, False, on, centred)  # type: ignore[attr-defined]
 
 
-def dist0(n: int, method: str = "lin_square") -> Any:
+def dist0(n: int, method: str = "lin_square") -> np.ndarray:
     """The (n, n) squared distances between 0, 1, ..., n - 1."""
     inputs.choice(method, "method", ("lin_square",))
     return dist(np.arange(inputs.integer(n, "n")))

@@ -11,11 +11,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastot.compat._arguments import (
-    HINTS,
-    adapted,
-)
-from fastot.compat._gromov import entropic, exact
+from fastot.compat._arguments import HINTS, adapted
+from fastot.compat._gromov import EntropicGromovCall, GromovArguments, GromovCall, PartialGromovCall
 
 __all__ = [
     "entropic_fused_gromov_wasserstein",
@@ -61,8 +58,8 @@ def gromov_wasserstein(
            [0., 1., 0.],
            [1., 0., 0.]])
     """
-    call = exact((p, q, C1, C2, None), loss_fun, G0, max_iter, tol_rel, verbose)
-    return call.answer(True, log, "gw_dist")
+    given = GromovArguments(C1, C2, p, q, loss_fun, G0, max_iter, tol_rel, verbose)
+    return GromovCall(given).answer("plan", log)
 
 
 @adapted
@@ -82,8 +79,8 @@ def gromov_wasserstein2(
     verbose: bool = False,
 ) -> Any:
     """The value of `gromov_wasserstein`. The log has its plan as ``T``."""
-    call = exact((p, q, C1, C2, None), loss_fun, G0, max_iter, tol_rel, verbose)
-    return call.answer(False, log, "gw_dist")
+    given = GromovArguments(C1, C2, p, q, loss_fun, G0, max_iter, tol_rel, verbose)
+    return GromovCall(given).answer("value", log)
 
 
 @adapted
@@ -105,8 +102,8 @@ def fused_gromov_wasserstein(
     verbose: bool = False,
 ) -> Any:
     """The same with `M` between the sides. The log has ``fgw_dist``, and its two terms."""
-    call = exact((p, q, C1, C2, M), loss_fun, G0, max_iter, tol_rel, verbose, alpha)
-    return call.answer(True, log, "fgw_dist")
+    given = GromovArguments(C1, C2, p, q, loss_fun, G0, max_iter, tol_rel, verbose, M, alpha)
+    return GromovCall(given).answer("plan", log)
 
 
 @adapted
@@ -128,8 +125,8 @@ def fused_gromov_wasserstein2(
     verbose: bool = False,
 ) -> Any:
     """The value of `fused_gromov_wasserstein`. The log has its plan as ``T``."""
-    call = exact((p, q, C1, C2, M), loss_fun, G0, max_iter, tol_rel, verbose, alpha)
-    return call.answer(False, log, "fgw_dist")
+    given = GromovArguments(C1, C2, p, q, loss_fun, G0, max_iter, tol_rel, verbose, M, alpha)
+    return GromovCall(given).answer("value", log)
 
 
 @_entropic
@@ -153,8 +150,8 @@ def entropic_gromov_wasserstein(
 
     Each step starts from the last one's potentials, whatever `warmstart` is.
     """
-    options = loss_fun, G0, max_iter, tol, 1.0, epsilon, verbose
-    return entropic((p, q, C1, C2, None), options, solver, True, log)
+    given = GromovArguments(C1, C2, p, q, loss_fun, G0, max_iter, tol, verbose)
+    return EntropicGromovCall(given, epsilon, solver).answer("plan", log)
 
 
 @_entropic
@@ -175,8 +172,8 @@ def entropic_gromov_wasserstein2(
     log: bool = False,
 ) -> Any:
     """The value of `entropic_gromov_wasserstein`, without the entropy. The log has ``T``."""
-    options = loss_fun, G0, max_iter, tol, 1.0, epsilon, verbose
-    return entropic((p, q, C1, C2, None), options, solver, False, log)
+    given = GromovArguments(C1, C2, p, q, loss_fun, G0, max_iter, tol, verbose)
+    return EntropicGromovCall(given, epsilon, solver).answer("value", log)
 
 
 @_entropic
@@ -199,8 +196,8 @@ def entropic_fused_gromov_wasserstein(
     log: bool = False,
 ) -> Any:
     """`entropic_gromov_wasserstein` with `M` between the sides. The log has ``fgw_dist``."""
-    options = loss_fun, G0, max_iter, tol, alpha, epsilon, verbose
-    return entropic((p, q, C1, C2, M), options, solver, True, log)
+    given = GromovArguments(C1, C2, p, q, loss_fun, G0, max_iter, tol, verbose, M, alpha)
+    return EntropicGromovCall(given, epsilon, solver).answer("plan", log)
 
 
 @_entropic
@@ -223,8 +220,8 @@ def entropic_fused_gromov_wasserstein2(
     log: bool = False,
 ) -> Any:
     """The value of `entropic_fused_gromov_wasserstein`. The log has ``T``, and its two terms."""
-    options = loss_fun, G0, max_iter, tol, alpha, epsilon, verbose
-    return entropic((p, q, C1, C2, M), options, solver, False, log)
+    given = GromovArguments(C1, C2, p, q, loss_fun, G0, max_iter, tol, verbose, M, alpha)
+    return EntropicGromovCall(given, epsilon, solver).answer("value", log)
 
 
 @adapted
@@ -249,8 +246,8 @@ def partial_gromov_wasserstein(
 
     The log has ``partial_gw_dist``. `nb_dummies`, `thres` and `warn` have no effect.
     """
-    options = loss_fun, G0, numItermax, tol, verbose, 1.0, (m,)
-    return exact((p, q, C1, C2, None), *options).answer(True, log, "partial_gw_dist")
+    given = GromovArguments(C1, C2, p, q, loss_fun, G0, numItermax, tol, verbose)
+    return PartialGromovCall(given, m).answer("plan", log)
 
 
 @adapted
@@ -272,8 +269,8 @@ def partial_gromov_wasserstein2(
     verbose: bool = False,
 ) -> Any:
     """The value of `partial_gromov_wasserstein`. The log has its plan as ``T``."""
-    options = loss_fun, G0, numItermax, tol, verbose, 1.0, (m,)
-    return exact((p, q, C1, C2, None), *options).answer(False, log, "partial_gw_dist")
+    given = GromovArguments(C1, C2, p, q, loss_fun, G0, numItermax, tol, verbose)
+    return PartialGromovCall(given, m).answer("value", log)
 
 
 @adapted
@@ -297,8 +294,8 @@ def partial_fused_gromov_wasserstein(
     verbose: bool = False,
 ) -> Any:
     """The same with `M` between the sides. The log has ``partial_fgw_dist``, and its two terms."""
-    options = loss_fun, G0, numItermax, tol, verbose, alpha, (m,)
-    return exact((p, q, C1, C2, M), *options).answer(True, log, "partial_fgw_dist")
+    given = GromovArguments(C1, C2, p, q, loss_fun, G0, numItermax, tol, verbose, M, alpha)
+    return PartialGromovCall(given, m).answer("plan", log)
 
 
 @adapted
@@ -322,5 +319,5 @@ def partial_fused_gromov_wasserstein2(
     verbose: bool = False,
 ) -> Any:
     """The value of `partial_fused_gromov_wasserstein`. The log has its plan as ``T``."""
-    options = loss_fun, G0, numItermax, tol, verbose, alpha, (m,)
-    return exact((p, q, C1, C2, M), *options).answer(False, log, "partial_fgw_dist")
+    given = GromovArguments(C1, C2, p, q, loss_fun, G0, numItermax, tol, verbose, M, alpha)
+    return PartialGromovCall(given, m).answer("value", log)

@@ -4,14 +4,14 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from fastot._gradients.backend import Values
 from fastot._kernels.model.solvers import Exact
 from fastot._model.problem import pose_partial
-from fastot._model.transport import Transport
 from fastot._model.weights import read_mass
 from fastot._solvers.emd import solve_exact
-from fastot.compat._arguments import Arguments, adapted, number
+from fastot.compat._arguments import Arguments, Log, adapted, number
 from fastot.compat._exact import exact_log
-from fastot.compat._gromov import exact
+from fastot.compat._gromov import GromovArguments, PartialGromovCall
 
 __all__ = [
     "partial_gromov_wasserstein",
@@ -21,20 +21,32 @@ __all__ = [
 ]
 
 
-def _solve(a: Any, b: Any, M: Any, m: Any) -> tuple[Arguments, Transport, Exact]:
-    problem = Arguments(a, b, M, balanced=False)
+def _answer(
+    field: str, problem: Arguments, m: float | None, log: bool
+) -> Values | tuple[Values, Log]:
+    """The "plan" or the "cost". The log has the cost, and with the cost it has the plan."""
     if m is None:
         posed = problem.pose()
         mass = 2 * min(posed.totals)  # The solver moves all that there is, also as that changes.
     else:
         mass = read_mass(number(m, "m"), "m")
         posed = pose_partial(problem.a, problem.b, problem.M, mass, normalize=False)
-    return problem, solve_exact(posed, 1, mass), Exact(False, mass)
+    result, solver = solve_exact(posed, 1, mass), Exact(False, mass)
+    if not log:
+        return problem.field(result, field, solver)
+    found, plan = exact_log(problem, result, False, solver), problem.field(result, "plan", solver)
+    found["partial_w_dist"] = cost = found["cost"]
+    return (plan, found) if field == "plan" else (cost, found | {"T": plan})
 
 
-def _log(problem: Arguments, result: Transport, solver: Exact) -> dict[str, Any]:
-    log = exact_log(problem, result, False, solver)
-    return log | {"partial_w_dist": log["cost"]}
+class _HalvedCall(PartialGromovCall):
+    """In this module, POT halves the value and has a shorter log."""
+
+    def value(self) -> Values:
+        return super().value() / 2
+
+    def log(self, value: Values, has_plan: bool) -> Log:
+        return {"err": [self.gap]}
 
 
 @adapted
@@ -67,9 +79,7 @@ def partial_wasserstein(
     array([[0.25, 0.  ],
            [0.  , 0.  ]])
     """
-    problem, result, solver = _solve(a, b, M, m)
-    plan = problem.field(result, "plan", solver)
-    return (plan, _log(problem, result, solver)) if log else plan
+    return _answer("plan", Arguments(a, b, M, balanced=False), m, log)
 
 
 @adapted
@@ -83,11 +93,7 @@ def partial_wasserstein2(
     numItermax: int = 100000,
 ) -> Any:
     """The cost ⟨P, M⟩ of the plan of `partial_wasserstein`. The log has that plan as ``T``."""
-    problem, result, solver = _solve(a, b, M, m)
-    if not log:
-        return problem.field(result, "cost", solver)
-    found = _log(problem, result, solver)
-    return found["cost"], found | {"T": problem.field(result, "plan", solver)}
+    return _answer("cost", Arguments(a, b, M, balanced=False), m, log)
 
 
 @adapted
@@ -106,9 +112,8 @@ def partial_gromov_wasserstein(
     verbose: bool = False,
 ) -> Any:
     """``gromov.partial_gromov_wasserstein``, with the arguments that POT gives it here."""
-    call = exact((p, q, C1, C2, None), "square_loss", G0, numItermax, tol, verbose, 1, (m,))
-    found = {"partial_gw_dist": call.value() / 2, "err": [call.gap]}
-    return (call.plan, found) if log else call.plan
+    given = GromovArguments(C1, C2, p, q, "square_loss", G0, numItermax, tol, verbose)
+    return _HalvedCall(given, m).answer("plan", log)
 
 
 @adapted
@@ -127,7 +132,5 @@ def partial_gromov_wasserstein2(
     verbose: bool = False,
 ) -> Any:
     """*Half* of ``gromov.partial_gromov_wasserstein2``, as in POT. The log has ``T``."""
-    options = m, nb_dummies, G0, thres, numItermax, tol, True, verbose
-    plan, found = partial_gromov_wasserstein.__wrapped__(C1, C2, p, q, *options)  # type: ignore[attr-defined]
-    value = found["partial_gw_dist"]
-    return (value, found | {"T": plan}) if log else value
+    given = GromovArguments(C1, C2, p, q, "square_loss", G0, numItermax, tol, verbose)
+    return _HalvedCall(given, m).answer("value", log)

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
+from fastot._gradients.backend import Values
 from fastot._model import inputs
-from fastot.compat._arguments import Arguments, adapted, refuse_options
-from fastot.compat._regularised import Regularised, is_weighted, penalties
-from fastot.compat._sweeps import Sweeps, warm_starts
+from fastot.compat._arguments import Arguments, Log, adapted, refuse_options
+from fastot.compat._sweeps import ColumnSolves, SweepOptions, is_weighted, penalties
 
 __all__ = ["sinkhorn_knopp_unbalanced", "sinkhorn_unbalanced", "sinkhorn_unbalanced2"]
 
@@ -26,7 +25,7 @@ def sinkhorn_unbalanced(
     b: ArrayLike | None,
     M: ArrayLike,
     reg: float,
-    reg_m: Any,
+    reg_m: ArrayLike,
     method: str = "sinkhorn",
     reg_type: str = "kl",
     c: None = None,
@@ -67,8 +66,8 @@ def sinkhorn_unbalanced(
     array([[0.7161, 0.2634],
            [0.2634, 0.7161]])
     """
-    options = method, reg_type, c, warmstart, numItermax, stopThr, verbose, log
-    return _answer("plan", a, b, M, reg, reg_m, *options)
+    options = SweepOptions(method, numItermax, stopThr, verbose, log, True, warmstart)
+    return _answer("plan", (a, b, M), reg, reg_m, reg_type, c, options)
 
 
 @adapted
@@ -77,7 +76,7 @@ def sinkhorn_knopp_unbalanced(
     b: ArrayLike | None,
     M: ArrayLike,
     reg: float,
-    reg_m: Any,
+    reg_m: ArrayLike,
     reg_type: str = "kl",
     c: None = None,
     warmstart: tuple[ArrayLike, ArrayLike] | None = None,
@@ -87,8 +86,8 @@ def sinkhorn_knopp_unbalanced(
     log: bool = False,
 ) -> Any:
     """`sinkhorn_unbalanced`, without its `method`."""
-    options = reg_type, c, warmstart, numItermax, stopThr, verbose, log
-    return _answer("plan", a, b, M, reg, reg_m, "sinkhorn", *options)
+    options = SweepOptions("sinkhorn", numItermax, stopThr, verbose, log, True, warmstart)
+    return _answer("plan", (a, b, M), reg, reg_m, reg_type, c, options)
 
 
 @adapted
@@ -97,7 +96,7 @@ def sinkhorn_unbalanced2(
     b: ArrayLike | None,
     M: ArrayLike,
     reg: float,
-    reg_m: Any,
+    reg_m: ArrayLike,
     method: str = "sinkhorn",
     reg_type: str = "kl",
     c: None = None,
@@ -115,43 +114,27 @@ def sinkhorn_unbalanced2(
     float or ndarray of shape (k,), or a pair of that and a dict
     """
     is_total = inputs.choice(returnCost, "returnCost", ("linear", "total")) == "total"
-    options = method, reg_type, c, warmstart, numItermax, stopThr, verbose, log
-    return _answer("total" if is_total else "cost", a, b, M, reg, reg_m, *options)
+    options = SweepOptions(method, numItermax, stopThr, verbose, log, True, warmstart)
+    return _answer("total" if is_total else "cost", (a, b, M), reg, reg_m, reg_type, c, options)
 
 
 def _answer(
     field: str,
-    a: Any,
-    b: Any,
-    M: Any,
+    given: tuple[object, object, object],
     reg: float,
-    reg_m: Any,
-    method: str,
+    reg_m: ArrayLike,
     reg_type: str,
     c: None,
-    warmstart: Any,
-    limit: int,
-    stop: float,
-    verbose: bool,
-    log: bool,
-) -> Any:
-    inputs.choice(str(method).lower(), "method", _METHODS)
+    options: SweepOptions,
+) -> Values | tuple[Values, Log]:
+    options.read_method(_METHODS)
     refuse_options(c=c)
-    sweeps = Sweeps(1.0, reg, limit, stop, penalties(reg_m, "reg_m"))
-    problem = Arguments(a, b, M, sweeps.solver.balanced)
-    single, on = problem.b.ndim == 1, problem.backend
-    weighted = is_weighted(reg_type) and single
-    each, starts = [problem] if single else problem.columns(), warm_starts(warmstart, problem)
-    solved = [Regularised(sweeps, *both, weighted) for both in zip(each, starts, strict=True)]
-    _, error = sweeps.report(verbose, True)
-    if single:
-        value = getattr(solved[0], field)()
-        value = value if on.tracks or field == "plan" else np.float64(value)
-    else:
-        value = on.xp.stack([one.total() if field == "total" else one.cost() for one in solved])
-    if not log:
+    solver = options.solver(reg, penalty=penalties(reg_m, "reg_m"))
+    problem = Arguments(*given, solver.balanced)
+    solved = ColumnSolves(solver, problem, options, is_weighted(reg_type) and problem.b.ndim == 1)
+    value = solved.value(field)
+    if not options.log:
         return value
-    scalings = zip(*(one.log_scalings() for one in solved), strict=True)
-    log_u, log_v = (on.array(side[0] if single else np.stack(side, axis=1)) for side in scalings)
-    costs = {"cost": solved[0].cost(), "total_cost": solved[0].total()} if single else {}
-    return value, {"err": [error], "logu": log_u, "logv": log_v} | costs
+    (log_u, log_v), one = solved.log_scalings(), solved.each[0]
+    costs = {"cost": one.cost(), "total_cost": one.total()} if solved.is_single else {}
+    return value, {"err": [solved.error], "logu": log_u, "logv": log_v} | costs
