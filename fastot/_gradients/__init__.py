@@ -7,7 +7,7 @@ derivatives of an exact cost. `weights` and `points` carry gradients back to the
 `paired` sums them over the pairs of two collections, and `losses` has the batches that
 `fastot.torch` solves.
 
-A public call reaches PyTorch through four modules, from the outside in. `adapter` wraps the call,
+A public call reaches PyTorch from the outside in. `adapter` wraps the call,
 and runs it as it is if it has no tensor. Otherwise `bridge` makes it one operation in the caller's
 graph, and `inner` runs it on a private graph. The call computes through a `backend`, so that
 one code serves arrays and tensors; `tensors` is the backend that attaches gradients. `calls` has

@@ -169,7 +169,8 @@ class Backend:
         return self.xp.concatenate(costs)
 
     def _on_some_lines(self, given: list[Values], power: float) -> Values:
-        x, a, y, b = (np.array(self.numpy(v)) for v in given)  # The caller may refill them.
+        # The caller may refill its tensors before the backward pass.
+        x, a, y, b = (self.numpy(v).copy() for v in given) if self.tracks else given
         solved = lines.Lines(x, a, y, b, (power, math.inf))
 
         def backward(by_costs: Floats, needed: tuple[bool, ...]) -> list[Floats | None]:
@@ -187,13 +188,12 @@ class Backend:
 
 def _by_costs(rule: Envelope | Adjoint, result: Result, moves: Entries | None) -> Floats:
     """As a whole matrix. Sparse costs get a gradient at each of their `moves`, and nowhere else."""
-    matrix: Matrix
     if isinstance(rule, Adjoint):
         matrix = np.zeros(rule.plan.shape)
         for rows, columns, block in rule.by_costs():
             matrix[np.ix_(rows, columns)] = block
     else:
-        matrix = result.sparse_plan if moves else result.plan
+        matrix = result.sparse_plan if moves else result.plan  # type: ignore[assignment]
     return matrix[moves.rows, moves.columns] if moves else matrix
 
 

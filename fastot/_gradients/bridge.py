@@ -18,14 +18,24 @@ from typing import Protocol
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fastot._gradients.calls import Many, has_tensor
 from fastot._gradients.inner import Given, TensorCall, is_stacked, map_result, with_slots
-from fastot._gradients.tensors import FunctionCtx, Tensor
+from fastot._gradients.tensors import FunctionCtx
 
-# `is_compiling` is false in a frame that `torch.compile` skips. Where PyTorch lacks this test,
-# every call goes through `call`, which is never compiled.
-is_in_compiled_call = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: True)
+_frames = torch._C._dynamo.eval_frame
+
+
+def _frame_callback() -> object:
+    """For a PyTorch that tells the compiler's callback only when that is replaced, as 2.4 does."""
+    callback = _frames.set_eval_frame(None)
+    _frames.set_eval_frame(callback)
+    return callback
+
+
+# `is_compiling` is false in a frame that `torch.compile` skips, so those ask this.
+is_in_compiled_call = getattr(_frames, "get_eval_frame_callback", _frame_callback)
 
 
 class _VmapInfo(Protocol):
@@ -170,8 +180,8 @@ def call(
     never_compiled: tuple[CodeType, ...],
 ) -> object:
     """The function's result, with tensors for its numbers if it is given any, or `always`."""
-    for code in never_compiled:  # each time, since `torch.compiler.reset` may forget it
-        torch._dynamo.eval_frame.skip_code(code)
+    for code in *never_compiled, _frame_callback.__code__:
+        torch._dynamo.eval_frame.skip_code(code)  # each time, since a `reset` may forget it
     if not (always or has_tensor((*args, *keywords.values()), Tensor)):
         return function(*args, **keywords)
     (slots, tensors), records = with_slots(Given(args, keywords)), torch.is_grad_enabled()

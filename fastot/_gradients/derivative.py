@@ -1,4 +1,4 @@
-"""The gradients of one solution, with respect to its costs and to the weights that the solver saw."""
+"""The gradients of one solution, for its costs and for the weights that the solver saw."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fastot._gradients.calls import Many, is_nest
-from fastot._gradients.tensors import Tensor, as_tensor, coalesced, numpy
+from fastot._gradients.tensors import as_tensor, coalesced, numpy
 from fastot._model import inputs
 
 _SLOT = object()  # stands for a tensor that was taken out of a nest

@@ -191,7 +191,7 @@ class EntropicGromovCall(GromovCall):
         super().__init__(given)
 
     def log(self, value: Values, has_plan: bool) -> Log:
-        return {"err": [self.gap]} | (self.terms(value) if has_plan else {})
+        return {"err": [self.gap]} | ({"T": self.plan} | self.terms(value) if has_plan else {})
 
 
 def _read_side(weights: Values, name: str, costs: object, costs_name: str) -> Values:

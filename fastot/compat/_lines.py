@@ -53,10 +53,10 @@ class OnLines:
         if not rescale:
             with_mass_of(a, b, (labels[2], labels[3]))
         self.checked = [side.reshape(len(side), -1) for side in (x, y)] + [a, b]
-        own = list(map(on.array, given, self.checked))
+        x, y, a, b = map(on.array, given, self.checked)
         if not rescale and a.ndim == 1:
-            own[2:] = on.balanced(*own[2:])
-        self.x, self.y, self.a, self.b = map(_turned, own)
+            a, b = on.balanced(a, b)
+        self.x, self.y, self.a, self.b = map(_turned, (x, y, a, b))
 
     def _positions(self, value: object, name: str) -> Floats:
         positions = inputs.floats(self.on.numpy(value), name)
