@@ -4,10 +4,11 @@ import numpy as np
 
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Indices, Ints
-from fastot._kernels.exact.large.network import greedy_edges, pick_arcs, plant, recount_flows
-from fastot._kernels.exact.large.refine import check_level, drop_rounding
+from fastot._kernels.exact.large.network import greedy_forest, mend_flows, pick_arcs, plant
+from fastot._kernels.exact.large.refine import ceiling_for, check_tree
 from fastot._kernels.exact.simplex.pool import Pool
 from fastot._kernels.exact.simplex.simplex import LARGEST
+from fastot._kernels.exact.simplex.start import Forest
 from fastot._kernels.exact.simplex.tour import pivot_by_tour
 from fastot._kernels.exact.simplex.tree import Trail, Tree
 from fastot._kernels.model.network import Network
@@ -37,30 +38,36 @@ def _regions(rows: Indices) -> Ints:
 
 
 class Basis:
-    """A tree over nodes of the weights `a` and `b`. A subclass plants it, and knows all arcs."""
+    """A tree over nodes with this `supply`. A subclass plants it, and knows all arcs.
+
+    A node's `weight` is the mass from which its supply was rounded.
+    """
 
     floor = 0.0  # of the ceiling
+    largest, noise = np.inf, 0.0  # as in `check_optimum`
 
-    def __init__(self, team: Team, n_rows: int, a: Floats, b: Floats) -> None:
-        self.team, self.a, self.b, self.size = team, a, b, a.size + b.size
-        self.tree = Tree(n_rows, *np.empty((4, self.size), np.uint32), *np.zeros((3, self.size)))
-        self.trail, self.slack = Trail(*np.empty((3, self.size), np.uint32)), np.empty(self.size)
+    def __init__(self, team: Team, n_rows: int, supply: Floats, weight: Floats) -> None:
+        self.team, self.supply, self.size = team, supply, supply.size
+        links, values = np.empty((4, self.size), np.uint32), np.zeros((4, self.size))
+        self.tree = Tree._make([n_rows, *links, *values, supply, weight])
+        self.trail = Trail(*np.empty((3, self.size), np.uint32), *np.empty((2, self.size)))
         self.ceiling, self.lowered_at, self.cost, self.pivots = LARGEST, np.inf, 0.0, 0
 
     def violated(self, as_tail: Floats, as_head: Floats) -> Pool:
         """The best few arcs with a negative ``cost - as_tail + as_head``, if any."""
         raise NotImplementedError
 
+    def _new_forest(self, arcs: int) -> Forest:
+        """Room to build a tree from a pool of so many `arcs`."""
+        ranking = np.empty(max(2 * arcs, 3 * self.size), np.uint32)
+        return Forest._make([*np.empty((2, self.size)), *np.empty((6, self.size), "u4"), ranking])
+
     def _cap_absent_arcs(self) -> None:
-        costs = np.abs(self.tree.cost)
-        if (is_absent := costs == np.inf).any() and self.ceiling == LARGEST:
-            self.ceiling = min(max(4 * (costs[~is_absent].max() or 0.25), self.floor), LARGEST)
+        if self.ceiling == LARGEST:
+            self.ceiling = min(max(ceiling_for(self.tree.cost), self.floor), LARGEST)
 
     def _pivot(self, pool: Pool, regions: Ints) -> None:
-        tree, trail = self.tree, self.trail
-        self.pivots += pivot_by_tour(
-            self.team, tree, trail, pool, regions, self.ceiling, self.slack
-        )
+        self.pivots += pivot_by_tour(self.team, self.tree, self.trail, pool, regions, self.ceiling)
         if has_stopped(self.team):
             raise Stopped
 
@@ -70,8 +77,10 @@ class Basis:
 
     def _check(self) -> int:
         """The status of a tree that no arc improves under its ceiling."""
-        verdict = check_level(self.tree, self.a, self.b, self.ceiling, self.lowered_at)
-        outcome, self.cost, self.ceiling, self.lowered_at = verdict
+        outcome, self.cost, ceiling, self.lowered_at = check_tree(
+            self.tree, self.trail, self.ceiling, self.lowered_at, self.largest, self.noise
+        )
+        self.ceiling = max(ceiling, self.floor)  # A lower one could close a negative cycle.
         return outcome
 
     def pivot_locally(self, pool: Pool, rank: Indices | None = None) -> None:
@@ -88,7 +97,7 @@ class Basis:
             pool = part(pool, rng.permutation(count))  # Each batch then samples the whole problem.
             self._pivot(pool, np.array([[0, count]], np.int64))
             # The search errs on the side of feasibility: what it finds is negative for certain.
-            found = self.violated(price - 4 * self.slack, price + 4 * self.slack)
+            found = self.violated(price - 4 * self.tree.slack, price + 4 * self.tree.slack)
             if reports:
                 tell_left(self.team, found.cost.size / (LATER_PICKS * self.size))
             if not found.cost.size:
@@ -98,18 +107,12 @@ class Basis:
             elif count > _POOL_ARCS * self.size:
                 reduced = pool.cost - price[pool.row] + price[pool.column]
                 pool = part(pool, np.argpartition(reduced, count // 2)[: count // 2])
-            pool = Pool._make(np.concatenate([pool[k], found[k]]) for k in range(3))
+            pool = Pool._make(np.r_[old, new] for old, new in zip(pool, found, strict=True))
         return outcome
 
 
 class Flow(Basis):
-    """The cheapest flow on a network, with this `supply` leaving each node.
-
-    A node's `weight` is the mass from which its supply was rounded. No cost exceeds `largest` in
-    size, and none is below ``-floor``.
-    """
-
-    noise = 0.0  # as in `without_rounding`
+    """The cheapest flow on a network. No cost exceeds `largest` in size, or is below ``-floor``."""
 
     def __init__(
         self,
@@ -120,8 +123,8 @@ class Flow(Basis):
         largest: float,
         floor: float = 0.0,
     ) -> None:
-        super().__init__(team, 0, weight, weight[:0])
-        self.network, self.supply, self.largest, self.floor = network, supply, largest, floor
+        super().__init__(team, 0, supply, weight)
+        self.network, self.largest, self.floor = network, float(largest), floor
 
     def best(self, as_tail: Floats, as_head: Floats, most: int, below: float) -> Pool:
         """See `pick_arcs`."""
@@ -135,31 +138,23 @@ class Flow(Basis):
     def plant(self, edges: Indices, order: np.ndarray) -> None:
         """See `network.plant`."""
         self.tree.order[:] = order
-        plant(self.network, self.tree, self.supply, self.a, np.ascontiguousarray(edges, np.uint32))
+        plant(self.network, self.tree, self._new_forest(0), np.ascontiguousarray(edges, np.uint32))
         self._cap_absent_arcs()
 
     def plant_greedily(self, price: Floats) -> Pool:
         """Start from the best arcs at these prices, from rows to columns, and return them."""
         self.tree.price[:] = price
         pool = self.best(price, price, FIRST_PICKS, np.inf)
-        edges, left = np.empty((2, self.size), np.uint32), np.empty(self.size)
-        count = greedy_edges(self.tree, self.trail, pool, self.a, edges, left)
-        self.plant(edges[:, :count], np.argsort(left == 0, kind="stable"))
+        count = greedy_forest(self.tree, pool, forest := self._new_forest(pool.cost.size))
+        edges = np.array([forest.row[:count], forest.column[:count]])
+        self.plant(edges, np.argsort(forest.left == 0, kind="stable"))
         return pool
 
     def _check(self) -> int:
-        if recount_flows(self.network, self.tree, self.supply, self.a):
+        if mend_flows(self.network, self.tree):
             self._cap_absent_arcs()
             return status.NOT_CONVERGED
-        ceiling, outcome = self.ceiling, super()._check()
-        if self.cost == np.inf and ceiling > 4 * self.size * self.largest:  # above every path
-            self.cost = drop_rounding(self.tree, self.a, self.supply, ceiling, self.noise)
-            self.ceiling, outcome = (
-                ceiling,
-                status.SOLVED if self.cost < np.inf else status.INFEASIBLE,
-            )
-        self.ceiling = max(self.ceiling, self.floor)  # A lower one could close a negative cycle.
-        return outcome
+        return super()._check()
 
     def arcs(self) -> tuple[Ints, Ints, Floats]:
         """The tails, heads and flows of the tree's arcs that carry mass."""
@@ -174,15 +169,12 @@ class Flow(Basis):
 
         tails, heads, flow = self.arcs()
         stuck = self.tree.cost[np.where(self.tree.parent[tails] == heads, tails, heads)] == np.inf
-        left = np.bincount(tails, flow * stuck, self.size) - np.bincount(
-            heads, flow * stuck, self.size
-        )
+        left = np.bincount(tails, flow * stuck, self.size)
+        left -= np.bincount(heads, flow * stuck, self.size)
         # Mass can go on along any arc, or take the place of what has come along one.
-        starts, stops, onward, _ = self.network
-        ends = (
-            np.r_[np.arange(starts.size).repeat(stops - starts), heads[~stuck]],
-            np.r_[onward, tails[~stuck]],
-        )
-        ways = csr_array((np.ones(ends[0].size), ends), (self.size, self.size))
+        degrees = self.network.stops - self.network.starts
+        sources = np.r_[np.arange(degrees.size).repeat(degrees), heads[~stuck]]
+        targets = np.r_[self.network.heads, tails[~stuck]]
+        ways = csr_array((np.ones(sources.size), (sources, targets)), (self.size, self.size))
         reached = breadth_first_order(ways, left.argmax(), return_predecessors=False)
         return reached[self.supply[reached] > 0]

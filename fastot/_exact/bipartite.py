@@ -21,37 +21,29 @@ class Bipartite:
     """
 
     def __init__(self, problem: Problem, mass: float) -> None:
-        _, self.a, self.b, totals = problem
+        self.a, self.b, totals = problem.a, problem.b, problem.totals
         self.n, self.m = self.a.bins.size, self.b.bins.size
         self.moved = totals[0] if mass == math.inf else min(mass, *totals)
-        sides = [self.a.mass, self.b.mass]
-        self.is_capped = mass < math.inf and any(
-            x.max() * total > PLENTY * self.moved for x, total in zip(sides, totals, strict=True)
-        )
+        a, b, self.is_capped = self.a.mass, self.b.mass, False
         if mass < math.inf:
-            scales = [total / self.moved if self.moved else math.inf for total in totals]
-            sides = [np.minimum(x * scale, PLENTY) for x, scale in zip(sides, scales, strict=True)]
-            spare = [
-                (math.fsum(x) - 1) * (total > self.moved)
-                for x, total in zip(sides, totals, strict=True)
-            ]
-            sides = [
-                np.append(x, other) if other > 0 else x
-                for x, other in zip(sides, spare[::-1], strict=True)
-            ]
-        self.first, self.weight = sides[0].size, np.concatenate(sides)
-        self.supply = np.concatenate([sides[0], -sides[1]])
-        self.reservoirs = self.first > self.n, sides[1].size > self.m
+            self.is_capped = max(a.max() * totals[0], b.max() * totals[1]) > PLENTY * self.moved
+            (a, a_surplus), (b, b_surplus) = self._capped(a, totals[0]), self._capped(b, totals[1])
+            a, b = np.r_[a, [b_surplus] * (b_surplus > 0)], np.r_[b, [a_surplus] * (a_surplus > 0)]
+        self.first, self.weight = a.size, np.concatenate([a, b])
+        self.supply = np.concatenate([a, -b])
+        self.reservoirs = self.first > self.n, b.size > self.m
         self.columns = slice(self.first, self.first + self.m)
+
+    def _capped(self, shares: Floats, total: float) -> tuple[Floats, float]:
+        """A side's masses as shares of what moves, and what they hold beyond that."""
+        mass = np.minimum(shares * (total / self.moved if self.moved else math.inf), PLENTY)
+        return mass, math.fsum(mass) - 1 if total > self.moved else 0.0
 
     def network(self, moves: Network) -> Network:
         """The nodes' arcs, from the `moves` between the bins."""
         starts, stops, heads, costs = moves._replace(heads=moves.heads + np.uint32(self.first))
         if self.reservoirs[1]:
-            heads, costs = (
-                np.insert(heads, stops, self.first + self.m),
-                np.insert(costs, stops, 0.0),
-            )
+            heads, costs = np.insert(heads, stops, self.columns.stop), np.insert(costs, stops, 0.0)
             starts, stops = starts + np.arange(self.n), stops + np.arange(1, self.n + 1)
         if self.reservoirs[0]:
             starts, stops = np.append(starts, heads.size), np.append(stops, heads.size + self.m)
@@ -73,20 +65,12 @@ class Bipartite:
             outcome, basis.cost, price, mass = status.SOLVED, 0.0, np.zeros(price.size), 0 * mass
         if outcome != status.SOLVED:
             return Account(outcome, 0.0, 0.0, 0.0, basis.pivots, n, m)
-        missed = np.abs(
-            np.bincount(np.r_[tails, heads], np.r_[mass, mass], basis.size) - self.weight
-        )
+        served = np.bincount(np.r_[tails, heads], np.r_[mass, mass], basis.size)
+        missed = np.abs(served - self.weight)
         real = (tails < n) & (heads < self.first + m) & (mass > 0)
-        write_forest(
-            tails[real],
-            heads[real] - self.first,
-            mass[real],
-            (frozen(self.a.bins), frozen(self.b.bins)),
-            nodes,
-        )
+        sides = frozen(self.a.bins), frozen(self.b.bins)
+        write_forest(tails[real], heads[real] - self.first, mass[real], sides, nodes)
         nodes["potential"][: n + m] = np.concatenate([price[:n], -price[self.columns]])
-        cost, error = (
-            basis.cost * self.moved,
-            max(missed[: self.first].sum(), missed[self.first :].sum()),
-        )
+        cost = basis.cost * self.moved
+        error = max(missed[: self.first].sum(), missed[self.first :].sum())
         return Account(outcome, cost, cost, float(error) * (self.moved > 0), basis.pivots, n, m)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastot._exact.boxes import in_spatial_order, search
 from fastot._kernels.base.types import Bools, Floats, Indices, Ints
-from fastot._kernels.exact.lines.line import Law, cheapest_on_line
+from fastot._kernels.exact.lines.line import GapCost, cheapest_on_line
 from fastot._kernels.model.ground import Ground
 from fastot._model.geometry import Geometry
 from fastot._model.networks import SparseGeometry
@@ -36,10 +36,10 @@ def cheapest(
     if isinstance(geometry, SparseGeometry):
         least, where = geometry.cheapest(others, g, backwards)
         return least[bins], where[bins]
-    ground, law = geometry.ground, geometry.law
-    if law or (geometry.has_boxes and boxes_pay(geometry, bins.size, others.size)):
+    ground, gap_cost = geometry.ground, geometry.law
+    if gap_cost or (geometry.has_boxes and boxes_pay(geometry, bins.size, others.size)):
         ground = ground._replace(x=ground.y, y=ground.x) if backwards else ground
-        find = functools.partial(_on_line, law) if law else _by_boxes
+        find = functools.partial(_on_line, gap_cost) if gap_cost else _by_boxes
         order, values, places = threads.run(lambda team: find(team, ground, bins, others, g), 1)
         least[order], where[order] = values, others[places]
     elif backwards:
@@ -56,24 +56,22 @@ def cheapest(
 
 
 def _on_line(
-    law: Law, team: Team, ground: Ground, bins: np.ndarray, others: np.ndarray, g: Floats
+    gap_cost: GapCost, team: Team, ground: Ground, bins: np.ndarray, others: np.ndarray, g: Floats
 ) -> tuple[np.ndarray, Floats, np.ndarray]:
     x, y = ground.x[bins, 0], ground.y[others, 0]
     i, j = x.argsort(), y.argsort()
-    x, y, period = x[i], y[j], law[1]
+    x, y, period = x[i], y[j], gap_cost.period
     if max(x[-1], y[-1]) - min(x[0], y[0]) > period / 2:  # A circle is unrolled over three turns.
         y, j = np.concatenate([y - period, y, y + period]), np.tile(j, 3)
     least, where = np.empty(x.size), np.zeros(x.size, np.uint32)
-    cheapest_on_line(team, law, x, y, g[j] / ground.scale, least, where)
+    cheapest_on_line(team, gap_cost, x, y, g[j] / ground.scale, least, where)
     return i, least * ground.scale, j[where]
 
 
 def _by_boxes(
     team: Team, ground: Ground, bins: np.ndarray, others: np.ndarray, g: Floats
 ) -> tuple[np.ndarray, Floats, np.ndarray]:
-    (i, x), (j, y) = (
-        in_spatial_order(team, ground.x, bins),
-        in_spatial_order(team, ground.y, others),
-    )
+    i, x = in_spatial_order(team, ground.x, bins)
+    j, y = in_spatial_order(team, ground.y, others)
     least, where = search(team, ground._replace(x=x, y=y), g[j])
     return i, least[:, 0], j[where[:, 0]]

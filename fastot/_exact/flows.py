@@ -43,18 +43,10 @@ class EdgeFlow(Vertex):
         sources, targets = np.flatnonzero(supply > 0), np.flatnonzero(supply < 0)
         tails, heads, flow = map(np.append, self.edges, (targets, n + targets, -supply[targets]))
         network, room = network_of(of_entries(flow, tails, heads, (2 * n, 2 * n))), n + flow.size
-        origin, mass, target = (
-            np.resize(sources, room),
-            np.resize(supply[sources], room),
-            np.zeros(room, np.int64),
-        )
-        count = trace(network, origin, mass, target, sources.size)
+        origin, mass = np.resize(sources, room), np.resize(supply[sources], room)
+        count = trace(network, origin, mass, target := np.zeros(room, np.int64), sources.size)
         arrived = np.flatnonzero(target[:count] >= n)  # The rest is rounding.
-        return (
-            origin[arrived].astype(np.uint32),
-            (target[arrived] - n).astype(np.uint32),
-            mass[arrived],
-        )
+        return origin[arrived].astype("u4"), (target[arrived] - n).astype("u4"), mass[arrived]
 
     def _moves(self) -> tuple[Indices, Indices, Floats]:
         return self._traced

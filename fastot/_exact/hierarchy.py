@@ -4,13 +4,11 @@ Each level merges nodes into small clusters. The optimal tree of the coarser gra
 within each cluster, is the finer graph's first basis.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fastot._exact.basis import Flow
-from fastot._kernels.base.types import Floats, Indices
-from fastot._kernels.exact.large.graphs import Clusters, cluster, contract, find_arcs
+from fastot._kernels.base.types import Indices
+from fastot._kernels.exact.large.graphs import NodeClusters, cluster, contract, find_arcs
 from fastot._kernels.model.network import Network
 from fastot._model.networks import GraphGeometry, network_of, undirected
 from fastot._runtime.team import Team
@@ -27,7 +25,9 @@ class Hierarchy:
     def __init__(self, graph: Network) -> None:
         self.graph, nodes = graph, graph.starts.size
         self.coarse: Hierarchy | None = None
-        self.clusters = Clusters(np.full(nodes, -1), np.empty(nodes, np.uint32), np.empty(nodes))
+        self.clusters = NodeClusters(
+            np.full(nodes, -1), np.empty(nodes, np.uint32), np.empty(nodes)
+        )
         count, number = cluster(graph, self.clusters), self.clusters.number
         self.order = np.argsort(number, kind="stable")
         if nodes > _COARSEST and count < 0.9 * nodes:
@@ -45,23 +45,24 @@ class Hierarchy:
         self,
         team: Team,
         arcs: Network,
-        masses: tuple[Floats, Floats],
+        masses: tuple[np.ndarray, np.ndarray],
         largest: float,
         is_finest: bool,
     ) -> tuple[Flow, int]:
         """The flow of this supply and weight on `arcs` between its nodes, and the status."""
-        flow, (number, parent, _) = Flow(team, arcs, *masses, largest), self.clusters
+        flow = Flow(team, arcs, *masses, largest)
+        number, parent = self.clusters.number, self.clusters.parent
         edges, zeros = [np.array([self.order, parent[self.order]])], np.zeros(flow.size)
         pool = flow.best(zeros, zeros, _PICKS, np.inf)
+        likely = np.array([pool.row, pool.column])
         if self.coarse is None:
-            edges.append(np.array(pool[:2])[:, pool.cost.argsort(kind="stable")])
+            edges.append(likely[:, pool.cost.argsort(kind="stable")])
         else:
-            merged: Any = np.bincount(number, masses[0]), np.bincount(number, masses[1])
-            rough = self.coarse.solve(team, self.coarse.graph, merged, flow.size * largest, False)[
-                0
-            ]
+            merged = np.bincount(number, masses[0]), np.bincount(number, masses[1])
+            longest = flow.size * largest  # of the coarser edges
+            rough, _ = self.coarse.solve(team, self.coarse.graph, merged, longest, False)
             find_arcs(rough.network, rough.tree.parent, found := np.empty(rough.size, np.int64))
-            edges += [self.ends[:, found[found >= 0]], np.array(pool[:2])]
+            edges += [self.ends[:, found[found >= 0]], likely]
             flow.pivots = rough.pivots
         flow.plant(np.concatenate(edges, axis=1), self.order)
         flow.pivot_locally(pool, self.rank)

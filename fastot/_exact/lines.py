@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices, Ints
-from fastot._kernels.exact.lines.line import Law
+from fastot._kernels.exact.lines.line import LENGTH, GapCost
 from fastot._kernels.exact.lines.slices import are_even, match_lines
 
 ENTRIES = 1 << 20  # Callers with more positions take some of their lines at a time.
@@ -51,29 +51,29 @@ def arrange(positions: Floats, shares: Floats) -> tuple[Floats, Floats, Ints | N
     return positions, _take(shares, order), order
 
 
-def gap_costs(law: Law, gaps: Floats) -> Floats:
+def gap_costs(gap_cost: GapCost, gaps: Floats) -> Floats:
     """On a line, or on an unrolled circle as in `convex_cost`."""
-    (power, period), sizes = law, np.abs(gaps)
+    power, period, sizes = gap_cost.power, gap_cost.period, np.abs(gaps)
     if period == math.inf:
         return sizes**power
     beyond = np.maximum(2 * sizes / period - 1, 0.0)
     return np.minimum(sizes, period / 2) ** power * (1 + power * beyond)
 
 
-def potential_steps(law: Law, x: Floats, y: Floats) -> Floats:
+def potential_steps(gap_cost: GapCost, x: Floats, y: Floats) -> Floats:
     """How f changes from each arc of a staircase to the next. The last axis has the arcs' ends.
 
     It must change by so much that neither crossed arc is negative. That leaves a choice only where
     both ends advance, and the least change is the most exact.
     """
-    used = gap_costs(law, x - y)
-    low = used[..., 1:] - gap_costs(law, x[..., :-1] - y[..., 1:])
-    high = gap_costs(law, x[..., 1:] - y[..., :-1]) - used[..., :-1]
+    used = gap_costs(gap_cost, x - y)
+    low = used[..., 1:] - gap_costs(gap_cost, x[..., :-1] - y[..., 1:])
+    high = gap_costs(gap_cost, x[..., 1:] - y[..., :-1]) - used[..., :-1]
     return np.minimum(np.maximum(low, 0.0), high)
 
 
 def circle_steps(
-    law: Law, x: Floats, y: Floats, turns: tuple[Ints, Ints], flow: Floats
+    gap_cost: GapCost, x: Floats, y: Floats, turns: tuple[Ints, Ints], flow: Floats
 ) -> tuple[Floats, Floats]:
     """The costs of a staircase's arcs round a circle, and its `potential_steps`.
 
@@ -85,7 +85,7 @@ def circle_steps(
 
     def costs(sources: slice, targets: slice, lead: int) -> Floats:
         whole = x_turns[sources] - y_turns[targets] + lead
-        return gap_costs(law, (x[sources] - y[targets]) + law[1] * whole)
+        return gap_costs(gap_cost, (x[sources] - y[targets]) + gap_cost.period * whole)
 
     own, following, every = slice(-1), slice(1, None), slice(None)
     lead = min(range(-2, 3), key=lambda lead: flow @ costs(own, own, lead))
@@ -105,12 +105,12 @@ class Lines:
     Each side's shares have a sum of 1, and may differ from line to line.
     """
 
-    def __init__(self, x: Floats, a: Floats, y: Floats, b: Floats, law: Law) -> None:
-        self.law, self.positions, self.costs = law, (x, y), np.empty(len(x))
+    def __init__(self, x: Floats, a: Floats, y: Floats, b: Floats, gap_cost: GapCost) -> None:
+        self.gap_cost, self.positions, self.costs = gap_cost, (x, y), np.empty(len(x))
         (x, a, x_order), (y, b, y_order) = arrange(x, a), arrange(y, b)
         lines, size = len(x), x.shape[1] + y.shape[1]
         places, flow = np.empty((2, lines, size), np.uint32), np.empty((lines, size))
-        self.count, self.error = match_lines(law, (x, a, y, b), places, flow, self.costs)
+        self.count, self.error = match_lines(gap_cost[:], (x, a, y, b), places, flow, self.costs)
         self.sorted, self.orders = ((x, a), (y, b)), (x_order, y_order)
         self._places, self._flow = places, flow
 
@@ -139,12 +139,12 @@ class Lines:
         return _take(self._order(0), self.places[0]), _take(self._order(1), self.places[1])
 
     def _ends(self) -> tuple[Floats, Floats]:
-        assert self.law[1] == math.inf  # A circle's slopes come from its `Staircase`.
+        assert self.gap_cost.period == math.inf  # A circle's slopes come from its `Staircase`.
         return _take(self.sorted[0][0], self.places[0]), _take(self.sorted[1][0], self.places[1])
 
     def by_positions(self) -> tuple[Floats, Floats]:
         """The gradients of each line's cost with respect to its x and its y."""
-        gaps, power = np.where(self.flow > 0, np.subtract(*self._ends()), 0.0), self.law[0]
+        gaps, power = np.where(self.flow > 0, np.subtract(*self._ends()), 0.0), self.gap_cost.power
         slopes = self.flow * power * np.sign(gaps) * np.abs(gaps) ** (power - 1)
 
         def summed(side: int) -> np.ndarray:
@@ -157,10 +157,10 @@ class Lines:
     def potentials(self) -> tuple[Floats, Floats]:
         """f and g on each line. At an empty bin they give the one-sided derivative."""
         (x, y), along = self._ends(), np.zeros(self.flow.shape)
-        potential_steps(self.law, x, y).cumsum(axis=1, out=along[:, 1:])
+        potential_steps(self.gap_cost, x, y).cumsum(axis=1, out=along[:, 1:])
         f, g = (np.empty(side.shape) for side in self.positions)
         np.put_along_axis(f, self.bins[0], along, 1)
-        np.put_along_axis(g, self.bins[1], gap_costs(self.law, x - y) - along, 1)
+        np.put_along_axis(g, self.bins[1], gap_costs(self.gap_cost, x - y) - along, 1)
         for side, potentials in enumerate((f, g)):
             for k in np.flatnonzero((self.sorted[side][1] == 0).any(axis=1)):
                 self._set_empty_bins(side, int(k), potentials[k])
@@ -176,7 +176,7 @@ class Lines:
         order, y, ends = self._order(side)[k], y[b > 0], b[b > 0].cumsum()[:-1]
         below = a.cumsum()[:-1]
         down, up = (
-            gap_costs(self.law, x[:-1] - target) - gap_costs(self.law, x[1:] - target)
+            gap_costs(self.gap_cost, x[:-1] - target) - gap_costs(self.gap_cost, x[1:] - target)
             for target in (y[ends.searchsorted(below + nudge)] for nudge in (-_TIE, _TIE))
         )
         after = np.r_[((1 - below) * up)[::-1].cumsum()[::-1], 0.0]
@@ -201,7 +201,10 @@ def _ranks(points: Floats, direction: Floats) -> Floats:
 
 
 def sliced_by_gaps(
-    law: Law, source: tuple[Floats, Floats], target: tuple[Floats, Floats], directions: Floats
+    gap_cost: GapCost,
+    source: tuple[Floats, Floats],
+    target: tuple[Floats, Floats],
+    directions: Floats,
 ) -> float:
     """The mean cost between two weighted clouds, with the gaps taken before they are projected."""
     if all(map(np.array_equal, source, target)):
@@ -209,7 +212,7 @@ def sliced_by_gaps(
     (x, a), (y, b) = sorted([source, target], key=lambda side: [part.tobytes() for part in side])
     total = 0.0
     for direction in directions:
-        line = Lines(_ranks(x, direction)[None], a, _ranks(y, direction)[None], b, (1.0, math.inf))
+        line = Lines(_ranks(x, direction)[None], a, _ranks(y, direction)[None], b, LENGTH)
         gaps = ((x[line.bins[0][0]] - y[line.bins[1][0]]) * direction).sum(axis=1)
-        total += (line.flow[0] * gap_costs(law, gaps)).sum()
+        total += (line.flow[0] * gap_costs(gap_cost, gaps)).sum()
     return total / len(directions)

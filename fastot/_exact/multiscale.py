@@ -17,7 +17,7 @@ from fastot._kernels.base.types import Floats, Ints, frozen
 from fastot._kernels.exact.large.refine import cancel_masses, measure_arcs, recount, split_plan
 from fastot._kernels.exact.simplex.pool import Pool
 from fastot._kernels.exact.simplex.simplex import LARGEST
-from fastot._kernels.exact.simplex.start import Forest, Quotas, Room
+from fastot._kernels.exact.simplex.start import Quotas
 from fastot._kernels.model.block import Block
 from fastot._kernels.model.formulas import ANGLE
 from fastot._kernels.model.ground import Ground, Side
@@ -41,9 +41,8 @@ class Cloud(NamedTuple):
         own, reservoir = np.split(self.mass, [len(self.points)])
         starts = np.arange(0, own.size, cell)
         mass = np.add.reduceat(own, starts)
-        centres = np.add.reduceat(
-            self.points * (own / mass.repeat(cell)[: own.size])[:, None], starts
-        )
+        shares = own / mass.repeat(cell)[: own.size]
+        centres = np.add.reduceat(self.points * shares[:, None], starts)
         if on_sphere:
             centres[np.linalg.norm(centres, axis=1) < 1e-9] = 1.0
             centres /= np.linalg.norm(centres, axis=1, keepdims=True)
@@ -71,15 +70,13 @@ class Level(Basis):
     are then the potentials that prove this.
     """
 
+    reports = True  # its progress
+
     def __init__(self, team: Team, ground: Ground, x: Cloud, y: Cloud, gap: float) -> None:
-        super().__init__(team, x.mass.size, x.mass, y.mass)
         self.clouds, self.gap, self.n, self.m = (x, y), gap, x.mass.size, y.mass.size
-        self.ground = ground._replace(x=x.points, y=y.points)
-        rows, columns, none = (
-            np.arange(self.n, dtype="u4"),
-            np.arange(self.m, dtype="u4"),
-            np.empty(0),
-        )
+        super().__init__(team, self.n, np.r_[x.mass, -y.mass], np.r_[x.mass, y.mass])
+        self.ground, none = ground._replace(x=x.points, y=y.points), np.empty(0)
+        rows, columns = np.arange(self.n, dtype="u4"), np.arange(self.m, dtype="u4")
         reservoirs = self.n > len(x.points), self.m > len(y.points)
         self.block = Block(self.ground, rows, columns, 0, False, 0, none, none, reservoirs)
         self.bound, self.proof = -np.inf, (none, none)  # the best so far, and its f and g
@@ -92,19 +89,15 @@ class Level(Basis):
 
     def _pool(self, keys: Ints) -> Pool:
         rows, columns = np.divmod(keys, self.m)
-        pool = Pool(
-            rows.astype(np.uint32), (columns + self.n).astype(np.uint32), np.empty(keys.size)
-        )
+        pool = Pool(rows.astype("u4"), (columns + self.n).astype("u4"), np.empty(keys.size))
         measure_arcs(self.block, pool)
         return pool
 
     def _transform(self, side: int, other: Cloud, g: Floats) -> Floats:
         """The c-transform onto the rows, or the columns, of a potential on the `other` side."""
         own, real = self.clouds[side], g[: len(other.points)]
-        least = search(self.team, self.ground._replace(x=own.points, y=other.points), real)[
-            0
-        ].ravel()
-        least = np.minimum(least, -g[real.size :].max(initial=-np.inf))
+        least, _ = search(self.team, self.ground._replace(x=own.points, y=other.points), real)
+        least = np.minimum(least.ravel(), -g[real.size :].max(initial=-np.inf))
         return np.append(least, [-real.max()] * (own.mass.size - least.size))
 
     def _best(self, f: Floats, g: Floats, count: int, below: float) -> Ints:
@@ -115,52 +108,54 @@ class Level(Basis):
             if spare.size:
                 keys.append(np.flatnonzero(-spare < limit) * steps[0] + len(other) * steps[1])
             if searches:  # If no row has such an arc, no column has.
-                least, where = search(
-                    self.team, self.ground._replace(x=own, y=other), real, count, limit
-                )
+                ground = self.ground._replace(x=own, y=other)
+                least, where = search(self.team, ground, real, count, limit)
                 bins, rank = np.nonzero(least < limit[:, None])
                 keys.append(bins * steps[0] + where[bins, rank].astype(np.int64) * steps[1])
                 searches = bins.size > 0
         return _distinct(np.concatenate(keys))
 
-    def _split(self, coarse: Start | None, cells: tuple[int, int], best: Ints) -> None:
+    def _plant(self, pool: Pool, owner: np.ndarray, quota: Floats) -> None:
+        """Build a basis on the pool. An arc whose `owner` is past the last quota gets no mass."""
+        quotas = Quotas(owner.astype(np.uint32), np.append(quota, 0.0))
+        split_plan(self.block, self.tree, pool, self._new_forest(owner.size), quotas)
+        self.ceiling = LARGEST
+        self._cap_absent_arcs()
+
+    def _split(self, coarse: Start, cells: tuple[int, int], best: Ints) -> None:
         """The arcs between the parts of each coarse arc's ends carry its flow.
 
         The `best` arcs have no quota: they only join the forest up.
         """
-        if coarse is None:
-            (i, j), quota = np.indices((self.n, self.m)).reshape(2, -1), np.array([np.inf])
-            origin = 0 * i
-        else:
-            rows, columns, quota = coarse.arcs
-            origin, i, j = np.indices((quota.size, *cells)).reshape(3, -1)
-            i = self.clouds[0].parts(rows[origin], i, cells[0])
-            j = self.clouds[1].parts(columns[origin], j, cells[1])
+        rows, columns, quota = coarse.arcs
+        origin, i, j = np.indices((quota.size, *cells)).reshape(3, -1)
+        i = self.clouds[0].parts(rows[origin], i, cells[0])
+        j = self.clouds[1].parts(columns[origin], j, cells[1])
         exists = (i >= 0) & (j >= 0)
-        keys = np.concatenate([(i * self.m + j)[exists], best])
-        source = np.concatenate([origin[exists], np.full(best.size, quota.size)]).astype(np.uint32)
-        pool = self._pool(keys)
-        if not (is_useful := (pool.cost < np.inf) | (coarse is None)).all():  # between reservoirs
-            pool, source = part(pool, is_useful), source[is_useful]
-        (row, column, leader), (flow, left) = (
-            np.empty((3, self.size), np.uint32),
-            np.empty((2, self.size)),
-        )
-        ranking = np.empty(max(2 * keys.size, 3 * self.size), np.uint32)
-        room = Room(self.tree, self.trail, pool, Forest(row, column, flow, left, leader), ranking)
-        split_plan(
-            self.team, self.block, self.a, self.b, room, Quotas(source, np.append(quota, 0.0))
-        )
-        self.ceiling = LARGEST
-        self._cap_absent_arcs()
+        pool = self._pool(np.concatenate([(i * self.m + j)[exists], best]))
+        owner = np.concatenate([origin[exists], np.full(best.size, quota.size)])
+        if not (is_useful := pool.cost < np.inf).all():  # between reservoirs
+            pool, owner = part(pool, is_useful), owner[is_useful]
+        self._plant(pool, owner, quota)
 
-    def solve(self, coarse: Start | None, cells: tuple[int, int], reports: bool) -> int:
+    def _finish(self, best: Ints) -> int:
+        self.pivot_locally(pool := self._pool(best))
+        if self.gap and self._settles():
+            return status.SOLVED
+        return self.optimise(pool, self.reports and not self.gap)
+
+    def solve_coarsest(self) -> int:
+        """Start from a greedy plan on all arcs. Return the status."""
+        best = self._best(np.zeros(self.n), np.zeros(self.m), FIRST_PICKS, np.inf)
+        pool = self._pool(np.r_[np.arange(self.n * self.m), best])
+        self._plant(pool, np.arange(pool.cost.size) >= self.n * self.m, np.array([np.inf]))
+        return self._finish(best)
+
+    def solve(self, coarse: Start, cells: tuple[int, int]) -> int:
         """Start from a plan between points that merge `cells`. Return the status."""
-        self.reports, f, g = reports, np.zeros(self.n), np.zeros(self.m)
-        if coarse is not None:
-            f = self._transform(0, coarse.targets, coarse.g)
-            g = self._transform(1, self.clouds[0], f)
-        if coarse is not None and self.gap:
+        f = self._transform(0, coarse.targets, coarse.g)
+        g = self._transform(1, self.clouds[0], f)
+        if self.gap:
             f = self._transform(0, self.clouds[1], g)
             self.bound, self.proof = self._dual(f, g), (f, g)
             self.tree.price[:] = np.concatenate([f, -g])
@@ -169,18 +164,13 @@ class Level(Basis):
                 return status.SOLVED
         self.tree.price[:] = np.concatenate([f, -g])
         self._split(coarse, cells, best := self._best(f, g, FIRST_PICKS, np.inf))
-        self.pivot_locally(pool := self._pool(best))
-        return (
-            status.SOLVED
-            if self.gap and self._settles()
-            else self.optimise(pool, reports and not self.gap)
-        )
+        return self._finish(best)
 
     def resume(self, start: Start) -> int:
         """`solve`, from a plan between the same masses. Its g is close, so one search will do."""
         least, where = search(self.team, self.ground, start.g, _RESUMED_PICKS)
         best = (np.arange(self.n, dtype=np.int64)[:, None] * self.m + where).ravel()
-        self.tree.price[:], self.reports = np.concatenate([least[:, 0], -start.g]), True
+        self.tree.price[:] = np.concatenate([least[:, 0], -start.g])
         self._split(start, (1, 1), best)
         return self.optimise(self._pool(best), True)
 
@@ -188,7 +178,7 @@ class Level(Basis):
         return self._pool(self._best(as_tail[: self.n], -as_head[self.n :], LATER_PICKS, 0.0))
 
     def _dual(self, f: Floats, g: Floats) -> float:
-        return float((self.a * f).sum() + (self.b * g).sum())
+        return float((self.clouds[0].mass * f).sum() + (self.clouds[1].mass * g).sum())
 
     def _is_close(self, found: Pool) -> bool:
         if not self.gap:
@@ -206,9 +196,8 @@ class Level(Basis):
         cost = float((self.tree.flow[used] * self.tree.cost[used]).sum())
         if not 0 < cost < np.inf or not f.size:
             return False
-        excess = (
-            cost - self.bound + 2.0**-44 * self._dual(np.abs(f), np.abs(g))
-        )  # with its rounding
+        rounding = 2.0**-44 * self._dual(np.abs(f), np.abs(g))
+        excess = cost - self.bound + rounding
         tell_left(self.team, excess / cost * self.reports)
         if excess > self.gap * cost:
             return False
@@ -232,17 +221,17 @@ def solve_levels(
     team: Team, ground: Ground, x: Cloud, y: Cloud, gap: float, is_finest: bool = True
 ) -> tuple[Level, int]:
     """Solve a coarser problem, and from it this one. Return it and its status."""
-    level, start, cells = Level(team, ground, x, y, gap), None, (1, 1)
-    if max(level.n, level.m) > _COARSEST:
+    level = Level(team, ground, x, y, gap)
+    level.reports = is_finest
+    if max(level.n, level.m) <= _COARSEST:
+        outcome = level.solve_coarsest()
+    else:
         cells = _CELL if 2 * level.n > level.m else 1, _CELL if 2 * level.m > level.n else 1
-        x, y = (
-            cloud.merged(cell, ground.kind == ANGLE)
-            for cloud, cell in zip((x, y), cells, strict=True)
-        )
+        x, y = x.merged(cells[0], ground.kind == ANGLE), y.merged(cells[1], ground.kind == ANGLE)
         share = _COARSE_SHARE if is_finest else 1
         coarse, _ = solve_levels(team, ground, x, y, gap * share, False)
-        start, level.pivots = Start(y, -coarse.tree.price[coarse.n :], coarse.arcs()), coarse.pivots
-    outcome = level.solve(start, cells, is_finest)
+        level.pivots = coarse.pivots
+        outcome = level.solve(Start(y, -coarse.tree.price[coarse.n :], coarse.arcs()), cells)
     if any(level.block.reservoirs) and outcome == status.SOLVED:
-        level.cost = recount(level.tree, level.a, level.b)
+        level.cost = recount(level.tree, level.trail)
     return level, outcome

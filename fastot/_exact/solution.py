@@ -66,7 +66,7 @@ class Vertex(Solution):
         return of_entries(flow * self.moved, rows, columns, self.shape)
 
     def bound(self) -> float:
-        (f, g), (_, a, b, _) = self.potentials(), self.problem
+        (f, g), a, b = self.potentials(), self.problem.a, self.problem.b
         return self.moved * math.fsum(np.r_[a.mass * f[a.bins], b.mass * g[b.bins]])
 
     def flow(self) -> "csr_array":
@@ -114,10 +114,10 @@ class Vertex(Solution):
 
     def mean_at(self, points: Floats, values: Floats, backwards: bool = False) -> Floats:
         """Potentials leave a source on ties between its targets and others, so the plan decides."""
-        geometry, a, b, _ = self.problem
-        (bins, mass), means = b if backwards else a, self.mean(values, backwards)
-        to_sources = from_new_points(geometry, points, not backwards)
-        _, new, sources, _, _, _ = ground = to_sources.ground
+        geometry, side = self.problem.geometry, self.problem.b if backwards else self.problem.a
+        bins, mass, means = side.bins, side.mass, self.mean(values, backwards)
+        ground = from_new_points(geometry, points, not backwards).ground
+        new, sources = ground.x, ground.y
         if np.array_equal(new, sources):
             return means
         if geometry.has_repeats:  # A new point cannot tell equal sources apart.
@@ -134,8 +134,8 @@ class Vertex(Solution):
 
     def _partners(self, idle: np.ndarray, backwards: bool) -> Ints:
         """Where a vanishing mass would go from each of these source bins, or target bins."""
-        geometry, a, b, _ = self.problem
-        targets = (a if backwards else b).bins
+        geometry = self.problem.geometry
+        targets = (self.problem.a if backwards else self.problem.b).bins
         g = self.potentials()[not backwards][targets] / geometry.unit
         least, where = cheapest(geometry, idle, targets, g, backwards=backwards)
         return np.where(np.isfinite(least), where.astype(np.int64), NOWHERE)
@@ -198,16 +198,16 @@ class PartialTree(Tree):
         return min(self.mass, *self.problem.totals)
 
     def potentials(self) -> tuple[Floats, Floats]:
-        (f, g), (_, a, b, _) = super().potentials(), self.problem
+        (f, g), a, b = super().potentials(), self.problem.a, self.problem.b
         # An empty bin's potential may not pass that of a bin with weight to spare.
         return np.minimum(f, f[a.bins].max()), np.minimum(g, g[b.bins].max())
 
     def bound(self) -> float:
-        (f, g), (_, a, b, totals) = self.potentials(), self.problem
-        saved = (
-            totals[0] * a.mass * (f.max() - f[a.bins]),
-            totals[1] * b.mass * (g.max() - g[b.bins]),
-        )
+        (f, g), problem = self.potentials(), self.problem
+        saved = [
+            total * side.mass * (own.max() - own[side.bins])
+            for total, side, own in zip(problem.totals, (problem.a, problem.b), (f, g), strict=True)
+        ]
         return self.moved * (f.max() + g.max()) - math.fsum(np.concatenate(saved))
 
 

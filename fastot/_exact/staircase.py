@@ -7,7 +7,8 @@ import numpy as np
 from fastot._exact.lines import circle_steps, gap_costs, potential_steps
 from fastot._exact.solution import Vertex
 from fastot._kernels.base.types import Floats, Indices, Ints
-from fastot._kernels.exact.simplex.simplex import HEADROOM, ROUNDING
+from fastot._kernels.exact.simplex.simplex import ROUNDING
+from fastot._kernels.exact.simplex.tree import HEADROOM
 from fastot._kernels.model.ground import Side
 
 
@@ -29,24 +30,24 @@ class Staircase(Vertex):
     steps: tuple[Indices, Indices, Floats]  # each arc's places in those orders, and its flow
 
     def _moves(self) -> tuple[Indices, Indices, Floats]:
-        (geometry, a, b, _), (rows, columns, flow) = self.problem, self.steps
-        rows = _sorted_bins(geometry.ground.x, a, self.orders[0])[rows]
-        columns = _sorted_bins(geometry.ground.y, b, self.orders[1])[columns]
+        ground, (rows, columns, flow) = self.problem.geometry.ground, self.steps
+        rows = _sorted_bins(ground.x, self.problem.a, self.orders[0])[rows]
+        columns = _sorted_bins(ground.y, self.problem.b, self.orders[1])[columns]
         return rows, columns, flow
 
     def _prices(self) -> tuple[Indices, Floats, Indices, Floats]:
         geometry, (rows, columns, flow) = self.problem.geometry, self._moves()
-        ground, law = geometry.ground, geometry.law
-        assert law is not None
+        ground, gap_cost = geometry.ground, geometry.law
+        assert gap_cost is not None
         x, y = ground.x[rows, 0], ground.y[columns, 0]
-        if wraps := np.ptp([x, y]) > law[1] / 2:
+        if wraps := np.ptp([x, y]) > gap_cost.period / 2:
             # Rounding decides the cut among lighter arcs, so these need not be optimal.
             kept = flow > ROUNDING
             sources, targets = (1 * (places < places[0])[kept] for places in self.steps[:2])
             rows, columns, flow, x, y = rows[kept], columns[kept], flow[kept], x[kept], y[kept]
-            used, change = circle_steps(law, x, y, (sources, targets), flow)
+            used, change = circle_steps(gap_cost, x, y, (sources, targets), flow)
         else:
-            used, change = gap_costs(law, x - y), potential_steps(law, x, y)
+            used, change = gap_costs(gap_cost, x - y), potential_steps(gap_cost, x, y)
         middle = int(np.searchsorted(flow.cumsum(), 0.5))  # f is 0 here, not at a far outlier.
         f = np.concatenate([-change[:middle][::-1].cumsum()[::-1], [0.0], change[middle:].cumsum()])
         if wraps:  # g is 0 at the first target, unless that would drown the other potentials.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastot._exact import lines
+from fastot._kernels.exact.lines.line import GapCost
 from fastot._model.costs import Points
 from fastot._model.transport import Transport
 
@@ -75,7 +76,7 @@ class Backend:
         step, costs = max(1, lines.ENTRIES // (x.shape[1] + y.shape[1])), []
         for first in range(0, len(x), step):
             part = (v[first : first + step] if v.ndim == 2 else v for v in (x, a, y, b))
-            costs.append(lines.Lines(*part, (power, math.inf)).costs)  # type: ignore[call-arg]
+            costs.append(lines.Lines(*part, GapCost(power, math.inf)).costs)  # type: ignore[call-arg]
         return np.concatenate(costs)
 
     def attach(self, result: Any, backward: Any, *inputs: Any) -> Any:

@@ -16,6 +16,7 @@ from fastot._gradients import objective, points, weights
 from fastot._gradients.adjoint import Adjoint
 from fastot._gradients.backend import NUMPY, Backend
 from fastot._kernels.base.types import Floats
+from fastot._kernels.exact.lines.line import GapCost
 from fastot._model import inputs
 from fastot._model.costs import Points, Structured
 from fastot._model.transport import Transport
@@ -230,7 +231,7 @@ class Tensors(Backend):
     def line_costs(self, x: Any, a: Any, y: Any, b: Any, power: float) -> Any:
         x_at, a_has, y_at, b_has = (np.array(numpy(v), np.float64) for v in (x, a, y, b))
         a_has, b_has = (side / side.sum(axis=-1, keepdims=True) for side in (a_has, b_has))
-        solved = Lines(x_at, a_has, y_at, b_has, (power, math.inf))
+        solved = Lines(x_at, a_has, y_at, b_has, GapCost(power, math.inf))
 
         def backward(by_costs: Floats, needed: tuple[bool, ...]) -> list[Floats | None]:
             of_x, of_y = (slopes * by_costs[:, None] for slopes in solved.by_positions())

@@ -7,21 +7,29 @@ Users' cached machine code calls `exact_cost`, `exact_plan` and `entropic_cost` 
 module never moves, and their signatures never change.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastot._kernels.base import methods, status
 from fastot._kernels.base.types import Floats, Indices, Records
+from fastot._kernels.exact.simplex.plan import arc_of
 from fastot._kernels.metrics.pairs import solve_entropic_pair, solve_exact_pair
 from fastot._kernels.model.ground import MATRIX, Ground, Side
-from fastot._kernels.model.solvers import GIBBS_NODE, TREE_NODE, WIDEST_REG, Entropic
+from fastot._kernels.model.solvers import (
+    GIBBS_NODE,
+    TREE_NODE,
+    WIDEST_REG,
+    Account,
+    Entropic,
+    Exact,
+)
 from fastot._kernels.model.survey import MASS_TOLERANCE, compress_into, survey
 from fastot._runtime.compile import allocating, helper, kernel
 from fastot._runtime.symbols import call, read_only
 
 
-class Posed(NamedTuple):
+class _Compressed(NamedTuple):
     """A problem, cut down to its non-empty bins."""
 
     ground: Ground
@@ -34,7 +42,7 @@ class Posed(NamedTuple):
 
 
 @allocating
-def _side(weights: Any) -> tuple[Side, Indices, float]:
+def _side(weights: np.ndarray) -> tuple[Side, Indices, float]:
     """The side, numbered from 0, with its bins in `weights` and its mass, which is 0 if bad."""
     size = weights.size
     shares, places, bins = np.empty(size), np.empty(size, np.uint32), np.empty(size, np.uint32)
@@ -45,14 +53,14 @@ def _side(weights: Any) -> tuple[Side, Indices, float]:
 
 
 @helper
-def _gather(C: Any, rows: Indices, columns: Indices, block: Floats) -> None:
+def _gather(C: np.ndarray, rows: Indices, columns: Indices, block: Floats) -> None:
     for i in range(rows.size):
         for j in range(columns.size):
             block[i, j] = C[rows[i], columns[j]]
 
 
 @allocating
-def _pose(a: Any, b: Any, C: Any) -> Posed:
+def _pose(a: np.ndarray, b: np.ndarray, C: np.ndarray) -> _Compressed:
     source, rows, a_total = _side(a)
     target, columns, b_total = _side(b)
     fits = C.shape[0] == a.size and C.shape[1] == b.size
@@ -61,42 +69,45 @@ def _pose(a: Any, b: Any, C: Any) -> Posed:
     block = np.empty((rows.size, columns.size))
     _gather(C, rows, columns, block)
     unit, valid, forbids, _ = call(survey, ((1, 0, 0), read_only(block)))
-    ground = Ground(
-        MATRIX, read_only(block), read_only(block), 1 / unit, 1.0, read_only(np.empty(0))
-    )
-    return Posed(ground, source, target, rows, columns, a_total if valid else np.nan, forbids)
+    costs = read_only(block)
+    ground = Ground(MATRIX, costs, costs, 1 / unit, 1.0, read_only(np.empty(0)))
+    return _Compressed(ground, source, target, rows, columns, a_total if valid else np.nan, forbids)
 
 
 @helper
-def _cost(account: tuple[Any, ...], posed: Posed, mass: float) -> float:
-    outcome, cost = account[:2]
-    cost = cost / posed.ground.scale * mass
-    return cost if outcome == status.SOLVED and abs(cost) < np.inf else np.nan
+def _cost(account: Account, posed: _Compressed, mass: float) -> float:
+    cost = account.cost / posed.ground.scale * mass
+    return cost if account.status == status.SOLVED and abs(cost) < np.inf else np.nan
 
 
 @helper
-def _solve_exact(posed: Posed, nodes: Records) -> float:
+def _solve_exact(posed: _Compressed, nodes: Records) -> float:
     if not posed.mass > 0:
         return np.nan
     fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (1.0, 1.0), False
-    account = call(solve_exact_pair, ((False, np.inf, False, 0.0, methods.ANY), fields, nodes))
-    return _cost(account, posed, posed.mass)
+    solver = Exact(False, np.inf, False, 0.0, methods.ANY)
+    return _cost(Account(*call(solve_exact_pair, (solver[:], fields, nodes))), posed, posed.mass)
+
+
+@allocating
+def _solve_into(posed: _Compressed, out: np.ndarray) -> float:
+    """Return the cost, and write the plan unless `out` is empty."""
+    nodes = np.empty(posed.rows.size + posed.columns.size if out.size else 0, TREE_NODE)
+    cost = _solve_exact(posed, nodes)
+    return cost if cost == cost and _write_plan(posed, nodes, out) else np.nan
 
 
 @kernel
-def exact_cost(a: Any, b: Any, C: Any) -> float:
+def exact_cost(a: np.ndarray, b: np.ndarray, C: np.ndarray) -> float:
     return _solve_exact(_pose(a, b, C), np.empty(0, TREE_NODE))
 
 
 @kernel
-def exact_plan(a: Any, b: Any, C: Any, out: Any) -> float:
+def exact_plan(a: np.ndarray, b: np.ndarray, C: np.ndarray, out: np.ndarray) -> float:
     """Return the cost. Unless that is NaN, `out` holds the plan."""
     if out.shape[0] != a.size or out.shape[1] != b.size:
         return np.nan
-    posed = _pose(a, b, C)
-    nodes = np.empty(posed.rows.size + posed.columns.size, TREE_NODE)
-    cost = _solve_exact(posed, nodes)
-    return cost if cost == cost and _write_plan(posed, nodes, out) else np.nan
+    return _solve_into(_pose(a, b, C), out)
 
 
 @kernel
@@ -105,32 +116,29 @@ def exact_small(a: Floats, b: Floats, C: Floats, out: Floats) -> float:
     posed = _pose(a, b, C)
     if posed.ground.x.size < C.size and not call(survey, ((1, 0, 0), read_only(C)))[1]:
         return np.nan
-    nodes = np.empty(posed.rows.size + posed.columns.size if out.size else 0, TREE_NODE)
-    cost = _solve_exact(posed, nodes)
-    return cost if cost == cost and (not out.size or _write_plan(posed, nodes, out)) else np.nan
+    return _solve_into(posed, out)
 
 
 @helper
-def _write_plan(posed: Posed, nodes: Records, out: Any) -> bool:
+def _write_plan(posed: _Compressed, nodes: Records, out: np.ndarray) -> bool:
     """Return whether the plan fits the dtype of `out`."""
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
             out[i, j] = 0.0
     fits = True
     for k in range(nodes.size):
-        node = nodes[k]
-        if node.flow > 0:
-            row, column = (
-                (node.bin, node.parent) if k < posed.rows.size else (node.parent, node.bin)
-            )
+        if nodes[k].flow > 0:
+            row, column = arc_of(nodes, k, posed.rows.size)
             i, j = posed.rows[row], posed.columns[column]
-            out[i, j] = node.flow * posed.mass
+            out[i, j] = nodes[k].flow * posed.mass
             fits &= out[i, j] < np.inf
     return fits
 
 
 @kernel
-def entropic_cost(a: Any, b: Any, C: Any, reg: float, tol: float, max_iter: int) -> float:
+def entropic_cost(
+    a: np.ndarray, b: np.ndarray, C: np.ndarray, reg: float, tol: float, max_iter: int
+) -> float:
     posed = _pose(a, b, C)
     if not (posed.mass > 0 and 0 < reg < np.inf):
         return np.nan
@@ -141,4 +149,4 @@ def entropic_cost(a: Any, b: Any, C: Any, reg: float, tol: float, max_iter: int)
     solver = Entropic(reg, np.inf, np.inf, tol, max_iter, False, True, methods.ANY)
     fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (posed.mass, posed.mass), False
     job = solver, fields, np.empty(0, GIBBS_NODE), np.empty(0)
-    return _cost(call(solve_entropic_pair, job), posed, 1.0)
+    return _cost(Account(*call(solve_entropic_pair, job)), posed, 1.0)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastot._kernels.base.types import Floats, Records, frozen
-from fastot._kernels.exact.simplex.moves import add_moves
+from fastot._kernels.exact.simplex.plan import add_moves
 from fastot._kernels.model.solvers import TREE_NODE, Exact
 from fastot._metrics.engine import Engine, require_results
 from fastot._model import labelling

@@ -12,7 +12,7 @@ from fastot._kernels.base.types import Floats, Indices
 from fastot._kernels.entropic.shared import tables
 from fastot._kernels.entropic.shared.gathered import Gathered, with_tables
 from fastot._kernels.entropic.shared.tables import Tables
-from fastot._kernels.exact.lines.line import Law
+from fastot._kernels.exact.lines.line import GapCost
 from fastot._kernels.model.fill import fill_costs
 from fastot._kernels.model.ground import MATRIX, Ground, of_matrix
 from fastot._kernels.model.survey import obeys_triangles, survey
@@ -54,7 +54,7 @@ class Geometry(Stored):
         self.form = "points" if self.axes else "matrix"  # See `networks` for "moves" and "graph".
         self.record = BY_KIND[kind]
         self.shape = n, width if kind == MATRIX else len(y)
-        self.law: Law | None = None  # if sorting solves it: a line or a circle, under a convex cost
+        self.law: GapCost | None = None  # if sorting solves it: a line or a circle, and convex
         if self.axes == 1 and (law := self.projected_law)[0] >= 1:
             self.law = law
 
@@ -64,10 +64,11 @@ class Geometry(Stored):
         return self.record.has_boxes and self.ground.power >= 1
 
     @property
-    def projected_law(self) -> Law:
+    def projected_law(self) -> GapCost:
         """What a gap along one direction costs, under a distance with a degree."""
         periods = self.ground.periods
-        return self.record.degree * self.ground.power, periods.item(0) if periods.size else math.inf
+        period = periods.item(0) if periods.size else math.inf
+        return GapCost(self.record.degree * self.ground.power, period)
 
     @property
     def is_distance(self) -> bool:

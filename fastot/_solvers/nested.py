@@ -8,7 +8,7 @@ from fastot._exact.lines import gap_costs
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Records, frozen
 from fastot._kernels.exact.lines.forest import write_forest
-from fastot._kernels.exact.lines.line import Law
+from fastot._kernels.exact.lines.line import GapCost
 from fastot._kernels.exact.lines.nested import highest_prices, use_points
 from fastot._kernels.exact.lines.slices import match_lines
 from fastot._kernels.model.solvers import Account, Exact
@@ -18,14 +18,14 @@ from fastot._runtime.team import Team
 from fastot._solvers.method import Choice, Method, Sizes, Verdicts
 
 
-def _to_nearest(law: Law, x: Floats, y: Floats) -> Floats:
+def _to_nearest(law: GapCost, x: Floats, y: Floats) -> Floats:
     """The cost from each x to the nearest of the rising y."""
     padded, places = np.r_[-np.inf, y, np.inf], y.searchsorted(x)
     return gap_costs(law, np.minimum(x - padded[places], padded[places + 1] - x))
 
 
 def _prices(
-    law: Law, x: Floats, y: Floats, used: tuple[np.ndarray, np.ndarray], price: float
+    law: GapCost, x: Floats, y: Floats, used: tuple[np.ndarray, np.ndarray], price: float
 ) -> tuple[Floats, Floats] | None:
     """f and g for the pairs that are `used` at this `price` a pair; None if they prove nothing."""
     sources, targets = x[used[0]], y[used[1]]
@@ -97,7 +97,7 @@ class Nested(Method[Exact]):
             np.empty(1),
         )
         sides = x[rows][None], shares[rows][None], y[columns][None], shares[n + columns][None]
-        arcs, error = match_lines(law, sides, places, flow, cost)
+        arcs, error = match_lines(law[:], sides, places, flow, cost)
         ends = i[rows[places[0, 0, :arcs]]], j[columns[places[1, 0, :arcs]]]
         write_forest(*ends, flow[0, :arcs], (frozen(a.bins), frozen(b.bins)), nodes)
         nodes["potential"][np.r_[i, n + j]] = scale * np.concatenate(prices)

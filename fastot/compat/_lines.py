@@ -11,6 +11,7 @@ from fastot._gradients.adapter import backend_of
 from fastot._gradients.backend import NUMPY, Backend
 from fastot._gradients.losses import paired_losses
 from fastot._kernels.base.types import Floats
+from fastot._kernels.exact.lines.line import GapCost
 from fastot._metrics.metrics import EMD
 from fastot._model import inputs
 from fastot._model.distances import Distance
@@ -105,7 +106,7 @@ class OnLines:
         refuse_gradients(a=self.a, b=self.b)
         x, y, a, b = (_turned(np.asarray(side, float)) for side in self.checked)
         mass = a.sum(-1, keepdims=True)
-        solved = Lines(x, a / mass, y, b / b.sum(-1, keepdims=True), (self.power, math.inf))
+        solved = Lines(x, a / mass, y, b / b.sum(-1, keepdims=True), GapCost(self.power, math.inf))
         return list(map(PlanTuple, solved.flow * mass, *solved.bins))
 
     def plan(self, arcs: PlanTuple, dense: bool = False) -> Any:

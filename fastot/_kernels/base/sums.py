@@ -9,3 +9,10 @@ def two_sum(x: float, y: float) -> tuple[float, float]:
     head = x + y
     taken = head - x
     return head, (x - (head - taken)) + (y - taken)
+
+
+@inline
+def accumulate(total: float, lost: float, term: float) -> tuple[float, float]:
+    """Add a term to a compensated sum, whose value is ``total + lost``."""
+    total, low = two_sum(total, term)
+    return total, lost + low

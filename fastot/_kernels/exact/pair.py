@@ -3,18 +3,17 @@
 import numpy as np
 
 from fastot._kernels.base import methods, status
-from fastot._kernels.base.sums import two_sum
+from fastot._kernels.base.sums import accumulate
 from fastot._kernels.base.types import Floats, Records, signed
 from fastot._kernels.exact.simplex.assignment import match, takes_assignment
 from fastot._kernels.exact.simplex.resume import restore_basis
-from fastot._kernels.exact.simplex.simplex import HEADROOM, network_simplex, optimise
+from fastot._kernels.exact.simplex.simplex import network_simplex, optimise
 from fastot._kernels.exact.simplex.stars import takes_stars
-from fastot._kernels.exact.simplex.tree import Tree
+from fastot._kernels.exact.simplex.tree import Trail, Tree, set_masses, sum_subtrees
 from fastot._kernels.exact.simplex.workspace import (
-    Workspace,
+    SimplexSpace,
     lay_out,
     lay_out_matching,
-    lay_out_sides,
     workspace,
 )
 from fastot._kernels.model.block import NO_RESERVOIRS, lay_out_block, open_block
@@ -31,7 +30,7 @@ PLENTY = 2.0
 @allocating
 def new_space(
     solver: Exact, ground: Ground, n: int, m: int, n_threads: int, tiles: Floats
-) -> Workspace:
+) -> SimplexSpace:
     reservoir = int(solver.mass < np.inf)
     return workspace(ground, n + reservoir, m + reservoir)
 
@@ -71,40 +70,34 @@ def _with_reservoir(side: Side, scale: float, other_side: float, room: Side, at:
 def _surplus(side: Side, scale: float) -> float:
     """What a side holds, as `_with_reservoir` copies it, beyond the mass to move."""
     total = lost = 0.0
-    for share in side.mass:  # Kahan's sum, so that the two sides' masses agree at any size.
-        term = min(share * scale, PLENTY) - lost
-        total, lost = total + term, ((total + term) - total) - term
-    return total - 1 if scale > 1 else 0.0
+    for share in side.mass:  # Compensated, so that the two sides' masses agree at any size.
+        total, lost = accumulate(total, lost, min(share * scale, PLENTY))
+    return (total + lost) - 1 if scale > 1 else 0.0
 
 
 @helper
-def recount_flows(tree: Tree, a: Floats, b: Floats, net: Floats, lost: Floats) -> float:
-    """Sum the flows afresh from the leaves, with compensation, and return their cost.
+def recount_flows(tree: Tree, trail: Trail) -> float:
+    """Sum the flows afresh from the leaves, and return their cost.
 
     A reservoir's many pivots leave a rounding that is large beside a small mass to move.
     """
-    cost = 0.0
-    for node in range(tree.order.size):
-        net[node], lost[node] = a[node] if node < a.size else -b[node - a.size], 0.0
+    cost, sent = 0.0, trail.flow
+    sum_subtrees(tree, tree.supply, sent, trail.spare)
     for place in range(tree.order.size - 1, 0, -1):
-        node = signed(tree.order[place])
-        parent, own = tree.parent[node], net[node]
-        net[parent], low = two_sum(net[parent], own)
-        lost[parent] += lost[node] + low
+        node = tree.order[place]
         if tree.flow[node] > 0:
-            tree.flow[node] = max((own + lost[node]) * (1.0 if node < a.size else -1.0), 0.0)
+            tree.flow[node] = max(sent[node] if node < tree.n_rows else -sent[node], 0.0)
             cost += tree.flow[node] * tree.cost[node]
     return cost
 
 
 @helper
-def _export(space: Workspace, a: Side, b: Side, real: tuple[int, int], nodes: Records) -> float:
+def _export(tree: Tree, a: Side, b: Side, real: tuple[int, int], nodes: Records) -> float:
     """Write the tree out, use up the sides' masses, and return the larger L1 error that is left.
 
     Each side has so many `real` bins. Its reservoir is left out, and so are the arcs to it.
     """
-    n, m = a.bins.size, b.bins.size
-    tree, written = lay_out(space, n, m).tree, 0
+    n, m, written = a.bins.size, b.bins.size, 0
     for node in range(n + m):
         parent = signed(tree.parent[node])
         row, column = min(node, parent), max(node, parent) - n
@@ -126,7 +119,7 @@ def _export(space: Workspace, a: Side, b: Side, real: tuple[int, int], nodes: Re
 
 
 @helper
-def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Records) -> Account:
+def solve(solver: Exact, team: Team, pair: Pair, space: SimplexSpace, nodes: Records) -> Account:
     """Move `a` onto `b`, overwriting both. Write the optimal tree to `nodes`, if there are any.
 
     Its flows are shares of the mass that moves. What is not to move goes to a reservoir on the
@@ -138,47 +131,37 @@ def solve(solver: Exact, team: Team, pair: Pair, space: Workspace, nodes: Record
         return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0, methods.SIMPLEX)
     a, b, moved = Side(a.bins[:n], a.mass[:n]), Side(b.bins[:m], b.mass[:m]), totals[0]
     if solver.mass < np.inf:
-        moved, room = min(solver.mass, totals[0], totals[1]), lay_out_sides(space)
+        moved, room = min(solver.mass, totals[0], totals[1]), space.sides
         a_scale, b_scale = totals[0] / moved, totals[1] / moved
         a_surplus, b_surplus = _surplus(a, a_scale), _surplus(b, b_scale)
         a = _with_reservoir(a, a_scale, b_surplus, room, 0)
         b = _with_reservoir(b, b_scale, a_surplus, room, n + 1)
     reservoirs = a.bins.size > n, b.bins.size > m
+    parts = lay_out(space, a.bins.size, b.bins.size)
     outcome, cost, pivots, method = status.SOLVED, np.nan, 0, methods.SIMPLEX
     is_forced = solver.method == methods.ASSIGNMENT
     wanted = methods.ANY if is_forced else solver.method  # of the simplex
     if solver.warm:
         block = open_block(team, ground, a.bins, b.bins, space.block)
-        count = restore_basis(team, block, a.mass, b.mass, nodes, space)
-        outcome, cost, pivots = optimise(
-            team,
-            block,
-            a.mass,
-            b.mass,
-            lay_out(space, n, m),
-            count,
-            takes_stars(wanted, n, m),
-            False,
-        )
+        set_masses(parts.tree, a.mass, b.mass)
+        count, stars = restore_basis(block, nodes, space), takes_stars(wanted, n, m)
+        outcome, cost, pivots = optimise(team, block, parts, count, stars, False)
     elif reservoirs == NO_RESERVOIRS and takes_assignment(solver.method, a.mass, b.mass):
         if ground.kind == MATRIX and n > 256:  # Its rows are read too seldom to repay a copy.
             block = lay_out_block(ground, a.bins, b.bins, space.block)
         else:
             block = open_block(team, ground, a.bins, b.bins, space.block)
-        tree, method = lay_out(space, n, m).tree, methods.ASSIGNMENT
-        cost, pivots = match(
-            team, block, a.mass, lay_out_matching(space, n), tree, HEADROOM, is_forced
-        )
+        cost, pivots = match(team, block, a.mass, lay_out_matching(space, n), parts.tree, is_forced)
+        method = methods.ASSIGNMENT
     if np.isnan(cost):
-        outcome, cost, pivots, method = network_simplex(
-            team, ground, a, b, reservoirs, wanted, space
-        )
+        posed = Pair(ground, a, b, totals)
+        outcome, cost, pivots, method = network_simplex(team, posed, reservoirs, wanted, space)
     if moved == 0 and outcome == status.INFEASIBLE:  # No move is allowed, and none is needed.
-        tree, outcome = lay_out(space, a.bins.size, b.bins.size).tree, status.SOLVED
-        for node in range(tree.order.size):
-            tree.flow[node] = tree.price[node] = 0.0
+        outcome = status.SOLVED
+        for node in range(parts.tree.order.size):
+            parts.tree.flow[node] = parts.tree.price[node] = 0.0
     if reservoirs != NO_RESERVOIRS and outcome == status.SOLVED:
-        parts = lay_out(space, a.bins.size, b.bins.size)
-        cost = recount_flows(parts.tree, a.mass, b.mass, parts.spare, parts.slack)
-    error = _export(space, a, b, (n, m), nodes) if nodes.size and outcome == status.SOLVED else 0.0
+        cost = recount_flows(parts.tree, parts.trail)
+    is_written = nodes.size > 0 and outcome == status.SOLVED
+    error = _export(parts.tree, a, b, (n, m), nodes) if is_written else 0.0
     return Account(outcome, cost * moved, cost * moved, error * (moved > 0), pivots, n, m, method)

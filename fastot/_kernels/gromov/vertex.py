@@ -6,7 +6,7 @@ import numpy as np
 
 from fastot._kernels.base.sorting import sort, sort_room
 from fastot._kernels.base.types import Floats, Indices, Records
-from fastot._kernels.exact.lines.line import Line, Steps, merge
+from fastot._kernels.exact.lines.line import LENGTH, Line, Steps, merge
 from fastot._kernels.gromov.slopes import Work
 from fastot._kernels.model.ground import Side
 from fastot._runtime.compile import allocating, helper, inline
@@ -81,7 +81,7 @@ def sort_vertex(team: Team, work: Work, u: Floats, v: Floats, vertex: Vertex) ->
     a, b = _ordered(team, work.a, u), _ordered(team, work.b, v)
     rows, columns, flows = vertex
     sides = Line(a.mass, a.mass), Line(b.mass, b.mass)  # Only the order matters, not the positions.
-    count = merge((1.0, np.inf), sides[0], sides[1], Steps(rows, columns, flows))[1]
+    count = merge(LENGTH, sides[0], sides[1], Steps(rows, columns, flows))[1]
     for k in range(count):
         rows[k], columns[k] = a.bins[rows[k]], b.bins[columns[k]]
         work.changed[rows[k]] = True

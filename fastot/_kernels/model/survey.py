@@ -8,6 +8,7 @@ import numpy as np
 from fastot._kernels.base import simd
 from fastot._kernels.base.intrinsics import bits_of
 from fastot._kernels.base.simd import WIDTH, load
+from fastot._kernels.base.sums import accumulate
 from fastot._kernels.base.types import Floats, Indices, Ints, Records
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, alone, share, spread, stopped
@@ -134,9 +135,7 @@ def compress_into(weights: Floats, places: Indices, shares: Floats) -> tuple[int
     total = lost = 0.0
     for k in range(count):  # a compensated sum, so that all sides agree to the last bit or two
         shares[k] /= unit
-        grown = total + shares[k]
-        lost += (max(total, shares[k]) - grown) + min(total, shares[k])
-        total = grown
+        total, lost = accumulate(total, lost, shares[k])
     total += lost
     kept = 0
     for k in range(count):

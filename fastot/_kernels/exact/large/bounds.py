@@ -126,10 +126,8 @@ def _general_bounds(ground: Ground, boxes: Boxes, i: int, at: int, lanes: Floats
         gap = _gap(ground, boxes, i, at, axis)[0]
         sums = formulas.add_axis(ground.kind, sums, 0.0, gap, gap)
     cost, steepness = formulas.tangent(ground.kind, sums, ground.power)
-    cost, drop = (
-        cost * ground.scale,
-        _mismatches(ground, boxes, i, at, sums, steepness * ground.scale, lanes),
-    )
+    cost *= ground.scale
+    drop = _mismatches(ground, boxes, i, at, sums, steepness * ground.scale, lanes)
     if formulas.on_sphere(ground):
         drop += _drop_along_normal(boxes, at, lanes)
     for axis in range(ground.x.shape[1]):

@@ -4,6 +4,8 @@ Targets are in spatial order, so that WIDTH neighbours form a box, WIDTH boxes a
 on. A search passes over each box whose lower bound is no better than what it has found.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastot._kernels.base import simd
@@ -18,6 +20,14 @@ from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, claim, spread, stopped
 
 _QUERIES = 256  # in one task
+
+
+class _BoxSearch(NamedTuple):
+    ground: Ground
+    boxes: Boxes
+    limit: Floats
+    least: Floats
+    where: Indices
 
 
 @kernel
@@ -105,8 +115,8 @@ def _enclose(team: Team, y: Floats, g: Floats) -> Boxes:
     while levels < 2 or count > 1:
         starts[levels + 1] = starts[levels] + simd.padded(count)
         levels, count, span = levels + 1, (count + WIDTH - 1) // WIDTH, span * WIDTH
-    shape = np.zeros((3, axes, starts[levels]))
-    boxes = Boxes(starts[:levels], shape[0], shape[1], shape[2], np.full(starts[levels], -np.inf))
+    shape, height = (axes, starts[levels]), np.full(starts[levels], -np.inf)
+    boxes = Boxes(starts[:levels], np.zeros(shape), np.zeros(shape), np.zeros(shape), height)
     rest = np.empty(m)
     for j in range(m):
         boxes.height[j] = rest[j] = g[j]
@@ -148,13 +158,7 @@ def _search(
 
 
 @helper
-def _search_tasks(
-    team: Team,
-    job: tuple[Ground, Boxes, Floats, Floats, Indices],
-    counter: Ints,
-    stack: Ints,
-    lanes: Floats,
-) -> None:
+def _search_tasks(team: Team, job: _BoxSearch, counter: Ints, stack: Ints, lanes: Floats) -> None:
     ground, boxes, limit, least, where = job
     while True:
         claimed = claim(team, counter, _QUERIES, limit.size)
@@ -175,10 +179,8 @@ def _search_tasks(
 
 
 @allocating
-def _search_worker(
-    team: Team, thread: int, job: tuple[Ground, Boxes, Floats, Floats, Indices], counter: Ints
-) -> None:
-    lanes = np.empty(WIDTH * job[0].x.shape[1])
+def _search_worker(team: Team, thread: int, job: _BoxSearch, counter: Ints) -> None:
+    lanes = np.empty(WIDTH * job.ground.x.shape[1])
     _search_tasks(team, job, counter, np.empty(16 * WIDTH, np.int64), lanes)
 
 
@@ -191,6 +193,6 @@ def search_boxes(
     ``least[i, 0]`` is the true minimum if that is under ``limit[i]``, and otherwise the limit.
     Return whether the search ran to its end.
     """
-    job = ground, _enclose(team, ground.y, g), limit, least, where
+    job = _BoxSearch(ground, _enclose(team, ground.y, g), limit, least, where)
     spread(team, _search_worker, (job, np.zeros(1, np.int64)))
     return not stopped(team)

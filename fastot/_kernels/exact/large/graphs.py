@@ -11,7 +11,7 @@ from fastot._runtime.compile import helper, kernel
 _REACH = 3.0  # of a cluster's centre, over its shortest edge
 
 
-class Clusters(NamedTuple):
+class NodeClusters(NamedTuple):
     number: Ints  # of each node's cluster
     parent: Indices  # each node's next on the way to its cluster's centre
     depth: Floats  # the length of that way
@@ -27,21 +27,17 @@ def _nearest(graph: Network, node: int) -> tuple[int, float]:
 
 
 @kernel
-def cluster(graph: Network, out: Clusters) -> int:
+def cluster(graph: Network, out: NodeClusters) -> int:
     """A node joins its nearest neighbour's cluster, or else founds one. Count the clusters."""
-    number, parent, depth = out
-    count = 0
+    number, parent, depth, count = out.number, out.parent, out.depth, 0
     for founding in True, False:
         for node in range(number.size):
             if number[node] >= 0:
                 continue
             nearest, least = _nearest(graph, node)
             if not founding:
-                number[node], parent[node], depth[node] = (
-                    number[nearest],
-                    nearest,
-                    depth[nearest] + least,
-                )
+                number[node], parent[node] = number[nearest], nearest
+                depth[node] = depth[nearest] + least
             elif number[nearest] < 0:
                 number[node], parent[node], depth[node] = count, node, 0.0
                 for arc in arcs_from(graph, node):
@@ -54,13 +50,13 @@ def cluster(graph: Network, out: Clusters) -> int:
 
 @kernel
 def contract(
-    graph: Network, clusters: Clusters, members: Ints, out: Network, ends: Indices
+    graph: Network, clusters: NodeClusters, members: Ints, out: Network, ends: Indices
 ) -> None:
     """Join two clusters by the shortest way between their centres, and note its arc's `ends`.
 
     `members` has the nodes by rising cluster. Each arc is listed in reverse, so the heads rise.
     """
-    number, _, depth = clusters
+    number, depth = clusters.number, clusters.depth
     for node in members:
         for arc in arcs_from(graph, node):
             other = graph.heads[unsigned(arc)]

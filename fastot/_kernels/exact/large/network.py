@@ -6,21 +6,13 @@ them, and once they have left the tree they never return.
 
 import numpy as np
 
-from fastot._kernels.base.disjoint import find_leader
-from fastot._kernels.base.sums import two_sum
 from fastot._kernels.base.types import Floats, Indices, signed, unsigned
+from fastot._kernels.exact.simplex import start
 from fastot._kernels.exact.simplex.pool import Pool
-from fastot._kernels.exact.simplex.start import (
-    Forest,
-    Room,
-    fill_greedily,
-    heaviest,
-    join,
-    root_forest,
-)
-from fastot._kernels.exact.simplex.tree import Trail, Tree, points_up
+from fastot._kernels.exact.simplex.start import Forest, Quotas
+from fastot._kernels.exact.simplex.tree import Tree, points_up, sum_subtrees
 from fastot._kernels.model.network import Network, arc_cost, arcs_from
-from fastot._runtime.compile import allocating, helper, inline, kernel
+from fastot._runtime.compile import allocating, inline, kernel
 
 _NOISE = 2.0**-50  # in a flow, beside the mass of its subtree
 
@@ -72,88 +64,63 @@ def pick_arcs(
 
 @inline
 def _list(network: Network, tail: int, arc: int, out: Pool, count: int) -> int:
-    out.row[count], out.column[count], out.cost[count] = (
-        tail,
-        network.heads[arc],
-        network.costs[arc],
-    )
+    out.row[count], out.column[count] = tail, network.heads[arc]
+    out.cost[count] = network.costs[arc]
     return count + 1
 
 
-@helper
-def _sum_subtrees(tree: Tree, supply: Floats, weight: Floats, room: Floats) -> None:
-    """``room[0]`` gets what each subtree sends, by compensated sums, and ``room[1]`` its mass."""
-    net, mass, lost = room[0], room[1], room[2]
-    for node in range(supply.size):
-        net[node], mass[node], lost[node] = supply[node], weight[node], 0.0
-    for place in range(supply.size - 1, 0, -1):
-        node = tree.order[place]
-        parent = tree.parent[node]
-        net[parent], low = two_sum(net[parent], net[node])
-        lost[parent], mass[parent] = lost[parent] + lost[node] + low, mass[parent] + mass[node]
-        net[node] += lost[node]
+@allocating
+def _sum_flows(tree: Tree) -> tuple[Floats, Floats]:
+    """What each subtree sends, and its mass."""
+    size = tree.order.size
+    sent, mass, lost = np.empty(size), np.empty(size), np.empty(size)
+    sum_subtrees(tree, tree.supply, sent, lost)
+    sum_subtrees(tree, tree.weight, mass, lost)
+    return sent, mass
 
 
 @inline
 def _set_arc(network: Network, tree: Tree, node: np.uint32, flow: float) -> None:
     own, parent = signed(node), signed(tree.parent[node])
-    tree.flow[node] = flow
-    tree.cost[node] = (
-        arc_cost(network, own, parent) if flow >= 0 else arc_cost(network, parent, own)
-    )
+    tail, head = (own, parent) if flow >= 0 else (parent, own)
+    tree.flow[node], tree.cost[node] = flow, arc_cost(network, tail, head)
 
 
 @kernel
-def recount_flows(network: Network, tree: Tree, supply: Floats, weight: Floats) -> bool:
+def mend_flows(network: Network, tree: Tree) -> bool:
     """Rid the flows of the pivots' rounding. Return whether that has turned an arc round."""
-    room, has_turned = np.empty((3, supply.size)), False
-    _sum_subtrees(tree, supply, weight, room)
+    (sent, mass), has_turned = _sum_flows(tree), False
     for node in tree.order[1:]:
-        net = room[0, node]
-        if (net >= 0) == points_up(tree, node):
-            tree.flow[node] = net
-        elif abs(net) > _NOISE * room[1, node]:
-            _set_arc(network, tree, node, net)
+        if (sent[node] >= 0) == points_up(tree, node):
+            tree.flow[node] = sent[node]
+        elif abs(sent[node]) > _NOISE * mass[node]:
+            _set_arc(network, tree, node, sent[node])
             has_turned = True
         else:  # All but nothing, in the direction that it has.
-            tree.flow[node] = 0.0 if net < 0 else -5e-324
+            tree.flow[node] = 0.0 if sent[node] < 0 else -5e-324
     return has_turned
 
 
-@allocating
-def _new_forest(nodes: int) -> Forest:
-    ends, leader = np.empty((2, nodes), np.uint32), np.empty(nodes, np.uint32)
-    for node in range(nodes):
-        leader[node] = node
-    return Forest(ends[0], ends[1], np.empty(nodes), np.zeros(nodes), leader)
-
-
 @kernel
-def plant(network: Network, tree: Tree, supply: Floats, weight: Floats, edges: Indices) -> None:
+def plant(network: Network, tree: Tree, forest: Forest, edges: Indices) -> None:
     """Build a basis from the (2, k) `edges` that close no cycle, in their order.
 
     Each part that they leave hangs from the heaviest node, by its first node in ``tree.order``.
     """
-    nodes, root, arcs = supply.size, heaviest(weight), 0
-    forest, room = _new_forest(nodes), np.empty((3, nodes))
-    for k in range(edges.shape[1] + nodes):
-        is_given = k < edges.shape[1]
-        one = edges[0, k] if is_given else tree.order[k - edges.shape[1]]
-        other = edges[1, k] if is_given else np.uint32(root)
-        if find_leader(forest.leader, one) != find_leader(forest.leader, other):
-            arcs = join(forest, arcs, signed(one), signed(other), 0.0)
-    root_forest(forest, root, tree, np.empty(3 * nodes, np.uint32), np.empty(nodes, np.uint32))
-    _sum_subtrees(tree, supply, weight, room)
+    root, arcs = start.heaviest(tree.weight), 0
+    start.clear_forest(forest, tree.weight)
+    for k in range(edges.shape[1]):
+        arcs = start.join(forest, arcs, signed(edges[0, k]), signed(edges[1, k]), 0.0)
+    for node in tree.order:
+        arcs = start.join(forest, arcs, signed(node), root, 0.0)
+    start.root_forest(forest, root, tree)
+    sent, mass = _sum_flows(tree)
     for node in tree.order[1:]:
-        _set_arc(network, tree, node, room[0, node] * (abs(room[0, node]) > _NOISE * room[1, node]))
+        _set_arc(network, tree, node, sent[node] * (abs(sent[node]) > _NOISE * mass[node]))
 
 
 @kernel
-def greedy_edges(
-    tree: Tree, trail: Trail, pool: Pool, weight: Floats, edges: Indices, left: Floats
-) -> int:
-    """List and count the arcs of a greedy plan from rows to columns. Write the mass `left`."""
-    nodes, count = weight.size, pool.cost.size
-    forest = Forest(edges[0], edges[1], np.empty(nodes), left, np.empty(nodes, np.uint32))
-    room = Room(tree, trail, pool, forest, np.empty(2 * count, np.uint32))
-    return fill_greedily(weight, weight[:0], room, count, None)
+def greedy_forest(tree: Tree, pool: Pool, forest: Forest) -> int:
+    """Fill the forest with a greedy plan from rows to columns, and count its arcs."""
+    no_quotas = Quotas(pool.row[:0], pool.cost[:0])
+    return start.fill_greedily(tree, pool, pool.cost.size, forest, no_quotas)

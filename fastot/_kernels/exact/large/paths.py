@@ -11,7 +11,7 @@ from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, claim, spread, stopped
 
 
-class Search(NamedTuple):
+class PathSearch(NamedTuple):
     heap: Heap
     distance: Floats
     via: Indices  # the node before each on its path; a start has itself
@@ -20,22 +20,17 @@ class Search(NamedTuple):
 
 
 @allocating
-def _new_search(graph: Network, wanted: Indices) -> Search:
+def _new_search(graph: Network, wanted: Indices) -> PathSearch:
     nodes, room = graph.starts.size, graph.starts.size + graph.heads.size
     heap, is_wanted = Heap(np.empty(room), np.empty(room, np.uint32)), np.zeros(nodes, np.bool_)
     for node in wanted:
         is_wanted[node] = True
-    return Search(
-        heap,
-        np.full(nodes, np.inf),
-        np.empty(nodes, np.uint32),
-        np.empty(nodes, np.uint32),
-        is_wanted,
-    )
+    via, order = np.empty(nodes, np.uint32), np.empty(nodes, np.uint32)
+    return PathSearch(heap, np.full(nodes, np.inf), via, order, is_wanted)
 
 
 @inline
-def _offer(search: Search, size: int, node: int, distance: float, via: int) -> int:
+def _offer(search: PathSearch, size: int, node: int, distance: float, via: int) -> int:
     if not distance < search.distance[unsigned(node)]:
         return size
     search.distance[unsigned(node)], search.via[unsigned(node)] = distance, via
@@ -43,7 +38,7 @@ def _offer(search: Search, size: int, node: int, distance: float, via: int) -> i
 
 
 @helper
-def _settle(graph: Network, search: Search, size: int, wanted: int) -> tuple[int, int]:
+def _settle(graph: Network, search: PathSearch, size: int, wanted: int) -> tuple[int, int]:
     """Go on until so many `wanted` nodes are settled. Count all that are, and the heap's rest."""
     count = 0
     while size and wanted:
@@ -58,7 +53,7 @@ def _settle(graph: Network, search: Search, size: int, wanted: int) -> tuple[int
 
 
 @inline
-def _forget(search: Search, count: int, size: int) -> None:
+def _forget(search: PathSearch, count: int, size: int) -> None:
     for node in search.order[:count]:
         search.distance[node] = np.inf
     for node in search.heap.nodes[:size]:
@@ -117,10 +112,9 @@ def route(team: Team, graph: Network, plan: Network, flow: Floats) -> None:
         count, size = _settle(graph, search, _offer(search, 0, source, 0.0, source), len(moves))
         for place in range(count - 1, -1, -1):
             node = search.order[place]
-            for arc in (
-                arcs_from(graph, signed(search.via[node])) if place and load[node] else range(0)
-            ):
-                flow[arc] += load[node] * (graph.heads[arc] == node)
+            if place and load[node]:
+                for arc in arcs_from(graph, signed(search.via[node])):
+                    flow[arc] += load[node] * (graph.heads[arc] == node)
             load[search.via[node]] += load[node]
             search.is_wanted[node], load[node] = False, 0.0
         _forget(search, count, size)

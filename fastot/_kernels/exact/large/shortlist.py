@@ -46,10 +46,8 @@ def _shorten(lists: Lists, i: int) -> None:
         bound, kept = min(max(total / len(arcs), least), most), arcs.start
         for arc in arcs:
             reduced = _reduced(lists, arc)
-            heads[unsigned(kept)], costs[unsigned(kept)] = (
-                heads[unsigned(arc)],
-                costs[unsigned(arc)],
-            )
+            heads[unsigned(kept)] = heads[unsigned(arc)]
+            costs[unsigned(kept)] = costs[unsigned(arc)]
             kept += (reduced < bound) | ((reduced == least) & (kept < arcs.start + LISTED // 2))
         stops[i], lists.rest[i] = kept, bound
 
@@ -75,11 +73,8 @@ def _list_band(
 ) -> None:
     for k in range(rows.size):
         i = rows[k]
-        bins[k], lists.rest[i], lists.network.stops[i] = (
-            lists.bins[i],
-            np.inf,
-            lists.network.starts[i],
-        )
+        bins[k], lists.rest[i] = lists.bins[i], np.inf
+        lists.network.stops[i] = lists.network.starts[i]
     for chunk in range(len(lists.columns)):
         block = open_block(team, ground, bins[: rows.size], lists.columns[chunk], space)
         if stopped(team):

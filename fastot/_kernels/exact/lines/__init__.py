@@ -1,1 +1,5 @@
-"""To be mapped."""
+"""Exact transport in one dimension, where an optimal plan keeps the points in order.
+
+`line` merges two sorted lines, `circle` finds where to cut a circle, and `nested` moves a part of
+equal weights. `slices` loops over many lines. `forest` turns lists of arcs into a tree's nodes.
+"""

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from fastot._kernels.base.sums import accumulate
 from fastot._kernels.base.types import Floats, Indices, Ints, Records
-from fastot._kernels.exact.lines.line import Line, Steps, merge
+from fastot._kernels.exact.lines.line import LENGTH, Line, Steps, merge
 from fastot._runtime.compile import kernel
 
 
@@ -18,21 +19,18 @@ def share_out(mass: Floats, members: Ints, flow: Floats, arcs: Ints, out: Steps)
     for k in range(members.size - 1):
         own, size = mass[members[k] : members[k + 1]], arcs[k + 1] - arcs[k]
         held = lost = 0.0
-        for place in range(own.size + size):  # Kahan's sum
-            term = (own[place] if place < own.size else -flow[arcs[k] + place - own.size]) - lost
-            held, lost = held + term, ((held + term) - held) - term
+        for member_mass in own:
+            held, lost = accumulate(held, lost, member_mass)
         for place in range(size):
             wanted[place] = flow[arcs[k] + place]
-        wanted[size] = held
+            held, lost = accumulate(held, lost, -wanted[place])
+        wanted[size] = held = held + lost
         taken = wanted[: size + (size == 0 or held > 2.0**-48 * wanted[0])]
         steps = Steps(out.row[count:], out.column[count:], out.flow[count:])
-        for step in range(merge((1.0, np.inf), Line(own, own), Line(taken, taken), steps)[1]):
+        for step in range(merge(LENGTH, Line(own, own), Line(taken, taken), steps)[1]):
             member, arc, piece = steps.row[step], steps.column[step], steps.flow[step]
-            out.row[count], out.column[count], out.flow[count] = (
-                members[k] + member,
-                arcs[k] + arc,
-                piece,
-            )
+            out.row[count], out.column[count] = members[k] + member, arcs[k] + arc
+            out.flow[count] = piece
             count += arc < size and piece > 0
     return count
 
@@ -46,11 +44,8 @@ def write_forest(
     degree, last = np.zeros(size, np.int64), np.zeros(size, np.int64)  # the XOR of a node's arcs
     for node in range(size):
         own, other = sides if node < n else (sides[1], sides[0])
-        nodes[node].bin, nodes[node].parent, nodes[node].flow = (
-            own[node - n * (node >= n)],
-            other[0],
-            0.0,
-        )
+        out = nodes[node]
+        out.bin, out.parent, out.flow = own[node - n * (node >= n)], other[0], 0.0
     for arc in range(flow.size):
         for end in rows[arc], n + columns[arc]:
             degree[end], last[end] = degree[end] + 1, last[end] ^ arc

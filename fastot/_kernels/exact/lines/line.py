@@ -7,9 +7,18 @@ from fastot._kernels.base.types import Floats, Indices, signed, unsigned
 from fastot._runtime.compile import helper, inline, kernel
 from fastot._runtime.team import Team, stopped
 
-# (power, period): a gap t costs abs(t)**power, with power ≥ 1. The period is inf on a line. On a
-# circle, all positions lie within one period, and a gap is the shorter way round.
-Law = tuple[float, float]
+
+class GapCost(NamedTuple):
+    """A gap t costs ``abs(t)**power``, with power ≥ 1.
+
+    On a circle, all positions lie within one period, and a gap is the shorter way round.
+    """
+
+    power: float
+    period: float  # inf on a line
+
+
+LENGTH = GapCost(1.0, math.inf)
 
 
 class Line(NamedTuple):
@@ -33,9 +42,9 @@ def _raised(length: float, power: float) -> float:
 
 
 @inline
-def convex_cost(law: Law, gap: float) -> float:
+def convex_cost(gap_cost: GapCost, gap: float) -> float:
     """The cost of a gap on the unrolled circle. Past half a turn it is linear, to stay small."""
-    power, half = law[0], 0.5 * law[1]
+    power, half = gap_cost.power, 0.5 * gap_cost.period
     if abs(gap) <= half:
         return _raised(abs(gap), power)
     return _raised(half, power) * (1 + power * (abs(gap) / half - 1))
@@ -43,17 +52,17 @@ def convex_cost(law: Law, gap: float) -> float:
 
 @inline
 def _step(
-    law: Law, x: Line, y: Line, i: int, j: int, flow: float, steps: Steps, count: int
+    gap_cost: GapCost, x: Line, y: Line, i: int, j: int, flow: float, steps: Steps, count: int
 ) -> float:
     if steps.flow.size:
         k = unsigned(count)
         steps.row[k], steps.column[k], steps.flow[k] = i, j, flow
     length = abs(x.position[unsigned(i)] - y.position[unsigned(j)])
-    return flow * _raised(min(length, law[1] - length), law[0]) if flow else 0.0
+    return flow * _raised(min(length, gap_cost.period - length), gap_cost.power) if flow else 0.0
 
 
 @helper
-def merge(law: Law, x: Line, y: Line, steps: Steps) -> tuple[float, int]:
+def merge(gap_cost: GapCost, x: Line, y: Line, steps: Steps) -> tuple[float, int]:
     """Match the masses from left to right. Return the cost and the number of steps.
 
     Exchanging `x` and `y` changes no bit of the cost.
@@ -64,7 +73,7 @@ def merge(law: Law, x: Line, y: Line, steps: Steps) -> tuple[float, int]:
     cost = passed = lost = 0.0  # `passed` is the mass since both sides came out even.
     while True:
         flow, rough = min(supply, demand), supply - demand
-        cost += _step(law, x, y, i, j, flow, steps, count)
+        cost += _step(gap_cost, x, y, i, j, flow, steps, count)
         count, passed = count + 1, passed + flow
         # Compensated, since one heavy bin may serve a million light ones.
         lost += (supply - max(rough, 0.0)) - (demand + min(rough, 0.0))
@@ -89,33 +98,33 @@ def merge(law: Law, x: Line, y: Line, steps: Steps) -> tuple[float, int]:
             supply, demand = a[unsigned(i)], b[unsigned(j)]
     # Rounding can leave light bins unserved. The other side's last bin takes them.
     for row in range(i + (excess > 0), n):
-        cost += _step(law, x, y, row, m - 1, a[row], steps, count)
+        cost += _step(gap_cost, x, y, row, m - 1, a[row], steps, count)
         count += 1
     for column in range(j + (excess < 0), m):
-        cost += _step(law, x, y, n - 1, column, b[column], steps, count)
+        cost += _step(gap_cost, x, y, n - 1, column, b[column], steps, count)
         count += 1
     return cost, count
 
 
 @inline
-def _surcharge(law: Law, x: float, left: float, right: float) -> float:
+def _surcharge(gap_cost: GapCost, x: float, left: float, right: float) -> float:
     """The cost from x to `right` less that to `left`, accurate however far away x is."""
-    power, near, far = law[0], abs(left - x), abs(right - x)
+    power, near, far = gap_cost.power, abs(left - x), abs(right - x)
     if power == 1:
         x = min(max(x, left), right)
         return (right - x) - (x - left)
-    is_plain = max(near, far) <= 0.5 * law[1]
+    is_plain = max(near, far) <= 0.5 * gap_cost.period
     if is_plain and power == 2:
         return (right - left) * ((right - x) + (left - x))
     if not is_plain or right - left > 0.25 * min(near, far):
-        return convex_cost(law, far) - convex_cost(law, near)
+        return convex_cost(gap_cost, far) - convex_cost(gap_cost, near)
     growth = (right - left) / (left - x) if right > left else 0.0
     return near**power * math.expm1(power * math.log1p(growth))
 
 
 @kernel
 def cheapest_on_line(
-    team: Team, law: Law, x: Floats, y: Floats, g: Floats, least: Floats, where: Indices
+    team: Team, gap_cost: GapCost, x: Floats, y: Floats, g: Floats, least: Floats, where: Indices
 ) -> None:
     """For each x, the least cost to a y less its g, and which y has it. Both must rise.
 
@@ -131,7 +140,7 @@ def cheapest_on_line(
             last = signed(where[i + gap]) if i + gap < x.size else y.size - 1
             best = first
             for j in range(first + 1, last + 1):
-                if _surcharge(law, x[i], y[best], y[j]) < g[j] - g[best]:
+                if _surcharge(gap_cost, x[i], y[best], y[j]) < g[j] - g[best]:
                     best = j
-            least[i], where[i] = convex_cost(law, x[i] - y[best]) - g[best], best
+            least[i], where[i] = convex_cost(gap_cost, x[i] - y[best]) - g[best], best
         gap //= 2

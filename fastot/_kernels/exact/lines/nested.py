@@ -11,48 +11,59 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base.heap import Heap, pop, push
-from fastot._kernels.base.sums import two_sum
+from fastot._kernels.base.sums import accumulate
 from fastot._kernels.base.types import Floats, Ints
-from fastot._kernels.exact.lines.line import convex_cost
+from fastot._kernels.exact.lines.line import GapCost, convex_cost
 from fastot._runtime.compile import allocating, helper, inline, kernel, reassociating
 from fastot._runtime.team import Team, stopped
 
 _BUDGET = 20_000  # terms of the costs, for each point
 
 
-class _Points(NamedTuple):
+class _Sums(NamedTuple):
+    """Compensated sums, one for each point."""
+
+    total: Floats
+    lost: Floats
+
+
+class _Interleaved(NamedTuple):
     """Both sides in one order. Point t has ``before[t]`` sources before it."""
 
     x: Floats
     y: Floats
     before: Ints
     # Under power 1: the cost of matching all points up to t in order, from the first after which
-    # sources and targets have the same difference in number as they have up to t. And its rounding.
-    totals: Floats
+    # sources and targets have the same difference in number as they have up to t.
+    costs: _Sums
 
 
 @inline
-def _since(sums: Floats, s: int, t: int) -> float:
-    return (sums[0, t] - sums[0, s]) + (sums[1, t] - sums[1, s])
+def _extend(sums: _Sums, s: int, t: int, term: float) -> None:
+    sums.total[t], sums.lost[t] = accumulate(sums.total[s], sums.lost[s], term)
+
+
+@inline
+def _since(sums: _Sums, s: int, t: int) -> float:
+    return (sums.total[t] - sums.total[s]) + (sums.lost[t] - sums.lost[s])
 
 
 @allocating
-def _interleave(x: Floats, y: Floats) -> _Points:
-    size = x.size + y.size
-    points = _Points(x, y, np.zeros(size + 1, np.int64), np.zeros((2, size + 1)))
+def _interleave(x: Floats, y: Floats) -> _Interleaved:
+    size = x.size + y.size + 1
+    points = _Interleaved(x, y, np.zeros(size, np.int64), _Sums(np.zeros(size), np.zeros(size)))
     # Between two visits to one difference, all moves lead one way, so sums of positions do.
-    sums, visit = np.zeros((2, size + 1)), np.full(size + 1, -1)
+    positions, visit = _Sums(np.zeros(size), np.zeros(size)), np.full(size, -1)
     visit[y.size] = 0
-    for t in range(1, size + 1):
+    for t in range(1, size):
         i = points.before[t - 1]
         is_source = i < x.size and (t - 1 - i == y.size or x[i] <= y[t - 1 - i])
-        sums[0, t], low = two_sum(sums[0, t - 1], x[i] if is_source else -y[t - 1 - i])
-        points.before[t], sums[1, t] = i + is_source, sums[1, t - 1] + low
+        _extend(positions, t - 1, t, x[i] if is_source else -y[t - 1 - i])
+        points.before[t] = i + is_source
         level = y.size + 2 * points.before[t] - t
         s, visit[level] = visit[level], t
         if s >= 0:
-            points.totals[0, t], low = two_sum(points.totals[0, s], abs(_since(sums, s, t)))
-            points.totals[1, t] = points.totals[1, s] + low
+            _extend(points.costs, s, t, abs(_since(positions, s, t)))
     return points
 
 
@@ -65,18 +76,20 @@ def _squared_gaps(x: Floats, y: Floats) -> float:
 
 
 @helper
-def _surcharge(points: _Points, power: float, p: int, q: int, inner: float) -> tuple[float, int]:
+def _surcharge(
+    points: _Interleaved, power: float, p: int, q: int, inner: float
+) -> tuple[float, int]:
     """What using p and q adds to the `inner` cost of the points between them, and its terms."""
     i, j = points.before[p], p - points.before[p]
     count = (q + 1 - p) // 2
     if power == 1:
-        return _since(points.totals, p, q + 1) - inner, 1
+        return _since(points.costs, p, q + 1) - inner, 1
     x, y = points.x[i : i + count], points.y[j : j + count]
     if power == 2:
         return _squared_gaps(x, y) - inner, count
     total = 0.0
     for k in range(count):
-        total += convex_cost((power, np.inf), x[k] - y[k])
+        total += convex_cost(GapCost(power, np.inf), x[k] - y[k])
     return total - inner, 100 * count
 
 
@@ -108,12 +121,8 @@ def use_points(team: Team, power: float, x: Floats, y: Floats, pairs: int, rank:
             for t in p - 1, q - 1:
                 rank[before[t] if before[t + 1] > before[t] else x.size + t - before[t]] = step
             inner[left] += inner[p] + price + inner[q]
-            following[left], preceding[following[q]], offered[p], offered[q] = (
-                following[q],
-                left,
-                np.nan,
-                np.nan,
-            )
+            following[left], preceding[following[q]] = following[q], left
+            offered[p] = offered[q] = np.nan
             step, waiting = step + 1, range(left, left + 1)
     return price
 
@@ -121,9 +130,9 @@ def use_points(team: Team, power: float, x: Floats, y: Floats, pairs: int, rank:
 @kernel
 def highest_prices(power: float, x: Floats, y: Floats, f: Floats) -> None:
     """Lower f until no source of a matching in order would rather have its neighbour's target."""
-    law = power, np.inf
+    gap_cost = GapCost(power, np.inf)
     for step in range(2 * x.size - 2):
         k = step + 1 if step < x.size - 1 else 2 * x.size - 3 - step
         other = k - 1 if step < x.size - 1 else k + 1
-        swap = convex_cost(law, x[k] - y[other]) - convex_cost(law, x[other] - y[other])
+        swap = convex_cost(gap_cost, x[k] - y[other]) - convex_cost(gap_cost, x[other] - y[other])
         f[k] = min(f[k], f[other] + swap)

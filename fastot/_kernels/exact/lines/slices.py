@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base.sorting import SortRoom, sort, sort_room
+from fastot._kernels.base.sums import accumulate
 from fastot._kernels.base.types import Floats, Indices, Ints, unsigned
 from fastot._kernels.exact.lines.circle import match
-from fastot._kernels.exact.lines.line import Law, Line, Steps
+from fastot._kernels.exact.lines.line import GapCost, Line, Steps
 from fastot._kernels.model.items import Items, item
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, claim, report, spread, stopped
@@ -18,8 +19,7 @@ def _marginal_error(mass: Floats, places: Indices, flow: Floats) -> float:
     error = served = lost = 0.0
     last = flow.size - 1
     for k in range(flow.size):
-        grown = served + flow[k]
-        served, lost = grown, lost + ((max(served, flow[k]) - grown) + min(served, flow[k]))
+        served, lost = accumulate(served, lost, flow[k])
         # Multiplying by 0 or 1 spares a branch that could not be predicted.
         more = 1.0 * ((k < last) & (places[unsigned(min(k + 1, last))] == places[k]))
         error += (1 - more) * abs((served - mass[places[k]]) + lost)
@@ -38,17 +38,22 @@ def are_even(shares: Floats) -> bool:
 
 @kernel
 def match_lines(
-    law: Law, sides: tuple[Floats, ...], ends: Indices, flow: Floats, costs: Floats
+    fields: tuple[float, float],
+    sides: tuple[Floats, ...],
+    ends: Indices,
+    flow: Floats,
+    costs: Floats,
 ) -> tuple[int, float]:
     """Solve each row of the `sides` (x, a, y, b), in which the positions rise.
 
-    Plan k goes to ``ends[:, k]`` and ``flow[k]``, padded with its last arc, without flow. Return
-    the most arcs in a plan, and the largest marginal error.
+    The `fields` are those of a `GapCost`. Plan k goes to ``ends[:, k]`` and ``flow[k]``, padded
+    with its last arc, without flow. Return the most arcs in a plan, and the largest marginal error.
     """
     (x, a, y, b), counts, most, error = sides, np.empty(len(costs), np.int64), 0, 0.0
+    gap_cost = GapCost(*fields)
     for k in range(len(costs)):
         steps = Steps(ends[0, k], ends[1, k], flow[k])
-        costs[k], count = match(law, Line(x[k], a[k]), Line(y[k], b[k]), steps)
+        costs[k], count = match(gap_cost, Line(x[k], a[k]), Line(y[k], b[k]), steps)
         counts[k], most = count, max(most, count)
         error = max(error, _marginal_error(a[k], steps.row, steps.flow[:count]))
         error = max(error, _marginal_error(b[k], steps.column, steps.flow[:count]))
@@ -126,12 +131,12 @@ def slice_items(team: Team, job: Slicing) -> None:
 def _cost_worker(
     team: Team,
     thread: int,
-    job: tuple[Law, Slices, Slices, Ints, Steps],
+    job: tuple[GapCost, Slices, Slices, Ints, Steps],
     handful: int,
     counter: Ints,
     sums: Floats,
 ) -> None:
-    law, x, y, pairs, unrecorded = job
+    gap_cost, x, y, pairs, unrecorded = job
     while True:
         claimed = claim(team, counter, handful, sums.size)
         if not len(claimed):
@@ -140,20 +145,20 @@ def _cost_worker(
             total = sums[pair]
             for k in range(x.n_lines):
                 source, target = _slice(x, pairs[0, pair], k), _slice(y, pairs[1, pair], k)
-                total += match(law, source, target, unrecorded)[0]
+                total += match(gap_cost, source, target, unrecorded)[0]
             sums[pair] = total
         report(team, x.n_lines * len(claimed))
 
 
 @kernel
 def add_costs(
-    team: Team, law: Law, x: Slices, y: Slices, pairs: Ints, handful: int, sums: Floats
+    team: Team, gap_cost: GapCost, x: Slices, y: Slices, pairs: Ints, handful: int, sums: Floats
 ) -> bool:
     """Add to ``sums[k]`` the cost on each line between the items ``pairs[:, k]``, in order.
 
     Return whether to go on.
     """
     none = np.empty(0, np.uint32)
-    job = law, x, y, pairs, Steps(none, none, np.empty(0))
+    job = gap_cost, x, y, pairs, Steps(none, none, np.empty(0))
     spread(team, _cost_worker, (job, handful, np.zeros(1, np.int64), sums))
     return not stopped(team)

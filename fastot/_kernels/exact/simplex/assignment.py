@@ -6,6 +6,8 @@ assignment problems". The simplex stalls on such problems, since half of its tre
 Invariant: a matched row's column has the least C[i, j] - g[j] of its row. Each row has a short
 list of likely columns, and a bound on all the others. The bound stays true because g only falls.
 So a search reads a whole row only when it has gone as far as that bound.
+
+The costs are a `Block`, or a `Network`, whose arcs are each row's whole list.
 """
 
 from typing import NamedTuple
@@ -13,10 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base import methods, simd, vectors
+from fastot._kernels.base.heap import Heap, pop, push
 from fastot._kernels.base.intrinsics import scratch, select
 from fastot._kernels.base.simd import WIDTH, Vector, load, store
-from fastot._kernels.base.types import Floats, Indices, Ints, signed, unsigned
-from fastot._kernels.exact.simplex.tree import Tree
+from fastot._kernels.base.types import Floats, Indices, signed, unsigned
+from fastot._kernels.exact.simplex.tree import HEADROOM, Tree
 from fastot._kernels.model.block import (
     Block,
     cost_at,
@@ -27,11 +30,12 @@ from fastot._kernels.model.block import (
     strip_count,
     strip_rows,
 )
-from fastot._runtime.compile import helper, inline
+from fastot._kernels.model.network import Network, arc_cost
+from fastot._runtime.compile import generic, helper, inline
 from fastot._runtime.symbols import on_demand
 from fastot._runtime.team import Team, note_left, stopped
 
-LISTED = 24
+_LISTED = 24
 NONE = np.uint32(0xFFFFFFFF)
 _SAMPLE = 16  # rows and columns, whose rank is measured
 _SAMPLED = _SAMPLE * _SAMPLE
@@ -42,19 +46,17 @@ _OPENING = 4  # the steps that reading a row counts for
 
 
 class Matching(NamedTuple):
-    listed: Indices  # (n, LISTED), flat: each row's likely columns
-    listed_costs: Floats
-    starts: Ints  # of the lists, if these are a network's; or else empty
-    lengths: Indices  # of the lists
+    lists: Network  # from each row to its likely columns
     rest: Floats  # for each row: at most C - g in the other columns
     paid: Floats  # for each row: the cost to its column
     column: Indices  # of each row, or NONE
     row: Indices  # of each column, or NONE
     g: Floats  # padded by a vector, like the next two
-    # A search's state. The queue has the distance of each column that is not settled yet. In a
-    # settled column's place, it has the distance at which that column's row must be read.
+    # A search's state. On a block, the queue has the distance of each column that is not settled
+    # yet. In a settled column's place, it has the distance at which that column's row must be read.
     distance: Floats  # -inf once settled
     queue: Floats
+    queued: Indices  # On a network, the queue is a heap of these columns.
     source: Indices  # for each column: the row from which it was reached
     settled: Indices  # in order, and their distances
     settled_at: Floats
@@ -110,21 +112,28 @@ def _lowest(block: Block, at: int, g: Floats) -> tuple[Vector, Vector]:
 
 
 @helper
-def _list_row(block: Block, at: int, i: int, x: Matching) -> float:
-    """List about two columns for each lane from the row at `at`. Return its least C - g."""
+def _list_row(block: Block, x: Matching, i: int) -> float:
+    """List about two columns for each lane from row i. Return its least C - g."""
+    at = read_one_row(block, i)
     first, second = _lowest(block, at, x.g)
-    bound, length = simd.total(second) / WIDTH, LISTED + 1
-    while length > LISTED:  # At the least of the `second`, the list is sure to fit.
+    bound, length = simd.total(second) / WIDTH, _LISTED + 1
+    while length > _LISTED:  # At the least of the `second`, the list is sure to fit.
         length, x.rest[i] = 0, bound
         for j in range(0, block.stride, WIDTH):
             low = simd.mask_less(load(block.values, at + j) - load(x.g, j), bound)
             while low:
-                k, to = j + simd.lowest_bit(low), unsigned(LISTED * i + min(length, LISTED - 1))
-                x.listed[to], x.listed_costs[to] = k, block.values[unsigned(at + k)]
+                k, to = j + simd.lowest_bit(low), unsigned(_LISTED * i + min(length, _LISTED - 1))
+                x.lists.heads[to], x.lists.costs[to] = k, block.values[unsigned(at + k)]
                 low, length = low & (low - 1), length + 1
         bound = simd.least(second)
-    x.lengths[i] = length
+    x.lists.stops[i] = _LISTED * i + length
     return simd.least(first)
+
+
+@inline
+def _keep_list(moves: Network, x: Matching, i: int) -> float:
+    """A whole list never changes, and no row of a network has a column beyond it."""
+    return np.inf
 
 
 @inline
@@ -147,13 +156,14 @@ def _match_greedily(team: Team, block: Block, x: Matching, tolerated: float) -> 
     n, strips, refused, done = block.rows.size, strip_count(block.rows.size), 0, 0
     for k in range(n):
         x.row[k] = x.column[k] = NONE
+        x.lists.starts[k] = x.lists.stops[k] = _LISTED * k
     vectors.fill(x.distance, np.inf)  # It gets each column's least reduced cost.
     strip, step = 0, scattering_step(strips)
     for _ in range(strips):
         at = read_strip(block, strip, 0)
         for i in strip_rows(block, strip):
             least, j = _best_column(block, at, x.g)
-            x.rest[i], x.lengths[i] = least, 0
+            x.rest[i] = least
             if x.row[j] == NONE and least < np.inf:
                 x.row[j], x.column[i], x.paid[i] = i, j, block.values[at + j]
             else:
@@ -169,9 +179,13 @@ def _match_greedily(team: Team, block: Block, x: Matching, tolerated: float) -> 
 
 
 @inline
-def row_entries(x: Matching, i: int) -> range:
-    start = x.starts[unsigned(i)] if x.starts.size else LISTED * i
-    return range(start, start + signed(x.lengths[unsigned(i)]))
+def _entries(x: Matching, i: int) -> range:
+    return range(x.lists.starts[unsigned(i)], x.lists.stops[unsigned(i)])
+
+
+@inline
+def _reduced(x: Matching, entry: int) -> float:
+    return x.lists.costs[unsigned(entry)] - x.g[x.lists.heads[unsigned(entry)]]
 
 
 @inline
@@ -209,15 +223,15 @@ def _nearest(queue: Floats) -> tuple[float, int]:
 
 
 @inline
-def reprice(x: Matching, count: int, end: int) -> None:
+def _reprice(x: Matching, count: int, end: int) -> None:
     """Keep the invariant, after a search that settled so many columns on its way to `end`."""
     for column in x.settled[:count]:
         x.g[column] -= max(x.distance[end] - x.settled_at[column], 0.0)
 
 
 @helper
-def _augment(block: Block, x: Matching, root: int) -> int:
-    """Match the row `root` by Dijkstra's search. Return the steps, or -1 if there is no path."""
+def _search_block(block: Block, x: Matching, root: int) -> tuple[int, int]:
+    """Dijkstra's search from a free row. Return the nearest free column or n, and the steps."""
     n = block.rows.size  # As a column, n stands for none, and holds the root's place in the queue.
     vectors.fill(x.distance, np.inf)
     vectors.fill(x.queue, np.inf)
@@ -226,12 +240,10 @@ def _augment(block: Block, x: Matching, root: int) -> int:
     while True:
         if not is_new:  # The search has come to the row's bound. A fresh list may raise that.
             former, steps = x.rest[i], steps + _OPENING
-            _list_row(block, read_one_row(block, i), i, x)
+            _list_row(block, x, i)
         if is_new or x.rest[i] > former:
-            for k in row_entries(x, i):
-                target = x.listed[unsigned(k)]
-                reduced = x.listed_costs[unsigned(k)] - x.g[target]
-                end = _reach(x, i, signed(target), reduced + offset, end)
+            for k in _entries(x, i):
+                end = _reach(x, i, signed(x.lists.heads[unsigned(k)]), _reduced(x, k) + offset, end)
             x.queue[j], steps = x.rest[i] + offset, steps + 1
         else:
             x.queue[j], end = np.inf, _reach_all(block, x, i, offset, end)
@@ -244,74 +256,111 @@ def _augment(block: Block, x: Matching, root: int) -> int:
             count += 1
         i = signed(x.row[j]) if j < n else root
         offset = x.settled_at[j] - (x.paid[i] - x.g[j]) if j < n else 0.0
-    if end == n:
-        return -1
-    reprice(x, count, end)
-    while end != NONE:
-        i = signed(x.source[end])
-        x.row[end], x.paid[i] = i, cost_at(block, i, end)
-        x.column[i], end = end, signed(x.column[i])
-    return steps
+    _reprice(x, count, end)
+    return end, steps
 
 
 @helper
-def bid(block: Block | None, x: Matching, i: int) -> None:
+def _search_network(moves: Network, x: Matching, root: int) -> tuple[int, int]:
+    """The same with a heap for the queue, so that a short search is quick."""
+    heap, i, offset, end, count, size = Heap(x.queue, x.queued), root, 0.0, x.row.size, 0, 0
+    while i >= 0:
+        for k in _entries(x, i):
+            j, distance = x.lists.heads[unsigned(k)], _reduced(x, k) + offset
+            if distance < min(x.distance[j], x.distance[unsigned(end)]):
+                x.distance[j], x.source[j] = distance, i
+                size = push(heap, size, distance, signed(j))
+                end = signed(j) if x.row[j] == NONE else end
+        i = -1
+        while i < 0 and size and heap.keys[0] < x.distance[end]:
+            least, column, size = pop(heap, size)
+            if least == x.distance[column]:
+                x.settled[count], x.settled_at[column], x.distance[column] = column, least, -np.inf
+                i, count = signed(x.row[column]), count + 1
+                offset = least - (x.paid[i] - x.g[column])
+    _reprice(x, count, end)
+    for touched in x.settled[:count], heap.nodes[:size]:
+        for j in touched:
+            x.distance[j] = np.inf
+    return end, count
+
+
+_cost = generic({Block: cost_at, Network: arc_cost})
+_relist = generic({Block: _list_row, Network: _keep_list})
+_search = generic({Block: _search_block, Network: _search_network})
+
+
+@helper
+def _bid(costs: Block | Network, x: Matching, i: int) -> None:
     """Let a free row take its best column, at a price that leaves it indifferent to the next.
 
     The row that it ousts does the same, for a few turns. This spares most rows a search.
     """
     for _ in range(_BIDS):
-        if block is not None and not x.lengths[i]:
-            _list_row(block, read_one_row(block, i), i, x)
+        if not len(_entries(x, i)):
+            _relist(costs, x, i)
         first = second = x.rest[i]
         best = -1
-        for k in row_entries(x, i):
-            reduced = x.listed_costs[unsigned(k)] - x.g[x.listed[unsigned(k)]]
+        for k in _entries(x, i):
+            reduced = _reduced(x, k)
             best, second = select(reduced < first, k, best), min(max(reduced, first), second)
             first = min(reduced, first)
         if best < 0 or not first < second < np.inf:
             return
-        j = x.listed[best]
+        j = x.lists.heads[best]
         x.g[j] -= second - first
-        ousted, x.row[j], x.column[i], x.paid[i] = x.row[j], i, j, x.listed_costs[best]
+        ousted, x.row[j], x.column[i], x.paid[i] = x.row[j], i, j, x.lists.costs[best]
         if ousted == NONE:
             return
         i, x.column[ousted] = signed(ousted), NONE
 
 
 @helper
-def certify(block: Block | None, x: Matching, tree: Tree, mass: Floats, headroom: float) -> float:
-    """Write the plan and feasible prices to `tree`. Return the cost, or NaN if a gap remains."""
-    n, cost, size, height, gap = mass.size, 0.0, 0.0, 0.0, 0.0
-    for i in range(n):
-        j = signed(x.column[i])
-        f = own = x.paid[i] - x.g[j]
-        if block is not None and x.rest[i] < own:
-            f = least_reduced(block, read_one_row(block, i), x.g)
-        for k in row_entries(x, i):
-            f = min(f, x.listed_costs[k] - x.g[x.listed[k]])
-        tree.parent[i], tree.flow[i], tree.price[i] = n + j, mass[i], f
-        tree.parent[n + j], tree.flow[n + j], tree.price[n + j] = i, 0.0, -x.g[j]
-        cost, size = cost + mass[i] * x.paid[i], size + abs(x.paid[i])
-        height, gap = height + abs(x.g[j]), gap + (own - f)
-    return cost if height <= headroom * size and gap <= 2.0**-48 * (size + height) else np.nan
+def match_free_rows(team: Team, costs: Block | Network, x: Matching, budget: int) -> int:
+    """By bids, and then by augmenting paths. Count those; or return -1 if a row stays free."""
+    n, paths = x.row.size, 0
+    for i in range(2 * n):
+        if x.column[i % n] == NONE and not stopped(team):
+            _bid(costs, x, i % n)
+    for root in range(n):
+        if x.column[root] != NONE:
+            continue
+        end, steps = _search(costs, x, root)
+        budget, paths = budget - steps, paths + 1
+        if end == n or budget < 0 or stopped(team):
+            return -1
+        while end != NONE:
+            i = signed(x.source[end])
+            x.row[end], x.paid[i] = i, _cost(costs, i, end)
+            x.column[i], end = end, signed(x.column[i])
+        note_left(team, 1 - root / n)
+    return paths
+
+
+@helper
+def certify(costs: Block | Network, x: Matching, mass: Floats, f: Floats) -> float:
+    """Write the rows' feasible potentials to f. Return the cost, or NaN if a gap remains."""
+    cost = size = height = gap = 0.0
+    for i in range(mass.size):
+        j = x.column[i]
+        least = own = x.paid[i] - x.g[j]
+        if x.rest[i] < own:
+            least = _relist(costs, x, i)
+        for k in _entries(x, i):
+            least = min(least, _reduced(x, k))
+        f[i], cost, size = least, cost + mass[i] * x.paid[i], size + abs(x.paid[i])
+        height, gap = height + abs(x.g[j]), gap + (own - least)
+    return cost if height <= HEADROOM * size and gap <= 2.0**-48 * (size + height) else np.nan
 
 
 @on_demand
 def match(
-    team: Team,
-    block: Block,
-    mass: Floats,
-    x: Matching,
-    tree: Tree,
-    headroom: float,
-    is_forced: bool,
+    team: Team, block: Block, mass: Floats, x: Matching, tree: Tree, is_forced: bool
 ) -> tuple[float, int]:
     """Return the optimal cost and the augmentations, or NaN for a problem that suits the simplex.
 
     The plan and the prices are in `tree`, though they form no tree: each node's parent is its
-    partner. The prices are at most `headroom` times as large as the plan's costs. A search that
-    `is_forced` never gives up for being slow.
+    partner. A search that `is_forced` never gives up for being slow.
     """
     n, is_geometric = block.rows.size, not (is_forced or _sample_rank(block) > _HIGH_RANK)
     vectors.fill(x.g, 0.0)
@@ -321,13 +370,9 @@ def match(
         for j in range(0, block.stride, WIDTH):
             store(x.g, j, simd.where_less(load(x.distance, j), np.inf, load(x.distance, j), 0.0))
         refused = _match_greedily(team, block, x, 1e9)
-    for i in range(2 * n if refused > 0 else 0):
-        if x.column[i % n] == NONE and not stopped(team):
-            bid(block, x, i % n)
-    budget = -1 if refused < 0 else 1 << 62 if is_forced else BUDGET * n
-    for i in range(n):
-        if budget >= 0 and x.column[i] == NONE:
-            steps = _augment(block, x, i)
-            budget = budget - steps if steps >= 0 and not stopped(team) else -1
-            note_left(team, 1 - i / n)
-    return certify(block, x, tree, mass, headroom) if budget >= 0 else np.nan, refused
+    if refused < 0 or match_free_rows(team, block, x, 1 << 62 if is_forced else BUDGET * n) < 0:
+        return np.nan, refused
+    for k in range(n):
+        tree.parent[k], tree.flow[k] = n + signed(x.column[k]), mass[k]
+        tree.parent[n + k], tree.flow[n + k], tree.price[n + k] = x.row[k], 0.0, -x.g[k]
+    return certify(block, x, mass, tree.price), refused

@@ -4,6 +4,8 @@ Bins are similar when they have similar costs to a few landmarks, so a plain mat
 geometry. A poor grouping only gives a poor start.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastot._kernels.base import methods, simd
@@ -13,11 +15,20 @@ from fastot._kernels.exact.simplex.rough import ROUGH_ENTRIES
 from fastot._kernels.exact.simplex.stars import has_stars
 from fastot._kernels.model.block import ground_cost
 from fastot._kernels.model.ground import Ground, Side
-from fastot._runtime.compile import inline
+from fastot._runtime.compile import helper, inline
 from fastot._runtime.symbols import on_demand
 
 _FAR = 1e150
 _COARSEST_SIDE = 96
+
+
+class Merged(NamedTuple):
+    """Room for a coarser side, and scratch for merging. Each array is as long as the finer side."""
+
+    bins: Indices
+    mass: Floats
+    order: Indices
+    stops: Indices
 
 
 @inline
@@ -95,19 +106,9 @@ def _split(signatures: Floats, members: Indices) -> int:
 
 
 @on_demand
-def coarsen(
-    side: Side,
-    signatures: Floats,
-    cell: int,
-    bins: Indices,
-    mass: Floats,
-    work: tuple[Indices, Indices],
-) -> int:
-    """Merge about `cell` bins into each, write these to `bins` and `mass`, and count them.
-
-    Both arrays of `work` are as long as `side`.
-    """
-    order, stops = work
+def _coarsen(side: Side, signatures: Floats, cell: int, out: Merged) -> int:
+    """Merge about `cell` bins into each, write these to `out`, and count them."""
+    bins, mass, order, stops = out.bins, out.mass, out.order, out.stops
     for k in range(side.bins.size):
         order[k] = k
     stops[0] = side.bins.size
@@ -129,9 +130,9 @@ def coarsen(
 
 
 @on_demand
-def sample(side: Side, cell: int, bins: Indices, mass: Floats) -> int:
-    """As `coarsen`, in one pass: each run of `cell` bins goes to one of them, drawn by its mass."""
-    count = side.bins.size // cell
+def _sample(side: Side, cell: int, out: Merged) -> int:
+    """As `_coarsen`, in one pass: each run of `cell` bins goes to one of them, drawn by mass."""
+    bins, mass, count = out.bins, out.mass, side.bins.size // cell
     for k in range(count):
         run = range(k * cell, side.bins.size if k == count - 1 else (k + 1) * cell)
         mass[k] = 0.0
@@ -142,3 +143,19 @@ def sample(side: Side, cell: int, bins: Indices, mass: Floats) -> int:
             bins[k] = side.bins[member] if left >= 0 else bins[k]
             left -= side.mass[member]
     return count
+
+
+@helper
+def merge_bins(
+    whole: Side, reservoir: bool, others: int, signatures: Floats, cell: int, out: Merged
+) -> Side:
+    """A coarser side, at the start of `out`. For `helper` callers only."""
+    size = whole.bins.size - reservoir
+    side = Side(whole.bins[:size], whole.mass[:size])
+    if size > others and has_stars(size, others):
+        count = _sample(side, cell, out)  # A few borders are found well enough, and sooner.
+    else:
+        count = _coarsen(side, signatures, cell, out)
+    if reservoir:
+        out.bins[count], out.mass[count], count = whole.bins[size], whole.mass[size], count + 1
+    return Side(out.bins[:count], out.mass[:count])

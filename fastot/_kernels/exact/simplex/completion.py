@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base import simd
+from fastot._kernels.base.pieces import split
 from fastot._kernels.base.simd import WIDTH, Vector, load, store
 from fastot._kernels.base.types import Floats, Ints, Records, unsigned
 from fastot._runtime.compile import helper, inline, kernel
@@ -61,7 +62,7 @@ def _offer(row: Floats, scale: float, price: float, i: int, least: Floats, where
 def _complete(
     costs: Floats, scale: float, nodes: Records, n_rows: int, out: Completion, scratch: Floats
 ) -> None:
-    n, (potentials, partners) = len(costs), out
+    n, potentials, partners = len(costs), out.potentials, out.partners
     potentials[:] = np.nan
     partners[:] = NOWHERE
     for k in range(nodes.size):
@@ -71,7 +72,7 @@ def _complete(
             partners[unsigned(own + node.bin)] = partners[unsigned(other + node.parent)] = _BUSY
     f, g, idle = potentials[:n], potentials[n:], False
     # Non-empty rows can be partners. An empty column's potential is feasible for empty rows too.
-    known, least, where, floor, unused = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    known, least, where, floor, unused = split(scratch, 5, g.size)
     for j in range(g.size):
         known[j], least[j], floor[j] = -np.inf if np.isnan(g[j]) else g[j], np.inf, np.inf
         where[j], idle = NOWHERE, idle or partners[n + j] != _BUSY
@@ -81,14 +82,8 @@ def _complete(
             price, partners[i] = _cheapest_column(costs[i], scale, known)
             f[i] = f[i] if not is_empty else price if price < np.inf else 0.0
         if idle:
-            _offer(
-                costs[i],
-                scale,
-                f[i],
-                i,
-                floor if is_empty else least,
-                unused if is_empty else where,
-            )
+            best, owner = (floor, unused) if is_empty else (least, where)
+            _offer(costs[i], scale, f[i], i, best, owner)
     for j in range(g.size if idle else 0):
         price, partners[n + j] = min(least[j], floor[j]), where[j]
         g[j] = g[j] if not np.isnan(g[j]) else price if price < np.inf else 0.0
@@ -97,7 +92,7 @@ def _complete(
 @kernel
 def complete(costs: Floats, scales: Floats, nodes: Records, sizes: Ints, out: Completion) -> None:
     """Fill row k of `out` for matrix k, whose tree has ``sizes[k]`` row and column nodes."""
-    scratch = np.empty((5, costs.shape[2]))
+    scratch = np.empty(5 * costs.shape[2])
     for k in range(len(costs)):
         own, (n, m) = Completion(out.potentials[k], out.partners[k]), sizes[k]
         _complete(costs[k], scales[k], nodes[k, : n + m], n, own, scratch)

@@ -111,6 +111,14 @@ def _step(count: int) -> int:
     return 1 if count > _SCATTERED else scattering_step(count)
 
 
+@inline
+def measure(block: Block, pool: Pool, arcs: range) -> None:
+    """Fill in the costs of these arcs."""
+    n = block.rows.size
+    for arc in arcs:
+        pool.cost[arc] = cost_at(block, signed(pool.row[arc]), signed(pool.column[arc]) - n)
+
+
 @helper
 def add_picks(block: Block, picks: Picks, below: float, pool: Pool, count: int) -> int:
     """Append the picks with reduced costs under `below` to the pool, and return its new count."""
@@ -131,8 +139,7 @@ def add_picks(block: Block, picks: Picks, below: float, pool: Pool, count: int) 
             pool.row[count], pool.column[count] = i, n + j
             count += (pick < below) & (_row_pick(picks, i, j % WIDTH, mask) != j)
         j = j + step - m if j + step >= m else j + step
-    for arc in range(first, count):
-        pool.cost[arc] = cost_at(block, signed(pool.row[arc]), signed(pool.column[arc]) - n)
+    measure(block, pool, range(first, count))
     return count
 
 
@@ -184,36 +191,29 @@ def _next_trusted(
 
 
 @inline
-def best_certain(pool: Pool, count: int, price: Floats, slack: Floats) -> int:
+def best_certain(tree: Tree, pool: Pool, count: int) -> int:
     """The best arc that is negative for certain under freshly recomputed prices, or -1."""
     least, best = 0.0, -1
     for arc in range(count):
-        reduced = reduced_cost(pool, price, arc)
-        if reduced < min(least, -(slack[pool.row[arc]] + slack[pool.column[arc]])):
+        reduced = reduced_cost(pool, tree.price, arc)
+        if reduced < min(least, -(tree.slack[pool.row[arc]] + tree.slack[pool.column[arc]])):
             least, best = reduced, arc
     return best
 
 
 @helper
 def pivot_on_pool(
-    team: Team,
-    tree: Tree,
-    trail: Trail,
-    pool: Pool,
-    count: int,
-    ceiling: float,
-    slack: Floats,
-    tail: Floats,
+    team: Team, tree: Tree, trail: Trail, pool: Pool, count: int, ceiling: float
 ) -> int:
     """Pivot until no arc of the pool improves the plan, and return the number of pivots.
 
-    Every pivot is on a truly negative arc. The prices and `slack` are fresh afterwards.
+    Every pivot is on a truly negative arc. The prices and their slack are fresh afterwards.
     """
     batch = max(16, int(np.sqrt(2 * count)))
     pivots = start = 0
     while not stopped(team):
-        recompute_prices(tree, ceiling, slack, tail)
-        arc = best_certain(pool, count, tree.price, slack)
+        recompute_prices(tree, ceiling, trail.spare)
+        arc = best_certain(tree, pool, count)
         if arc < 0:
             break
         noise = 0.0  # the largest shift since the prices were recomputed
@@ -222,7 +222,7 @@ def pivot_on_pool(
             reduced = (min(cost, ceiling) - tree.price[row]) + tree.price[column]
             pivot(tree, trail, row, column, cost, reduced)
             pivots += 1
-            noise = max(noise, -reduced, slack[row] * 2.0**30, slack[column] * 2.0**30)
+            noise = max(noise, -reduced, tree.slack[row] * 2.0**30, tree.slack[column] * 2.0**30)
             arc, start = _next_trusted(pool, count, tree.price, start, batch, noise)
             if arc < 0:
                 break

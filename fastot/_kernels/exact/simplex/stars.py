@@ -99,7 +99,7 @@ def _pivot(tree: Tree, trail: Trail, pool: Pool, arc: int, reduced: float, stamp
 @helper
 def _rebuild_preorder(tree: Tree, trail: Trail) -> None:
     """Derive the order, the places and the sizes from the parents."""
-    root, (child, sibling, stack) = tree.order[0], trail
+    root, child, sibling, stack = tree.order[0], trail.from_row, trail.from_column, trail.moved
     for node in range(tree.order.size):
         child[node] = root  # which is nobody's child, and so ends a list
     for node in range(tree.order.size):
@@ -133,6 +133,13 @@ def _next_trusted(
     return best, start
 
 
+@inline
+def _swap(pool: Pool, arc: int, other: int) -> None:
+    pool.row[arc], pool.row[other] = pool.row[other], pool.row[arc]
+    pool.column[arc], pool.column[other] = pool.column[other], pool.column[arc]
+    pool.cost[arc], pool.cost[other] = pool.cost[other], pool.cost[arc]
+
+
 @helper
 def _sort_into_bands(tree: Tree, pool: Pool, count: int, ends: Floats) -> int:
     """Move arcs with low reduced costs to the front. Return how many bands have their `ends`."""
@@ -142,12 +149,10 @@ def _sort_into_bands(tree: Tree, pool: Pool, count: int, ends: Floats) -> int:
         if count < _FEWEST_ARCS or bands == _MOST_BANDS:
             return bands
         for arc in range(count):
-            row, column, cost = pool.row[arc], pool.column[arc], pool.cost[arc]
+            row, column = pool.row[arc], pool.column[arc]
             reduced = reduced_cost(pool, tree.price, arc)
             if reduced < below and tree.parent[row] != column and tree.parent[column] != row:
-                pool.row[arc], pool.column[arc] = pool.row[kept], pool.column[kept]
-                pool.cost[arc], pool.cost[kept] = pool.cost[kept], cost
-                pool.row[kept], pool.column[kept] = row, column
+                _swap(pool, arc, kept)
                 kept, mean = kept + 1, mean + max(reduced, 0.0)
         if bands > 1 and kept > 0.9 * count:
             return bands
@@ -159,18 +164,15 @@ def _shuffle(pool: Pool, count: int, seed: int) -> None:
     """Mix the first `count` arcs, by Park and Miller's generator."""
     for arc in range(1, count):
         seed = seed * 48271 % 2147483647
-        other = seed * (arc + 1) >> 31
-        pool.row[arc], pool.row[other] = pool.row[other], pool.row[arc]
-        pool.column[arc], pool.column[other] = pool.column[other], pool.column[arc]
-        pool.cost[arc], pool.cost[other] = pool.cost[other], pool.cost[arc]
+        _swap(pool, arc, seed * (arc + 1) >> 31)
 
 
 @helper
-def _noise(tree: Tree, slack: Floats) -> float:
+def _noise(tree: Tree) -> float:
     """The size of the hubs' prices, just after they were recomputed."""
     noise = 0.0
     for hub in _hubs(tree):
-        noise = max(noise, abs(tree.price[hub]), slack[hub] * 2.0**30)
+        noise = max(noise, abs(tree.price[hub]), tree.slack[hub] * 2.0**30)
     return noise
 
 
@@ -203,14 +205,7 @@ def _pivot_round(
 
 @on_demand
 def pivot_on_stars(
-    team: Team,
-    tree: Tree,
-    trail: Trail,
-    pool: Pool,
-    count: int,
-    ceiling: float,
-    slack: Floats,
-    tail: Floats,
+    team: Team, tree: Tree, trail: Trail, pool: Pool, count: int, ceiling: float
 ) -> int:
     """Pivot while an arc of the pool is clearly negative. `pivot_on_pool` must settle the rest.
 
@@ -219,8 +214,8 @@ def pivot_on_stars(
     ends, pivots, former = scratch(_MOST_BANDS), 0, np.inf
     bands = _sort_into_bands(tree, pool, count, ends)
     while True:
-        recompute_prices(tree, ceiling, slack, tail)
-        noise = _noise(tree, slack)
+        recompute_prices(tree, ceiling, trail.spare)
+        noise = _noise(tree)
         # If the prices have shrunk, the rounding of the former ones may have hidden many arcs.
         if not _SHRINKAGE * noise < former:
             return pivots

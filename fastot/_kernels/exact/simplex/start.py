@@ -7,7 +7,7 @@ import numpy as np
 from fastot._kernels.base.disjoint import find_leader
 from fastot._kernels.base.types import Floats, Indices, signed
 from fastot._kernels.exact.simplex.pool import Pool, reduced_cost
-from fastot._kernels.exact.simplex.tree import Trail, Tree, count_sizes
+from fastot._kernels.exact.simplex.tree import Tree, count_sizes
 from fastot._kernels.model.block import Block, cost_at
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.team import Team, stopped
@@ -16,25 +16,24 @@ _NONE = np.uint32(0xFFFFFFFF)
 
 
 class Forest(NamedTuple):
-    """The arcs chosen so far. Each array has room for all nodes."""
+    """The arcs chosen so far, and scratch to join them. Each array has an entry for each node."""
 
-    row: Indices
-    column: Indices
     flow: Floats
     left: Floats  # each node's mass that no arc carries yet
+    row: Indices
+    column: Indices
     leader: Indices  # union-find over the nodes
-
-
-class Room(NamedTuple):
-    tree: Tree
-    trail: Trail
-    pool: Pool
-    forest: Forest
+    part: Indices  # each node's leader, once the mass is placed
+    linked: Indices  # for each part: whether it has its arc towards the root
+    stack: Indices
     ranking: Indices  # as long as twice the pool's arcs, and as three times the nodes
 
 
 class Quotas(NamedTuple):
-    """The flows of a coarser plan. Arc k of the pool draws on ``left[owner[k]]``."""
+    """The flows of an earlier plan. Arc k of the pool draws on ``left[owner[k]]``.
+
+    Arcs beyond the end of `owner` have no limit.
+    """
 
     owner: Indices
     left: Floats
@@ -65,22 +64,29 @@ def _rank(pool: Pool, count: int, price: Floats, ranked: Indices, buckets: Indic
 
 
 @inline
+def clear_forest(forest: Forest, weight: Floats) -> None:
+    for node in range(weight.size):
+        forest.left[node], forest.leader[node] = weight[node], node
+
+
+@inline
 def join(forest: Forest, arcs: int, row: int, column: int, flow: float) -> int:
+    """Add an arc to the forest's `arcs`, unless it would close a cycle. Return their number."""
+    one = find_leader(forest.leader, np.uint32(row))
+    other = find_leader(forest.leader, np.uint32(column))
+    if one == other:
+        return arcs
     forest.row[arcs], forest.column[arcs], forest.flow[arcs] = row, column, flow
     forest.left[row] -= flow
     forest.left[column] -= flow
-    forest.leader[find_leader(forest.leader, np.uint32(row))] = find_leader(
-        forest.leader, np.uint32(column)
-    )
+    forest.leader[one] = other
     return arcs + 1
 
 
 @helper
-def _place_rest(
-    team: Team, block: Block, price: Floats, forest: Forest, arcs: int, unfilled: Indices
-) -> int:
+def place_rest(team: Team, block: Block, price: Floats, forest: Forest, arcs: int) -> int:
     """Pair what the pool could not place: each node of the larger side takes its best partners."""
-    n, left, count = block.rows.size, forest.left, 0
+    n, left, unfilled, count = block.rows.size, forest.left, forest.stack, 0
     rows, columns = range(n), range(n, left.size)
     by_rows = 2 * len(rows) >= len(columns)
     for node in columns if by_rows else rows:
@@ -113,9 +119,9 @@ def heaviest(mass: Floats) -> int:
 
 
 @helper
-def root_forest(forest: Forest, root: int, tree: Tree, links: Indices, stack: Indices) -> None:
+def root_forest(forest: Forest, root: int, tree: Tree) -> None:
     """Turn the spanning forest into the tree, but for its costs, by a walk from `root`."""
-    nodes = tree.order.size
+    nodes, links, stack = tree.order.size, forest.ranking, forest.stack
     first, following = links[:nodes], links[nodes:]  # Arc k has the ends 2k and 2k + 1.
     for node in range(nodes):
         first[node] = _NONE
@@ -141,22 +147,19 @@ def root_forest(forest: Forest, root: int, tree: Tree, links: Indices, stack: In
 
 
 @helper
-def fill_greedily(a: Floats, b: Floats, room: Room, count: int, quotas: Quotas | None) -> int:
+def fill_greedily(tree: Tree, pool: Pool, count: int, forest: Forest, quotas: Quotas) -> int:
     """Fill `count` arcs of the pool, cheap ones under `tree.price` first. Return how many got mass.
 
     Each arc uses up its row, its column or its quota, and a cycle would need all three again, so
     they form a forest. Under quotas, no mass is left over to travel far.
     """
-    tree, trail, pool, forest, ranking = room
-    for node in range(a.size + b.size):
-        forest.left[node] = a[node] if node < a.size else b[node - a.size]
-        forest.leader[node] = node
-    _rank(pool, count, tree.price, ranking, trail.moved)
+    clear_forest(forest, tree.weight)
+    _rank(pool, count, tree.price, forest.ranking, forest.stack)
     arcs = 0
-    for arc in ranking[:count]:
+    for arc in forest.ranking[:count]:
         row, column = pool.row[arc], pool.column[arc]
         flow = min(forest.left[row], forest.left[column])
-        if quotas is not None:
+        if arc < quotas.owner.size:
             flow = min(flow, quotas.left[quotas.owner[arc]])
             quotas.left[quotas.owner[arc]] -= flow
         if flow > 0:
@@ -166,49 +169,35 @@ def fill_greedily(a: Floats, b: Floats, room: Room, count: int, quotas: Quotas |
 
 @helper
 def build_basis(
-    team: Team, block: Block, a: Floats, b: Floats, room: Room, count: int, quotas: Quotas | None
+    block: Block, tree: Tree, pool: Pool, count: int, forest: Forest, arcs: int
 ) -> None:
-    """Build a basis from the greedy plan on `count` arcs of the pool."""
-    (tree, trail, _, forest, ranking), arcs = room, fill_greedily(a, b, room, count, quotas)
-    if quotas is None:
-        arcs = _place_rest(team, block, tree.price, forest, arcs, trail.moved)
-    root_forest(forest, _span(a, b, room, count, arcs), tree, ranking, trail.moved)
-    for node in tree.order[1:]:
-        ends = signed(node), signed(tree.parent[node])
-        tree.cost[node] = cost_at(block, min(ends), max(ends) - a.size)
-
-
-@inline
-def _span(a: Floats, b: Floats, room: Room, count: int, arcs: int) -> int:
-    """Join a forest that carries the mass into one tree, and return its root."""
-    _, trail, pool, forest, ranking = room
-    n, nodes, left, ranked = a.size, a.size + b.size, forest.left, ranking[:count]
+    """Join a forest of so many `arcs`, which `fill_greedily` has begun, into the tree."""
+    n, nodes, left = tree.n_rows, tree.order.size, forest.left
     # Rounding can leave light bins unserved. The heaviest bins take them, and hardly notice.
-    heaviest_row, root = heaviest(a), n + heaviest(b)
+    heaviest_row, root = heaviest(tree.weight[:n]), n + heaviest(tree.weight[n:])
     for node in range(nodes):
-        if left[node] > 0 and left[node] == (a[node] if node < n else b[node - n]):
+        if left[node] > 0 and left[node] == tree.weight[node]:
             source, target = (node, root) if node < n else (heaviest_row, node)
-            if find_leader(forest.leader, np.uint32(source)) != find_leader(
-                forest.leader, np.uint32(target)
-            ):
-                arcs = join(forest, arcs, source, target, left[node])
+            arcs = join(forest, arcs, source, target, left[node])
 
     # Every part but the root's gets one empty arc, from one of its rows towards the root.
-    part, linked = trail.from_row, trail.from_column
+    part, linked = forest.part, forest.linked
     for node in range(nodes):
         part[node], linked[node] = find_leader(forest.leader, np.uint32(node)), False
     linked[part[root]] = True
-    for arc in ranked:
+    for arc in forest.ranking[:count]:
         if arcs == nodes - 1:
             break
-        row, column = pool.row[arc], pool.column[arc]
-        if not linked[part[row]] and find_leader(forest.leader, row) != find_leader(
-            forest.leader, column
-        ):
-            arcs = join(forest, arcs, signed(row), signed(column), 0.0)
-            linked[part[row]] = True
+        row, before = pool.row[arc], arcs
+        if not linked[part[row]]:
+            arcs = join(forest, arcs, signed(row), signed(pool.column[arc]), 0.0)
+            linked[part[row]] = arcs > before
     for node in range(n):
         if not linked[part[node]]:
             arcs = join(forest, arcs, node, root, 0.0)
             linked[part[node]] = True
-    return root
+
+    root_forest(forest, root, tree)
+    for child in tree.order[1:]:
+        ends = signed(child), signed(tree.parent[child])
+        tree.cost[child] = cost_at(block, min(ends), max(ends) - n)

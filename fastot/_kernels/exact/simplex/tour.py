@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastot._kernels.base.pieces import split
 from fastot._kernels.base.types import Floats, Indices, Ints, signed, unsigned
 from fastot._kernels.exact.simplex.pool import TRUSTED, Pool, best_certain
 from fastot._kernels.exact.simplex.tree import (
@@ -25,7 +26,6 @@ from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, stopped
 
 _RUN = 128  # steps, in a tour that is freshly laid
-_STEPS, _RUNS = range(2)
 _RUNS_A_PIVOT = 6  # four cuts, and the two steps along the new arc
 
 
@@ -43,21 +43,17 @@ class Tour(NamedTuple):
     after: Indices  # the next run
     before: Indices
     offset: Floats
-    counts: Indices  # at _STEPS and at _RUNS
+    n_runs: Indices  # its only entry counts them
 
 
 @allocating
 def _tour_space(nodes: int, round_length: int) -> Tour:
-    by_step, by_node = (
-        np.empty((2, 2 * (nodes + round_length)), np.uint32),
-        np.empty((4, nodes), np.uint32),
-    )
-    runs = 2 * nodes // _RUN + 1 + _RUNS_A_PIVOT * round_length
-    by_run = np.empty((4, runs), np.uint32)
-    return Tour(
-        by_step[0], by_step[1], by_node[0], by_node[1], by_node[2], by_node[3],
-        by_run[0], by_run[1], by_run[2], by_run[3], np.empty(runs), np.empty(2, np.uint32),
-    )  # fmt: skip
+    steps, runs = 2 * (nodes + round_length), 2 * nodes // _RUN + 1 + _RUNS_A_PIVOT * round_length
+    head, run = split(np.empty(2 * steps, np.uint32), 2, steps)
+    down, up, home, label = split(np.empty(4 * nodes, np.uint32), 4, nodes)
+    first, stop, after, before = split(np.empty(4 * runs, np.uint32), 4, runs)
+    offset, n_runs = np.empty(runs), np.empty(1, np.uint32)
+    return Tour(head, run, down, up, home, label, first, stop, after, before, offset, n_runs)
 
 
 @inline
@@ -85,7 +81,7 @@ def _lay(tree: Tree, tour: Tour) -> None:
         tour.first[run], tour.stop[run] = run * _RUN, min((run + 1) * _RUN, steps)
         tour.offset[run] = 0.0
         _link(tour, run, (run + 1) % runs)
-    tour.counts[_STEPS], tour.counts[_RUNS] = steps, runs
+    tour.n_runs[0] = runs
 
 
 @helper
@@ -105,8 +101,8 @@ def _read_preorder(tree: Tree, tour: Tour) -> None:
 
 @inline
 def _new_run(tour: Tour, first: int, stop: int, offset: float) -> int:
-    run = signed(tour.counts[_RUNS])
-    tour.counts[_RUNS] += 1
+    run = signed(tour.n_runs[0])
+    tour.n_runs[0] += 1
     tour.first[run], tour.stop[run], tour.offset[run] = first, stop, offset
     for step in range(first, stop):
         tour.run[unsigned(step)] = run
@@ -141,8 +137,8 @@ def _run_until(tour: Tour, step: int) -> int:
 
 
 @helper
-def _move_subtree(tour: Tour, top: int, child: int, parent: int, shift: float) -> int:
-    """Move the subtree of `top` to hang from `parent` by `child`. Return the new step down."""
+def _move_subtree(tour: Tour, top: int, child: int, parent: int, shift: float, step: int) -> None:
+    """Move the subtree of `top` to hang from `parent` by `child`, with a new `step` down and up."""
     start, past = _run_from(tour, signed(tour.down[top])), _run_from(tour, signed(tour.up[top]))
     inner = _run_until(tour, signed(tour.home[child]))
     outer = _run_until(tour, signed(tour.home[parent]))
@@ -154,15 +150,12 @@ def _move_subtree(tour: Tour, top: int, child: int, parent: int, shift: float) -
     last = signed(tour.before[past])
     _link(tour, signed(tour.before[start]), past)
     _link(tour, last, start)
-    step = signed(tour.counts[_STEPS])
-    tour.counts[_STEPS] += 2
     tour.head[step], tour.head[step + 1] = child, parent
     down, up = _new_run(tour, step, step + 1, 0.0), _new_run(tour, step + 1, step + 2, 0.0)
     _link(tour, down, signed(tour.after[inner]))
     _link(tour, up, signed(tour.after[outer]))
     _link(tour, outer, down)
     _link(tour, inner, up)
-    return step
 
 
 @inline
@@ -192,24 +185,26 @@ def _position(path: Indices, node: np.uint32) -> int:
 
 @inline
 def _pivot(
-    tree: Tree, trail: Trail, tour: Tour, pool: Pool, arc: int, reduced: float, stamp: int
+    tree: Tree, trail: Trail, tour: Tour, pool: Pool, arc: int, reduced: float, turn: int
 ) -> None:
+    """Make the pivot that is number `turn` of its round."""
     row, column, cost = pool.row[arc], pool.column[arc], pool.cost[arc]
-    rise, fall = paths_to_apex(tree, trail, row, column, stamp)
+    rise, fall = paths_to_apex(tree, trail, row, column, 2 * turn + 1)
     paths = trail.from_row[:rise], trail.from_column[:fall]
     if tree.n_rows:
-        (flow, on_column_path, cut), turn = push_round(tree, *paths), 1.0
+        (flow, on_column_path, cut), sign = push_round(tree, *paths), 1.0
     else:
-        (flow, on_column_path, cut), turn = push_round_network(tree, *paths), -1.0
+        (flow, on_column_path, cut), sign = push_round_network(tree, *paths), -1.0
     if on_column_path:
-        stem, parent, shift, flow = trail.from_column[: cut + 1], row, -reduced, turn * flow
+        stem, parent, shift, flow = trail.from_column[: cut + 1], row, -reduced, sign * flow
     else:
         stem, parent, shift = trail.from_row[: cut + 1], column, reduced
-    step = _move_subtree(tour, signed(stem[cut]), signed(stem[0]), signed(parent), shift)
+    step = 2 * (tree.order.size + turn)
+    _move_subtree(tour, signed(stem[cut]), signed(stem[0]), signed(parent), shift, step)
     down, up = np.uint32(step), np.uint32(step + 1)
     for node in stem:  # Each arc of the stem turns round, and passes to the next node.
         tree.parent[node], parent = parent, node
-        tree.flow[node], flow = flow, turn * tree.flow[node]
+        tree.flow[node], flow = flow, sign * tree.flow[node]
         tree.cost[node], cost = cost, tree.cost[node]
         tour.down[node], tour.up[node], down, up = down, up, tour.up[node], tour.down[node]
 
@@ -227,7 +222,7 @@ def _region(pool: Pool, regions: Ints, k: int) -> Pool:
 
 @inline
 def _next_trusted(
-    tree: Tree, tour: Tour, pool: Pool, slack: Floats, start: int, rounding: float
+    tree: Tree, tour: Tour, pool: Pool, start: int, rounding: float
 ) -> tuple[int, int]:
     """The best clearly negative arc of the first batch that has one, or -1; and where to go on."""
     count, searched, least, best = pool.cost.size, 0, 0.0, -1
@@ -238,7 +233,7 @@ def _next_trusted(
             row, column = pool.row[unsigned(arc)], pool.column[unsigned(arc)]
             reduced = pool.cost[unsigned(arc)] - _price(tree, tour, row)
             reduced += _price(tree, tour, column)
-            if reduced < least and reduced < -(slack[row] + slack[column] + rounding):
+            if reduced < least and reduced < -(tree.slack[row] + tree.slack[column] + rounding):
                 least, best = reduced, arc
         searched += stop - start
         start = stop if stop < count else 0
@@ -247,7 +242,7 @@ def _next_trusted(
 
 @kernel
 def pivot_by_tour(
-    team: Team, tree: Tree, trail: Trail, arcs: Pool, regions: Ints, ceiling: float, slack: Floats
+    team: Team, tree: Tree, trail: Trail, arcs: Pool, regions: Ints, ceiling: float
 ) -> int:
     """As `pivot_on_pool`, with each of the `regions` as the pool in turn.
 
@@ -255,14 +250,14 @@ def pivot_by_tour(
     """
     nodes, last = tree.order.size, len(regions) - 1
     round_length = int(6 * np.sqrt(nodes))
-    tour, tail = _tour_space(nodes, round_length), np.empty(nodes)
+    tour = _tour_space(nodes, round_length)
     pivots = k = start = 0
     while k <= last and not stopped(team):
-        recompute_prices(tree, ceiling, slack, tail)
+        recompute_prices(tree, ceiling, trail.spare)
         arc = -1
         while arc < 0 and k <= last:
             pool = _region(arcs, regions, k)
-            arc = best_certain(pool, pool.cost.size, tree.price, slack)
+            arc = best_certain(tree, pool, pool.cost.size)
             if arc < 0:
                 k, start = k + 1, 0
         if arc < 0:
@@ -277,16 +272,16 @@ def pivot_by_tour(
             row, column = pool.row[arc], pool.column[arc]
             reduced = min(pool.cost[arc], ceiling) - _price(tree, tour, row)
             reduced += _price(tree, tour, column)
-            _pivot(tree, trail, tour, pool, arc, reduced, 2 * turn + 1)
+            _pivot(tree, trail, tour, pool, arc, reduced, turn)
             pivots += 1
-            drift += (slack[row] + slack[column]) / 4
+            drift += (tree.slack[row] + tree.slack[column]) / 4
             largest_shift = max(largest_shift, -reduced)
             rounding = drift + TRUSTED * largest_shift
-            arc, start = _next_trusted(tree, tour, pool, slack, start, rounding)
+            arc, start = _next_trusted(tree, tour, pool, start, rounding)
             while arc < 0 and k < last:
                 k += 1
                 pool = _region(arcs, regions, k)
-                arc, start = _next_trusted(tree, tour, pool, slack, 0, rounding)
+                arc, start = _next_trusted(tree, tour, pool, 0, rounding)
             if arc < 0 or stopped(team):
                 break
         _read_preorder(tree, tour)

@@ -17,9 +17,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels.base.sums import two_sum
+from fastot._kernels.base.sums import accumulate
 from fastot._kernels.base.types import Floats, Indices, signed, unsigned
 from fastot._runtime.compile import helper, inline
+
+HEADROOM = 1024.0  # how far the prices may tower over the plan's costs
 
 
 class Tree(NamedTuple):
@@ -31,14 +33,26 @@ class Tree(NamedTuple):
     flow: Floats
     cost: Floats
     price: Floats  # padded by a vector
+    slack: Floats  # the rounding of each price
+    supply: Floats  # what leaves each node
+    weight: Floats  # the mass from which that was rounded
 
 
 class Trail(NamedTuple):
-    """Scratch for a pivot, with room for all nodes in each array."""
+    """Scratch for the steps on a tree, with room for all nodes in each array."""
 
     from_row: Indices
     from_column: Indices
     moved: Indices
+    spare: Floats  # padded like the prices
+    flow: Floats  # the tree's, without their rounding
+
+
+@inline
+def set_masses(tree: Tree, a: Floats, b: Floats) -> None:
+    for node in range(tree.order.size):
+        tree.supply[node] = a[node] if node < a.size else -b[node - a.size]
+        tree.weight[node] = abs(tree.supply[node])
 
 
 @inline
@@ -125,6 +139,18 @@ def count_sizes(tree: Tree) -> None:
     for place in range(tree.order.size - 1, 0, -1):
         node = tree.order[unsigned(place)]
         tree.size[tree.parent[node]] += tree.size[node]
+
+
+@helper
+def sum_subtrees(tree: Tree, values: Floats, sums: Floats, lost: Floats) -> None:
+    """Sum the nodes' `values` over each subtree, with compensation."""
+    for node in range(tree.order.size):
+        sums[node], lost[node] = values[node], 0.0
+    for place in range(tree.order.size - 1, 0, -1):
+        node = tree.order[unsigned(place)]
+        parent = tree.parent[node]
+        sums[parent], lost[parent] = accumulate(sums[parent], lost[parent] + lost[node], sums[node])
+        sums[node] += lost[node]
 
 
 @inline
@@ -216,20 +242,19 @@ def pivot(
 
 
 @helper
-def recompute_prices(tree: Tree, ceiling: float, slack: Floats, tail: Floats) -> None:
+def recompute_prices(tree: Tree, ceiling: float, tail: Floats) -> None:
     """Derive the prices from the tree's costs, capped at `ceiling`, to the last bit.
 
     The sums are compensated, with their low parts in `tail`. A reduced cost below
     ``-(slack[row] + slack[column])`` is then negative for certain.
     """
-    root = tree.order[0]
+    root, slack = tree.order[0], tree.slack
     tree.price[root] = tail[root] = slack[root] = 0.0
     for node in tree.order[1:]:
         parent = tree.parent[node]
         above = tree.price[parent]
         step = min(tree.cost[node], ceiling) * (1.0 if points_up(tree, node) else -1.0)
-        head, low = two_sum(above, step)
-        low += tail[parent]
+        head, low = accumulate(above, tail[parent], step)
         tree.price[node] = head + low
         tail[node] = low - (tree.price[node] - head)
         slack[node] = slack[parent] + 2.0**-100 * (abs(above) + abs(step))

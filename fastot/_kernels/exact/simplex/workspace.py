@@ -5,54 +5,44 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base import simd
+from fastot._kernels.base.pieces import split
 from fastot._kernels.base.simd import WIDTH
 from fastot._kernels.base.types import Floats, Indices, Singles
 from fastot._kernels.base.vectors import aligned
 from fastot._kernels.exact.simplex.assignment import Matching
+from fastot._kernels.exact.simplex.coarse import Merged
 from fastot._kernels.exact.simplex.pool import BANKS, Picks, Pool
 from fastot._kernels.exact.simplex.rough import ROUGH_ENTRIES, rough_space
 from fastot._kernels.exact.simplex.start import Forest
 from fastot._kernels.exact.simplex.tree import Trail, Tree
 from fastot._kernels.model.block import block_space
 from fastot._kernels.model.ground import Ground, Side
+from fastot._kernels.model.network import Network
 from fastot._runtime.compile import allocating, inline
 
 
-class Workspace(NamedTuple):
+class SimplexSpace(NamedTuple):
     block: Floats
     rough: Singles
     signatures: Floats  # a vector for each node
-    indices: Indices  # rows with an entry for each node, which `Parts` and `Levels` name
-    floats: Floats
-    arc_indices: Indices
-    arc_costs: Floats
+    sides: Side  # room for a copy of both, which the solver leaves alone
+    pool: Pool
     picks: Floats
+    ranking: Indices
+    indices: Indices  # of the `SimplexParts`, like the next
+    floats: Floats
+    other_indices: Indices  # of the coarser levels or the `Matching`, like the next
+    other_floats: Floats
 
 
-class Parts(NamedTuple):
-    """Views of a workspace, cut to one problem."""
+class SimplexParts(NamedTuple):
+    """Views of the space, cut to one problem."""
 
     tree: Tree
     trail: Trail
     pool: Pool
     picks: Picks
-    ranking: Indices
-    forest: Forest  # of the first basis, whose memory `slack` and `spare` then take over
-    slack: Floats  # the rounding of each price
-    spare: Floats
-    moved: Floats  # the flows, without their rounding
-
-
-class Levels(NamedTuple):
-    """Views of a workspace, for what passes from a coarser problem to a finer one."""
-
-    f: Floats
-    g: Floats
-    bins: Indices  # of the merged rows, and then of the merged columns
-    former_bins: Indices
-    mass: Floats
-    order: Indices  # These two are scratch for merging, in the memory of the forest.
-    stops: Indices
+    forest: Forest  # of the first basis, whose memory the trail then takes over
 
 
 @inline
@@ -62,58 +52,65 @@ def pick_count(n: int, m: int) -> int:
 
 
 @allocating
-def workspace(ground: Ground, n: int, m: int) -> Workspace:
+def workspace(ground: Ground, n: int, m: int) -> SimplexSpace:
     """Room for problems of at most n by m non-empty bins."""
-    nodes, picks = n + m, pick_count(n, m)
-    return Workspace(
+    nodes, arcs = n + m, 3 * pick_count(n, m)
+    rows, columns, ranking = split(np.empty(3 * arcs, np.uint32), 3, arcs)
+    return SimplexSpace(
         block_space(ground, n, m, 1),
         np.empty(min(rough_space(n, m), 3 * ROUGH_ENTRIES), np.float32),
         np.empty(WIDTH * nodes),
-        np.empty((13, nodes), np.uint32),
-        np.empty((10, nodes + WIDTH)),
-        np.empty((3, 3 * picks), np.uint32),
-        np.empty(3 * picks),
-        aligned(picks),
+        Side(np.empty(nodes, np.uint32), np.empty(nodes)),
+        Pool(rows, columns, np.empty(arcs)),
+        aligned(pick_count(n, m)),
+        ranking,
+        np.empty(10 * nodes, np.uint32),
+        np.empty(8 * (nodes + WIDTH)),
+        np.empty(4 * nodes, np.uint32),
+        np.empty(3 * (nodes + WIDTH)),
     )
 
 
 @inline
-def lay_out(space: Workspace, n: int, m: int) -> Parts:
+def lay_out(space: SimplexSpace, n: int, m: int) -> SimplexParts:
     """For `helper` callers only."""
-    i, x, arcs, nodes = space.indices, space.floats, space.arc_indices, n + m
-    parent, size, place, order = i[5][:nodes], i[6][:nodes], i[7][:nodes], i[8][:nodes]
-    return Parts(
-        Tree(n, parent, size, place, order, x[6][:nodes], x[7][:nodes], x[8][: nodes + WIDTH]),
-        Trail(i[9][:nodes], i[10][:nodes], i[11][:nodes]),
-        Pool(arcs[0], arcs[1], space.arc_costs),
+    nodes = n + m
+    parent, size, place, order = split(space.indices, 4, nodes)
+    row, column, leader, part, linked, stack = split(space.indices[4 * nodes :], 6, nodes)
+    flow, cost, slack, supply, weight, left = split(space.floats, 6, nodes)
+    price, spare = split(space.floats[6 * nodes :], 2, nodes + WIDTH)
+    return SimplexParts(
+        Tree(n, parent, size, place, order, flow, cost, price, slack, supply, weight),
+        Trail(part, linked, stack, spare, left),
+        space.pool,
         Picks(space.picks, space.picks[WIDTH * n :]),
-        arcs[2],
-        Forest(i[0], i[1], x[0], x[1][:nodes], i[2]),
-        x[0],
-        x[1],
-        x[2],
+        Forest(spare, left, row, column, leader, part, linked, stack, space.ranking),
     )
 
 
 @inline
-def lay_out_matching(space: Workspace, n: int) -> Matching:
+def lay_out_matching(space: SimplexSpace, n: int) -> Matching:
     """It shares no memory with the tree. For `helper` callers only."""
-    i, x, size = space.indices, space.floats, simd.padded(n + 1)
+    starts, stops = split(space.signatures.view(np.int64), 2, n)
+    rest, paid, settled_at = split(space.other_floats, 3, n)
+    column, row, source, settled = split(space.other_indices, 4, n)
+    g, distance, queue = split(space.picks, 3, simd.padded(n + 1))
+    lists = Network(starts, stops, space.pool.row, space.pool.cost)
     return Matching(
-        space.arc_indices[0], space.arc_costs, x[0][:0].view(np.int64), i[4], x[0], x[1], i[0],
-        i[1], space.picks[:size], space.picks[size : 2 * size],
-        space.picks[2 * size : 3 * size], i[2], i[3], x[2],
-    )  # fmt: skip
+        lists, rest, paid, column, row, g, distance, queue, row[:0], source, settled, settled_at
+    )
 
 
 @inline
-def lay_out_sides(space: Workspace) -> Side:
-    """Room for a copy of both sides, which the solver leaves alone. For `helper` callers only."""
-    return Side(space.indices[12], space.floats[9])
+def lay_out_potentials(space: SimplexSpace) -> tuple[Floats, Floats]:
+    """f and g, which pass from level to level. For `helper` callers only."""
+    return split(space.other_floats, 2, space.sides.bins.size + WIDTH)
 
 
 @inline
-def lay_out_levels(space: Workspace) -> Levels:
-    """For `helper` callers only."""
-    i, x = space.indices, space.floats
-    return Levels(x[3], x[4], i[3], i[4], x[5], i[0], i[1])
+def lay_out_merged(space: SimplexSpace, level: int, at: int) -> Merged:
+    """From node `at` on. Its bins last through the next level. For `helper` callers only."""
+    nodes = space.sides.bins.size
+    even, odd, order, stops = split(space.other_indices, 4, nodes)
+    mass = space.other_floats[2 * (nodes + WIDTH) :]
+    return Merged((odd if level & 1 else even)[at:], mass[at:], order, stops)

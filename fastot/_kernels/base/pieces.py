@@ -1,0 +1,28 @@
+"""Many arrays from one allocation, each of which gets its name where it is unpacked."""
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.imputils import impl_ret_borrowed
+from numba.extending import intrinsic
+
+
+@intrinsic(prefer_literal=True)
+def split(typing: object, memory: types.Array, count: types.Integer, size: types.Integer) -> object:
+    """A tuple of the first runs of `size` entries in a flat array. Their `count` is a constant."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    returned = types.UniTuple(memory, count.literal_value)
+
+    def generate(context: BaseContext, builder: ir.IRBuilder, _: object, values: list) -> object:
+        (whole, _, length), pieces = values, []
+        for k in range(returned.count):
+            piece = context.make_array(memory)(context, builder, whole)
+            piece.data = builder.gep(piece.data, [builder.mul(length, length.type(k))])
+            piece.nitems, piece.shape = length, cgutils.pack_array(builder, [length])
+            pieces.append(piece._getvalue())
+        packed = context.make_tuple(builder, returned, pieces)
+        return impl_ret_borrowed(context, builder, returned, packed)
+
+    return returned(memory, count, types.intp), generate
