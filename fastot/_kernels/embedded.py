@@ -29,7 +29,7 @@ from fastot._runtime.compile import allocating, helper, kernel
 from fastot._runtime.symbols import call, read_only
 
 
-class _Compressed(NamedTuple):
+class _CutDown(NamedTuple):
     """A problem, cut down to its non-empty bins."""
 
     ground: Ground
@@ -60,7 +60,7 @@ def _gather(C: np.ndarray, rows: Indices, columns: Indices, block: Floats) -> No
 
 
 @allocating
-def _pose(a: np.ndarray, b: np.ndarray, C: np.ndarray) -> _Compressed:
+def _pose(a: np.ndarray, b: np.ndarray, C: np.ndarray) -> _CutDown:
     source, rows, a_total = _side(a)
     target, columns, b_total = _side(b)
     fits = C.shape[0] == a.size and C.shape[1] == b.size
@@ -71,17 +71,17 @@ def _pose(a: np.ndarray, b: np.ndarray, C: np.ndarray) -> _Compressed:
     unit, valid, forbids, _ = call(survey, ((1, 0, 0), read_only(block)))
     costs = read_only(block)
     ground = Ground(MATRIX, costs, costs, 1 / unit, 1.0, read_only(np.empty(0)))
-    return _Compressed(ground, source, target, rows, columns, a_total if valid else np.nan, forbids)
+    return _CutDown(ground, source, target, rows, columns, a_total if valid else np.nan, forbids)
 
 
 @helper
-def _cost(account: Account, posed: _Compressed, mass: float) -> float:
+def _cost(account: Account, posed: _CutDown, mass: float) -> float:
     cost = account.cost / posed.ground.scale * mass
     return cost if account.status == status.SOLVED and abs(cost) < np.inf else np.nan
 
 
 @helper
-def _solve_exact(posed: _Compressed, nodes: Records) -> float:
+def _solve_exact(posed: _CutDown, nodes: Records) -> float:
     if not posed.mass > 0:
         return np.nan
     fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (1.0, 1.0), False
@@ -90,7 +90,7 @@ def _solve_exact(posed: _Compressed, nodes: Records) -> float:
 
 
 @allocating
-def _solve_into(posed: _Compressed, out: np.ndarray) -> float:
+def _solve_into(posed: _CutDown, out: np.ndarray) -> float:
     """Return the cost, and write the plan unless `out` is empty."""
     nodes = np.empty(posed.rows.size + posed.columns.size if out.size else 0, TREE_NODE)
     cost = _solve_exact(posed, nodes)
@@ -120,7 +120,7 @@ def exact_small(a: Floats, b: Floats, C: Floats, out: Floats) -> float:
 
 
 @helper
-def _write_plan(posed: _Compressed, nodes: Records, out: np.ndarray) -> bool:
+def _write_plan(posed: _CutDown, nodes: Records, out: np.ndarray) -> bool:
     """Return whether the plan fits the dtype of `out`."""
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):

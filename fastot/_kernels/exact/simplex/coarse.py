@@ -22,7 +22,7 @@ _FAR = 1e150
 _COARSEST_SIDE = 96
 
 
-class Merged(NamedTuple):
+class CoarseSide(NamedTuple):
     """Room for a coarser side, and scratch for merging. Each array is as long as the finer side."""
 
     bins: Indices
@@ -106,7 +106,7 @@ def _split(signatures: Floats, members: Indices) -> int:
 
 
 @on_demand
-def _coarsen(side: Side, signatures: Floats, cell: int, out: Merged) -> int:
+def _coarsen(side: Side, signatures: Floats, cell: int, out: CoarseSide) -> int:
     """Merge about `cell` bins into each, write these to `out`, and count them."""
     bins, mass, order, stops = out.bins, out.mass, out.order, out.stops
     for k in range(side.bins.size):
@@ -130,7 +130,7 @@ def _coarsen(side: Side, signatures: Floats, cell: int, out: Merged) -> int:
 
 
 @on_demand
-def _sample(side: Side, cell: int, out: Merged) -> int:
+def _sample(side: Side, cell: int, out: CoarseSide) -> int:
     """As `_coarsen`, in one pass: each run of `cell` bins goes to one of them, drawn by mass."""
     bins, mass, count = out.bins, out.mass, side.bins.size // cell
     for k in range(count):
@@ -147,7 +147,7 @@ def _sample(side: Side, cell: int, out: Merged) -> int:
 
 @helper
 def merge_bins(
-    whole: Side, reservoir: bool, others: int, signatures: Floats, cell: int, out: Merged
+    whole: Side, reservoir: bool, others: int, signatures: Floats, cell: int, out: CoarseSide
 ) -> Side:
     """A coarser side, at the start of `out`. For `helper` callers only."""
     size = whole.bins.size - reservoir

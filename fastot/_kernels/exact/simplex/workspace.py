@@ -10,7 +10,7 @@ from fastot._kernels.base.simd import WIDTH
 from fastot._kernels.base.types import Floats, Indices, Singles
 from fastot._kernels.base.vectors import aligned
 from fastot._kernels.exact.simplex.assignment import Matching
-from fastot._kernels.exact.simplex.coarse import Merged
+from fastot._kernels.exact.simplex.coarse import CoarseSide
 from fastot._kernels.exact.simplex.pool import BANKS, Picks, Pool
 from fastot._kernels.exact.simplex.rough import ROUGH_ENTRIES, rough_space
 from fastot._kernels.exact.simplex.start import Forest
@@ -108,9 +108,9 @@ def lay_out_potentials(space: SimplexSpace) -> tuple[Floats, Floats]:
 
 
 @inline
-def lay_out_merged(space: SimplexSpace, level: int, at: int) -> Merged:
+def lay_out_merged(space: SimplexSpace, level: int, at: int) -> CoarseSide:
     """From node `at` on. Its bins last through the next level. For `helper` callers only."""
     nodes = space.sides.bins.size
     even, odd, order, stops = split(space.other_indices, 4, nodes)
     mass = space.other_floats[2 * (nodes + WIDTH) :]
-    return Merged((odd if level & 1 else even)[at:], mass[at:], order, stops)
+    return CoarseSide((odd if level & 1 else even)[at:], mass[at:], order, stops)
