@@ -15,7 +15,7 @@ import numpy as np
 from fastot._entropic.barycenter import barycenter
 from fastot._entropic.grid import SeparablePlan
 from fastot._entropic.solution import GibbsPlan
-from fastot._exact.solution import Tree
+from fastot._exact.solution import OptimalTree
 from fastot._exact.staircase import Staircase
 from fastot._kernels.model.solvers import GIBBS_NODE, TREE_NODE
 from fastot._matrix.pairwise import gram, paired, pairwise
@@ -186,7 +186,7 @@ _MOVED: dict[str, dict[str, Any]] = {
     "fastot._entropic.constrained": {"sinkhorn_constrained": sinkhorn_constrained},
     "fastot._entropic.solve": {"sinkhorn": sinkhorn},
     "fastot._exact.solve": {"emd": emd},
-    "fastot._exact": {"emd": emd, "_Tree": Tree},
+    "fastot._exact": {"emd": emd, "_Tree": OptimalTree},
     "fastot._geometry": {"Geometry": Geometry},
     "fastot._gibbs": {"GibbsPlan": GibbsPlan},
     "fastot._kernels.batch": {"Solutions": _Fields},

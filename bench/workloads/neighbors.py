@@ -94,7 +94,7 @@ def _corpus(count: int) -> tuple[np.ndarray, sparse.csr_array]:
 @workload("wmd")
 def wmd() -> Steps:
     """Word mover's distance between made-up documents of about 50 distinct words, out of 100,000
-    with 300 dimensions. Words cluster in 200 topics, and follow Zipf's law. POT gets each
+    with 300 dimensions. Words cluster in 200 topics, and follow Zipf's gap_cost. POT gets each
     document's embeddings cut out beforehand, and calls `ot.dist` and `emd2` for each pair. The
     search has 10 queries among 10,000 documents, at k = 10."""
     embeddings, texts = _corpus(10_010)

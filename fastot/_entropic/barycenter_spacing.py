@@ -35,7 +35,7 @@ def neighbor_cost(geometry: Geometry, items: Floats) -> float:
         costs = geometry.costs(threads.SOLO, sources, bins)
         return np.abs(costs - (stays[sources, None] + stays) / 2)
 
-    growth = max(3, geometry.projected_law[0])
+    growth = max(3, geometry.projected_cost.power)
     parts = np.array_split(sources, 1 + sources.size * bins.size // 2**18)
     steps = np.concatenate([_steps(gaps_from(part), growth) for part in parts if part.size])
     order = np.argsort(steps)[: np.count_nonzero(steps < np.inf)]

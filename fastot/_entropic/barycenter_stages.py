@@ -43,7 +43,7 @@ def both_ways(geometry: Geometry) -> tuple[Axes, Axes]:
 def _is_convex_line(geometry: Geometry) -> bool:
     """Whether the bins lie in a row, and mass that moves far passes the bins on its way."""
     in_row = len(geometry.profiles or ()) == 1 or (geometry.axes == 1 and geometry.shared)
-    return in_row and geometry.projected_law[0] >= 1 and not geometry.ground.periods.size
+    return in_row and geometry.projected_cost.power >= 1 and not geometry.ground.periods.size
 
 
 class BarycenterStages:

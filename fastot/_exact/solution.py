@@ -66,7 +66,7 @@ class Vertex(Solution):
         return of_entries(flow * self.moved, rows, columns, self.shape)
 
     def bound(self) -> float:
-        (f, g), (_, a, b, _) = self.potentials(), self.problem
+        (f, g), a, b = self.potentials(), self.problem.a, self.problem.b
         return self.moved * math.fsum(np.r_[a.mass * f[a.bins], b.mass * g[b.bins]])
 
     def flow(self) -> "csr_array":
@@ -114,10 +114,10 @@ class Vertex(Solution):
 
     def mean_at(self, points: Floats, values: Floats, backwards: bool = False) -> Floats:
         """Potentials leave a source on ties between its targets and others, so the plan decides."""
-        geometry, a, b, _ = self.problem
-        (bins, mass), means = b if backwards else a, self.mean(values, backwards)
-        to_sources = from_new_points(geometry, points, not backwards)
-        _, new, sources, _, _, _ = ground = to_sources.ground
+        geometry, side = self.problem.geometry, self.problem.b if backwards else self.problem.a
+        bins, mass, means = side.bins, side.mass, self.mean(values, backwards)
+        ground = from_new_points(geometry, points, not backwards).ground
+        new, sources = ground.x, ground.y
         if np.array_equal(new, sources):
             return means
         if geometry.has_repeats:  # A new point cannot tell equal sources apart.
@@ -134,15 +134,15 @@ class Vertex(Solution):
 
     def _partners(self, idle: np.ndarray, backwards: bool) -> Ints:
         """Where a vanishing mass would go from each of these source bins, or target bins."""
-        geometry, a, b, _ = self.problem
-        targets = (a if backwards else b).bins
+        geometry = self.problem.geometry
+        targets = (self.problem.a if backwards else self.problem.b).bins
         g = self.potentials()[not backwards][targets] / geometry.unit
         least, where = cheapest(geometry, idle, targets, g, backwards=backwards)
         return np.where(np.isfinite(least), where.astype(np.int64), NOWHERE)
 
 
 @dataclass
-class Tree(Vertex):
+class OptimalTree(Vertex):
     """An optimal basis. Each node has its arc to its parent; the first `n_rows` nodes are rows."""
 
     _stored_as = "tree"
@@ -152,7 +152,7 @@ class Tree(Vertex):
     # The fields of a `Completion`, once the tree has let its costs go.
     completion: tuple[Floats, Ints] | None = field(default=None, kw_only=True)
 
-    def detached(self) -> "Tree":
+    def detached(self) -> "OptimalTree":
         geometry, sizes = self.problem.geometry, [(self.n_rows, self.nodes.size - self.n_rows)]
         found = completions(geometry.ground.x[None], [geometry.unit], self.nodes[None], sizes)
         problem = self.problem._replace(geometry=geometry.without_costs())
@@ -187,7 +187,7 @@ class Tree(Vertex):
 
 
 @dataclass
-class PartialTree(Tree):
+class PartialTree(OptimalTree):
     """The same for a plan of a given `mass`, without the arcs of what stays behind."""
 
     _stored_as = "partial tree"
@@ -198,16 +198,16 @@ class PartialTree(Tree):
         return min(self.mass, *self.problem.totals)
 
     def potentials(self) -> tuple[Floats, Floats]:
-        (f, g), (_, a, b, _) = super().potentials(), self.problem
+        (f, g), a, b = super().potentials(), self.problem.a, self.problem.b
         # An empty bin's potential may not pass that of a bin with weight to spare.
         return np.minimum(f, f[a.bins].max()), np.minimum(g, g[b.bins].max())
 
     def bound(self) -> float:
-        (f, g), (_, a, b, totals) = self.potentials(), self.problem
-        saved = (
-            totals[0] * a.mass * (f.max() - f[a.bins]),
-            totals[1] * b.mass * (g.max() - g[b.bins]),
-        )
+        (f, g), problem = self.potentials(), self.problem
+        saved = [
+            total * side.mass * (own.max() - own[side.bins])
+            for total, side, own in zip(problem.totals, (problem.a, problem.b), (f, g), strict=True)
+        ]
         return self.moved * (f.max() + g.max()) - math.fsum(np.concatenate(saved))
 
 
@@ -221,8 +221,8 @@ def completions(
     return out[:]
 
 
-def tree_of(problem: Problem, solver: Exact, n_rows: int, nodes: Records) -> Tree:
+def tree_of(problem: Problem, solver: Exact, n_rows: int, nodes: Records) -> OptimalTree:
     """From the TREE_NODE records that a kernel wrote."""
     if solver.mass == math.inf:
-        return Tree(problem, solver.cancel, n_rows, nodes)
+        return OptimalTree(problem, solver.cancel, n_rows, nodes)
     return PartialTree(problem, False, n_rows, nodes, solver.mass)

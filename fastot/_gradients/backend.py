@@ -12,6 +12,7 @@ from fastot._gradients import points, weights
 from fastot._gradients.adjoint import Adjoint
 from fastot._gradients.derivative import Envelope, derivative
 from fastot._kernels.base.types import Floats
+from fastot._kernels.exact.lines.line import GapCost
 from fastot._kernels.model.solvers import Exact, Solver
 from fastot._metrics.batch.result import TransportBatch
 from fastot._model import inputs
@@ -171,7 +172,7 @@ class Backend:
     def _on_some_lines(self, given: list[Values], power: float) -> Values:
         # The caller may refill its tensors before the backward pass.
         x, a, y, b = (self.numpy(v).copy() for v in given) if self.tracks else given
-        solved = lines.Lines(x, a, y, b, (power, math.inf))
+        solved = lines.Lines(x, a, y, b, GapCost(power, math.inf))
 
         def backward(by_costs: Floats, needed: tuple[bool, ...]) -> list[Floats | None]:
             of_x, of_y = (slopes * by_costs[:, None] for slopes in solved.by_positions())

@@ -64,9 +64,9 @@ class Paired:
         self.solved = pairs.keep_solutions()
         self.values = solve_paired(pairs, n_jobs, False)
         is_sorted = isinstance(pairs.solver, Projected) or (
-            pairs.geometry.law is not None and not self.solved[0].has_nodes
+            pairs.geometry.gap_cost is not None and not self.solved[0].has_nodes
         )
-        self.on_lines = is_sorted and pairs.geometry.projected_law[1] == math.inf
+        self.on_lines = is_sorted and pairs.geometry.projected_cost.period == math.inf
         if self.are_clouds:
             sizes = [len(item[0] if isinstance(item, tuple) else item) for item in (*X, *Y)]
         else:
@@ -158,7 +158,7 @@ class Paired:
         factor /= len(directions)
         step = max(1, lines.ENTRIES // (len(x) + len(y)))
         for some in np.split(directions, range(step, len(directions), step)):
-            solved = lines.Lines(some @ x.T, a, some @ y.T, b, geometry.projected_law)
+            solved = lines.Lines(some @ x.T, a, some @ y.T, b, geometry.projected_cost)
             if wanted.weights:
                 f, g = (side.sum(axis=0) * scale * geometry.unit for side in solved.potentials())
                 self._add_weights((0, 1), k, factor, (f, g), out)

@@ -71,7 +71,7 @@ def _by_products(
     geometry: Geometry, rows: np.ndarray, columns: np.ndarray, weights: Floats
 ) -> tuple[Floats, Floats]:
     """The gradient of |x - y|**p is a multiple of x - y, so matrix products sum it."""
-    ground, exponent = geometry.ground, geometry.projected_law[0]
+    ground, exponent = geometry.ground, geometry.projected_cost.power
     x, y, factor = ground.x[rows], ground.y[columns], exponent
     if exponent != 2:
         costs = np.concatenate([costs for _, costs in geometry.chunks(rows, columns)])

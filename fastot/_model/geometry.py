@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices
-from fastot._kernels.exact.lines.line import Law
+from fastot._kernels.exact.lines.line import GapCost
 from fastot._kernels.model.fill import fill_costs
 from fastot._kernels.model.ground import MATRIX, Ground, of_matrix
 from fastot._kernels.model.survey import obeys_triangles, survey
@@ -52,9 +52,9 @@ class Geometry(Stored):
         self.form = "points" if self.axes else "matrix"  # See `networks` for "moves" and "graph".
         self.record = BY_KIND[kind]
         self.shape = n, width if kind == MATRIX else len(y)
-        self.law: Law | None = None  # if sorting solves it: a line or a circle, under a convex cost
-        if self.axes == 1 and (law := self.projected_law)[0] >= 1:
-            self.law = law
+        self.gap_cost: GapCost | None = None  # if sorting solves it: a line or a circle, and convex
+        if self.axes == 1 and (gap_cost := self.projected_cost)[0] >= 1:
+            self.gap_cost = gap_cost
 
     @property
     def has_boxes(self) -> bool:
@@ -62,10 +62,11 @@ class Geometry(Stored):
         return self.record.has_boxes and self.ground.power >= 1
 
     @property
-    def projected_law(self) -> Law:
+    def projected_cost(self) -> GapCost:
         """What a gap along one direction costs, under a distance with a degree."""
         periods = self.ground.periods
-        return self.record.degree * self.ground.power, periods.item(0) if periods.size else math.inf
+        period = periods.item(0) if periods.size else math.inf
+        return GapCost(self.record.degree * self.ground.power, period)
 
     @property
     def is_distance(self) -> bool:

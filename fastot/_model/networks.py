@@ -57,7 +57,7 @@ class SparseGeometry(Geometry):
     offsets = None
 
     def __init__(self, matrix: "csr_array") -> None:
-        self.matrix, self.shape, self.axes, self.law = matrix, matrix.shape, 0, None
+        self.matrix, self.shape, self.axes, self.gap_cost = matrix, matrix.shape, 0, None
         self.record, self.largest = BY_KIND[MATRIX], float(np.abs(matrix.data).max(initial=0.0))
         self.unit = survey_matrix(frozen(matrix.data[None]), 1)[0] if matrix.nnz else 1.0
         self.largest /= self.unit

@@ -66,7 +66,7 @@ class Bounds:
 
         shared = pairs.y.points is None
         # On a line or a circle, a table's bound would take as long as the solve.
-        capacity = 0 if geometry.law else table_capacity(queries, items, bins, _TABLE_ENTRIES)
+        capacity = 0 if geometry.gap_cost else table_capacity(queries, items, bins, _TABLE_ENTRIES)
         pooled = shared and capacity == bins <= _BINS_A_SUPPORT * items.bins.size / count
         self._task = Task(
             ground._replace(scale=ground.scale / self._span),

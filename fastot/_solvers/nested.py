@@ -8,7 +8,7 @@ from fastot._exact.lines import gap_costs
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, frozen
 from fastot._kernels.exact.lines.forest import write_forest
-from fastot._kernels.exact.lines.line import Law
+from fastot._kernels.exact.lines.line import GapCost
 from fastot._kernels.exact.lines.nested import highest_prices, use_points
 from fastot._kernels.exact.lines.slices import match_lines
 from fastot._kernels.model.solvers import Account, Exact
@@ -16,22 +16,22 @@ from fastot._model.geometry import Geometry
 from fastot._solvers.method import DECLINED, Answer, Method, Sizes, Task, Verdicts
 
 
-def _to_nearest(law: Law, x: Floats, y: Floats) -> Floats:
+def _to_nearest(gap_cost: GapCost, x: Floats, y: Floats) -> Floats:
     """The cost from each x to the nearest of the rising y."""
     padded, places = np.r_[-np.inf, y, np.inf], y.searchsorted(x)
-    return gap_costs(law, np.minimum(x - padded[places], padded[places + 1] - x))
+    return gap_costs(gap_cost, np.minimum(x - padded[places], padded[places + 1] - x))
 
 
 def _prices(
-    law: Law, x: Floats, y: Floats, used: tuple[np.ndarray, np.ndarray], price: float
+    gap_cost: GapCost, x: Floats, y: Floats, used: tuple[np.ndarray, np.ndarray], price: float
 ) -> tuple[Floats, Floats] | None:
     """f and g for the pairs that are `used` at this `price` a pair; None if they prove nothing."""
     sources, targets = x[used[0]], y[used[1]]
-    f, g, paid = np.full(x.size, price), np.zeros(y.size), gap_costs(law, sources - targets)
-    own = np.minimum(price, _to_nearest(law, sources, y[~used[1]]))
-    highest_prices(law[0], sources, targets, own)
+    f, g, paid = np.full(x.size, price), np.zeros(y.size), gap_costs(gap_cost, sources - targets)
+    own = np.minimum(price, _to_nearest(gap_cost, sources, y[~used[1]]))
+    highest_prices(gap_cost.power, sources, targets, own)
     f[used[0]], g[used[1]] = own, paid - own
-    excess = g[used[1]] - np.minimum(0.0, _to_nearest(law, targets, x[~used[0]]) - price)
+    excess = g[used[1]] - np.minimum(0.0, _to_nearest(gap_cost, targets, x[~used[0]]) - price)
     g[used[1]] -= np.maximum(excess, 0.0)
     return (
         (f, g)
@@ -51,7 +51,11 @@ class Nested(Method[Exact]):
     ENTRIES = 1 << 16
 
     def serves(self, solver: Exact, geometry: Geometry) -> bool:
-        return not solver.balanced and geometry.law is not None and geometry.law[1] == math.inf
+        return (
+            not solver.balanced
+            and geometry.gap_cost is not None
+            and geometry.gap_cost.period == math.inf
+        )
 
     def pays(self, solver: Exact, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
         return n * m >= self.ENTRIES
@@ -61,16 +65,16 @@ class Nested(Method[Exact]):
         weights = np.r_[a.mass * totals[0], b.mass * totals[1]]
         if np.ptp(weights) > 2.0**-50 * weights[0]:
             return DECLINED
-        ground, law, n, m = geometry.ground, geometry.projected_law, a.bins.size, b.bins.size
+        ground, gap_cost, n, m = geometry.ground, geometry.projected_cost, a.bins.size, b.bins.size
         x, y, scale = ground.x, ground.y, ground.scale
         i, j = x[a.bins, 0].argsort(), y[b.bins, 0].argsort()
         x, y, moved = x[a.bins[i], 0], y[b.bins[j], 0], min(solver.mass, *totals)
         count = min(moved / totals[0] * n, n, m)  # of the pairs; the last may be a part of one
         count = round(count) if math.isclose(count, round(count), rel_tol=2.0**-50) else count
         rank, steps = np.full(n + m, n + m), math.ceil(count)
-        price = use_points(task.team, law[0], x, y, steps, rank)
+        price = use_points(task.team, gap_cost.power, x, y, steps, rank)
         whole = rank[:n] < math.floor(count), rank[n:] < math.floor(count)
-        if not (count and price >= 0 and (prices := _prices(law, x, y, whole, price))):
+        if not (count and price >= 0 and (prices := _prices(gap_cost, x, y, whole, price))):
             return DECLINED
         rows, columns = np.flatnonzero(rank[:n] < steps), np.flatnonzero(rank[n:] < steps)
         shares = np.minimum(count - rank, 1.0) / count
@@ -80,7 +84,7 @@ class Nested(Method[Exact]):
             np.empty(1),
         )
         sides = x[rows][None], shares[rows][None], y[columns][None], shares[n + columns][None]
-        arcs, error = match_lines(law, sides, places, flow, cost)
+        arcs, error = match_lines(gap_cost[:], sides, places, flow, cost)
         ends = i[rows[places[0, 0, :arcs]]], j[columns[places[1, 0, :arcs]]]
         write_forest(*ends, flow[0, :arcs], (frozen(a.bins), frozen(b.bins)), nodes)
         nodes["potential"][np.r_[i, n + j]] = scale * np.concatenate(prices)

@@ -37,7 +37,7 @@ class Sorting(Method[Exact | Projected]):
 
     def serves(self, solver: Exact | Projected, geometry: Geometry) -> bool:
         # A line has no room for the reservoir of partial transport.
-        return (geometry.law is not None and solver.balanced) or isinstance(solver, Projected)
+        return (geometry.gap_cost is not None and solver.balanced) or isinstance(solver, Projected)
 
     def uses_threads(self, solver: Exact | Projected, n: int, m: int) -> bool:
         return False
@@ -47,9 +47,9 @@ class Sorting(Method[Exact | Projected]):
 
     def solve(self, task: Task[Exact | Projected]) -> Answer:
         geometry, a, b, totals = task.problem
-        ground, law = geometry.ground, geometry.law
-        assert law is not None  # Only collections are sliced.
-        line = Lines(positions(ground.x, a), a.mass, positions(ground.y, b), b.mass, law)
+        ground, gap_cost = geometry.ground, geometry.gap_cost
+        assert gap_cost is not None  # Only collections are sliced.
+        line = Lines(positions(ground.x, a), a.mass, positions(ground.y, b), b.mass, gap_cost)
         cost = line.costs.item() * ground.scale * totals[0]
         account = named(Account, (status.SOLVED, cost, cost, line.error, 0, 0, 0, self.code))
         return named(Answer, (account, NO_NODES, Staircase(task.problem, False, *line.staircase())))
@@ -102,7 +102,7 @@ def _mean_costs(directions: Floats, work: Work) -> Floats:
         for first in range(0, len(directions), at_once):
             some = directions[first : first + at_once]
             sides = x.slices(team, some), y.slices(team, some)
-            if not add_costs(team, geometry.projected_law, *sides, places, handful, sums):
+            if not add_costs(team, geometry.projected_cost, *sides, places, handful, sums):
                 break
 
     def advance_by_merges(count: int) -> None:
@@ -115,7 +115,7 @@ def _mean_costs(directions: Floats, work: Work) -> Floats:
     threads.run(job, work.n_threads, advance_by_merges, quick=quick)
     means, reach = sums / len(directions), np.maximum(x.reach[x.places], y.reach[y.places])
     if geometry.axes > 1:  # A fill value in both items drowns their other coordinates.
-        law = geometry.projected_law
-        for k in np.flatnonzero(means ** (1 / law[0]) < _BLURRED * reach).tolist():
-            means[k] = sliced_by_gaps(law, x.cloud(k), y.cloud(k), directions)
+        gap_cost = geometry.projected_cost
+        for k in np.flatnonzero(means ** (1 / gap_cost.power) < _BLURRED * reach).tolist():
+            means[k] = sliced_by_gaps(gap_cost, x.cloud(k), y.cloud(k), directions)
     return means

@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from fastot import Transport
-from fastot._exact.solution import Tree
+from fastot._exact.solution import OptimalTree
 from fastot._kernels.base import methods, status
 from fastot._kernels.metrics.pairs import solve_exact_pair
 from fastot._kernels.model.solvers import TREE_NODE, Account, Exact
@@ -23,7 +23,7 @@ def run(method, a, b, costs, mass=math.inf):
     fields = (1, 0, 0), problem.geometry.ground[:], problem.a[:], problem.b[:], (1.0, 1.0), False
     found = Account(*solve_exact_pair(Exact(False, mass, method=method)[:], fields, nodes))
     if found.status == status.SOLVED and mass == math.inf:
-        tree = Tree(problem, False, found.n_rows, nodes)
+        tree = OptimalTree(problem, False, found.n_rows, nodes)
         assert_optimal(Transport(found.cost, 0, True, 0, 0, tree), a, b, costs)
     return found
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastot
-from fastot._exact.solution import Tree
+from fastot._exact.solution import OptimalTree
 from fastot._kernels.base import methods
 from fastot._kernels.metrics.pairs import solve_exact_pair
 from fastot._kernels.model.solvers import TREE_NODE, Account, Exact
@@ -32,7 +32,7 @@ def test_each_resumed_solve_is_optimal(n, m, uniform, ties):
             False,
         )
         found = Account(*solve_exact_pair(Exact(False, warm=step > 0)[:], fields, nodes))
-        tree = Tree(problem, False, found.n_rows, nodes.copy())
+        tree = OptimalTree(problem, False, found.n_rows, nodes.copy())
         assert_optimal(fastot.Transport(found.cost, 0, True, 0, 0, tree), a, b, used)
     assert found.method == methods.SIMPLEX
     assert found.steps <= 2 or uniform  # Equal weights leave empty arcs, which are chosen anew.

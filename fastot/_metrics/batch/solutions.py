@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fastot._entropic.solution import GibbsPlan, softmin
-from fastot._exact.solution import PartialTree, Tree, completions
+from fastot._exact.solution import OptimalTree, PartialTree, completions
 from fastot._kernels.base.types import Bools, Floats, Ints, Records
 from fastot._kernels.model.ground import Side
 from fastot._kernels.model.solvers import Entropic
@@ -88,7 +88,9 @@ class Solutions(Stored, abc.ABC):
 class Trees(Solutions):
     _stored_as = "trees"
     _version = 2
-    completion: tuple[Floats, Ints] | None = field(default=None, kw_only=True)  # as in `Tree`
+    completion: tuple[Floats, Ints] | None = field(
+        default=None, kw_only=True
+    )  # as in `OptimalTree`
 
     def detached(self) -> "Trees":
         stack, sizes = self.stack, np.c_[self.n_rows, self.n_columns]
@@ -100,7 +102,9 @@ class Trees(Solutions):
 
     def __getitem__(self, k: int) -> Solution:
         problem, nodes = self._one(k, True)
-        return Tree(problem, False, int(self.n_rows[k]), nodes, completion=self._completion(k))
+        return OptimalTree(
+            problem, False, int(self.n_rows[k]), nodes, completion=self._completion(k)
+        )
 
     @property
     def _moved(self) -> Floats:
