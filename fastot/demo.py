@@ -6,7 +6,7 @@ import itertools
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -48,14 +48,16 @@ def _load(mnist: str | None) -> tuple[np.ndarray, np.ndarray]:
     return images[:count], labels[:count]
 
 
-def _features() -> Any:
-    """From images to the vectors of linearised transport, as a scikit-learn pipeline."""
+def _linearized(train: np.ndarray, test: np.ndarray) -> Floats:
+    """The vectors of linearised transport, first of the training images and then of the others."""
     from sklearn.decomposition import PCA
     from sklearn.pipeline import make_pipeline
 
     from fastot.estimators import LinearTransport, PixelClouds
 
-    return make_pipeline(PixelClouds(), LinearTransport(), PCA(_COMPONENTS, random_state=0))
+    with _step("Solving each digit once against a reference (a first run may compile, too)"):
+        features = make_pipeline(PixelClouds(), LinearTransport(), PCA(_COMPONENTS, random_state=0))
+        return np.concatenate([features.fit_transform(train), features.transform(test)])
 
 
 def _classify(train: Floats, test: Floats, labels: np.ndarray) -> _Classified:
@@ -78,7 +80,7 @@ def _classify(train: Floats, test: Floats, labels: np.ndarray) -> _Classified:
 
 
 def _save_figure(
-    file: Path, images: np.ndarray, labels: np.ndarray, coords: Floats, metric: Any
+    file: Path, images: np.ndarray, labels: np.ndarray, coords: Floats, metric: fastot.EMD
 ) -> None:
     from matplotlib.figure import Figure
 
@@ -110,10 +112,7 @@ def _run(images: np.ndarray, labels: np.ndarray, file: Path) -> None:
     train, test = images[:_TRAINING], images[_TRAINING:]
     known, hidden = labels[:_TRAINING], labels[_TRAINING:]
     metric = fastot.EMD(fastot.Grid(images.shape[1:]))
-
-    with _step("Solving each digit once against a reference (a first run may compile, too)"):
-        features = _features()
-        vectors = np.concatenate([features.fit_transform(train), features.transform(test)])
+    vectors = _linearized(train, test)
 
     # `fastot.gram` serves one gamma. The distances serve every gamma, and the map as well.
     with _step("Solving every pair exactly for the Gram matrix"):
@@ -174,14 +173,12 @@ def _run_all(data: tuple[np.ndarray, ...], folder: Path) -> None:
 
     train, known, test, hidden = data
     print(f"{len(train):,} digits to train, and {len(test):,} to test")
-    with _step("Solving each digit once against a reference (a first run may compile, too)"):
-        features = _features()
-        vectors = features.fit_transform(train), features.transform(test)
+    vectors = _linearized(train, test)
     with _step("Training and testing the SVM"):
-        read = SVC(C=10).fit(vectors[0], known).predict(vectors[1])
+        read = SVC(C=10).fit(vectors[: len(train)], known).predict(vectors[len(train) :])
         print(f"  linearised transport  test error {np.mean(read != hidden):.2%}")
     with _step("Mapping all digits with t-SNE"):
-        coords = fastot.tsne(np.concatenate(vectors)).coords
+        coords = fastot.tsne(vectors).coords
     _save_map(folder / "mnist_map.png", coords, np.concatenate([known, hidden]))
     _save_mistakes(folder / "mnist_mistakes.png", test, hidden, read)
     print(f"Saved mnist_map.png and mnist_mistakes.png in {folder}")

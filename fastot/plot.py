@@ -17,10 +17,12 @@ from fastot._tsne.embedding import Embedding
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.collections import PathCollection
+    from matplotlib.collections import Collection, PathCollection
+    from matplotlib.container import BarContainer
     from matplotlib.image import AxesImage
     from matplotlib.patches import StepPatch
     from matplotlib.quiver import Quiver
+    from scipy.sparse import coo_array
 
 __all__ = ["embedding", "flow", "histogram", "interpolation", "plan"]
 
@@ -29,11 +31,11 @@ _MOST_CELLS = 500  # along an axis of a plan's picture
 _MOST_LABELS = 40
 
 
-def _axes(ax: "Axes | None") -> Any:
+def _axes(ax: "Axes | None") -> Any:  # Matplotlib's stubs reject keywords merged by `|`.
     return ax if ax is not None else extras.load("matplotlib.pyplot", "plot").gca()
 
 
-def _finite(value: Any, name: str, ndims: tuple[int, ...]) -> Floats:
+def _finite(value: object, name: str, ndims: tuple[int, ...]) -> Floats:
     array = inputs.floats(value, name)
     if array.ndim not in ndims or array.size == 0:
         wanted = " or ".join(map(str, ndims))
@@ -44,7 +46,7 @@ def _finite(value: Any, name: str, ndims: tuple[int, ...]) -> Floats:
 
 def histogram(
     weights: ArrayLike, kind: str | None = None, *, ax: "Axes | None" = None, **style: Any
-) -> Any:
+) -> "BarContainer | AxesImage | Collection":
     """Draw a histogram.
 
     Parameters
@@ -70,9 +72,7 @@ def histogram(
         inputs.choice(kind, "kind", ("bars", "heatmap", "surface"))
     values = _finite(weights, "weights", {"bars": (1,), "surface": (2,)}.get(kind or "", (1, 2)))
     if kind == "surface":
-        axes: Any = ax
-        if ax is None:
-            axes = extras.load("matplotlib.pyplot", "plot").figure().add_subplot(projection="3d")
+        axes = ax or extras.load("matplotlib.pyplot", "plot").figure().add_subplot(projection="3d")
         if not hasattr(axes, "plot_surface"):
             raise TypeError('a surface needs 3-D axes; make ax with projection="3d"')
         rows, columns = np.indices(values.shape)
@@ -82,7 +82,7 @@ def histogram(
     return _axes(ax).bar(np.arange(values.size), values, **style)
 
 
-def _entries(transport: Any) -> Any:
+def _entries(transport: object) -> "coo_array":
     """A result's plan, or a dense or sparse one, as a COO array."""
     from scipy.sparse import coo_array
 
@@ -137,7 +137,7 @@ def plan(
     return image, rows, columns
 
 
-class _Moves(NamedTuple):
+class _Arrows(NamedTuple):
     """A plan's entries, with both ends as (x, y) in the picture."""
 
     starts: Floats
@@ -148,19 +148,19 @@ class _Moves(NamedTuple):
     is_cloud: bool
 
 
-def _moves(transport: Any, source: Any, target: Any, ndims: tuple[int, ...]) -> _Moves:
+def _arrows(transport: object, source: object, target: object, ndims: tuple[int, ...]) -> _Arrows:
     entries = _entries(transport)
     a, b = _finite(source, "source", ndims), _finite(target, "target", ndims)
     n, m = entries.shape
     if a.shape == (n, 2) and b.shape == (m, 2):
-        return _Moves(a[entries.row], b[entries.col], entries.data, a, b, True)
+        return _Arrows(a[entries.row], b[entries.col], entries.data, a, b, True)
     if a.shape != b.shape or (a.size, b.size) != (n, m):
         raise ValueError(
             f"source and target have shapes {a.shape} and {b.shape}, but the plan is {n} by {m}; "
             f"pass its two histograms in one shape, or its points as ({n}, 2) and ({m}, 2)"
         )
     places = np.c_[np.divmod(np.arange(n), a.shape[-1])[::-1]].astype(float)
-    return _Moves(places[entries.row], places[entries.col], entries.data, a, b, False)
+    return _Arrows(places[entries.row], places[entries.col], entries.data, a, b, False)
 
 
 def flow(
@@ -197,7 +197,7 @@ def flow(
     (array([3.]), array([4.]))
     """
     max_arrows = inputs.integer(max_arrows, "max_arrows")
-    moves, axes = _moves(transport, source, target, (2,)), _axes(ax)
+    moves, axes = _arrows(transport, source, target, (2,)), _axes(ax)
     if moves.is_cloud:
         axes.scatter(*moves.source.T, s=14, color=_SOURCE, linewidths=0, zorder=3)
         axes.scatter(*moves.target.T, s=14, color=_TARGET, linewidths=0, zorder=3)
@@ -230,7 +230,7 @@ def interpolation(
     steps: int = 7,
     ax: "Axes | None" = None,
     **style: Any,
-) -> list[Any]:
+) -> "list[AxesImage | StepPatch | PathCollection]":
     """Draw a strip of frames in which all mass travels in straight lines, at constant speed.
 
     Under "sqeuclidean", the frames of an exact plan are the Wasserstein geodesic.
@@ -258,7 +258,7 @@ def interpolation(
     array([0., 1., 0.])
     """
     times = np.linspace(0, 1, inputs.integer(steps, "steps", 2))
-    moves, axes = _moves(transport, source, target, (1, 2)), _axes(ax)
+    moves, axes = _arrows(transport, source, target, (1, 2)), _axes(ax)
     frames = [moves.starts + t * (moves.ends - moves.starts) for t in times]
     colours = extras.load("matplotlib.colors", "plot").to_rgba_array([_SOURCE, _TARGET])
     tints = [{"color": tuple((1 - t) * colours[0] + t * colours[1])} | style for t in times]

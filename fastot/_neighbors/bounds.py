@@ -5,7 +5,14 @@ import math
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Ints
-from fastot._kernels.neighbors.frontier import REFINED, SKETCHED, Round, Task, new_state, propose
+from fastot._kernels.neighbors.frontier import (
+    REFINED,
+    SKETCHED,
+    NeighborProblem,
+    Proposals,
+    new_frontier,
+    propose,
+)
 from fastot._kernels.neighbors.table import table_capacity
 from fastot._metrics.pairs import Pairs
 from fastot._model.geometry import Geometry
@@ -16,9 +23,7 @@ from fastot._runtime import threads
 _MOST_QUERIES = 128  # in a block
 _TABLE_ENTRIES = 1 << 24  # for each thread
 _BINS_A_SUPPORT = 32  # Items that fill less of the bins have too little in common for a pool.
-_RANGE = (
-    2.0**50
-)  # times the usual cost. Larger costs are cut, so that float32 holds the usual ones.
+_RANGE = 2.0**50  # times the usual cost. Larger ones are cut, so that float32 holds the rest.
 _SAMPLE = 16  # bins of each side
 
 
@@ -68,7 +73,7 @@ class Bounds:
         # On a line or a circle, a table's bound would take as long as the solve.
         capacity = 0 if geometry.law else table_capacity(queries, items, bins, _TABLE_ENTRIES)
         pooled = shared and capacity == bins <= _BINS_A_SUPPORT * items.bins.size / count
-        self._task = Task(
+        self._problem = NeighborProblem(
             ground._replace(scale=ground.scale / self._span),
             shared and geometry.is_metric,
             queries,
@@ -77,15 +82,15 @@ class Bounds:
             margin_for(pairs, max(queries.widest, items.widest)),
             min(usual / self._span, 2.0),
         )
-        self._state = new_state(min(n_queries, _MOST_QUERIES), count, bins if pooled else 0, k)
-        self.height = height = len(self._state.sizes)
-        self._bounds = self._state.bounds.reshape(height, -1)
+        self._state = new_frontier(min(n_queries, _MOST_QUERIES), count, bins if pooled else 0, k)
+        self.height = len(self._state.sizes)
+        self._bounds = self._state.bounds.reshape(self.height, -1)
         self._block = range(0)
 
     def start(self, block: range) -> None:
         """Turn to the next queries."""
         state, self._block = self._state, block
-        state.levels[:] = SKETCHED if self._task.capacity else REFINED
+        state.levels[:] = SKETCHED if self._problem.capacity else REFINED
         state.seen[:], state.offsets[:], state.sizes[:] = 0, -np.inf, 0
         self._bounds[:] = -np.inf
         if self._sketches is not None:
@@ -117,8 +122,8 @@ class Bounds:
         # A value is at the mass of either item, and bounds are rounded to float32.
         limits += (2 * self._mass_spread + 2.0**-22) * np.abs(limits) + 1e-30
         limits = np.ascontiguousarray(limits)
-        this = Round(first, rows - first, limits, np.full(limits.shape, -1, np.int64))
-        n_threads = min(self._n_jobs, rows.size)
-        threads.run(lambda team: propose(team, self._task, self._state, this), n_threads)
-        made = this.proposals >= 0
-        return np.repeat(rows, made.sum(axis=1)), this.proposals[made]
+        items = np.full(limits.shape, -1, np.int64)
+        this = Proposals(self._problem, self._state, first, rows - first, limits, items)
+        threads.run(lambda team: propose(team, this), min(self._n_jobs, rows.size))
+        made = items >= 0
+        return np.repeat(rows, made.sum(axis=1)), items[made]

@@ -1,6 +1,6 @@
 """The public face of the neighbour search."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fastot._matrix.cluster import require_client
 from fastot._metrics.metrics import Metric, require_metric
@@ -12,6 +12,9 @@ from fastot._neighbors.search import Library, search
 from fastot._runtime import memory, threads
 from fastot._runtime.progress import bar
 from fastot._stored import State, Stored
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 class NeighborIndex(Stored):
@@ -38,7 +41,7 @@ class NeighborIndex(Stored):
     _stored_as = "NeighborIndex"
     _version = 2
 
-    def __init__(self, X: Any, *, metric: Metric) -> None:
+    def __init__(self, X: object, *, metric: Metric) -> None:
         items = require_metric(metric)._collect(X, "X")
         if not len(items):
             raise ValueError("X has no items, so nothing can be near them; pass at least one")
@@ -65,10 +68,10 @@ class NeighborIndex(Stored):
 
     def query(
         self,
-        Q: Any = None,
+        Q: object = None,
         k: int = 5,
         *,
-        client: Any = None,
+        client: "Client | None" = None,
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> Neighbors:
@@ -110,7 +113,7 @@ class NeighborIndex(Stored):
         memory.require(16 * n * k, f"{k:,} neighbours of {n:,} queries", "ask for fewer at a time")
         with bar(n, "query", progress) as advance:
             if client is None:
-                found = search(self._library, queries, range(n), k, n_jobs, advance)
+                found = search(self._library, queries, k, range(n), n_jobs, advance)
             else:
                 found = search_on(client, self._library, queries, k, advance)
         found.shortfall.warn()

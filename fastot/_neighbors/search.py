@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastot._kernels.base.nearest import Nearest
 from fastot._kernels.base.types import Floats, Ints
-from fastot._kernels.neighbors.ranking import offer
+from fastot._kernels.neighbors.ranking import offer_pairs
 from fastot._metrics.metrics import Metric
 from fastot._metrics.pairs import Pairs, Shortfall
 from fastot._model.collection import Collection
 from fastot._neighbors import bounds
 from fastot._neighbors.bounds import Bounds
 from fastot._neighbors.sketches import Sketches, sketch
-from fastot._runtime import threads
+from fastot._runtime import memory, threads
 
 _PAIRS_A_BATCH = 1 << 16
 _MOST_GUESSES = 1 << 10  # for one query in one round
@@ -30,7 +31,7 @@ class Library:
     sketches: Sketches | None = None  # made by the first query that can use them
 
 
-class Found(NamedTuple):
+class RunNeighbors(NamedTuple):
     """The neighbours of a run of queries."""
 
     distances: Floats
@@ -40,7 +41,7 @@ class Found(NamedTuple):
 
 
 class _Ranking:
-    """The k best of the solved pairs, for each query of a run."""
+    """The k best of the solved pairs, in a heap for each query of a run."""
 
     def __init__(self, pairs: Pairs, run: range, k: int, mirror: bool, n_jobs: int | None) -> None:
         self.pairs, self.run, self.mirror, self.n_jobs = pairs, run, mirror, n_jobs
@@ -63,22 +64,30 @@ class _Ranking:
         If t items are solved first and all prove nearer, the next must beat the t-th from the end.
         So no solve is wasted, but for the first `guesses`, which save rounds under weak bounds.
         """
-        farthest_first = self.distances[rows - self.run.start, ::-1]
+        farthest_first = np.sort(self.distances[rows - self.run.start])[:, ::-1]
         return np.pad(farthest_first, ((0, 0), (guesses, 0)), mode="edge")
 
     def _offer(self, rows: Ints, columns: Ints, values: Floats) -> None:
-        places = np.array([rows - self.run.start, columns], np.int64)
-        offer(self.distances, self.indices, places, np.array(values))
+        rows, columns = np.array([rows - self.run.start, columns], np.int64)
+        offer_pairs(Nearest(self.distances, self.indices), rows, columns, np.array(values))
+
+    def finish(self) -> RunNeighbors:
+        """Sort each heap by (distance, index)."""
+        for rows in memory.row_blocks(*self.indices.shape):
+            order = np.lexsort((self.indices[rows], self.distances[rows]))
+            for array in self.distances, self.indices:
+                array[rows] = np.take_along_axis(array[rows], order, 1)
+        return RunNeighbors(self.distances, self.indices, self.n_solved, self.pairs.shortfall)
 
 
 def search(
     library: Library,
     queries: Collection | None,
-    run: range,
     k: int,
+    run: range,
     n_jobs: int | None,
     advance: Callable[[int], object] = lambda count: None,
-) -> Found:
+) -> RunNeighbors:
     """The k nearest items of the queries numbered `run`; with no `queries`, of the items.
 
     The distances and indices do not depend on how the queries are cut into runs. Within a run, no
@@ -93,7 +102,7 @@ def search(
         _solve_few(ranking, Bounds(pairs, library.sketches, len(run), k, n_threads), own, advance)
     else:
         _solve_all(ranking, len(items), own, advance)
-    return Found(ranking.distances, ranking.indices, ranking.n_solved, pairs.shortfall)
+    return ranking.finish()
 
 
 def _solve_all(ranking: _Ranking, count: int, own: bool, advance: Callable[[int], object]) -> None:
@@ -114,7 +123,7 @@ def _solve_few(
     ranking: _Ranking, frontier: Bounds, own: bool, advance: Callable[[int], object]
 ) -> None:
     """Block by block, alternate between raising bounds and solving what they leave."""
-    run, solved = ranking.run, _Mirrored(ranking.run, frontier.height)
+    run, solved = ranking.run, _Reverses(ranking.run, frontier.height)
     for first in run[:: frontier.height]:
         block = range(first, min(first + frontier.height, run.stop))
         frontier.start(block)
@@ -122,7 +131,7 @@ def _solve_few(
         if own:
             frontier.exclude(active, active)
         if ranking.mirror:  # What a finished query left unsolved is beyond its last neighbour.
-            frontier.raise_to(range(run.start, first), ranking.distances[: first - run.start, -1])
+            frontier.raise_to(range(run.start, first), ranking.distances[: first - run.start, 0])
         while active.size:
             frontier.exclude(*solved.take(first))
             rows, columns = frontier.propose(active, ranking.limits(active, int(guesses)))
@@ -135,7 +144,7 @@ def _solve_few(
             active, guesses = going, min(2 * guesses, _MOST_GUESSES)
 
 
-class _Mirrored:
+class _Reverses:
     """The reverses of solved pairs, kept until the block that they serve has heard of them."""
 
     def __init__(self, run: range, height: int) -> None:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Singles, frozen
+from fastot._kernels.model.items import Items
 from fastot._kernels.neighbors.duals import Margin
 from fastot._kernels.neighbors.sketch import (
-    Form,
+    Comparison,
     View,
     as_queries,
     compare_sketches,
@@ -31,16 +32,17 @@ class Sketches:
     view: View
     values: Singles
     margins: Singles  # A bound gives up that of each of its two items.
-    box: Floats  # (2, d)
+    box: Floats  # (2, d): the least and the greatest of each coordinate
 
     def compare(self, pairs: Pairs, block: range, span: float, n_jobs: int, out: Singles) -> None:
         """Write bounds from a block of queries to all items, in units of `span`."""
-        geometry, view, form = pairs.geometry, self.view, _form(pairs.geometry)
-        factor = min(view.length ** form[1] * geometry.ground.scale / span, 1.0)
-        queries, margins = _sketch(view, pairs, 0, block, n_jobs)
-        queries, items = as_queries(queries, len(block)), frozen(self.values)
-        rule = form, _frozen(view), factor, frozen(margins), frozen(self.margins)
-        threads.run(lambda team: compare_sketches(team, rule, queries, items, out), n_jobs)
+        geometry, view, (norm, degree) = pairs.geometry, self.view, _form(pairs.geometry)
+        factor = min(view.length**degree * geometry.ground.scale / span, 1.0)
+        points = _points(geometry, geometry.ground.x)
+        queries, margins = _sketch(view, pairs, points, pairs.engine.x, block, n_jobs)
+        queries = as_queries(queries, len(block))
+        rule = Comparison(view, norm, degree, factor, queries, margins, self.values, self.margins)
+        threads.run(lambda team: compare_sketches(team, rule, out), n_jobs)
 
 
 def margin_for(pairs: Pairs, terms: int) -> Margin:
@@ -48,24 +50,16 @@ def margin_for(pairs: Pairs, terms: int) -> Margin:
     return Margin(2.0**-23 * (terms + 16), 2.0**-50 * (terms + 16) + 4 * pairs.solver.tol)
 
 
-def _form(geometry: Geometry) -> Form:
+def _form(geometry: Geometry) -> tuple[int, int]:
+    """The norm and the degree of the distance between sketches."""
     return (geometry.record.norm, geometry.record.degree) if geometry.axes else (1, 1)
 
 
-def _box_of(points: Floats) -> Floats:
-    """The least and the greatest of each coordinate."""
-    return np.array([points.min(axis=0), points.max(axis=0)])
-
-
-def _frozen(view: View) -> View:
-    return view._replace(centre=frozen(view.centre), axes=frozen(view.axes))
-
-
-def _points(geometry: Geometry, side: int) -> Floats:
-    """Where one side's bins are. In a metric matrix, distances to far-apart bins stand in."""
+def _points(geometry: Geometry, own: Floats) -> Floats:
+    """One side's `own` points. In a metric matrix, distances to far-apart bins stand in."""
     ground = geometry.ground
     if geometry.axes:
-        return ground.y if side else ground.x
+        return own
     landmarks = [int(ground.x[0].argmax())]
     while len(landmarks) < _LANDMARKS:
         landmarks.append(int(ground.x[landmarks].min(axis=0).argmax()))
@@ -74,24 +68,20 @@ def _points(geometry: Geometry, side: int) -> Floats:
 
 
 def _sketch(
-    view: View, pairs: Pairs, side: int, run: range, n_jobs: int
+    view: View, pairs: Pairs, points: Floats, items: Items, run: range, n_jobs: int
 ) -> tuple[Singles, Singles]:
     """The sketches of a run of one side's items, and their margins."""
-    points, items = _points(pairs.geometry, side), pairs.engine.y if side else pairs.engine.x
-    view, out = _frozen(view), new_sketches(view, len(run))
-    reaches = np.zeros(len(out) * out.shape[2])
-    threads.run(
-        lambda team: sketch_items(team, view, points, items, run.start, out, reaches), n_jobs
-    )
+    out = new_sketches(view, run)
+    threads.run(lambda team: sketch_items(team, view, points, items, out), n_jobs)
     norm, degree = _form(pairs.geometry)
-    sizes = (np.abs(out) ** norm).sum(axis=1, dtype=float).ravel() / view.slabs
-    reaches *= points.shape[1] ** (1 / norm - 1 / 2)
+    sizes = (np.abs(out.values) ** norm).sum(axis=1, dtype=float).ravel() / view.slabs
+    reaches = out.reaches * points.shape[1] ** (1 / norm - 1 / 2)
     if not pairs.geometry.axes:  # The triangle inequality holds up to the distances' rounding.
         reaches += view.centre.max() / view.length
-    rounding = margin_for(pairs, out.shape[1]).rounding
+    rounding = margin_for(pairs, out.values.shape[1]).rounding
     stray = margin_for(pairs, items.widest + points.shape[1]).stray
     margins = 4 * (rounding * sizes ** (degree / norm) + stray * reaches**degree)
-    return out, margins.astype(np.float32)
+    return out.values, margins.astype(np.float32)
 
 
 def _has_sketches(geometry: Geometry) -> bool:
@@ -106,10 +96,10 @@ def sketch(pairs: Pairs, n_jobs: int) -> Sketches | None:
     geometry = pairs.geometry
     if not _has_sketches(geometry):
         return None
-    points = _points(geometry, 1)
+    bins = _points(geometry, geometry.ground.y)
     # Clouds share the geometry with this call's queries, whose points come first.
-    points = points if pairs.y.points is None else points[-len(pairs.y.points) :]
-    box, d = _box_of(points), points.shape[1]
+    points = bins if pairs.y.points is None else bins[-len(pairs.y.points) :]
+    box, d = np.array([points.min(axis=0), points.max(axis=0)]), points.shape[1]
     axes, frames = np.eye(d) if 2 * d <= _FEATURES else np.empty((d, 0)), 1
     if not geometry.axes:  # No move changes the distance to a landmark by more than its cost.
         frames = d
@@ -121,4 +111,5 @@ def sketch(pairs: Pairs, n_jobs: int) -> Sketches | None:
     radii = np.abs(sample - centre).max(axis=1)
     length = float(np.median(radii[radii > 0]) if radii.any() else np.ptp(box, axis=0).max())
     view = View(centre, max(length, 1e-150), axes, frames, max(1, _FEATURES // len(axes)))
-    return Sketches(view, *_sketch(view, pairs, 1, range(len(pairs.y)), n_jobs), box)
+    values, margins = _sketch(view, pairs, bins, pairs.engine.y, range(len(pairs.y)), n_jobs)
+    return Sketches(view, values, margins, box)

@@ -1,1 +1,11 @@
-"""t-SNE in stages: neighbours, affinities, a start, and the descent."""
+"""t-SNE in three stages, which `embedding` joins.
+
+1. `affinity` makes P. It asks one of the `sources` for each item's neighbours, and `perplexity` for
+   their probabilities. Among `vectors`, the search is `approximate`, or else exact: that one cuts
+   the data into `regions`, and gives each a `frame`.
+2. `starts` makes the first map.
+3. `descent` lowers the `divergence`, by the exact `forces` or the `fast` ones.
+
+`placement` puts new items into a finished map. `matrices` checks and converts distances and
+affinities, and `bulk` measures points without regard to their outliers.
+"""

@@ -1,12 +1,14 @@
 """The first stage: from items to the joint probabilities P."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Self, cast
 
 import numpy as np
 
 from fastot._kernels.base.types import Floats
+from fastot._metrics.metrics import Metric
 from fastot._model import inputs
 from fastot._runtime import memory
 from fastot._stored import Stored
@@ -14,19 +16,21 @@ from fastot._tsne import matrices, sources
 from fastot._tsne import perplexity as bandwidths
 from fastot._tsne.matrices import Csr
 
+Perplexity = float | Sequence[float] | np.ndarray
+
 _BYTES_AN_EDGE = 48  # at the peak, while P is made symmetric
 _BYTES_A_NEW_EDGE = 24  # a distance, a probability and an index
 _PLACING_PERPLEXITY = 5
 
 
-def is_affinity(metric: Any) -> bool:
+def is_affinity(metric: object) -> bool:
     """Whether `metric` says that the items are a ready P."""
     return isinstance(metric, str) and metric == "affinity"
 
 
-def perplexities_of(perplexity: Any, most: int, limit: str) -> tuple[float, ...]:
+def perplexities_of(perplexity: Perplexity, most: int, limit: str) -> tuple[float, ...]:
     """One perplexity or a list of them, checked."""
-    several = list(perplexity) if np.ndim(perplexity) == 1 else [perplexity]
+    several = list(cast(Sequence[float], perplexity)) if np.ndim(perplexity) == 1 else [perplexity]
     if not several:
         raise ValueError("perplexity is empty; give a number or a list of numbers")
     return tuple(bandwidths.checked(value, most, limit) for value in several)
@@ -79,7 +83,7 @@ class Neighborhoods(Stored):
     squared: bool
 
     @classmethod
-    def of(cls, X: Any, metric: Any, squared: Any, neighbors: str, seed: int) -> "Neighborhoods":
+    def of(cls, X: object, metric: object, squared: bool | None, neighbors: str, seed: int) -> Self:
         if squared is None:
             squared = getattr(metric, "_is_squared", False)
         squared = inputs.flag(squared, "squared")
@@ -89,7 +93,12 @@ class Neighborhoods(Stored):
         return cls(source, squared)
 
     def fit(
-        self, perplexity: Any, k: Any, all_pairs: bool, n_jobs: int | None, progress: bool | None
+        self,
+        perplexity: Perplexity,
+        k: int | None,
+        all_pairs: bool,
+        n_jobs: int | None,
+        progress: bool | None,
     ) -> tuple[Csr, Floats]:
         """P and the bandwidths. Without `k`, over `all_pairs` or else over 3·perplexity."""
         n = self.source.n
@@ -111,7 +120,13 @@ class Neighborhoods(Stored):
         sigma = conditional(graph, perplexities, self.squared, "X", n_jobs)
         return joint(graph), sigma if np.ndim(perplexity) else sigma[0]
 
-    def rows(self, X_new: Any, perplexity: Any, n_jobs: int | None, progress: bool | None) -> Csr:
+    def rows(
+        self,
+        X_new: object,
+        perplexity: Perplexity | None,
+        n_jobs: int | None,
+        progress: bool | None,
+    ) -> Csr:
         """p(j|i) from new items i to the map's items j, each row sorted."""
         n = self.source.n
         if X_new is None:
@@ -123,7 +138,7 @@ class Neighborhoods(Stored):
         count = matrices.count_rows(X_new)
         is_graph = isinstance(self.source, sources.Precomputed) and inputs.is_sparse(X_new)
         memory.require(
-            _BYTES_A_NEW_EDGE * (X_new.nnz if is_graph else count * k),
+            _BYTES_A_NEW_EDGE * (cast(Csr, X_new).nnz if is_graph else count * k),
             f"placing the {count:,} items of X_new by {k:,} neighbours each",
             "transform a part at a time, which gives the same places, or lower perplexity",
         )
@@ -133,21 +148,21 @@ class Neighborhoods(Stored):
         return graph
 
 
-def ready_rows(X_new: Any, n: int) -> Csr:
+def ready_rows(X_new: object, n: int) -> Csr:
     """p(j|i) from the caller's affinities between new items and the map's n."""
     P = matrices.weights(X_new, "X_new", n)
     counts = np.diff(P.indptr)
     if not counts.all():
         raise ValueError(f"row {counts.argmin()} of X_new has no positive affinity to place it by")
-    P.data /= np.repeat(np.add.reduceat(P.data, P.indptr[:-1]), counts)
+    matrices.by_row(np.divide, P, np.add.reduceat(P.data, P.indptr[:-1]))
     return P
 
 
 def affinities(
-    X: Any,
-    perplexity: Any = 30.0,
+    X: object,
+    perplexity: Perplexity = 30.0,
     *,
-    metric: Any = "euclidean",
+    metric: str | Metric = "euclidean",
     k: int | None = None,
     squared: bool | None = None,
     neighbors: str = "auto",

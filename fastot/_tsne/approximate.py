@@ -5,12 +5,14 @@ import math
 import numpy as np
 
 from fastot._kernels.base.matmul import PANEL_BYTES
+from fastot._kernels.base.nearest import Nearest
 from fastot._kernels.base.types import Floats, Indices, Ints, frozen
 from fastot._kernels.tsne import cells as kernels
-from fastot._kernels.tsne.cells import FARTHEST, PANEL, Cells, Homes, Queries
-from fastot._kernels.tsne.neighbors import Heaps
-from fastot._kernels.tsne.regions import search_regions
+from fastot._kernels.tsne.cells import PANEL, Homes, Queries, Voronoi
+from fastot._kernels.tsne.neighbors import FARTHEST
 from fastot._runtime.team import Stopped, Team
+from fastot._tsne.bulk import squared_lengths
+from fastot._tsne.regions import search_regions
 
 RECALL = 0.97  # on a sample, so that it is at least 0.95 on all points
 _REMOTE = 0.02  # of the points
@@ -20,8 +22,9 @@ _HANDICAP = 1.5  # in spreads
 _LEAST_SPREAD = 2.0**-800  # so that no distance whose square underflows float64 is ruled out
 
 
-def empty_heaps(count: int, k: int) -> Heaps:
-    return Heaps(np.full((count, k), np.inf), np.full((count, k), np.iinfo(np.int32).max, np.int32))
+def empty_heaps(count: int, k: int) -> Nearest:
+    labels = np.full((count, k), np.iinfo(np.int32).max, np.int32)
+    return Nearest(np.full((count, k), np.inf), labels)
 
 
 def _panels(rows: np.ndarray) -> np.ndarray:
@@ -32,7 +35,7 @@ def _panels(rows: np.ndarray) -> np.ndarray:
     return padded.reshape(-1, width, rows.shape[1]).transpose(0, 2, 1).ravel()
 
 
-def _cells(points: Floats, centres: Floats, home: Indices) -> Cells:
+def _cells(points: Floats, centres: Floats, home: Indices) -> Voronoi:
     """Lay out the points of each centre that has any."""
     (n, d), sizes = points.shape, np.bincount(home, minlength=len(centres))
     centres, sizes = centres[sizes > 0], sizes[sizes > 0]
@@ -44,14 +47,14 @@ def _cells(points: Floats, centres: Floats, home: Indices) -> Cells:
     scales, margin = np.empty(len(centres)), 1 - 2.0**-22 * (d + 4)
     for cell, (start, size) in enumerate(zip(starts, sizes, strict=True)):
         y = own[start : start + size] - centres[cell]
-        spread = np.median(np.einsum("id,id->i", y, y))
+        spread = np.median(squared_lengths(y))
         scales[cell] = max(spread, _LEAST_SPREAD) ** -0.5
         y *= scales[cell]
         y.clip(-FARTHEST, FARTHEST, out=y)
         factors = np.ones((size, d + 2), np.float32)
-        factors[:, :d], factors[:, -1] = y, margin * np.einsum("id,id->i", y, y)
+        factors[:, :d], factors[:, -1] = y, margin * squared_lengths(y)
         panels[start * (d + 2) : (start + padded[cell]) * (d + 2)] = _panels(factors)
-    return Cells(centres, _panels(centres), scales, margin, starts, sizes, members, own, panels)
+    return Voronoi(centres, _panels(centres), scales, margin, starts, sizes, members, own, panels)
 
 
 class Index:
@@ -77,7 +80,7 @@ class Index:
         sample = points[np.concatenate([usual, remote])]
         true = empty_heaps(len(sample), min(k + 1, n))  # Each finds itself too.
         search_regions(team, points, sample, true, is_progress=False)
-        reach, cut = true.squared[:, :1], usual.size
+        reach, cut = true.values[:, :1], usual.size
         # Noise in many dimensions brings every centre nearer than its points, by about the cell's
         # spread. That is at most half of a usual neighbour's squared distance.
         self.handicaps = _HANDICAP * np.minimum(self.cells.scales**-2, np.median(reach[:cut]) / 2)
@@ -108,12 +111,12 @@ class Index:
         return rows[~is_remote], rows[is_remote]
 
     def _search(
-        self, queries: Floats, rows: Indices, probes: int, heaps: Heaps, is_progress: bool
+        self, queries: Floats, rows: Indices, probes: int, heaps: Nearest, is_progress: bool
     ) -> Ints:
         """Return the number of points in the cells that each query searched."""
         own, met = queries is self.points, np.zeros(len(queries), np.int64)
-        asked = Queries(rows, frozen(queries), own, probes, self.handicaps, met, is_progress)
-        if not kernels.search_cells(self.team, asked, self.cells, heaps):
+        asked = Queries(rows, frozen(queries), own, probes, self.handicaps, heaps, met, is_progress)
+        if not kernels.search_cells(self.team, asked, self.cells):
             raise Stopped
         return met
 
@@ -123,12 +126,12 @@ class Index:
         while True:
             found, probes = empty_heaps(rows.size, min(k + 1, len(self.points))), min(probes, count)
             met = self._search(sample, rows, probes, found, is_progress=False)
-            missed = np.count_nonzero(found.squared > reach * (1 + 1e-13))
+            missed = np.count_nonzero(found.values > reach * (1 + 1e-13))
             if missed <= (1 - RECALL) * k * rows.size or probes == count:
                 return probes, met
             probes = math.ceil(1.2 * probes)
 
-    def search(self, queries: Floats, heaps: Heaps) -> None:
+    def search(self, queries: Floats, heaps: Nearest) -> None:
         """Fill `heaps` with each query's neighbours. If the queries are the points, with others."""
         homes = self.homes if queries is self.points else self._nearest(queries, self.cells.centres)
         for rows, probes in zip(self._groups(homes), self.probes, strict=True):

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base.types import Floats
-from fastot._kernels.tsne.descent import COORDS, VELOCITY, at_rest, move
+from fastot._kernels.tsne.descent import Motion, StepRates, at_rest, move
 from fastot._runtime import progress as bars
 from fastot._runtime import threads
-from fastot._runtime.team import Team
+from fastot._runtime.team import Stopped, Team
 from fastot._tsne.divergence import attraction_term, divergence
 from fastot._tsne.forces import ExactForces
 from fastot._tsne.matrices import Csr
@@ -39,12 +39,12 @@ class Schedule:
     def length(self) -> int:
         return self.early_iter + self.n_iter
 
-    def at(self, iteration: int) -> tuple[float, float]:
-        """(exaggeration, momentum). Easing the exaggeration out lets clusters unfold untorn."""
+    def exaggeration_at(self, iteration: int) -> float:
+        """Easing the exaggeration out lets clusters unfold untorn."""
         if iteration >= self.early_iter:
-            return self.exaggeration, _LATE_MOMENTUM
+            return self.exaggeration
         left = min(1.0, (self.early_iter - iteration) / (_EASING * self.early_iter))
-        return self.early_exaggeration**left * self.exaggeration ** (1 - left), _EARLY_MOMENTUM
+        return self.early_exaggeration**left * self.exaggeration ** (1 - left)
 
 
 class _Visit(NamedTuple):
@@ -58,14 +58,14 @@ class _Visit(NamedTuple):
         return exaggeration * self.attraction_term + self.log_z
 
 
-class Descent:
+class MapDescent:
     """The state of a run. The forces choose the order in which it keeps the points."""
 
     def __init__(
         self, P: Csr, start: Floats, dof: float, forces: ExactForces, schedule: Schedule
     ) -> None:
         self._P, self._dof, self._forces, self._schedule = P, dof, forces, schedule
-        self._state = at_rest(start)
+        self._motion = at_rest(start)
         self._order = np.arange(len(start))
         self.iteration = 0
         self._best: _Visit | None = None
@@ -98,20 +98,20 @@ class Descent:
             self._keep_up(team)
         while self.iteration < end:
             if not self._step(team):
-                raise KeyboardInterrupt
+                raise Stopped
             self.iteration += 1
             if self.iteration % _UPKEEP_EVERY == 0:
                 self._keep_up(team)
             elif self.iteration == self._schedule.length:
                 self._undo_a_rise(team)
         coords = self._coords()
-        log_z = self._forces.log_z(team, self._state[COORDS])
+        log_z = self._forces.log_z(team, self._motion.coords)
         return coords, divergence(team, self._P, coords, self._dof, log_z)
 
     def _coords(self) -> Floats:
         """A copy of the map, in the caller's order."""
-        coords = np.empty_like(self._state[COORDS])
-        coords[self._order] = self._state[COORDS]
+        coords = np.empty_like(self._motion.coords)
+        coords[self._order] = self._motion.coords
         self._require_finite(coords)
         return coords
 
@@ -123,15 +123,15 @@ class Descent:
         """
         if self._dof <= 1:
             return
-        coords, exaggeration = self._coords(), self._schedule.at(self.iteration)[0]
-        log_z = self._forces.rough_log_z(team, self._state[COORDS])
+        coords, exaggeration = self._coords(), self._schedule.exaggeration_at(self.iteration)
+        log_z = self._forces.rough_log_z(team, self._motion.coords)
         now = _Visit(coords, attraction_term(team, self._P, coords, self._dof), log_z)
         best = self._best or now
         rise = now.objective(exaggeration) - best.objective(exaggeration)
         if rise <= 0:
             self._best = now
         elif rise > _TOLERATED_RISE:
-            self._state[:] = at_rest(best.coords[self._order])
+            self._motion = at_rest(best.coords[self._order])
             self._rate_share /= 2
 
     def _require_finite(self, values: Floats) -> None:
@@ -143,7 +143,7 @@ class Descent:
 
     def _keep_up(self, team: Team) -> None:
         self._undo_a_rise(team)
-        coords = self._state[COORDS]
+        coords, velocity = self._motion.coords, self._motion.velocity
         self._require_finite(coords)
         for axis in coords.T:
             axis -= axis.mean()
@@ -151,13 +151,17 @@ class Descent:
         # Exaggeration can shrink a whole map without end. At that size the forces are linear, so
         # magnifying it changes nothing but the time it takes to grow back.
         if 0 < extent < SPREAD:
-            self._state[[COORDS, VELOCITY]] /= extent / SPREAD
+            coords /= extent / SPREAD
+            velocity /= extent / SPREAD
         order = self._forces.prepare(team, coords, self.iteration)
         if order is not None:
-            self._state, self._order = self._state.take(order, axis=1), self._order[order]
+            self._motion = Motion._make(array.take(order, axis=0) for array in self._motion)
+            self._order = self._order[order]
 
     def _step(self, team: Team) -> bool:
-        exaggeration, momentum = self._schedule.at(self.iteration)
+        exaggeration = self._schedule.exaggeration_at(self.iteration)
+        momentum = _EARLY_MOMENTUM if self.iteration < self._schedule.early_iter else _LATE_MOMENTUM
         rate = self._rate_share * (self._schedule.learning_rate or len(self._order) / exaggeration)
-        pull, push, z = self._forces(team, self._state[COORDS])
-        return move(team, self._state, pull, push, (rate * exaggeration, rate / z, momentum))
+        forces = self._forces(team, self._motion.coords)
+        rates = StepRates(rate * exaggeration, rate / forces.z, momentum)
+        return move(team, self._motion, forces.pull, forces.push, rates)

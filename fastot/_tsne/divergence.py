@@ -1,7 +1,5 @@
 """The objective of t-SNE."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -16,7 +14,7 @@ from fastot._tsne.forces import exact_log_z
 from fastot._tsne.matrices import Csr
 
 
-def checked_dof(dof: Any) -> float:
+def checked_dof(dof: object) -> float:
     """The degrees of freedom of the map's kernel: positive, and possibly infinite."""
     value = inputs.real(dof, "dof")
     if value < 1e-6:
@@ -37,7 +35,7 @@ def divergence(team: Team, P: Csr, coords: Floats, dof: float, log_z: float) -> 
 
 
 def kl_divergence(
-    P: Any, coords: ArrayLike, *, dof: float = 1.0, n_jobs: int | None = None
+    P: "ArrayLike | Csr", coords: ArrayLike, *, dof: float = 1.0, n_jobs: int | None = None
 ) -> float:
     """KL(P‖Q) = Σ pᵢⱼ log(pᵢⱼ / qᵢⱼ) of a map, with qᵢⱼ ∝ (1 + |yᵢ − yⱼ|²/dof)^(−dof).
 
@@ -67,13 +65,13 @@ def kl_divergence(
     inputs.require_finite(points, "coords")
     inputs.refuse_first(points, np.abs(points) > 1e100, "coords", "scale the map down")
     labelling.require_same_rows(P, "the rows of P", coords, "those of coords")
-    P = matrices.weights(P, "P")
-    if len(points) != P.shape[0] or len(points) < 2:
+    joint = matrices.weights(P, "P")
+    if len(points) != joint.shape[0] or len(points) < 2:
         raise ValueError(
-            f"coords has {len(points)} rows and P has {P.shape[0]}; "
+            f"coords has {len(points)} rows and P has {joint.shape[0]}; "
             "both need a row for each of at least 2 points"
         )
-    P.data /= P.data.sum()
+    joint.data /= joint.data.sum()
     return threads.run(
-        lambda team: divergence(team, P, points, dof, exact_log_z(team, points, dof)), n_jobs
+        lambda team: divergence(team, joint, points, dof, exact_log_z(team, points, dof)), n_jobs
     )

@@ -1,19 +1,25 @@
 """`tsne`, which joins the stages, and its result."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from fastot._kernels.base.types import Floats
+from fastot._metrics.metrics import Metric
 from fastot._model import inputs, labelling
 from fastot._runtime import memory, threads
 from fastot._stored import Stored
 from fastot._tsne import affinity, matrices, starts
-from fastot._tsne.affinity import Neighborhoods
-from fastot._tsne.descent import Callback, Descent, Schedule
+from fastot._tsne.affinity import Neighborhoods, Perplexity
+from fastot._tsne.descent import Callback, MapDescent, Schedule
 from fastot._tsne.divergence import checked_dof
 from fastot._tsne.fast import LARGEST_DOF, TreeForces
 from fastot._tsne.forces import ExactForces
 from fastot._tsne.placement import Placement
+
+Seed: TypeAlias = "int | np.random.Generator | np.random.RandomState | None"
 
 _MOST_POINTS_FOR_EXACT = 500
 _BYTES_A_COORDINATE = 80  # the start, the descent's state, the forces and their copies
@@ -47,7 +53,7 @@ class Embedding(Stored):
     def __repr__(self) -> str:
         return f"Embedding(shape={self.coords.shape}, kl={self.kl:.4f}, n_iter={self.n_iter})"
 
-    def _require_room(self, X_new: Any) -> None:
+    def _require_room(self, X_new: object) -> None:
         memory.require(
             8 * matrices.count_rows(X_new) * self.coords.shape[1],
             "the places of X_new",
@@ -56,7 +62,7 @@ class Embedding(Stored):
 
     def transform(
         self,
-        X_new: Any,
+        X_new: object,
         *,
         perplexity: float | None = None,
         n_jobs: int | None = None,
@@ -100,17 +106,17 @@ class Embedding(Stored):
 
 
 def tsne(
-    X: Any,
+    X: object,
     *,
     n_components: int = 2,
-    perplexity: Any = 30.0,
-    metric: Any = "euclidean",
+    perplexity: Perplexity = 30.0,
+    metric: str | Metric = "euclidean",
     squared: bool | None = None,
     k: int | None = None,
     method: str = "auto",
     dof: float = 1.0,
-    init: Any = "auto",
-    random_state: Any = 0,
+    init: str | ArrayLike = "auto",
+    random_state: Seed = 0,
     callback: Callback | None = None,
     callback_every: int = 25,
     early_exaggeration: float = 12.0,
@@ -210,7 +216,7 @@ def tsne(
         start = starts.make(start, points, P, n_components, rng, n_jobs)
     no_tree = exact or n_components > 3 or dof > LARGEST_DOF
     forces = ExactForces(P, dof) if no_tree else TreeForces(P, dof, n_components)
-    descent = Descent(P, start, dof, forces, schedule)
+    descent = MapDescent(P, start, dof, forces, schedule)
     coords, kl = descent.run(callback, callback_every, n_jobs, progress)
     placement = Placement(dof, schedule.exaggeration, not no_tree)
     columns = labelling.kept(labelling.of(X, "X")[-1:]) if neighborhoods is None else ()

@@ -7,10 +7,10 @@ import numpy as np
 from fastot._kernels.base.types import Floats, Indices, frozen
 from fastot._kernels.tsne import attraction, repulsion
 from fastot._kernels.tsne.ordering import arrange
-from fastot._kernels.tsne.tree import Tree, fit, new_tree
+from fastot._kernels.tsne.tree import MapTree, fit, new_tree
 from fastot._kernels.tsne.walk import survey
 from fastot._runtime.team import Team
-from fastot._tsne.forces import ExactForces, exact_forces, exact_sums
+from fastot._tsne.forces import ExactForces, Forces, exact_forces, exact_sums
 from fastot._tsne.matrices import Csr
 
 LARGEST_DOF = 100.0  # Nearer to the Gaussian, the tail is too steep for a tree to help.
@@ -29,14 +29,14 @@ _RENUMBER_AT = (0, 30, 100, 250)
 _MOST_POINTS_FOR_EXACT_Z = 5000
 
 
-def sort_tree(team: Team, tree: Tree, coords: Floats) -> None:
+def sort_tree(team: Team, tree: MapTree, coords: Floats) -> None:
     """Order the tree's points for tight cells."""
     arrange(team, frozen(coords.astype(np.float32)), tree.spans, tree.order)
 
 
-def fit_tree(team: Team, tree: Tree, coords: Floats, dof: float, angle: float) -> None:
+def fit_tree(team: Team, tree: MapTree, coords: Floats, dof: float, angle: float) -> None:
     """Summarise the cells. A lighter tail varies faster across a cell, so it narrows the angle."""
-    fit(team, tree, frozen(coords), (angle * min(1.0, 2 / (1 + dof)), _CORE * dof))
+    fit(team, tree, frozen(coords), angle * min(1.0, 2 / (1 + dof)), _CORE * dof)
 
 
 class TreeForces(ExactForces):
@@ -65,16 +65,16 @@ class TreeForces(ExactForces):
         attraction.renumber(team, self._rows, self._order, place, self._edges)
         return order
 
-    def __call__(self, team: Team, coords: Floats) -> tuple[Floats, Floats, float]:
+    def __call__(self, team: Team, coords: Floats) -> Forces:
         attraction.attract(team, self._edges, frozen(coords), self._packed, self._dof, self._pull)
         self._refit(team, coords)
         z = repulsion.repel(team, self._tree, self._dof, self._push)
         if z < LEAST_TRUSTED_MASS:
-            return self._pull, *exact_forces(team, coords, None, self._dof)[1:]
+            return exact_forces(team, coords, None, self._dof)._replace(pull=self._pull)
         if self._calls % _AUDIT_EVERY == 0:
             z = self._audit(team, coords, z)
         self._calls += 1
-        return self._pull, self._push, z
+        return Forces(self._pull, self._push, z)
 
     def log_z(self, team: Team, coords: Floats) -> float:
         if len(coords) > _MOST_POINTS_FOR_EXACT_Z:
@@ -116,7 +116,7 @@ class TreeForces(ExactForces):
         """
         n, widest = len(coords), _USUAL_ANGLE[coords.shape[1]]
         sample = self._tree.order[np.linspace(0, n - 1, min(n, _AUDIT_POINTS)).astype(int)]
-        expected = exact_sums(team, coords[sample], coords, None, self._dof)[1]
+        expected = exact_sums(team, coords[sample], coords, None, self._dof).push
         while True:
             miss = np.square(self._push[sample] - expected).mean()
             error = math.sqrt(miss / (np.square(self._push).mean() + 1e-300))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sized
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -11,7 +11,11 @@ from fastot._kernels.base.types import Bools, Floats
 from fastot._model import inputs, labelling
 from fastot._runtime import memory, threads
 
-Csr = Any  # a scipy.sparse.csr_array; SciPy is imported on use
+if TYPE_CHECKING:  # SciPy is imported on use.
+    from scipy.sparse import csr_array
+
+Csr: TypeAlias = "csr_array"
+Matrix: TypeAlias = "np.ndarray | csr_array"
 Result = TypeVar("Result")
 
 _ROUNDING = 1e-6  # A distance this far below 0, relative to `usual_reach`, is read as 0.
@@ -38,14 +42,17 @@ def graph(values: Floats, columns: np.ndarray, n_columns: int) -> Csr:
     return csr(values.ravel(), columns.ravel(), np.arange(n + 1, dtype=np.int64) * k, n_columns)
 
 
-def own_csr(matrix: Any, name: str) -> Csr:
-    """A finite float64 copy of a sparse matrix: sorted, without repeats, its stored zeros kept."""
-    if matrix.ndim != 2:
-        raise ValueError(f"{name} must be 2-dimensional, but has shape {matrix.shape}")
-    copy = inputs.checked_csr(matrix, name)
-    copy = csr(copy.data, copy.indices, copy.indptr, copy.shape[1])
-    interruptibly(copy.sum_duplicates)
-    return copy
+def values_of(matrix: Matrix) -> Floats:
+    """The entries that a matrix stores, as a view."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.data
+
+
+def by_row(operation: np.ufunc, matrix: Matrix, operands: Floats) -> None:
+    """Multiply or divide each row by a number of its own, in place."""
+    if isinstance(matrix, np.ndarray):
+        operation(matrix, operands[:, None], out=matrix)
+    else:
+        operation(matrix.data, np.repeat(operands, np.diff(matrix.indptr)), out=matrix.data)
 
 
 def row_of_entries(matrix: Csr) -> np.ndarray:
@@ -76,9 +83,9 @@ def dense_block(matrix: np.ndarray, rows: slice, diagonal: float | None) -> Floa
     return block
 
 
-def usual_reach(matrix: Any, skip_diagonal: bool = False) -> float:
+def usual_reach(matrix: Matrix, skip_diagonal: bool = False) -> float:
     """The largest of these finite distances but for outliers, which rounding is measured by."""
-    if inputs.is_sparse(matrix):
+    if not isinstance(matrix, np.ndarray):
         matrix = matrix.data[:, None]
     largest, medians = 0.0, []
     for rows in memory.row_blocks(*matrix.shape):
@@ -89,10 +96,10 @@ def usual_reach(matrix: Any, skip_diagonal: bool = False) -> float:
     return min(largest, _OUTLIER * float(np.quantile(medians or [0], 0.5, method="lower")))
 
 
-def check_distances(matrix: Any, name: str, *, skip_diagonal: bool = False) -> None:
+def check_distances(matrix: Matrix, name: str, *, skip_diagonal: bool = False) -> None:
     """Refuse what is not a distance, in an array or a CSR matrix."""
     remedy = "distances must be finite and not negative"
-    if inputs.is_sparse(matrix):
+    if not isinstance(matrix, np.ndarray):
         inputs.refuse_stored(matrix, ~np.isfinite(matrix.data), name, remedy)
         if matrix.data.min(initial=0.0) < 0:
             bad = matrix.data < -_ROUNDING * usual_reach(matrix)
@@ -111,24 +118,30 @@ def check_distances(matrix: Any, name: str, *, skip_diagonal: bool = False) -> N
         inputs.refuse_first(matrix, bad, name, remedy)
 
 
-def table(value: Any, name: str) -> Any:
-    """A 2-D array in the caller's dtype, or our own CSR copy of a sparse matrix."""
-    if inputs.is_sparse(value):
-        return own_csr(value, name)
-    array = inputs.real_array(value, name)
-    if array.ndim != 2:
-        raise ValueError(f"{name} must be 2-dimensional, but has shape {array.shape}")
-    return array
+def table(value: object, name: str) -> Matrix:
+    """A 2-D array in the caller's dtype, or our own float64 copy of a sparse matrix.
+
+    That copy is sorted and has no repeats, and its stored zeros are kept.
+    """
+    matrix: Matrix = value if inputs.is_sparse(value) else inputs.real_array(value, name)
+    if matrix.ndim != 2:
+        raise ValueError(f"{name} must be 2-dimensional, but has shape {matrix.shape}")
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    copy = inputs.checked_csr(matrix, name)
+    copy = csr(copy.data, copy.indices, copy.indptr, copy.shape[1])
+    interruptibly(copy.sum_duplicates)
+    return copy
 
 
-def count_rows(value: Any) -> int:
+def count_rows(value: object) -> int:
     """The number of items in a collection that is still unread; 0 if it has no length."""
     if hasattr(value, "shape"):
         return int(value.shape[0]) if len(value.shape) else 0
     return len(value) if isinstance(value, Sized) else 0
 
 
-def require_columns(matrix: Any, n: int, name: str) -> None:
+def require_columns(matrix: Matrix, n: int, name: str) -> None:
     """Refuse a matrix of distances or affinities that lacks a column for each of n points."""
     if matrix.shape[1] != n:
         raise ValueError(
@@ -137,13 +150,13 @@ def require_columns(matrix: Any, n: int, name: str) -> None:
         )
 
 
-def weights(value: Any, name: str, n_columns: int | None = None) -> Csr:
+def weights(value: object, name: str, n_columns: int | None = None) -> Csr:
     """Checked affinities, at most 1. Without `n_columns`: square, and without the diagonal."""
     from scipy import sparse
 
-    matrix = table(value, name)
+    matrix: Csr = table(value, name)
     require_columns(matrix, matrix.shape[0] if n_columns is None else n_columns, name)
-    if not inputs.is_sparse(matrix):
+    if isinstance(matrix, np.ndarray):
         memory.require(
             32 * int(np.count_nonzero(matrix)), f"a sparse copy of {name}", "pass a sparser one"
         )

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,7 +39,7 @@ class Bandwidths(Stored):
         return f"Bandwidths(shape={self.probabilities.shape})"
 
 
-def checked(perplexity: Any, most: int, limit: str) -> float:
+def checked(perplexity: object, most: int, limit: str) -> float:
     """A perplexity between 1 and `most`, which `limit` explains."""
     value = inputs.real(perplexity, "perplexity")
     if not 1 <= value <= most:
@@ -58,15 +57,14 @@ def calibrate(
     squared: bool,
     n_jobs: int | None,
     skip_diagonal: bool = False,
-) -> Bandwidths:
-    """Solve ragged rows of checked distances. The probabilities are as flat as `distances`."""
-    n = len(starts) - 1
-    results = (np.empty(len(distances)), np.empty(n), np.empty(n))
-    rows = (frozen(np.asarray(starts, np.int64)), frozen(distances))
-    longest = int(np.diff(starts).max(initial=0))
-    options = (perplexity, squared, skip_diagonal)
-    threads.run(lambda team: kernels.calibrate(team, rows, longest, options, results), n_jobs)
-    return Bandwidths(*results)
+) -> kernels.Calibration:
+    """Solve ragged rows of checked distances."""
+    n, longest = len(starts) - 1, int(np.diff(starts).max(initial=0))
+    starts = frozen(np.asarray(starts, np.int64))
+    rows = kernels.DistanceRows(starts, frozen(distances), longest, squared, skip_diagonal)
+    out = kernels.Calibration(np.empty(len(distances)), np.empty(n), np.empty(n))
+    threads.run(lambda team: kernels.calibrate(team, rows, perplexity, out), n_jobs)
+    return out
 
 
 def warn_of_misses(reached: Floats, perplexities: tuple[float, ...]) -> None:

@@ -1,6 +1,6 @@
 """Where neighbours come from: vectors, precomputed distances or a transport metric."""
 
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from fastot._neighbors.index import NeighborIndex
 from fastot._runtime import memory
 from fastot._stored import Stored
 from fastot._tsne import matrices
-from fastot._tsne.matrices import Csr
+from fastot._tsne.matrices import Csr, Matrix
 from fastot._tsne.vectors import Vectors
 
 _SHARE_BEYOND_PRUNING = 0.25  # With this many neighbours, bounds rule out too few pairs to pay.
@@ -23,7 +23,7 @@ class Source(Protocol):
 
     n: int
 
-    def neighbors(self, Q: Any, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
+    def neighbors(self, Q: object, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
         """The distances from each query to its k nearest items, ties going to the lower index.
 
         Without `Q`, the items are the queries and each leaves itself out.
@@ -53,9 +53,9 @@ def _nearest_stored(graph: Csr, k: int) -> Csr:
     return matrices.keep(graph, wanted)
 
 
-def nearest(distances: Any, k: int, name: str, skip_diagonal: bool) -> Csr:
+def nearest(distances: Matrix, k: int, name: str, skip_diagonal: bool) -> Csr:
     """Check a dense or CSR matrix of distances, and keep at most the k least of each row."""
-    if not inputs.is_sparse(distances):
+    if isinstance(distances, np.ndarray):
         matrices.check_distances(distances, name, skip_diagonal=skip_diagonal)
         return _nearest_dense(distances, k, skip_diagonal)
 
@@ -72,18 +72,18 @@ class Precomputed(Stored):
 
     _stored_as, _kept = "precomputed", ("n", "_columns")
 
-    def __init__(self, X: Any) -> None:
-        self._distances = matrices.table(X, "X")
-        self.n = self._distances.shape[0]
-        self.stored = self._distances.nnz if inputs.is_sparse(X) else None
-        if self._distances.shape[1] != self.n:
+    def __init__(self, X: object) -> None:
+        distances = matrices.table(X, "X")
+        self.n, self._distances = distances.shape[0], distances
+        self.stored = None if isinstance(distances, np.ndarray) else distances.nnz
+        if distances.shape[1] != self.n:
             raise ValueError(
-                f'with metric="precomputed", X must be square, not of shape {self._distances.shape}'
+                f'with metric="precomputed", X must be square, not of shape {distances.shape}'
             )
         labelling.require_square_order(X, "X")
         self._columns = labelling.kept(labelling.of(X, "X")[-1:])
 
-    def neighbors(self, Q: Any, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
+    def neighbors(self, Q: object, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
         if Q is None:
             distances, self._distances = self._distances, None
             return nearest(distances, k, "X", True)
@@ -98,11 +98,11 @@ class Transported(Stored):
 
     _stored_as, _kept = "transported", ("n", "_index")
 
-    def __init__(self, X: Any, metric: Metric) -> None:
+    def __init__(self, X: object, metric: Metric) -> None:
         self._items, self._index = X, NeighborIndex(X, metric=metric)
         self.n = len(self._index)
 
-    def neighbors(self, Q: Any, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
+    def neighbors(self, Q: object, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
         metric, name = self._index.metric, "the metric's value"
         if Q is None:
             items, self._items = self._items, None
@@ -117,7 +117,7 @@ class Transported(Stored):
         return graph
 
 
-def choose(X: Any, metric: Any, neighbors: str, seed: int) -> Source:
+def choose(X: object, metric: object, neighbors: str, seed: int) -> Source:
     """The source for `X` under `metric`. An adapter may pass its own source as the metric."""
     inputs.choice(neighbors, "neighbors", ("auto", "exact", "approximate", "pynndescent"))
     if isinstance(metric, str) and metric in ("euclidean", "cosine"):

@@ -1,7 +1,5 @@
 """The second stage: where the descent starts."""
 
-from typing import Any
-
 import numpy as np
 
 from fastot._kernels.base.types import Floats
@@ -10,9 +8,9 @@ from fastot._kernels.tsne.spectral import block_width, multiply
 from fastot._model import inputs
 from fastot._runtime import threads
 from fastot._runtime.memory import row_blocks
-from fastot._runtime.team import Team
-from fastot._tsne.bulk import Bulk, Rows, squared_lengths
-from fastot._tsne.matrices import Csr, interruptibly
+from fastot._runtime.team import Stopped, Team
+from fastot._tsne.bulk import Bulk, squared_lengths
+from fastot._tsne.matrices import Csr, Matrix, by_row, interruptibly
 
 SPREAD = 1e-4  # the standard deviation of a start's first axis
 _JITTER = 0.01  # separates equal points, and fills axes that the data lacks
@@ -22,7 +20,7 @@ _NEAR = 6  # median radii, within which PCA takes a point as it is: 4σ on a lin
 _SPECTRAL_ROUNDS, _FILTER_DEGREE = 5, 16
 
 
-def checked(init: Any, shape: tuple[int, int], has_vectors: bool) -> str | Floats:
+def checked(init: object, shape: tuple[int, int], has_vectors: bool) -> str | Floats:
     """The name of a start that suits the data, or a copy of the caller's coordinates."""
     if isinstance(init, str):
         inputs.choice(init, "init", ("auto", "pca", "spectral", "random"))
@@ -38,22 +36,18 @@ def checked(init: Any, shape: tuple[int, int], has_vectors: bool) -> str | Float
     return coords
 
 
-def _drawn_in(bulk: Bulk, rows: Rows) -> Rows:
+def _drawn_in(bulk: Bulk, rows: Matrix) -> Matrix:
     """The rows about the bulk's centre, in units of _NEAR radii, with all lengths below 2.
 
     Far rows keep their direction and their order, but do not squeeze the rest into one spot.
     """
     offsets, unit = bulk.offsets(rows), _NEAR * bulk.radius
     far = np.maximum(np.sqrt(squared_lengths(offsets)) / unit, 1)
-    factors = (2 - far**-0.25) / far / unit
-    if inputs.is_sparse(offsets):
-        offsets.data *= np.repeat(factors, np.diff(offsets.indptr))
-    else:
-        offsets *= factors[:, None]
+    by_row(np.multiply, offsets, (2 - far**-0.25) / far / unit)
     return offsets
 
 
-def _principal_components(points: Rows, count: int, rng: np.random.Generator) -> Floats:
+def _principal_components(points: Matrix, count: int, rng: np.random.Generator) -> Floats:
     """By subspace iteration on a sample, which serves wide and sparse data alike."""
     (n, d), bulk = points.shape, Bulk(points)
     sample = points[np.sort(rng.choice(n, _PCA_SAMPLE, False))] if n > _PCA_SAMPLE else points
@@ -88,7 +82,7 @@ def _eigenmap(team: Team, P: Csr, count: int, rng: np.random.Generator) -> Float
     def walk(block: np.ndarray) -> np.ndarray:
         out = np.empty(block.shape, np.float32)
         if not multiply(team, rows, np.ascontiguousarray(block, np.float32), out):
-            raise KeyboardInterrupt
+            raise Stopped
         return np.multiply(out, per_degree, out=out)
 
     modes, floor = rng.standard_normal((n, width)), 0.0
@@ -109,7 +103,7 @@ def _eigenmap(team: Team, P: Csr, count: int, rng: np.random.Generator) -> Float
 
 
 def make(
-    name: str, points: Any, P: Csr, count: int, rng: np.random.Generator, n_jobs: int | None
+    name: str, points: Matrix, P: Csr, count: int, rng: np.random.Generator, n_jobs: int | None
 ) -> Floats:
     """The start called `name`, with `count` axes."""
     noise = rng.standard_normal((P.shape[0], count))

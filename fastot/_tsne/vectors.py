@@ -1,14 +1,12 @@
 """Neighbours among vectors, dense or sparse, by Euclidean or cosine distance."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from fastot._kernels.base.nearest import Nearest
 from fastot._kernels.base.types import Floats
-from fastot._kernels.tsne import neighbors as kernels
-from fastot._kernels.tsne.cells import FARTHEST
-from fastot._kernels.tsne.regions import search_regions
+from fastot._kernels.tsne.neighbors import FARTHEST, SparseSearch, search_sparse
 from fastot._kernels.tsne.rows import sparse_rows
 from fastot._model import inputs, labelling
 from fastot._runtime import extras, memory, threads
@@ -17,7 +15,8 @@ from fastot._runtime.team import Team
 from fastot._stored import Stored
 from fastot._tsne import approximate, matrices
 from fastot._tsne.bulk import Bulk, squared_lengths
-from fastot._tsne.matrices import Csr
+from fastot._tsne.matrices import Csr, Matrix, values_of
+from fastot._tsne.regions import search_regions
 
 # Up to so many points or axes, or if more of the points must be searched, "auto" is exact.
 _EXACT_POINTS, _EXACT_AXES, _SEARCHED_SHARE = 100_000, 8, 0.5
@@ -25,10 +24,10 @@ _FARTHEST_QUERY = 1e12  # in units of the data's extent
 _LARGEST_ORDINARY_EXPONENT = 333  # Data up to 1e100 loses only distances below 1e-54 to its scale.
 
 
-def _read(X: Any, name: str, cosine: bool) -> Any:
+def _read(X: object, name: str, cosine: bool) -> Matrix:
     """Our own finite float64 copy, a row an item. Under the cosine, the rows have length 1."""
     if inputs.is_sparse(X):
-        points = matrices.own_csr(X, name)
+        points: Csr = matrices.table(X, name)
         remedy = "drop or replace values that are not finite"
         inputs.refuse_stored(points, ~np.isfinite(points.data), name, remedy)
     else:
@@ -52,24 +51,13 @@ def _read(X: Any, name: str, cosine: bool) -> Any:
                 f"row {peaks.argmin()} of {name} is all zeros, so it has no cosine distance; "
                 'drop it or use metric="euclidean"'
             )
-        _divide_rows(points, peaks)  # first, so that no square overflows
-        _divide_rows(points, np.sqrt((points * points).sum(axis=1)))
+        matrices.by_row(np.divide, points, peaks)  # first, so that no square overflows
+        matrices.by_row(np.divide, points, np.sqrt((points * points).sum(axis=1)))
     return points
 
 
-def _divide_rows(points: Any, divisors: Floats) -> None:
-    if inputs.is_sparse(points):
-        points.data /= np.repeat(divisors, np.diff(points.indptr))
-    else:
-        points /= divisors[:, None]
-
-
-def _values(points: Any) -> Floats:
-    return points.data if inputs.is_sparse(points) else points
-
-
-def _peak(points: Any) -> float:
-    return max(_values(points).max(initial=0.0), -_values(points).min(initial=0.0))
+def _peak(points: Matrix) -> float:
+    return max(values_of(points).max(initial=0.0), -values_of(points).min(initial=0.0))
 
 
 class Vectors(Stored):
@@ -79,7 +67,7 @@ class Vectors(Stored):
     _kept = "points", "n", "_labels", "_features", "_cosine", "_exponent", "_search", "_seed"
     _version = 2
 
-    def __init__(self, X: Any, cosine: bool, search: str, seed: int) -> None:
+    def __init__(self, X: object, cosine: bool, search: str, seed: int) -> None:
         if search == "approximate" and inputs.is_sparse(X):
             raise ValueError(
                 'neighbors="approximate" needs dense vectors; reduce X with TruncatedSVD first, '
@@ -91,38 +79,39 @@ class Vectors(Stored):
         self._features = labelling.kept(labelling.of(X, "X")[-1:])
         self._cosine, self._search, self._seed = cosine, search, seed
         self._exponent = 0 if cosine else math.frexp(_peak(self.points))[1]
-        np.ldexp(_values(self.points), -self._exponent, out=_values(self.points))
+        np.ldexp(values_of(self.points), -self._exponent, out=values_of(self.points))
 
-    def neighbors(self, Q: Any, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
+    def neighbors(self, Q: object, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
         """The distances from each query to its k nearest; without `Q`, from each point."""
         queries = self.points if Q is None else self._read_queries(Q)
         if Q is None and self._search == "pynndescent" and k < self.n - 1:
-            squared, labels = self._descend(k)
+            found = self._descend(k)
         else:
-            squared, labels = heaps = approximate.empty_heaps(queries.shape[0], k)
+            found = approximate.empty_heaps(queries.shape[0], k)
             search = self._search_sparse if inputs.is_sparse(queries) else self._search_dense
-            if len(squared):
-                with bars.bar(len(squared), "point", progress) as advance:
-                    threads.run(lambda team: search(team, queries, heaps), n_jobs, advance)
+            if len(found.values):
+                with bars.bar(len(found.values), "point", progress) as advance:
+                    threads.run(lambda team: search(team, queries, found), n_jobs, advance)
         if self._exponent > _LARGEST_ORDINARY_EXPONENT:
-            self._require_measured(queries, squared, labels)
+            self._require_measured(queries, found)
+        squared = found.values
         if self._cosine:
             squared *= 0.5
         else:
             np.ldexp(np.sqrt(squared, out=squared), self._exponent, out=squared)
-        return matrices.graph(squared, labels, self.n)
+        return matrices.graph(squared, found.labels, self.n)
 
-    def _require_measured(self, queries: Any, squared: Floats, labels: np.ndarray) -> None:
+    def _require_measured(self, queries: Matrix, found: Nearest) -> None:
         """Raise if scaling a far point into range has made different neighbours look equal."""
-        rows, places = np.nonzero(squared < np.finfo(float).tiny)
+        rows, places = np.nonzero(found.values < np.finfo(float).tiny)
         for part in memory.row_blocks(rows.size, queries.shape[1]):
-            if _peak(queries[rows[part]] - self.points[labels[rows[part], places[part]]]):
+            if _peak(queries[rows[part]] - self.points[found.labels[rows[part], places[part]]]):
                 raise ValueError(
                     "float64 cannot measure the closest points beside the largest values of X, "
                     f"which are near 2**{self._exponent}; drop the farthest points"
                 )
 
-    def _read_queries(self, Q: Any) -> Any:
+    def _read_queries(self, Q: object) -> Matrix:
         from scipy import sparse
 
         queries = _read(Q, "X_new", self._cosine)
@@ -141,37 +130,37 @@ class Vectors(Stored):
                 f"row {row} of X_new is over 1e12 times as large as X; "
                 "scale it as X was scaled, or drop it"
             )
-        np.ldexp(_values(queries), -self._exponent, out=_values(queries))
+        np.ldexp(values_of(queries), -self._exponent, out=values_of(queries))
         if inputs.is_sparse(self.points):
             return sparse.csr_array(queries)
-        if not inputs.is_sparse(queries):
+        if isinstance(queries, np.ndarray):
             return queries
         memory.require(
             8 * math.prod(queries.shape), "a dense copy of X_new", "pass fewer at a time"
         )
         return queries.toarray()
 
-    def _search_dense(self, team: Team, queries: Floats, heaps: kernels.Heaps) -> None:
+    def _search_dense(self, team: Team, queries: Floats, found: Nearest) -> None:
         is_large = self.n > _EXACT_POINTS and self.points.shape[1] > _EXACT_AXES
         if self._search == "approximate" or (self._search == "auto" and is_large):
-            index = approximate.Index(team, self.points, heaps.squared.shape[1], self._seed)
+            index = approximate.Index(team, self.points, found.values.shape[1], self._seed)
             if self._search == "approximate" or index.share < _SEARCHED_SHARE:
-                return index.search(queries, heaps)
-        return search_regions(team, self.points, queries, heaps)
+                return index.search(queries, found)
+        return search_regions(team, self.points, queries, found)
 
-    def _search_sparse(self, team: Team, queries: Csr, heaps: kernels.Heaps) -> None:
-        points = self.points
-        norms = np.asarray((points * points).sum(axis=1), np.float64)
-        data = (sparse_rows(points), sparse_rows(points.T.tocsr()), norms)
-        kernels.search_sparse(team, sparse_rows(queries), data, queries is points, heaps)
+    def _search_sparse(self, team: Team, queries: Csr, found: Nearest) -> None:
+        points: Csr = self.points
+        rows, columns, own = sparse_rows(points), sparse_rows(points.T.tocsr()), queries is points
+        job = SparseSearch(sparse_rows(queries), rows, columns, squared_lengths(points), own)
+        search_sparse(team, job, found)
 
-    def _descend(self, k: int) -> tuple[Floats, np.ndarray]:
+    def _descend(self, k: int) -> Nearest:
         """Approximate neighbours by PyNNDescent, on one thread: its result depends on the count."""
         from scipy import sparse
 
         bulk = Bulk(self.points)
         points = bulk.offsets(self.points)
-        np.clip(_values(points) / bulk.radius, -FARTHEST, FARTHEST, out=_values(points))
+        np.clip(values_of(points) / bulk.radius, -FARTHEST, FARTHEST, out=values_of(points))
         points = (sparse.csr_matrix(points) if inputs.is_sparse(points) else points).astype("f4")
         with threads.guest("PyNNDescent", 'use neighbors="exact"'):
             library = extras.load("pynndescent", "pynndescent")
@@ -182,8 +171,8 @@ class Vectors(Stored):
         others = labels != np.arange(self.n)[:, None]
         others[others.all(axis=1), -1] = False  # Among duplicates, a point may miss itself.
         labels, squared = labels[others].reshape(self.n, k), np.empty((self.n, k))
-        for rows in memory.row_blocks(self.n, -(-_values(points).size // self.n)):
+        for rows in memory.row_blocks(self.n, -(-values_of(points).size // self.n)):
             own = self.points[rows]
             for rank in range(k):  # Float32 has only steered.
                 squared[rows, rank] = squared_lengths(own - self.points[labels[rows, rank]])
-        return squared, labels
+        return Nearest(squared, labels)

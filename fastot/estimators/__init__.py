@@ -1,4 +1,8 @@
-"""Estimators for scikit-learn's pipelines and searches. Needs ``fastot[sklearn]``."""
+"""Estimators for scikit-learn's pipelines and searches. Needs ``fastot[sklearn]``.
+
+Each module adapts the part of fastot that it is named after. `_base` holds what they share, and
+`_measured` lets t-SNE use scikit-learn's own metrics.
+"""
 
 from fastot._runtime import extras as _extras
 

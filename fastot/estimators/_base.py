@@ -1,10 +1,12 @@
 """What the estimators share: the parameters of a frozen metric, and reading items."""
 
 import math
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     assert_all_finite,
@@ -22,17 +24,18 @@ from fastot._model.costs import Grid, geometry_of
 from fastot._model.distances import Named
 from fastot._model.value import Value
 from fastot._stored import State, Stored
+from fastot._tsne.embedding import Seed
 
 
-def _nested(value: Any, prefix: str) -> dict[str, Any]:
+def _nested(value: object, prefix: str) -> dict[str, object]:
     """The arguments of a metric, and of its cost, under scikit-learn's names for them."""
-    found: dict[str, Any] = {}
+    found: dict[str, object] = {}
     for name, argument in value._arguments.items() if isinstance(value, Value) else ():
         found |= {f"{prefix}__{name}": argument} | _nested(argument, f"{prefix}__{name}")
     return found
 
 
-def _replaced(value: Any, changes: dict[str, Any], prefix: str) -> Any:
+def _replaced(value: object, changes: dict[str, object], prefix: str) -> object:
     """A copy of `value` with all the changes that lie under `prefix`, made at once."""
     value = changes.get(prefix, value)
     below = [key.removeprefix(f"{prefix}__") for key in changes if key.startswith(f"{prefix}__")]
@@ -44,15 +47,24 @@ def _replaced(value: Any, changes: dict[str, Any], prefix: str) -> Any:
             f"whose parameters are {list(known)}"
         )
     new = {name: _replaced(known[name], changes, f"{prefix}__{name}") for name in names}
-    return value.replace(**new) if new else value
+    return value.replace(**new) if new and isinstance(value, Value) else value
 
 
-def seeded(random_state: Any) -> Any:
+def seeded(random_state: Seed) -> Seed:
     """As in scikit-learn, None stands for the generator that `numpy.random.seed` seeds."""
     return check_random_state(None) if random_state is None else random_state
 
 
+def require_plain_array(X: object) -> None:
+    """Refuse what scikit-learn's conversion would misread: a mask, or what is no array."""
+    if isinstance(X, np.ma.MaskedArray):
+        inputs.real_array(X, "X")
+    inputs.require_array_like(X, "X")
+
+
 class StoredEstimator(Stored, BaseEstimator):
+    """Its subclasses are dataclasses, whose constructors only store, as scikit-learn requires."""
+
     def _state(self) -> State:
         return dict(vars(self))  # its parameters and what it has learnt, as in scikit-learn
 
@@ -63,32 +75,33 @@ class StoredEstimator(Stored, BaseEstimator):
 class MetricEstimator(StoredEstimator):
     """An estimator with a `metric`: a transport metric, or one of `_metric_names`."""
 
-    metric: Any
+    metric: Metric | str
     _metric: Metric | str  # the one that was fitted
-    _metric_names: tuple[str, ...] = ()
+    _metric_names: ClassVar[tuple[str, ...]] = ()
+    _learnt: ClassVar[str]  # the attribute that only a complete fit sets
     _fitted_labels: labelling.Labels = ()  # scikit-learn compares only columns named by strings.
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
+    def get_params(self, deep: bool = True) -> dict[str, object]:
         """The parameters; with `deep`, also the metric's, such as ``metric__reg``."""
         return super().get_params(deep) | (_nested(self.metric, "metric") if deep else {})
 
-    def set_params(self, **params: Any) -> Self:
+    def set_params(self, **params: object) -> Self:
         """Set parameters. One such as ``metric__reg`` replaces the metric by a changed copy."""
         others = {key: value for key, value in params.items() if not key.startswith("metric__")}
         return super().set_params(**others | {"metric": _replaced(self.metric, params, "metric")})
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, self._learnt)
+
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         taken, is_transport = tags.input_tags, isinstance(self.metric, Metric)
-        taken.pairwise = isinstance(self.metric, str) and self.metric in (
-            "precomputed",
-            "affinity",
-        )
+        taken.pairwise = isinstance(self.metric, str) and self.metric in ("precomputed", "affinity")
         taken.positive_only = is_transport or taken.pairwise
         taken.three_d_array, taken.sparse = is_transport, True
         return tags
 
-    def _checked_metric(self) -> Any:
+    def _checked_metric(self) -> Metric | str:
         if isinstance(self.metric, str) and self._metric_names:
             return inputs.choice(self.metric, "metric", self._metric_names)
         return require_metric(self.metric)
@@ -102,9 +115,7 @@ class MetricEstimator(StoredEstimator):
         is_transport = isinstance(self._metric, Metric)
         if isinstance(getattr(self._metric, "cost", None), Named):
             return X  # Point clouds have no columns.
-        if isinstance(X, np.ma.MaskedArray):  # scikit-learn would drop the mask.
-            inputs.real_array(X, "X")
-        inputs.require_array_like(X, "X")
+        require_plain_array(X)
         taken = self.__sklearn_tags__().input_tags
         if inputs.is_sparse(X) and not taken.sparse:  # scikit-learn would advise toarray().
             inputs.real_array(X, "X", inputs.ABSENT_DISTANCES)
@@ -127,7 +138,7 @@ class MetricEstimator(StoredEstimator):
             inputs.refuse_first(X, ~(np.isfinite(X) & (X >= 0)), "X", remedy)
         return X
 
-    def _is_other_layout(self, X: Any, grid: tuple[int, ...]) -> bool:
+    def _is_other_layout(self, X: ArrayLike, grid: tuple[int, ...]) -> bool:
         """Whether items are flat where those for training had the grid's shape, or the reverse."""
         if len(grid) < 2 or not isinstance(getattr(self._metric, "cost", None), Grid):
             return False
@@ -147,13 +158,13 @@ class MetricEstimator(StoredEstimator):
             cost = self._metric._matrix or self._metric.cost
             geometry_of(cost, None, ("each item of X", shape, labels))
 
-    def _read_labels(self, X: Any, y: Any) -> np.ndarray:
+    def _read_labels(self, X: object, y: ArrayLike | None) -> np.ndarray:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        y = column_or_1d(y, warn=True)
-        assert_all_finite(y, input_name="y")
-        check_classification_targets(y)
-        check_consistent_length(X, y)
-        return y
+        labels = column_or_1d(y, warn=True)
+        assert_all_finite(labels, input_name="y")
+        check_classification_targets(labels)
+        check_consistent_length(X, labels)
+        return labels

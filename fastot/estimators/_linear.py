@@ -1,10 +1,14 @@
 """Images to clouds, and clouds to vectors."""
 
 import math
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
 from fastot._kernels.base.types import Floats
@@ -13,11 +17,13 @@ from fastot._linear.linearize import COST, linearize
 from fastot._linear.pixels import STRENGTH, THRESHOLD, Cloud, pixel_clouds
 from fastot._model import inputs, labelling
 from fastot._model.collection import cloud_chunks, clouds, require_cloud_list
-from fastot.estimators._base import StoredEstimator, seeded
+from fastot._tsne.embedding import Seed
+from fastot.estimators._base import StoredEstimator, require_plain_array, seeded
 
 _TOL = 1e-4  # A reference need only be like the clouds.
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class PixelClouds(TransformerMixin, StoredEstimator, auto_wrap_output_keys=None):
     """`fastot.pixel_clouds` as a step of a pipeline. It needs no fitting.
 
@@ -38,28 +44,21 @@ class PixelClouds(TransformerMixin, StoredEstimator, auto_wrap_output_keys=None)
     """
 
     _stored_as = "estimators.PixelClouds"
-    _fitted_shape: tuple[int, ...] = ()
+    patch: int = 3
+    strength: float = STRENGTH
+    threshold: float = THRESHOLD
+    center: bool = True
+    shape: tuple[int, int] | None = None
+    _fitted_shape: tuple[int, ...] = field(default=(), init=False)
 
-    def __init__(
-        self,
-        *,
-        patch: int = 3,
-        strength: float = STRENGTH,
-        threshold: float = THRESHOLD,
-        center: bool = True,
-        shape: tuple[int, int] | None = None,
-    ) -> None:
-        self.patch, self.strength, self.threshold = patch, strength, threshold
-        self.center, self.shape = center, shape
-
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.requires_fit, taken = False, tags.input_tags
         taken.two_d_array, taken.three_d_array = self.shape is not None, self.shape is None
         taken.positive_only = True
         return tags
 
-    def _images(self, X: Any, fitting: bool) -> Any:
+    def _images(self, X: ArrayLike, fitting: bool) -> ArrayLike:
         if self.shape is None:
             seen = tuple(getattr(X, "shape", ()))[1:]
             if fitting:
@@ -67,24 +66,22 @@ class PixelClouds(TransformerMixin, StoredEstimator, auto_wrap_output_keys=None)
             elif self._fitted_shape and seen == (math.prod(self._fitted_shape),):
                 return inputs.real_array(X, "X").reshape(-1, *self._fitted_shape)
             return X
-        inputs.require_array_like(X, "X")
-        if isinstance(X, np.ma.MaskedArray):  # scikit-learn would drop the mask.
-            inputs.real_array(X, "X")
+        require_plain_array(X)
         rows = validate_data(self, X, reset=fitting)
         check_non_negative(rows, "PixelClouds")
         return rows.reshape(len(rows), *rows[0].reshape(self.shape).shape)
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Check the parameters, and record the images' shape."""
         self._images(X, fitting=True)
         self._convert([])
         return self
 
-    def transform(self, X: Any) -> list[Cloud]:
+    def transform(self, X: ArrayLike) -> list[Cloud]:
         """A cloud ``(points, weights)`` for each image."""
         return self._convert(self._images(X, fitting=False))
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         """The names of a point's coordinates."""
         pixels = range(inputs.integer(self.patch, "patch", 0) ** 2)
         slopes = [f"{way}{pixel}" for way in ("down", "across") for pixel in pixels]
@@ -94,11 +91,12 @@ class PixelClouds(TransformerMixin, StoredEstimator, auto_wrap_output_keys=None)
         """Clouds are no table, so this changes nothing. It lets a pipeline set its other steps."""
         return self
 
-    def _convert(self, images: Any) -> list[Cloud]:
+    def _convert(self, images: ArrayLike) -> list[Cloud]:
         options = {name: value for name, value in self.get_params().items() if name != "shape"}
         return pixel_clouds(images, **options)
 
 
+@dataclass(eq=False, repr=False)
 class LinearTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredEstimator):
     """`fastot.linearize` around the barycenter of the training clouds.
 
@@ -129,19 +127,13 @@ class LinearTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredE
     """
 
     _stored_as = "estimators.LinearTransport"
+    size: int = 128
+    _: KW_ONLY
+    subsample: int | None = 500
+    random_state: Seed = 0
+    n_jobs: int | None = None
 
-    def __init__(
-        self,
-        size: int = 128,
-        *,
-        subsample: int | None = 500,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.size, self.subsample = size, subsample
-        self.random_state, self.n_jobs = random_state, n_jobs
-
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array = False
         return tags
@@ -150,7 +142,7 @@ class LinearTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredE
     def _n_features_out(self) -> int:
         return self.reference_.size
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Sequence[object], y: object = None) -> Self:
         """Find the reference for a list of clouds."""
         require_cloud_list(X, "X", COST)
         rng = inputs.generator(seeded(self.random_state))
@@ -158,12 +150,13 @@ class LinearTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredE
             for _ in cloud_chunks(X, "X", COST, 0):  # An error must name its item's place in X.
                 pass
             X = [X[k] for k in np.sort(rng.choice(len(X), self.subsample, replace=False))]
-        options: dict[str, Any] = {"random_state": rng, "tol": _TOL, "n_jobs": self.n_jobs}
-        self.reference_ = cloud_barycenter(X, self.size, **options)
+        self.reference_ = cloud_barycenter(
+            X, self.size, random_state=rng, tol=_TOL, n_jobs=self.n_jobs
+        )
         self._axes = clouds(X[:1], "X", COST).item_labels
         return self
 
-    def transform(self, X: Any) -> Floats:
+    def transform(self, X: Sequence[object]) -> Floats:
         """The (len(X), size * d) vectors of a list of clouds."""
         check_is_fitted(self)
         require_cloud_list(X, "X", COST)
@@ -171,7 +164,7 @@ class LinearTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredE
         labelling.require_order(self._axes, "the training clouds", axes, "X")
         return linearize(X, self.reference_, n_jobs=self.n_jobs)
 
-    def inverse_transform(self, X: Any) -> list[Floats]:
+    def inverse_transform(self, X: ArrayLike) -> list[Floats]:
         """For each vector, the reference's points after its moves: a cloud of equal weights."""
         check_is_fitted(self)
         rows, reference = inputs.floats(X, "X", ndim=2), self.reference_

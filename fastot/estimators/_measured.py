@@ -1,6 +1,6 @@
 """Neighbours for t-SNE under any of scikit-learn's metrics."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
@@ -9,16 +9,18 @@ from fastot._model import inputs
 from fastot._runtime import threads
 from fastot._stored import Stored
 from fastot._tsne import matrices
-from fastot._tsne.matrices import Csr
+from fastot._tsne.matrices import Csr, Matrix
 from fastot._tsne.vectors import Vectors
 
 
-class Measured(Stored):
+class SklearnVectors(Stored):
     """A `Source` of checked vectors, which it keeps a copy of."""
 
     _stored_as, _kept = "estimators.measured", ("n", "items", "metric", "parameters")
 
-    def __init__(self, X: Any, metric: Any, parameters: dict[str, Any] | None) -> None:
+    def __init__(
+        self, X: Matrix, metric: str | Callable[..., float], parameters: dict[str, object] | None
+    ) -> None:
         self.n, self.items, self.metric = X.shape[0], X.copy(), metric
         self.parameters = dict(parameters or {})
         # `pairwise_distances` takes these from the data. New items must be measured alike.
@@ -28,12 +30,12 @@ class Measured(Stored):
             self.parameters["VI"] = np.linalg.inv(np.atleast_2d(np.cov(X.T)))
 
     @property
-    def points(self) -> Any:
+    def points(self) -> "Matrix | None":
         """What a start by PCA reads, unless values are missing."""
         points = self.items.astype(float)
         return points if inputs.is_sparse(points) or np.isfinite(points).all() else None
 
-    def neighbors(self, Q: Any, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
+    def neighbors(self, Q: object, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
         parameters = dict(self.parameters)
         p = parameters.pop("p", 2)
         if self.metric in ("l2", "minkowski", "sqeuclidean") and p == 2 and not parameters:

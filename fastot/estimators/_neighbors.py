@@ -1,13 +1,15 @@
 """Estimators on the exact neighbour index."""
 
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fastot._kernels.base.types import Floats
+from fastot._kernels.base.types import Floats, Ints
 from fastot._metrics.metrics import Metric
 from fastot._model import inputs
 from fastot._neighbors.index import NeighborIndex
@@ -16,27 +18,25 @@ from fastot.estimators._base import MetricEstimator
 
 
 class _Indexed(MetricEstimator):
-    index_: NeighborIndex
+    _learnt = "index_"
+    metric: Metric
     n_neighbors: int
     n_jobs: int | None
     progress: bool | None
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "index_")
-
-    def _build(self, X: Any) -> None:
+    def _build(self, X: object) -> None:
         inputs.integer(self.n_neighbors, "n_neighbors")
         self.index_ = NeighborIndex(X, metric=self.metric)
         self.n_samples_fit_ = len(self.index_)
 
-    def _query(self, X: Any, k: int) -> Neighbors:
+    def _query(self, X: object, k: int) -> Neighbors:
         check_is_fitted(self)
         X = None if X is None else self._read(X, fitting=False)
         return self.index_.query(X, k, n_jobs=self.n_jobs, progress=self.progress)
 
     def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
-    ) -> Any:
+        self, X: object = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> tuple[Floats, Ints] | Ints:
         """The (n, k) distances and indices of the nearest training items, or the indices alone.
 
         Without `X`, each training item is a query, and leaves itself out.
@@ -46,6 +46,7 @@ class _Indexed(MetricEstimator):
         return (near.distances, near.indices) if with_distances else near.indices
 
 
+@dataclass(eq=False, repr=False)
 class NeighborsClassifier(ClassifierMixin, _Indexed):
     """A vote among the exact nearest neighbours under a transport metric.
 
@@ -73,23 +74,14 @@ class NeighborsClassifier(ClassifierMixin, _Indexed):
     """
 
     _stored_as = "estimators.NeighborsClassifier"
+    metric: Metric
+    _: KW_ONLY
+    n_neighbors: int = 5
+    weights: str = "uniform"
+    n_jobs: int | None = None
+    progress: bool | None = None
 
-    def __init__(
-        self,
-        metric: Metric,
-        *,
-        n_neighbors: int = 5,
-        weights: str = "uniform",
-        n_jobs: int | None = None,
-        progress: bool | None = None,
-    ) -> None:
-        self.metric = metric
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.n_jobs = n_jobs
-        self.progress = progress
-
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: object, y: ArrayLike) -> Self:
         """Index the items `X`, which are as in `pairwise`, and keep their labels `y`."""
         inputs.choice(self.weights, "weights", ("uniform", "distance"))
         X = self._read(X, fitting=True)
@@ -98,7 +90,7 @@ class NeighborsClassifier(ClassifierMixin, _Indexed):
         self.classes_, self._codes = classes, codes
         return self
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: object) -> Floats:
         """The (n, n_classes) shares of the vote. `X` may be None, as in `kneighbors`."""
         distances, indices = self.kneighbors(X)
         votes = np.ones(distances.shape)
@@ -109,12 +101,13 @@ class NeighborsClassifier(ClassifierMixin, _Indexed):
         np.add.at(shares, (np.arange(len(votes))[:, None], self._codes[indices]), votes)
         return shares / shares.sum(axis=1, keepdims=True)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: object) -> np.ndarray:
         """The label of each item. A tie goes to the first of `classes_`."""
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]
 
 
+@dataclass(eq=False, repr=False)
 class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Indexed):
     """Items to a sparse graph of their exact neighbours, for ``metric="precomputed"``.
 
@@ -142,30 +135,22 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _I
     """
 
     _stored_as = "estimators.NeighborsTransformer"
+    metric: Metric
+    _: KW_ONLY
+    n_neighbors: int = 5
+    n_jobs: int | None = None
+    progress: bool | None = None
 
-    def __init__(
-        self,
-        metric: Metric,
-        *,
-        n_neighbors: int = 5,
-        n_jobs: int | None = None,
-        progress: bool | None = None,
-    ) -> None:
-        self.metric = metric
-        self.n_neighbors = n_neighbors
-        self.n_jobs = n_jobs
-        self.progress = progress
-
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: object, y: object = None) -> Self:
         """Index the items `X`, which are as in `pairwise`."""
         self._build(self._read(X, fitting=True, least=2))
         self._n_features_out = self.n_samples_fit_
         return self
 
-    def transform(self, X: Any) -> csr_array:
+    def transform(self, X: object) -> csr_array:
         """The graph from the items `X` to the training items."""
         return self._query(X, self.n_neighbors + (X is not None)).graph()
 
-    def fit_transform(self, X: Any, y: Any = None) -> csr_array:
+    def fit_transform(self, X: object, y: object = None) -> csr_array:
         """The graph of the training items, solving no pair twice."""
         return self.fit(X)._query(None, self.n_neighbors).graph()

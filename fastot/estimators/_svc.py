@@ -2,12 +2,15 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import eigvalsh
 from sklearn.base import ClassifierMixin
 from sklearn.svm import SVC
+from sklearn.utils import Tags
 
 from fastot._kernels.base.types import Floats
 from fastot._matrix.pairwise import pairwise
@@ -19,6 +22,7 @@ from fastot.estimators._base import MetricEstimator
 _ROWS_A_BATCH = 1024
 
 
+@dataclass(eq=False, repr=False)
 class KernelSVC(ClassifierMixin, MetricEstimator):
     """scikit-learn's `SVC` on the kernel exp(-gamma·metric).
 
@@ -64,46 +68,34 @@ class KernelSVC(ClassifierMixin, MetricEstimator):
 
     _stored_as = "estimators.KernelSVC"
     _metric_names = ("precomputed",)
+    _learnt = "svc_"
 
-    def __init__(
-        self,
-        metric: Metric | str,
-        *,
-        C: float = 1.0,
-        gamma: float | str | None = None,
-        indefinite: str = "keep",
-        class_weight: Any = None,
-        n_jobs: int | None = None,
-        progress: bool | None = None,
-    ) -> None:
-        self.metric = metric
-        self.C = C
-        self.gamma = gamma
-        self.indefinite = indefinite
-        self.class_weight = class_weight
-        self.n_jobs = n_jobs
-        self.progress = progress
+    metric: Metric | str
+    _: KW_ONLY
+    C: float = 1.0
+    gamma: float | str | None = None
+    indefinite: str = "keep"
+    class_weight: dict[Any, float] | str | None = None
+    n_jobs: int | None = None
+    progress: bool | None = None
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = not tags.input_tags.pairwise  # An absent distance is not 0.
         return tags
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "svc_")
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on the items `X`, which are as in `pairwise`, and their labels `y`."""
         is_named = isinstance(self.gamma, str) and inputs.choice(self.gamma, "gamma", ("scale",))
         gamma = None if is_named or self.gamma is None else inputs.positive(self.gamma, "gamma")
         penalty = inputs.positive(self.C, "C")
         svc = SVC(C=penalty, kernel="precomputed", class_weight=self.class_weight)
         inputs.choice(self.indefinite, "indefinite", ("keep", "shift"))
-        X = self._read(X, fitting=True, least=2)
-        y = self._read_labels(X, y)
+        items = self._read(X, fitting=True, least=2)
+        y = self._read_labels(items, y)
         weights = _sample_weights(sample_weight, len(y))
         kept = np.flatnonzero(weights)  # An item of weight 0 takes no part in anything.
-        distances = self._training_distances(X, kept, len(y))
+        distances = self._training_distances(items, kept, len(y))
         self._directed = not np.array_equal(distances, distances.T)
         if self._directed:
             distances = (distances + distances.T) / 2
@@ -114,19 +106,19 @@ class KernelSVC(ClassifierMixin, MetricEstimator):
             kernel[np.diag_indices(kept.size)] += self.shift_
         self.svc_ = svc.fit(kernel, y[kept], weights[kept])
         self.classes_, self.support_ = svc.classes_, kept[svc.support_]
-        if isinstance(X, list):
-            self._support = copy.deepcopy([X[i] for i in self.support_])
+        if isinstance(items, list):
+            self._support = copy.deepcopy([items[i] for i in self.support_])
         elif isinstance(self._metric, Metric):
-            self._support = X[self.support_]
+            self._support = items[self.support_]
         return self
 
-    def _training_distances(self, X: Any, kept: np.ndarray, count: int) -> Floats:
+    def _training_distances(self, X: object, kept: np.ndarray, count: int) -> Floats:
         distances = self._distances(X, None)
         if distances.shape != (count, count):
             raise ValueError(f'with metric="precomputed", X must be square, not {distances.shape}')
         return distances if kept.size == count else distances[np.ix_(kept, kept)]
 
-    def _distances(self, X: Any, Y: Any) -> Floats:
+    def _distances(self, X: object, Y: object) -> Floats:
         if isinstance(self._metric, Metric):
             return pairwise(X, Y, metric=self._metric, n_jobs=self.n_jobs, progress=self.progress)
         given = np.array(X, float)
@@ -140,7 +132,7 @@ class KernelSVC(ClassifierMixin, MetricEstimator):
         with np.errstate(over="ignore", under="ignore"):  # SVC refuses what overflows.
             return np.exp(np.multiply(distances, -self.gamma_, out=distances), out=distances)
 
-    def _ask(self, X: Any, question: Callable[[SVC, Floats], np.ndarray]) -> np.ndarray:
+    def _ask(self, X: object, question: Callable[[SVC, Floats], np.ndarray]) -> np.ndarray:
         X = self._read(X, fitting=False)
         if not isinstance(self._metric, Metric):
             distances = self._distances(X, None)[:, self.support_]
@@ -155,16 +147,16 @@ class KernelSVC(ClassifierMixin, MetricEstimator):
             answers.append(question(self.svc_, kernel))
         return np.concatenate(answers)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: object) -> np.ndarray:
         """The label of each item."""
         return self._ask(X, SVC.predict)
 
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: object) -> Floats:
         """`SVC`'s scores: shape (n,) for two classes, and (n, n_classes) for more."""
         return self._ask(X, SVC.decision_function)
 
 
-def _sample_weights(value: Any, count: int) -> Floats:
+def _sample_weights(value: object, count: int) -> Floats:
     weights = np.ones(count) if value is None else inputs.floats(value, "sample_weight")
     if weights.shape != (count,) or not weights.any():
         raise ValueError(f"sample_weight must hold {count} weights, and not all zero")

@@ -2,23 +2,28 @@
 
 import inspect
 import numbers
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastot._kernels.base.types import Floats
 from fastot._metrics.metrics import Metric
 from fastot._model import inputs
-from fastot._tsne.embedding import tsne
-from fastot._tsne.matrices import count_rows
+from fastot._tsne.affinity import Perplexity
+from fastot._tsne.embedding import Seed, tsne
+from fastot._tsne.matrices import Matrix, count_rows
 from fastot.estimators._base import MetricEstimator, seeded
-from fastot.estimators._measured import Measured
+from fastot.estimators._measured import SklearnVectors
 
 _OWN_PARAMETERS = inspect.signature(tsne).parameters.keys() - {"X", "callback", "callback_every"}
 _GRADIENT_FACTOR = 4  # scikit-learn's rate applies to the gradient with it, and `tsne`'s without.
 
 
+@dataclass(eq=False, repr=False)
 class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
     """`fastot.tsne` as a transformer, with its parameters, that can also place new items.
 
@@ -61,68 +66,40 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
 
     _stored_as, _version = "estimators.TSNE", 2
     _metric_names = ("euclidean", "cosine", "precomputed", "affinity")
-    # For pickles from before these parameters:
+    _learnt = "embedding_"
+
+    # A pickle from before a parameter existed finds its default here.
+    n_components: int = 2
+    _: KW_ONLY
+    perplexity: Perplexity = 30.0
+    metric: Any = "euclidean"
+    squared: bool | None = None
+    k: int | None = None
+    method: str = "auto"
+    dof: float = 1.0
+    init: str | ArrayLike = "auto"
+    random_state: Seed = 0
+    early_exaggeration: float = 12.0
+    early_iter: int = 150
+    exaggeration: float = 1.0
+    n_iter: int = 400
+    learning_rate: float | str | None = None
+    neighbors: str = "auto"
+    n_jobs: int | None = None
+    progress: bool | None = None
     max_iter: int | None = None
-    metric_params: dict[str, Any] | None = None
-    verbose, angle, min_grad_norm, n_iter_without_progress = 0, 0.5, 1e-7, 300
+    metric_params: dict[str, object] | None = None
+    verbose: int = 0
+    angle: float = 0.5
+    min_grad_norm: float = 1e-7
+    n_iter_without_progress: int = 300
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        perplexity: Any = 30.0,
-        metric: Any = "euclidean",
-        squared: bool | None = None,
-        k: int | None = None,
-        method: str = "auto",
-        dof: float = 1.0,
-        init: Any = "auto",
-        random_state: Any = 0,
-        early_exaggeration: float = 12.0,
-        early_iter: int = 150,
-        exaggeration: float = 1.0,
-        n_iter: int = 400,
-        learning_rate: float | str | None = None,
-        neighbors: str = "auto",
-        n_jobs: int | None = None,
-        progress: bool | None = None,
-        max_iter: int | None = None,
-        metric_params: dict[str, Any] | None = None,
-        verbose: int = 0,
-        angle: float = 0.5,
-        min_grad_norm: float = 1e-7,
-        n_iter_without_progress: int = 300,
-    ) -> None:
-        self.n_components = n_components
-        self.perplexity = perplexity
-        self.metric = metric
-        self.squared = squared
-        self.k = k
-        self.method = method
-        self.dof = dof
-        self.init = init
-        self.random_state = random_state
-        self.early_exaggeration = early_exaggeration
-        self.early_iter = early_iter
-        self.exaggeration = exaggeration
-        self.n_iter = n_iter
-        self.learning_rate = learning_rate
-        self.neighbors = neighbors
-        self.n_jobs = n_jobs
-        self.progress = progress
-        self.max_iter = max_iter
-        self.metric_params = metric_params
-        self.verbose = verbose
-        self.angle = angle
-        self.min_grad_norm = min_grad_norm
-        self.n_iter_without_progress = n_iter_without_progress
-
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = isinstance(self.metric, str) and self.metric == "nan_euclidean"
         return tags
 
-    def _checked_metric(self) -> Any:
+    def _checked_metric(self) -> Metric | str:
         is_own = isinstance(self.metric, Metric) or self.metric in self._metric_names
         if is_own and self.metric_params:
             raise ValueError(f"metric={self.metric!r} takes no metric_params")
@@ -130,11 +107,11 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
             return super()._checked_metric()
         return self.metric  # scikit-learn checks its own names.
 
-    def _options(self, X: Any) -> dict[str, Any]:
+    def _options(self, X: Matrix) -> dict[str, Any]:
         """The arguments of `fastot.tsne`."""
         options = {name: getattr(self, name) for name in _OWN_PARAMETERS}
         if not isinstance(self.metric, Metric) and self.metric not in self._metric_names:
-            options["metric"] = Measured(X, self.metric, self.metric_params)
+            options["metric"] = SklearnVectors(X, self.metric, self.metric_params)
         options["random_state"] = seeded(self.random_state)
         count, asked = count_rows(X), self.perplexity
         if isinstance(asked, numbers.Real) and 0 < float(asked) < count:  # scikit-learn's range
@@ -155,10 +132,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
             options["progress"] = True
         return options
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "embedding_")
-
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: object, y: object = None) -> Self:
         """Map the items `X`."""
         X = self._read(X, fitting=True, least=2)
         self._map = tsne(X, **(options := self._options(X)))
@@ -170,11 +144,11 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
             print(f"KL divergence after {self.n_iter_} iterations: {self.kl_divergence_:.6f}")
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> Floats:
+    def fit_transform(self, X: object, y: object = None) -> Floats:
         """Map the items `X`, and return their places."""
         return self.fit(X).embedding_
 
-    def transform(self, X: Any) -> Floats:
+    def transform(self, X: object) -> Floats:
         """Place items into the fitted map as new ones. A training item lands near its own place."""
         check_is_fitted(self)
         self._map._require_room(X)  # scikit-learn's checks would read all of X first.

@@ -48,7 +48,7 @@ def test_runs_and_threads_do_not_change_the_result(metric):
     index = pickle.loads(pickle.dumps(NeighborIndex(X, metric=metric)))
     whole, alone = index.query(k=3), index.query(k=3, n_jobs=1)
     assert whole.n_solved == alone.n_solved
-    parts = [search(index._library, None, run, 3, 1) for run in (range(7), range(7, len(X)))]
+    parts = [search(index._library, None, 3, run, 1) for run in (range(7), range(7, len(X)))]
     for others in ([alone], parts, [pickle.loads(pickle.dumps(whole))]):
         assert_array_equal(np.vstack([part.indices for part in others]), whole.indices)
         assert_array_equal(np.vstack([part.distances for part in others]), whole.distances)

@@ -3,9 +3,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from fastot._kernels.tsne import regions
-from fastot._kernels.tsne.frame import Frame
 from fastot._runtime import threads
+from fastot._tsne import regions
+from fastot._tsne.frame import Frame
 from fastot._tsne.vectors import Vectors
 
 
@@ -82,7 +82,8 @@ def test_outliers_leave_the_sketches_sharp(kind):
     members = np.arange(5000, dtype=np.uint32)
     frame = Frame(points, members, regions.choose_centres(points)[0])
     order, turned = frame.arranged(threads.SOLO, points, members)
-    data, queries = frame.leaves(points, order, turned), frame.blocks(points, order, turned, True)
+    data = frame.leaves(points, order, turned)
+    queries = frame.blocks(points, order, turned, skip_self=True, are_new=True)
     first = data.stages[0]
     bounds = queries.sketches[:, 0, :first] @ data.sketches[150, :first]
     true = cdist(points[order[::64]], points[order[2400:2416]], "sqeuclidean") * data.scale

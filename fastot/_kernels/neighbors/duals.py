@@ -30,6 +30,13 @@ class Margin(NamedTuple):
     stray: float  # of its largest size, for the mass that a solver's plan may misplace
 
 
+class DualTerm(NamedTuple):
+    """One side's part of a bound."""
+
+    value: float  # ⟨potential, mass⟩, less its margin
+    size: float  # the potential's largest, where there is mass
+
+
 class Duals(NamedTuple):
     """An item's bins as rows, against a query's as columns. Both are padded with empty bins."""
 
@@ -41,8 +48,8 @@ class Duals(NamedTuple):
     g: Singles
 
 
-class Scratch(NamedTuple):
-    """Room for a `Duals` and its `Dense` sweeps."""
+class DualBuffers(NamedTuple):
+    """The arrays behind a `Duals` and its `Dense` sweeps."""
 
     bins: Indices
     places: Ints
@@ -55,24 +62,28 @@ class Scratch(NamedTuple):
 
 
 @allocating
-def new_scratch(n: int, m: int, most_rows: int) -> Scratch:
+def new_buffers(n: int, m: int, most_rows: int) -> DualBuffers:
     """Room for n columns against m rows, and for a c-transform onto `most_rows`."""
     (height, stride), longest = dense.shape(m, n), simd.padded(max(m, most_rows))
-    columns, rows = np.empty((2, stride), np.float32), np.empty((2, longest), np.float32)
-    return Scratch(
-        np.empty(longest, np.uint32), np.empty(longest, np.int64),
-        columns[0], columns[1], rows[0], rows[1],
-        np.empty(height * stride, np.float32), np.empty(dense.vector_entries(m, n), np.float32),
-    )  # fmt: skip
+    return DualBuffers(
+        bins=np.empty(longest, np.uint32),
+        places=np.empty(longest, np.int64),
+        a=np.empty(stride, np.float32),
+        f=np.empty(stride, np.float32),
+        b=np.empty(longest, np.float32),
+        g=np.empty(longest, np.float32),
+        kernel=np.empty(height * stride, np.float32),
+        vectors=np.empty(dense.vector_entries(m, n), np.float32),
+    )
 
 
 @helper
-def load_masses(cancel: bool, query: Side, item: Side, scratch: Scratch) -> int:
-    """Write both sides' masses and the item's bins to `scratch`, and count the rows.
+def load_masses(cancel: bool, query: Side, item: Side, buffers: DualBuffers) -> int:
+    """Write both sides' masses and the item's bins to `buffers`, and count the rows.
 
     With `cancel`, only (a - b)₊ and (b - a)₊ remain; the count is 0 if either is empty.
     """
-    a, b = scratch.a, scratch.b
+    a, b = buffers.a, buffers.b
     for i in range(simd.padded(query.bins.size)):
         a[i] = query.mass[i] if i < query.bins.size else 0.0
     i = count = 0
@@ -83,10 +94,10 @@ def load_masses(cancel: bool, query: Side, item: Side, scratch: Scratch) -> int:
         if cancel and query.bins[i] == item.bins[j]:
             mass -= query.mass[i]
             a[i] = max(-mass, 0.0)
-        scratch.bins[count], b[count] = item.bins[j], mass
+        buffers.bins[count], b[count] = item.bins[j], mass
         count += mass > 0
     for j in range(count, simd.padded(count)):
-        b[j] = scratch.g[j] = 0.0
+        b[j] = buffers.g[j] = 0.0
     for i in range(query.bins.size):
         if a[i] > 0:
             return count
@@ -124,30 +135,29 @@ def update_g(pair: Duals, usual: float) -> float:
 
 
 @inline
-def dual_term(mass: Singles, potential: Singles, margin: Margin) -> tuple[float, float]:
-    """⟨potential, mass⟩ less its margin, and the potential's largest size where there is mass."""
+def dual_term(mass: Singles, potential: Singles, margin: Margin) -> DualTerm:
     total, largest = simd.single(0.0), simd.single(_TINY)
     for k in range(0, mass.size, WIDTH):
         value = simd.where_less(0.0, load(mass, k), load(potential, k), 0.0)
         total = fma(value - simd.absolute(value) * margin.rounding, load(mass, k), total)
         largest = simd.maximum(simd.absolute(value), largest)
     size = simd.greatest(simd.double(largest))
-    return simd.total(simd.double(total)) - margin.stray * size, size
+    return DualTerm(simd.total(simd.double(total)) - margin.stray * size, size)
 
 
 @helper
 def bound(pair: Duals, margin: Margin) -> float:
     """The bound that a feasible (f, g) gives."""
-    return dual_term(pair.a, pair.f, margin)[0] + dual_term(pair.b, pair.g, margin)[0]
+    return dual_term(pair.a, pair.f, margin).value + dual_term(pair.b, pair.g, margin).value
 
 
 @helper
-def improve(pair: Duals, spread: float, scratch: Scratch) -> None:
+def improve(pair: Duals, spread: float, buffers: DualBuffers) -> None:
     """Move a feasible (f, g) toward the optimum. `spread` is what `update_g` returned."""
     reg, width = _REG * spread, pair.f.size
     if not reg > _TINY:
         return
-    x = dense.lay_out(scratch.kernel, scratch.vectors, pair.places.size, width)
+    x = dense.lay_out(buffers.kernel, buffers.vectors, pair.places.size, width)
     for j in range(pair.places.size):
         at, g = pair.places[j], pair.g[j] if pair.b[j] > 0 else _OFF
         for i in range(0, width, WIDTH):

@@ -18,9 +18,9 @@ from fastot._kernels.model.ground import Ground, Side
 from fastot._kernels.model.items import Items
 from fastot._kernels.model.items import item as item_of
 from fastot._kernels.neighbors import duals
-from fastot._kernels.neighbors.duals import Duals, Margin, Scratch, new_scratch
-from fastot._kernels.neighbors.pool import Pool, add_entry, best_entry
-from fastot._kernels.neighbors.table import Table, fetch, new_table, open_table
+from fastot._kernels.neighbors.duals import DualBuffers, Duals, Margin, new_buffers
+from fastot._kernels.neighbors.pool import PotentialPool, add_entry, best_entry
+from fastot._kernels.neighbors.table import CostTable, fetch, new_table, open_table
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, alone, claim, spread, stopped
 
@@ -31,7 +31,7 @@ _POOL_ENTRIES = 1 << 20  # for each query
 _POOL_RANGE = 1e3  # times a pair's potentials. A far bin's is cut to this, for the margin's sake.
 
 
-class Task(NamedTuple):
+class NeighborProblem(NamedTuple):
     """What stays the same for all queries."""
 
     ground: Ground  # scaled so that no cost is below -1. The table cuts those above 2.
@@ -43,7 +43,7 @@ class Task(NamedTuple):
     usual: float  # the median cost
 
 
-class State(NamedTuple):
+class Frontier(NamedTuple):
     """A row for each query of a block."""
 
     bounds: Singles  # (queries, buckets, items a bucket); +inf for an item that is dealt with
@@ -54,14 +54,14 @@ class State(NamedTuple):
     sizes: Ints
 
 
-def new_state(most_queries: int, n_items: int, pooled_bins: int, k: int) -> State:
+def new_frontier(most_queries: int, n_items: int, pooled_bins: int, k: int) -> Frontier:
     """The state of as many queries as fit a block, with pools for k neighbours over these bins."""
     groups = min(4 + k // 2, 32, _POOL_ENTRIES // (WIDTH * pooled_bins)) if pooled_bins else 0
     bucket = WIDTH * math.ceil(math.sqrt(n_items) / WIDTH)
     buckets = -(-n_items // bucket)
     bytes_a_query = 7 * buckets * bucket + 4 * groups * WIDTH * pooled_bins
     height = max(1, min(most_queries, _BLOCK_BYTES // bytes_a_query))
-    return State(
+    return Frontier(
         np.empty((height, buckets, bucket), np.float32),
         np.empty((height, buckets * bucket), np.uint8),
         np.empty((height, buckets * bucket), np.uint16),
@@ -71,13 +71,25 @@ def new_state(most_queries: int, n_items: int, pooled_bins: int, k: int) -> Stat
     )
 
 
-class Round(NamedTuple):
-    """A query's t-th proposal must have a bound of at most ``limits[query, t]``."""
+class Proposals(NamedTuple):
+    """One round. A query's t-th proposal must have a bound of at most ``limits[query, t]``."""
 
+    problem: NeighborProblem
+    state: Frontier
     first: int  # the number of the block's first query
     active: Ints  # the queries that go on, counted from it
     limits: Floats  # a row for each of those
-    proposals: Ints  # likewise; the places left over are not written
+    items: Ints  # likewise; the places left over are not written
+
+
+class _OpenQuery(NamedTuple):
+    """The query that a thread works on."""
+
+    side: Side
+    pool: PotentialPool
+    table: CostTable
+    block: Block  # which fills the table
+    buffers: DualBuffers
 
 
 @inline
@@ -99,81 +111,66 @@ def _find(bounds: Singles, least: float) -> int:
 
 
 @helper
-def _pool_potential(
-    team: Team,
-    task: Task,
-    query: Side,
-    pair: Duals,
-    pool: Pool,
-    tools: tuple[Table, Block, Scratch],
-) -> None:
+def _pool_potential(team: Team, problem: NeighborProblem, query: _OpenQuery, pair: Duals) -> None:
     """Extend the pair's g to every bin, and add it to the pool."""
-    (table, block, scratch), margin = tools, task.margin
-    offset, size = duals.dual_term(pair.a, pair.f, margin)
-    ceiling = _POOL_RANGE * (size + duals.dual_term(pair.b, pair.g, margin)[1])
-    bins, places = scratch.bins[: task.capacity], scratch.places[: task.capacity]
-    g = scratch.g[: task.capacity]
+    buffers, margin = query.buffers, problem.margin
+    term = duals.dual_term(pair.a, pair.f, margin)
+    offset = term.value
+    ceiling = _POOL_RANGE * (term.size + duals.dual_term(pair.b, pair.g, margin).size)
+    bins, places = buffers.bins[: problem.capacity], buffers.places[: problem.capacity]
+    g = buffers.g[: problem.capacity]
     for j in range(bins.size):
         bins[j] = j
-    fetch(team, table, block, bins, places)
-    duals.update_g(Duals(pair.costs, places, pair.a, pair.f, pair.b, g), task.usual)
+    fetch(team, query.table, query.block, bins, places)
+    duals.update_g(Duals(pair.costs, places, pair.a, pair.f, pair.b, g), problem.usual)
     for j in range(g.size):
         g[j] = min(g[j], ceiling)
-    if task.cancel:  # Under a metric, g is 1-Lipschitz, so -g serves on all of the query's bins.
-        offset = -2 * margin.rounding * size
-        for i in range(query.bins.size):
-            own = g[query.bins[i]]
-            offset -= query.mass[i] * (own + 2 * margin.rounding * abs(own))
-    add_entry(pool, g, offset, margin)
+    if problem.cancel:  # Under a metric, g is 1-Lipschitz, so -g serves on all of the query's bins.
+        offset = -2 * margin.rounding * term.size
+        for i in range(query.side.bins.size):
+            own = g[query.side.bins[i]]
+            offset -= query.side.mass[i] * (own + 2 * margin.rounding * abs(own))
+    add_entry(query.pool, g, offset, margin)
 
 
 @helper
 def _tighten(
-    team: Team,
-    task: Task,
-    sides: tuple[Side, Side],
-    level: int,
-    pool: Pool,
-    tools: tuple[Table, Block, Scratch],
+    team: Team, problem: NeighborProblem, query: _OpenQuery, item: Side, level: int
 ) -> float:
     """The bound of this `level` on one pair, starting from the pool's best potential for it."""
-    (query, item), (table, block, scratch) = sides, tools
-    count = duals.load_masses(task.cancel, query, item, scratch)
+    pool, buffers, stride = query.pool, query.buffers, query.block.stride
+    count = duals.load_masses(problem.cancel, query.side, item, buffers)
     if count == 0:
         return -np.inf
-    bins, places, height = scratch.bins[:count], scratch.places[:count], simd.padded(count)
-    a, f = scratch.a[: block.stride], scratch.f[: block.stride]
-    pair = Duals(table.values, places, a, f, scratch.b[:height], scratch.g[:height])
-    fetch(team, table, block, bins, places)
-    leader = best_entry(pool, 0, item)[1]
+    bins, places, height = buffers.bins[:count], buffers.places[:count], simd.padded(count)
+    a, f = buffers.a[:stride], buffers.f[:stride]
+    pair = Duals(query.table.values, places, a, f, buffers.b[:height], buffers.g[:height])
+    fetch(team, query.table, query.block, bins, places)
+    _, leader = best_entry(pool, 0, item)
     for j in range(count):
         pair.g[j] = 0.0 if leader < 0 else pool.potentials[leader // WIDTH, bins[j], leader % WIDTH]
     duals.update_f(pair)
-    gaps = duals.update_g(pair, task.usual)
+    gaps = duals.update_g(pair, problem.usual)
     if level == REFINED:
-        duals.improve(pair, gaps, scratch)
-    bound = duals.bound(pair, task.margin)
+        duals.improve(pair, gaps, buffers)
+    bound = duals.bound(pair, problem.margin)
     if level == REFINED and pool.size[0] < pool.offsets.size:
-        _pool_potential(team, task, query, pair, pool, tools)
+        _pool_potential(team, problem, query, pair)
     return bound
 
 
 @helper
 def _advance(
-    team: Team,
-    job: tuple[Task, State, Round],
-    turn: int,
-    minima: Singles,
-    table: Table,
-    scratch: Scratch,
+    team: Team, this: Proposals, turn: int, minima: Singles, table: CostTable, buffers: DualBuffers
 ) -> None:
     """One round of one query. The least bound is found through the minima of the buckets."""
-    task, state, this = job
-    row, limits, proposals = this.active[turn], this.limits[turn], this.proposals[turn]
+    problem, state = this.problem, this.state
+    row, limits, proposals = this.active[turn], this.limits[turn], this.items[turn]
     bounds, levels, seen = state.bounds[row], state.levels[row], state.seen[row]
-    pool = Pool(state.potentials[row], state.offsets[row], state.sizes[row : row + 1])
-    query = item_of(task.queries, this.first + row)
-    tools = table, open_table(team, table, task.ground, query.bins), scratch
+    pool = PotentialPool(state.potentials[row], state.offsets[row], state.sizes[row : row + 1])
+    side = item_of(problem.queries, this.first + row)
+    block = open_table(team, table, problem.ground, side.bins)
+    query = _OpenQuery(side, pool, table, block, buffers)
     for bucket in range(len(bounds)):
         minima[bucket] = _least(bounds[bucket])
 
@@ -185,12 +182,12 @@ def _advance(
         bucket = _find(minima, least)
         place = _find(bounds[bucket], least)
         i = bucket * bounds.shape[1] + place
-        item = item_of(task.items, i)
+        item = item_of(problem.items, i)
         if seen[i] < pool.size[0]:
-            bound = best_entry(pool, signed(seen[i]), item)[0]
+            bound, _ = best_entry(pool, signed(seen[i]), item)
         elif levels[i] < REFINED:
             levels[i] += 1
-            bound = _tighten(team, task, (query, item), signed(levels[i]), pool, tools)
+            bound = _tighten(team, problem, query, item, signed(levels[i]))
         else:
             bound, proposals[count] = np.inf, i
             count += 1
@@ -201,18 +198,20 @@ def _advance(
 
 
 @allocating
-def _propose_worker(team: Team, thread: int, job: tuple[Task, State, Round], counter: Ints) -> None:
-    task, state, this = job
-    n, m = task.queries.widest, min(task.items.widest, task.capacity)
-    table = new_table(task.ground, n, task.capacity)
-    scratch = new_scratch(n, m, state.potentials.shape[2])
+def _propose_worker(team: Team, thread: int, this: Proposals, counter: Ints) -> None:
+    problem, state = this.problem, this.state
+    n, m = problem.queries.widest, min(problem.items.widest, problem.capacity)
+    table = new_table(problem.ground, n, problem.capacity)
+    buffers = new_buffers(n, m, state.potentials.shape[2])
     minima = np.full(simd.padded(state.bounds.shape[1]), np.inf, np.float32)
-    while len(claimed := claim(team, counter, 1, this.active.size)):
-        turn = claimed.start
-        _advance(alone(team), job, turn, minima, table, scratch)
+    while True:
+        claimed = claim(team, counter, 1, this.active.size)
+        if not len(claimed):
+            return
+        _advance(alone(team), this, claimed.start, minima, table, buffers)
 
 
 @kernel
-def propose(team: Team, task: Task, state: State, this: Round) -> None:
+def propose(team: Team, this: Proposals) -> None:
     """Write the next items to solve for each active query, in the order of their bounds."""
-    spread(team, _propose_worker, ((task, state, this), np.zeros(1, np.int64)))
+    spread(team, _propose_worker, (this, np.zeros(1, np.int64)))

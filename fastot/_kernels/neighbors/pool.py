@@ -16,7 +16,7 @@ from fastot._kernels.neighbors.duals import Margin
 from fastot._runtime.compile import helper
 
 
-class Pool(NamedTuple):
+class PotentialPool(NamedTuple):
     """Entry e bounds item x by ``offsets[e] + potentials[e // WIDTH, :, e % WIDTH] @ x``."""
 
     potentials: Singles
@@ -25,7 +25,7 @@ class Pool(NamedTuple):
 
 
 @helper
-def best_entry(pool: Pool, first: int, item: Side) -> tuple[float, int]:
+def best_entry(pool: PotentialPool, first: int, item: Side) -> tuple[float, int]:
     """The highest bound on the item among the entries from `first` on, and whose it is."""
     best, leader = -np.inf, -1
     for group in range(first // WIDTH, simd.padded(pool.size[0]) // WIDTH):
@@ -46,7 +46,7 @@ def best_entry(pool: Pool, first: int, item: Side) -> tuple[float, int]:
 
 
 @helper
-def add_entry(pool: Pool, g: Singles, offset: float, margin: Margin) -> None:
+def add_entry(pool: PotentialPool, g: Singles, offset: float, margin: Margin) -> None:
     """Keep a potential on all bins, with the query's term."""
     entry, largest = pool.size[0], 0.0
     for j in range(g.size):

@@ -22,9 +22,6 @@ from fastot._runtime.team import Team, share, spread, stopped
 
 _FARTHEST = 2.0**40  # from the centre along an axis, in lengths
 
-_Room = tuple[Floats, Indices, SortRoom]
-Form = tuple[int, int]  # a distance's norm and degree: (1, 1), (2, 1) or (2, 2)
-
 
 class View(NamedTuple):
     """How items are sketched. A point stands at ``axes @ (point - centre) / length``."""
@@ -34,6 +31,35 @@ class View(NamedTuple):
     axes: Floats  # frame after frame; with one slab, the points' own axes are meant
     frames: int
     slabs: int
+
+
+class SketchedItems(NamedTuple):
+    """Item ``first + i`` has the sketch ``values[i // WIDTH, :, i % WIDTH]``."""
+
+    first: int
+    values: Singles
+    reaches: Floats  # see `_reach`
+
+
+class Comparison(NamedTuple):
+    """A bound is that of two sketches, less both their margins, times the factor."""
+
+    seen_by: View  # Numba reserves the attribute `view`.
+    norm: int  # The distance's norm and degree are (1, 1), (2, 1) or (2, 2).
+    degree: int
+    factor: float
+    queries: Singles  # Each of these sketches fills a whole group.
+    query_margins: Singles
+    items: Singles
+    item_margins: Singles
+
+
+class _Projection(NamedTuple):
+    """An item's bins along one axis."""
+
+    places: Floats
+    order: Indices
+    spare: SortRoom
 
 
 @inline
@@ -59,29 +85,29 @@ def _reach(view: View, points: Floats, items: Items, i: int, corner: Floats) -> 
 
 @helper
 def _centroid(view: View, points: Floats, items: Items, i: int, out: Floats) -> None:
-    bins, mass = item(items, i)
-    for k in range(bins.size):
-        point, weight = points[bins[k]], mass[k]
+    side = item(items, i)
+    for k in range(side.bins.size):
+        point, weight = points[side.bins[k]], side.mass[k]
         for axis in range(out.size):
             out[axis] += weight * _offset(view, point, axis)
 
 
 @helper
 def _slab_means(
-    team: Team, view: View, points: Floats, items: Items, i: int, room: _Room, out: Floats
+    team: Team, view: View, points: Floats, items: Items, i: int, room: _Projection, out: Floats
 ) -> None:
-    (bins, mass), (places, order, spare) = item(items, i), room
-    places, order = places[: bins.size], order[: bins.size]
+    side = item(items, i)
+    places, order = room.places[: side.bins.size], room.order[: side.bins.size]
     for axis in range(len(view.axes)):
-        for k in range(bins.size):
+        for k in range(places.size):
             place = 0.0
             for c in range(view.centre.size):
-                place += view.axes[axis, c] * _offset(view, points[bins[k]], c)
+                place += view.axes[axis, c] * _offset(view, points[side.bins[k]], c)
             places[k] = place
-        sort(team, places, order, spare)
+        sort(team, places, order, room.spare)
         slab, last, free = axis * view.slabs, (axis + 1) * view.slabs - 1, 1.0
-        for k in range(bins.size):
-            left = mass[order[k]] * view.slabs
+        for k in range(places.size):
+            left = side.mass[order[k]] * view.slabs
             while left > free and slab < last:
                 out[slab] += free * places[k]
                 slab, left, free = slab + 1, left - free, 1.0
@@ -91,42 +117,33 @@ def _slab_means(
 
 @allocating
 def _sketch_worker(
-    team: Team,
-    thread: int,
-    view: View,
-    points: Floats,
-    items: Items,
-    first: int,
-    out: Singles,
-    reaches: Floats,
+    team: Team, thread: int, view: View, points: Floats, items: Items, out: SketchedItems
 ) -> None:
-    corner = np.empty(view.centre.size)
-    room = np.empty(items.widest), np.empty(items.widest, np.uint32), sort_room(items.widest)
-    for group in share(team, thread, len(out)):
-        for member in range(min(WIDTH, items.totals.size - first - WIDTH * group)):
+    widest, corner = items.widest, np.empty(view.centre.size)
+    room = _Projection(np.empty(widest), np.empty(widest, np.uint32), sort_room(widest))
+    for group in share(team, thread, len(out.values)):
+        for member in range(min(WIDTH, items.totals.size - out.first - WIDTH * group)):
             if stopped(team):
                 return
-            i, sketch = first + WIDTH * group + member, np.zeros(out.shape[1])
-            reaches[i - first] = _reach(view, points, items, i, corner)
+            i, sketch = out.first + WIDTH * group + member, np.zeros(out.values.shape[1])
+            out.reaches[i - out.first] = _reach(view, points, items, i, corner)
             if view.slabs == 1:
                 _centroid(view, points, items, i, sketch)
             else:
                 _slab_means(team, view, points, items, i, room, sketch)
             for feature in range(sketch.size):
-                out[group, feature, member] = sketch[feature]
+                out.values[group, feature, member] = sketch[feature]
 
 
 @kernel
-def sketch_items(
-    team: Team, view: View, points: Floats, items: Items, first: int, out: Singles, reaches: Floats
-) -> None:
-    """Write item ``first + i``'s sketch to ``out[i // WIDTH, :, i % WIDTH]``, and its `_reach`."""
-    spread(team, _sketch_worker, (view, points, items, first, out, reaches))
+def sketch_items(team: Team, view: View, points: Floats, items: Items, out: SketchedItems) -> None:
+    """Fill `out`, whose bins are at these `points`."""
+    spread(team, _sketch_worker, (view, points, items, out))
 
 
 @inline
-def _group_bound(form: Form, view: View, query: Singles, group: Singles) -> Vector:
-    squares, has_root = form[1] == 2, form[0] > form[1]
+def _group_bound(rule: Comparison, query: Singles, group: Singles) -> Vector:
+    view, squares, has_root = rule.seen_by, rule.degree == 2, rule.norm > rule.degree
     best, at = simd.single(0.0), 0
     for _ in range(view.frames):
         frame = simd.single(0.0)
@@ -142,43 +159,27 @@ def _group_bound(form: Form, view: View, query: Singles, group: Singles) -> Vect
 
 
 @helper
-def _compare_worker(
-    team: Team,
-    thread: int,
-    rule: tuple[Form, View, float, Singles, Singles],
-    queries: Singles,
-    items: Singles,
-    out: Singles,
-) -> None:
-    form, view, factor, query_margins, item_margins = rule
-    for group in share(team, thread, len(items)):  # outermost, so that the items are read once
+def _compare_worker(team: Team, thread: int, rule: Comparison, out: Singles) -> None:
+    for group in share(team, thread, len(rule.items)):  # outermost, to read the items once
         if stopped(team):
             return
-        for q in range(len(queries)):
-            bound = _group_bound(form, view, queries[q], items[group])
-            margin = load(item_margins, WIDTH * group) + query_margins[q]
-            store(out, q * out.shape[1] + WIDTH * group, (bound - margin) * factor)
+        for q in range(len(rule.queries)):
+            bound = _group_bound(rule, rule.queries[q], rule.items[group])
+            margin = load(rule.item_margins, WIDTH * group) + rule.query_margins[q]
+            store(out, q * out.shape[1] + WIDTH * group, (bound - margin) * rule.factor)
 
 
 @kernel
-def compare_sketches(
-    team: Team,
-    rule: tuple[Form, View, float, Singles, Singles],
-    queries: Singles,
-    items: Singles,
-    out: Singles,
-) -> None:
-    """Set ``out[q, i]`` to their bound less both margins, times the factor.
-
-    The rule is (form, view, factor, the queries' margins, the items').
-    `items` are as `sketch_items` writes them. Each of the `queries` fills a whole group.
-    """
-    spread(team, _compare_worker, (rule, queries, items, out))
+def compare_sketches(team: Team, rule: Comparison, out: Singles) -> None:
+    """Set ``out[q, i]`` to the bound between query q and item i."""
+    spread(team, _compare_worker, (rule, out))
 
 
-def new_sketches(view: View, count: int) -> Singles:
-    """Room for `sketch_items`, which gives each item a lane of a group."""
-    return np.zeros((-(-count // WIDTH), len(view.axes) * view.slabs, WIDTH), np.float32)
+def new_sketches(view: View, run: range) -> SketchedItems:
+    """Room for a run of items, with a lane of a group for each."""
+    groups = -(-len(run) // WIDTH)
+    values = np.zeros((groups, len(view.axes) * view.slabs, WIDTH), np.float32)
+    return SketchedItems(run.start, values, np.zeros(groups * WIDTH))
 
 
 def as_queries(sketches: Singles, count: int) -> Singles:

@@ -26,7 +26,7 @@ from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, stopped
 
 
-class Table(NamedTuple):
+class CostTable(NamedTuple):
     """Bin j has a row if ``slots[j] < filled[0]`` and ``owners[slots[j]] == j``."""
 
     values: Singles
@@ -43,10 +43,10 @@ def table_capacity(queries: Items, items: Items, bins: int, entries: int) -> int
 
 
 @allocating
-def new_table(ground: Ground, widest: int, capacity: int) -> Table:
+def new_table(ground: Ground, widest: int, capacity: int) -> CostTable:
     """Room for `capacity` rows, and queries of at most `widest` bins."""
     bins = ground.x.shape[1] if ground.kind == MATRIX else len(ground.y)
-    return Table(
+    return CostTable(
         np.empty(capacity * simd.padded(widest), np.float32),
         np.zeros(bins, np.uint32),
         np.empty(capacity, np.uint32),
@@ -56,7 +56,7 @@ def new_table(ground: Ground, widest: int, capacity: int) -> Table:
 
 
 @inline
-def open_table(team: Team, table: Table, ground: Ground, query: Indices) -> Block:
+def open_table(team: Team, table: CostTable, ground: Ground, query: Indices) -> Block:
     """Empty the table for a new query. The block has the query's bins as its columns."""
     table.filled[0] = 0
     turned = Ground(ground.kind, ground.y, ground.x, ground.scale, ground.power, ground.periods)
@@ -64,7 +64,7 @@ def open_table(team: Team, table: Table, ground: Ground, query: Indices) -> Bloc
 
 
 @inline
-def _fill(team: Team, table: Table, query: Block, first: int) -> None:
+def _fill(team: Team, table: CostTable, query: Block, first: int) -> None:
     ground, bins, stride = query.ground, table.owners[first : table.filled[0]], query.stride
     block = Block(
         ground, bins, query.columns, stride, False, 0, query.values, query.layout, NO_RESERVOIRS
@@ -85,7 +85,7 @@ def _fill(team: Team, table: Table, query: Block, first: int) -> None:
 
 
 @helper
-def fetch(team: Team, table: Table, query: Block, bins: Indices, places: Ints) -> None:
+def fetch(team: Team, table: CostTable, query: Block, bins: Indices, places: Ints) -> None:
     """Set `places` to where in ``table.values`` the rows of the distinct `bins` start."""
     if table.owners.size < table.slots.size and table.filled[0] + bins.size > table.owners.size:
         table.filled[0] = 0

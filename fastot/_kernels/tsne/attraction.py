@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base import simd
-from fastot._kernels.base.simd import WIDTH, Vector, fma
+from fastot._kernels.base.simd import WIDTH, fma
 from fastot._kernels.base.types import Floats, Indices, Ints, Singles
-from fastot._kernels.tsne.gather import flat_points, solid_points
+from fastot._kernels.tsne.gather import Triple, flat_points, solid_points
 from fastot._kernels.tsne.rows import SparseRows, row_of
 from fastot._runtime.compile import helper, inline, kernel
 from fastot._runtime.team import Team, share, spread, stopped
@@ -15,7 +15,7 @@ from fastot._runtime.team import Team, share, spread, stopped
 _NEGLIGIBLE = 1e-20  # Smaller weights would breed denormal numbers, which are slow.
 
 
-class Edges(NamedTuple):
+class MapEdges(NamedTuple):
     """P with its points renumbered, and each row padded to whole vectors by edges of weight 0."""
 
     starts: Ints
@@ -23,16 +23,16 @@ class Edges(NamedTuple):
     weights: Singles
 
 
-def new_edges(starts: np.ndarray) -> tuple[Edges, Ints]:
+def new_edges(starts: np.ndarray) -> tuple[MapEdges, Ints]:
     """Room for a P whose rows have these `starts`, and the padded length of each row."""
     lengths = (np.diff(starts).astype(np.int64) + WIDTH - 1) & -WIDTH
     columns, weights = np.empty(lengths.sum(), np.uint32), np.empty(lengths.sum(), np.float32)
-    return Edges(np.zeros(starts.size, np.int64), columns, weights), lengths
+    return MapEdges(np.zeros(starts.size, np.int64), columns, weights), lengths
 
 
 @helper
 def _renumber_rows(
-    team: Team, thread: int, P: SparseRows, order: Indices, place: Indices, edges: Edges
+    team: Team, thread: int, P: SparseRows, order: Indices, place: Indices, edges: MapEdges
 ) -> None:
     for i in share(team, thread, len(order)):
         if stopped(team):
@@ -48,7 +48,7 @@ def _renumber_rows(
 
 
 @kernel
-def renumber(team: Team, P: SparseRows, order: Indices, place: Indices, edges: Edges) -> None:
+def renumber(team: Team, P: SparseRows, order: Indices, place: Indices, edges: MapEdges) -> None:
     """Fill `edges` so that its point i is ``order[i]`` of P. `place` is the inverse of `order`."""
     spread(team, _renumber_rows, (P, order, place, edges))
 
@@ -63,9 +63,7 @@ def _pack_points(team: Team, thread: int, coords: Floats, packed: Singles) -> No
 
 
 @inline
-def _pull_on(
-    i: int, edges: Edges, packed: Singles, solid: bool, dof: float
-) -> tuple[Vector, Vector, Vector]:
+def _pull_on(i: int, edges: MapEdges, packed: Singles, solid: bool, dof: float) -> Triple:
     own_x, own_y, own_z = packed[i, 0], packed[i, 1], packed[i, 2 * solid]
     fx = fy = fz = simd.single(0.0)
     for k in range(edges.starts[i], edges.starts[i + 1], WIDTH):
@@ -84,7 +82,7 @@ def _pull_on(
 
 @helper
 def _attract_rows(
-    team: Team, thread: int, edges: Edges, packed: Singles, dof: float, pull: Floats
+    team: Team, thread: int, edges: MapEdges, packed: Singles, dof: float, pull: Floats
 ) -> None:
     for i in share(team, thread, len(pull)):
         if stopped(team):
@@ -101,7 +99,7 @@ def _attract_rows(
 
 @kernel
 def attract(
-    team: Team, edges: Edges, coords: Floats, packed: Singles, dof: float, pull: Floats
+    team: Team, edges: MapEdges, coords: Floats, packed: Singles, dof: float, pull: Floats
 ) -> None:
     """Fill `pull` with each point's sum of p·t·r. `packed` is zeroed scratch: (n, 4) for a map of
     three dimensions, and (n, 2) otherwise."""

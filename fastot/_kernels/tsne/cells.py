@@ -22,20 +22,20 @@ from fastot._kernels.base.matmul import (
     sum_tile,
     tile_rows,
 )
+from fastot._kernels.base.nearest import Nearest, offer
 from fastot._kernels.base.simd import WIDTH, load
 from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed, unsigned
-from fastot._kernels.tsne.neighbors import Heaps, offer, squared_distance
+from fastot._kernels.tsne.neighbors import FARTHEST, squared_distance
 from fastot._runtime.compile import allocating, helper, inline, kernel, reassociating
 from fastot._runtime.team import Team, claim, report, spread, stopped
 
 PANEL = PANEL_BYTES // 4  # points
 BATCH = 192  # queries that search together
-FARTHEST = 2.0**48  # in a cell's units. Clipping there lengthens no distance, and squares fit.
 _SPAN = 8 * PANEL  # points that they meet at a time
 _ABOUT_AS_NEAR = 1.3  # a ratio of squared distances
 
 
-class Cells(NamedTuple):
+class Voronoi(NamedTuple):
     """The points by cells. For a query x and a point y, less their cell's centre and times its
     scale, |x − y|² is at least the product of (−2x, m·|x|², 1) and (y, 1, m·|y|²)."""
 
@@ -60,11 +60,12 @@ class Homes(NamedTuple):
 class Queries(NamedTuple):
     """The points that search. Similar ones should follow each other in `rows`."""
 
-    rows: Indices  # of the `points`, of the heaps and of `met`
+    rows: Indices  # of the `points`, of `found` and of `met`
     points: Floats
     skip_self: bool
     probes: int  # the cells that each searches first
     handicaps: Floats  # added to the squared distances of the other cells' centres
+    found: Nearest
     met: Ints  # counts the points in the cells that each searches
     is_progress: bool
 
@@ -94,7 +95,10 @@ def _nearest_worker(
     team: Team, thread: int, points: Floats, panels: Floats, count: int, out: Homes, counter: Ints
 ) -> None:
     rows, distances = np.empty(BATCH, np.uint32), np.empty((BATCH, count))
-    while len(batch := claim(team, counter, BATCH, len(points))):
+    while True:
+        batch = claim(team, counter, BATCH, len(points))
+        if not len(batch):
+            return
         for k in range(len(batch)):
             rows[k] = batch.start + k
         _measure_centres(points, rows[: len(batch)], panels, distances)
@@ -109,42 +113,44 @@ def nearest_centres(team: Team, points: Floats, panels: Floats, count: int, out:
     spread(team, _nearest_worker, (points, panels, count, out, np.zeros(1, np.int64)))
 
 
-class _Room(NamedTuple):
+class _Requests(NamedTuple):
+    """Which queries of a batch ask for which cells."""
+
     distances: Floats  # (BATCH, cells), and inf once the query has asked for the cell
     factors: Singles  # (BATCH, d + 2): of the queries, for one cell
     products: Singles
-    chosen: Heaps  # of one query's cells
+    chosen: Nearest  # of one query's cells
     askers: Indices  # (cells, BATCH): the queries that are to search each cell
     counts: Ints
-    nearest: Floats  # each cell's distance from the nearest of those
+    closest: Floats  # each cell's distance from the nearest of those
 
 
 @inline
-def _ask(room: _Room, k: int, cell: int) -> None:
-    room.askers[cell, room.counts[cell]] = k
-    room.counts[cell] += 1
-    room.nearest[cell] = min(room.nearest[cell], room.distances[k, cell])
-    room.distances[k, cell] = np.inf
+def _ask(asked: _Requests, k: int, cell: int) -> None:
+    asked.askers[cell, asked.counts[cell]] = k
+    asked.counts[cell] += 1
+    asked.closest[cell] = min(asked.closest[cell], asked.distances[k, cell])
+    asked.distances[k, cell] = np.inf
 
 
 @helper
-def _ask_nearest(room: _Room, k: int) -> None:
-    distances, values, labels = room.distances[k], room.chosen.squared[0], room.chosen.labels[0]
+def _ask_nearest(asked: _Requests, k: int) -> None:
+    distances, values, labels = asked.distances[k], asked.chosen.values[0], asked.chosen.labels[0]
     for rank in range(values.size):
         values[rank], labels[rank] = np.inf, distances.size
     for cell in range(distances.size):
         if distances[cell] < values[0]:
             offer(values, labels, distances[cell], cell)
     for cell in labels:
-        _ask(room, k, cell)
+        _ask(asked, k, cell)
 
 
 @helper
-def _ask_within(room: _Room, k: int, handicaps: Floats, reach: float) -> None:
-    distances = room.distances[k]
+def _ask_within(asked: _Requests, k: int, handicaps: Floats, reach: float) -> None:
+    distances = asked.distances[k]
     for cell in range(distances.size):
         if distances[cell] + handicaps[cell] < reach:
-            _ask(room, k, cell)
+            _ask(asked, k, cell)
 
 
 @reassociating
@@ -160,9 +166,14 @@ def _write_factor(point: Floats, centre: Floats, scale: float, margin: float, ou
 
 @inline
 def _take_span(
-    queries: Queries, cells: Cells, i: int, span: range, scale: float, bounds: Singles, heaps: Heaps
+    queries: Queries,
+    cells: Voronoi,
+    i: int,
+    span: range,
+    scale: float,
+    bounds: Singles,
 ) -> None:
-    point, values, labels = queries.points[i], heaps.squared[i], heaps.labels[i]
+    point, values, labels = queries.points[i], queries.found.values[i], queries.found.labels[i]
     unit = scale * scale * (1 + 2e-6)
     for at in range(0, len(span), WIDTH):
         slots = simd.mask_less(load(bounds, at), values[0] * unit + 1e-29)
@@ -176,66 +187,70 @@ def _take_span(
 
 @helper
 def _search_cell(
-    queries: Queries, cells: Cells, rows: Indices, cell: int, room: _Room, heaps: Heaps
+    queries: Queries, cells: Voronoi, rows: Indices, cell: int, asked: _Requests
 ) -> None:
-    askers, depth = room.askers[cell, : room.counts[cell]], room.factors.shape[1]
+    askers, depth = asked.askers[cell, : asked.counts[cell]], asked.factors.shape[1]
     centre, scale = cells.centres[cell], cells.scales[cell]
     for k in askers:
-        _write_factor(queries.points[rows[k]], centre, scale, cells.margin, room.factors[k])
+        _write_factor(queries.points[rows[k]], centre, scale, cells.margin, asked.factors[k])
         queries.met[rows[k]] += cells.sizes[cell]
     stop = cells.starts[cell] + cells.sizes[cell]
     for start in range(cells.starts[cell], stop, _SPAN):
         span = range(start, min(start + _SPAN, stop))
         width = len(span) + -len(span) % PANEL
-        bounds = room.products[: BATCH * width].reshape(BATCH, width)
-        multiply(room.factors, askers, cells.panels[start * depth :], bounds)
+        bounds = asked.products[: BATCH * width].reshape(BATCH, width)
+        multiply(asked.factors, askers, cells.panels[start * depth :], bounds)
         for k in askers:
-            _take_span(queries, cells, signed(rows[k]), span, scale, bounds[k], heaps)
+            _take_span(queries, cells, signed(rows[k]), span, scale, bounds[k])
 
 
 @helper
 def _search_asked(
-    team: Team, queries: Queries, cells: Cells, rows: Indices, room: _Room, heaps: Heaps
+    team: Team, queries: Queries, cells: Voronoi, rows: Indices, asked: _Requests
 ) -> None:
     """Near cells go first, so that the limits tighten early."""
     while not stopped(team):
-        cell = _least_at(room.nearest)
-        if not room.counts[cell]:
+        cell = _least_at(asked.closest)
+        if not asked.counts[cell]:
             return
-        _search_cell(queries, cells, rows, cell, room, heaps)
-        room.counts[cell], room.nearest[cell] = 0, np.inf
+        _search_cell(queries, cells, rows, cell, asked)
+        asked.counts[cell], asked.closest[cell] = 0, np.inf
 
 
 @allocating
 def _search_worker(
-    team: Team, thread: int, queries: Queries, cells: Cells, heaps: Heaps, counter: Ints
+    team: Team, thread: int, queries: Queries, cells: Voronoi, counter: Ints
 ) -> None:
     count, d = cells.centres.shape
-    room = _Room(
+    asked = _Requests(
         np.empty((BATCH, count)),
         np.empty((BATCH, d + 2), np.float32),
         np.empty(BATCH * _SPAN, np.float32),
-        Heaps(np.empty((1, queries.probes)), np.empty((1, queries.probes), np.int32)),
+        Nearest(np.empty((1, queries.probes)), np.empty((1, queries.probes), np.int32)),
         np.empty((count, BATCH), np.uint32),
         np.zeros(count, np.int64),
         np.full(count, np.inf),
     )
-    while len(batch := claim(team, counter, BATCH, queries.rows.size)):
+    while True:
+        batch = claim(team, counter, BATCH, queries.rows.size)
+        if not len(batch):
+            return
         rows = queries.rows[batch.start : batch.stop]
-        _measure_centres(queries.points, rows, cells.centre_panels, room.distances)
+        _measure_centres(queries.points, rows, cells.centre_panels, asked.distances)
         for k in range(len(rows)):
-            _ask_nearest(room, k)
-        _search_asked(team, queries, cells, rows, room, heaps)
+            _ask_nearest(asked, k)
+        _search_asked(team, queries, cells, rows, asked)
         if stopped(team):
             return
         for k in range(len(rows)):
-            _ask_within(room, k, queries.handicaps, _ABOUT_AS_NEAR * heaps.squared[rows[k], 0])
-        _search_asked(team, queries, cells, rows, room, heaps)
+            reach = _ABOUT_AS_NEAR * queries.found.values[rows[k], 0]
+            _ask_within(asked, k, queries.handicaps, reach)
+        _search_asked(team, queries, cells, rows, asked)
         report(team, len(batch) * queries.is_progress)
 
 
 @kernel
-def search_cells(team: Team, queries: Queries, cells: Cells, heaps: Heaps) -> bool:
-    """Fill `heaps`. Return whether the search ran to its end."""
-    spread(team, _search_worker, (queries, cells, heaps, np.zeros(1, np.int64)))
+def search_cells(team: Team, queries: Queries, cells: Voronoi) -> bool:
+    """Fill ``queries.found``. Return whether the search ran to its end."""
+    spread(team, _search_worker, (queries, cells, np.zeros(1, np.int64)))
     return not stopped(team)

@@ -1,6 +1,7 @@
 """One step of gradient descent with momentum and a gain for each coordinate (Jacobs 1988)."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,41 +9,49 @@ from fastot._kernels.base.types import Floats
 from fastot._runtime.compile import helper, kernel
 from fastot._runtime.team import Team, share, spread, stopped
 
-COORDS, VELOCITY, GAINS = range(3)  # the layers of a descent's state
 _LONGEST_STEP = 5.0
 
 
-def at_rest(coords: Floats) -> Floats:
+class Motion(NamedTuple):
+    """The state of a descent. Each array has a row for each point."""
+
+    coords: Floats
+    velocity: Floats
+    gains: Floats
+
+
+class StepRates(NamedTuple):
+    """A step is ``momentum * velocity - gain * (pull * attraction - push * repulsion)``."""
+
+    pull: float
+    push: float
+    momentum: float
+
+
+def at_rest(coords: Floats) -> Motion:
     """The state of a descent that starts here."""
-    return np.stack([coords, np.zeros_like(coords), np.ones_like(coords)])
+    return Motion(coords.copy(), np.zeros(coords.shape), np.ones(coords.shape))
 
 
 @helper
 def _move_points(
-    team: Team,
-    thread: int,
-    state: Floats,
-    pull: Floats,
-    push: Floats,
-    rates: tuple[float, float, float],
+    team: Team, thread: int, motion: Motion, pull: Floats, push: Floats, rates: StepRates
 ) -> None:
-    n, n_axes = pull.shape
-    points = share(team, thread, n)
-    begin, end = points.start * n_axes, points.stop * n_axes
+    points, n_axes = share(team, thread, len(pull)), pull.shape[1]
     # Flat views, so that the loops vectorise in any dimension.
-    flat = state.reshape((3, n * n_axes))
-    coords, velocity = flat[COORDS][begin:end], flat[VELOCITY][begin:end]
-    gains, (pull_rate, push_rate, momentum) = flat[GAINS][begin:end], rates
-    inward, outward = pull.reshape(n * n_axes)[begin:end], push.reshape(n * n_axes)[begin:end]
+    size, own = pull.size, slice(points.start * n_axes, points.stop * n_axes)
+    coords, velocity = motion.coords.reshape(size)[own], motion.velocity.reshape(size)[own]
+    gains = motion.gains.reshape(size)[own]
+    inward, outward = pull.reshape(size)[own], push.reshape(size)[own]
     long_steps = 0
     for k in range(len(coords)):
-        slope = pull_rate * inward[k] - push_rate * outward[k]
+        slope = rates.pull * inward[k] - rates.push * outward[k]
         gains[k] = gains[k] + 0.2 if slope * velocity[k] < 0 else 0.8 * gains[k] + 0.01
-        velocity[k] = momentum * velocity[k] - gains[k] * slope
+        velocity[k] = rates.momentum * velocity[k] - gains[k] * slope
         long_steps += n_axes * velocity[k] ** 2 > 0.9 * _LONGEST_STEP**2
     if long_steps:
         for i in points:
-            _shorten(state[VELOCITY, i])
+            _shorten(motion.velocity[i])
     for k in range(len(coords)):
         coords[k] += velocity[k]
 
@@ -58,9 +67,7 @@ def _shorten(step: Floats) -> None:
 
 
 @kernel
-def move(
-    team: Team, state: Floats, pull: Floats, push: Floats, rates: tuple[float, float, float]
-) -> bool:
-    """Step `state`, given the `rates` of pull and push and the momentum. Say whether to go on."""
-    spread(team, _move_points, (state, pull, push, rates))
+def move(team: Team, motion: Motion, pull: Floats, push: Floats, rates: StepRates) -> bool:
+    """Take one step. Say whether to go on."""
+    spread(team, _move_points, (motion, pull, push, rates))
     return not stopped(team)

@@ -1,16 +1,37 @@
 """Forces summed over all pairs, in float64 and in any dimension."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastot._kernels.base import elementary, simd
+from fastot._kernels.base.intrinsics import scratch
 from fastot._kernels.base.simd import WIDTH, fma
 from fastot._kernels.base.types import Floats
 from fastot._kernels.tsne.rows import SparseRows, row_of
 from fastot._kernels.tsne.student import damping, log_weight
-from fastot._runtime.compile import helper, kernel
+from fastot._runtime.compile import allocating, helper, kernel
 from fastot._runtime.team import Team, share, spread, stopped
 
 _FAR = 1e300  # the squared distance of a pair that does not count
+
+
+class ForceSums(NamedTuple):
+    """For each of some points, sums over the map's points j, with r = point − coords[j]."""
+
+    pull: Floats  # of p·t·r
+    push: Floats  # of w·t·r
+    mass: Floats  # of w
+    log_unit: Floats  # `push` and `mass` are in units of its exponential
+
+
+class _AllPairs(NamedTuple):
+    points: Floats
+    axes: Floats  # the map's coordinates, axis by axis, padded to whole vectors
+    n: int  # the map's points
+    skip_self: bool
+    P: SparseRows
+    dof: float
 
 
 @helper
@@ -48,43 +69,45 @@ def _weigh(squared: Floats, present: Floats, affinity: Floats, dof: float) -> tu
 @helper
 def _sum_rows(
     team: Team,
-    thread: int,
-    points: Floats,
-    sources: tuple[Floats, int, bool],
-    P: SparseRows,
-    dof: float,
-    results: tuple[Floats, Floats, Floats, Floats],
-    scratch: Floats,
+    rows: range,
+    pairs: _AllPairs,
+    out: ForceSums,
+    repel: Floats,
+    attract: Floats,
+    present: Floats,
 ) -> None:
-    axes, n, skip_self = sources
-    pull, push, mass, log_unit = results
-    repel, attract, present = scratch[thread, 0], scratch[thread, 1], scratch[thread, 2]
     for j in range(len(present)):
-        present[j] = j < n
-    for i in share(team, thread, len(points)):
+        present[j] = j < pairs.n
+    for i in rows:
         if stopped(team):
             return
-        _measure(points[i], axes, repel)
-        for j in range(n, len(repel)):
+        _measure(pairs.points[i], pairs.axes, repel)
+        for j in range(pairs.n, len(repel)):
             repel[j] = _FAR
-        if skip_self:
+        if pairs.skip_self:
             repel[i], present[i] = _FAR, 0.0
         for j in range(len(attract)):
             attract[j] = 0.0
-        columns, values = row_of(P, i)
+        columns, values = row_of(pairs.P, i)
         for entry in range(len(columns)):
             attract[columns[entry]] = values[entry]
-        mass[i], log_unit[i] = _weigh(repel, present, attract, dof)
-        if skip_self:
+        out.mass[i], out.log_unit[i] = _weigh(repel, present, attract, pairs.dof)
+        if pairs.skip_self:
             present[i] = 1.0
-        for axis in range(len(axes)):
+        for axis in range(len(pairs.axes)):
             inward = outward = simd.double(0.0)
-            x, others = points[i, axis], axes[axis]
+            x, others = pairs.points[i, axis], pairs.axes[axis]
             for j in range(0, len(repel), WIDTH):
                 delta = x - simd.load(others, j)
                 inward = fma(delta, simd.load(attract, j), inward)
                 outward = fma(delta, simd.load(repel, j), outward)
-            pull[i, axis], push[i, axis] = simd.total(inward), simd.total(outward)
+            out.pull[i, axis], out.push[i, axis] = simd.total(inward), simd.total(outward)
+
+
+@allocating
+def _sum_worker(team: Team, thread: int, pairs: _AllPairs, out: ForceSums) -> None:
+    rows, width = share(team, thread, len(pairs.points)), pairs.axes.shape[1]
+    _sum_rows(team, rows, pairs, out, np.empty(width), np.empty(width), np.empty(width))
 
 
 @kernel
@@ -95,36 +118,30 @@ def sum_forces(
     skip_self: bool,
     P: SparseRows,
     dof: float,
-    results: tuple[Floats, Floats, Floats, Floats],
+    out: ForceSums,
 ) -> None:
-    """Fill (pull, push, mass, log_unit) for each of `points` against the map `coords`.
-
-    With r = points[i] - coords[j], summed over j: pull is p·t·r, push is w·t·r and mass is w.
-    The last two are in units of exp(log_unit[i]).
-    """
+    """Fill `out` for each of `points` against the map `coords`."""
     n, n_axes = coords.shape
     axes = np.zeros((n_axes, simd.padded(n)))
     for j in range(n):
         for axis in range(n_axes):
             axes[axis, j] = coords[j, axis]
-    scratch = np.empty((team.n_threads, 3, simd.padded(n)))
-    spread(team, _sum_rows, (points, (axes, n, skip_self), P, dof, results, scratch))
+    spread(team, _sum_worker, (_AllPairs(points, axes, n, skip_self, P, dof), out))
 
 
 @helper
 def _edge_rows(
-    team: Team, thread: int, coords: Floats, P: SparseRows, dof: float, out: Floats, scratch: Floats
+    team: Team, thread: int, coords: Floats, P: SparseRows, dof: float, out: Floats
 ) -> None:
-    starts, columns, values = P
-    squared, p = scratch[thread, 0], scratch[thread, 1]
+    squared, p = scratch(WIDTH), scratch(WIDTH)
     for i in share(team, thread, len(coords)):
         if stopped(team):
             return
-        total = simd.double(0.0)
-        for start in range(starts[i], starts[i + 1], WIDTH):
+        total, (columns, values) = simd.double(0.0), row_of(P, i)
+        for start in range(0, len(values), WIDTH):
             for slot in range(WIDTH):
                 squared[slot] = p[slot] = 0.0
-                if start + slot < starts[i + 1]:
+                if start + slot < len(values):
                     p[slot], j = values[start + slot], columns[start + slot]
                     for axis in range(coords.shape[1]):
                         squared[slot] += (coords[i, axis] - coords[j, axis]) ** 2
@@ -136,4 +153,4 @@ def _edge_rows(
 @kernel
 def edge_divergence(team: Team, coords: Floats, P: SparseRows, dof: float, out: Floats) -> None:
     """Fill `out` with each row's sum of p·log(p / w)."""
-    spread(team, _edge_rows, (coords, P, dof, out, np.empty((team.n_threads, 2, 2 * WIDTH))))
+    spread(team, _edge_rows, (coords, P, dof, out))

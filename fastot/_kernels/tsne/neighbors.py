@@ -1,35 +1,26 @@
 """Exact nearest neighbours of vectors.
 
 Cheap arithmetic only ever proves that a pair is too far apart. Every pair that survives is
-measured in float64, by differences. Each query keeps its k best in a max-heap that is ordered by
-(squared distance, index), so the result does not depend on the order of the visits.
+measured in float64, by differences. Each query keeps its `Nearest` by squared distance.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numpy.typing import NDArray
 
 from fastot._kernels.base import simd
+from fastot._kernels.base.nearest import Nearest, offer
 from fastot._kernels.base.simd import WIDTH, Vector, fma
-from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed
+from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed, unsigned
 from fastot._kernels.tsne.ordering import LEAF
 from fastot._kernels.tsne.rows import SparseRows
-from fastot._runtime.compile import helper, inline, kernel, reassociating
+from fastot._runtime.compile import allocating, helper, inline, kernel, reassociating
 from fastot._runtime.team import Team, claim, report, spread, stopped
 
-Labels = NDArray[np.int32]
-
 BLOCK = 64  # queries that search together, a bit for each
+LEADING = WIDTH  # the coordinates that a box bounds
+FARTHEST = 2.0**48  # typical radii. Clipping there lengthens no distance, and squares fit float32.
 _RINGS = 2048  # eight for each exponent of a float32
-
-
-class Heaps(NamedTuple):
-    """A max-heap of k neighbours for each query."""
-
-    squared: Floats  # their distances
-    labels: Labels  # their indices
 
 
 class Leaves(NamedTuple):
@@ -42,7 +33,7 @@ class Leaves(NamedTuple):
     points: Floats  # (n, d), in the caller's order
     order: Indices  # of the points to search
     sketches: Singles  # (leaves, width, LEAF)
-    boxes: Singles  # (leaves, 2, WIDTH): the bounds of the leading coordinates
+    boxes: Singles  # (leaves, 2, LEADING): the least and the greatest coordinates
     stages: Ints  # where each one ends in a sketch
     scale: float
 
@@ -53,33 +44,36 @@ class Blocks(NamedTuple):
     points: Floats
     order: Indices
     sketches: Singles  # (blocks, BLOCK, width)
-    boxes: Singles  # (blocks, 2, WIDTH)
-    leading: Singles  # (blocks, WIDTH, BLOCK): the leading coordinates
+    boxes: Singles  # (blocks, 2, LEADING)
+    leading: Singles  # (blocks, LEADING, BLOCK)
+    skip_self: bool  # whether they are the data, so that each leaves itself out
     are_new: bool  # whether this is their first search, which counts as progress
 
 
-@helper
-def offer(values: Floats, labels: Labels, value: float, label: int) -> None:
-    """Let a candidate replace the heap's worst entry, if it is better."""
-    if value > values[0] or (value == values[0] and label > labels[0]):
-        return
-    at, child, size = np.uint64(0), np.uint64(1), np.uint64(len(values))
-    while child < size:
-        other = min(child + np.uint64(1), size - np.uint64(1))
-        a, b = values[child], values[other]
-        child += np.uint64((b > a) | ((b == a) & (labels[other] > labels[child])))
-        if values[child] < value or (values[child] == value and labels[child] < label):
-            break
-        values[at], labels[at] = values[child], labels[child]
-        at, child = child, child + child + np.uint64(1)
-    values[at], labels[at] = value, label
+class SparseSearch(NamedTuple):
+    queries: SparseRows
+    rows: SparseRows  # of the data
+    columns: SparseRows  # the same entries, transposed
+    norms: Floats  # the squared length of each row
+    skip_self: bool
+
+
+class _Visits(NamedTuple):
+    """One thread's state while a block of queries visits the leaves."""
+
+    bounds: Singles  # (BLOCK, LEAF): from the queries to the points of one leaf
+    limits: Singles  # the bound below which a point may be a query's neighbour
+    order: Indices  # of the leaves
+    rings: Indices  # each leaf's rough distance
+    starts: Indices  # of each ring in the order
 
 
 @reassociating
 def squared_distance(x: Floats, y: Floats) -> float:
     total = 0.0
     for axis in range(len(x)):
-        total += (x[axis] - y[axis]) ** 2
+        gap = x[axis] - y[axis]
+        total += gap * gap  # A power would take the flags of whatever compiled one first.
     return total
 
 
@@ -93,10 +87,10 @@ def _box_gap(first: Singles, second: Singles) -> float:
 
 
 @helper
-def _plan_visits(box: Singles, boxes: Singles, visits: Indices, rings: Indices) -> None:
+def _plan_visits(box: Singles, boxes: Singles, visits: _Visits) -> None:
     """Order the leaves roughly by distance, in a counting sort, so that limits tighten early."""
-    n = len(boxes)
-    centre, starts = simd.load(box, 0) + simd.load(box, WIDTH), rings[n:]
+    n, rings, starts = len(boxes), visits.rings, visits.starts
+    centre = simd.load(box, 0) + simd.load(box, WIDTH)
     for ring in range(_RINGS + 1):
         starts[ring] = 0
     for leaf in range(n):
@@ -106,7 +100,7 @@ def _plan_visits(box: Singles, boxes: Singles, visits: Indices, rings: Indices) 
     for ring in range(_RINGS):
         starts[ring + 1] += starts[ring]
     for leaf in range(n):
-        visits[starts[rings[leaf]]] = leaf
+        visits.order[starts[rings[leaf]]] = leaf
         starts[rings[leaf]] += 1
 
 
@@ -125,19 +119,19 @@ def _within_reach(leading: Singles, limits: Singles, box: Singles) -> int:
 
 
 @inline
-def _next_query(bits: int, fallback: Any) -> tuple[np.uint64, int]:
-    return np.uint64(trailing_zeros(bits) if bits else fallback), bits & (bits - 1)
+def _next_query(bits: int, fallback: int) -> tuple[int, int]:
+    return unsigned(simd.lowest_bit(bits) if bits else fallback), bits & (bits - 1)
 
 
 @inline
-def _resume(bounds: Singles, query: np.uint64, fresh: bool) -> tuple[Vector, Vector]:
+def _resume(bounds: Singles, query: int, fresh: bool) -> tuple[Vector, Vector]:
     if fresh:
         return simd.single(0.0), simd.single(0.0)
     return simd.load(bounds[query], 0), simd.load(bounds[query], WIDTH)
 
 
 @inline
-def _keep(bounds: Singles, limits: Singles, query: np.uint64, left: Vector, right: Vector) -> int:
+def _keep(bounds: Singles, limits: Singles, query: int, left: Vector, right: Vector) -> int:
     """Store a query's bounds on a leaf. Returns its bit if one of them is within its limit."""
     simd.store(bounds[query], 0, left)
     simd.store(bounds[query], WIDTH, right)
@@ -147,18 +141,13 @@ def _keep(bounds: Singles, limits: Singles, query: np.uint64, left: Vector, righ
 
 @helper
 def _tighten(
-    bits: int,
-    sketches: Singles,
-    leaf: Singles,
-    stage: tuple[int, int],
-    work: tuple[Singles, Singles],
+    bits: int, sketches: Singles, leaf: Singles, stage: range, bounds: Singles, limits: Singles
 ) -> int:
     """Add one stage to the bounds of the queries in `bits`. Returns those that still count.
 
     Four queries at a time make eight accumulators, enough to hide the latency of an FMA.
     """
-    (start, stop), (bounds, limits) = stage, work
-    alive, fresh = 0, start == 0
+    alive, fresh = 0, stage.start == 0
     while bits:
         a, bits = _next_query(bits, 0)
         b, bits = _next_query(bits, signed(a))  # A short tile repeats its first query.
@@ -166,7 +155,7 @@ def _tighten(
         d, bits = _next_query(bits, signed(a))
         (a0, a1), (b0, b1) = _resume(bounds, a, fresh), _resume(bounds, b, fresh)
         (c0, c1), (d0, d1) = _resume(bounds, c, fresh), _resume(bounds, d, fresh)
-        for axis in range(np.uint64(start), np.uint64(stop)):
+        for axis in range(unsigned(stage.start), unsigned(stage.stop)):
             left, right = simd.load(leaf[axis], 0), simd.load(leaf[axis], WIDTH)
             a0, a1 = fma(left, sketches[a, axis], a0), fma(right, sketches[a, axis], a1)
             b0, b1 = fma(left, sketches[b, axis], b0), fma(right, sketches[b, axis], b1)
@@ -185,84 +174,78 @@ def _limit(data: Leaves, squared: float) -> float:
 
 @helper
 def _visit(
-    queries: Blocks,
-    data: Leaves,
-    pair: tuple[int, int],
-    skip_self: bool,
-    heaps: Heaps,
-    work: tuple[Singles, Singles],
+    queries: Blocks, block: int, data: Leaves, leaf: int, nearest: Nearest, visits: _Visits
 ) -> bool:
     """Offer the points of a leaf to the queries of a block. Returns whether any was measured."""
-    block, leaf = pair
-    bounds, limits = work
+    bounds, limits = visits.bounds, visits.limits
     bits, start = _within_reach(queries.leading[block], limits, data.boxes[leaf]), 0
-    for stage in range(len(data.stages)):
-        span = (start, data.stages[stage])
-        bits = _tighten(bits, queries.sketches[block], data.sketches[leaf], span, work)
+    for stop in data.stages:
+        stage, start = range(start, stop), stop
+        bits = _tighten(bits, queries.sketches[block], data.sketches[leaf], stage, bounds, limits)
         if bits == 0:
             return False
-        start = span[1]
     members = data.order[leaf * LEAF : (leaf + 1) * LEAF]
     while bits:
         query, bits = _next_query(bits, 0)
         i = queries.order[block * BLOCK + signed(query)]
-        point, values, labels = queries.points[i], heaps.squared[i], heaps.labels[i]
+        point, values, labels = queries.points[i], nearest.values[i], nearest.labels[i]
         left, right = _resume(bounds, query, False)
         slots = simd.mask_less(left, limits[query]) | simd.mask_less(right, limits[query]) << WIDTH
         slots &= (1 << len(members)) - 1
         while slots:
-            j, slots = members[np.uint64(trailing_zeros(slots))], slots & (slots - 1)
-            if not (skip_self and i == j):
+            j, slots = members[unsigned(simd.lowest_bit(slots))], slots & (slots - 1)
+            if not (queries.skip_self and i == j):
                 offer(values, labels, squared_distance(point, data.points[j]), signed(j))
         limits[query] = _limit(data, values[0])
     return True
 
 
 @helper
-def _search_blocks(
-    team: Team,
-    thread: int,
-    queries: Blocks,
-    data: Leaves,
-    skip_self: bool,
-    heaps: Heaps,
-    scratch: tuple[Singles, Singles, Indices],
-    counter: Ints,
+def _search_block(
+    team: Team, queries: Blocks, block: int, data: Leaves, nearest: Nearest, visits: _Visits
 ) -> None:
-    all_bounds, all_limits, plans = scratch
-    bounds, limits = all_bounds[thread], all_limits[thread]
-    visits, rings = plans[thread, 0], plans[thread, 1]
-    while len(claimed := claim(team, counter, 1, len(queries.boxes))):
-        block = claimed.start
-        count = min(BLOCK, len(queries.order) - block * BLOCK)
-        for query in range(BLOCK):
-            limits[query] = -np.inf
-        for query in range(count):
-            limits[query] = _limit(data, heaps.squared[queries.order[block * BLOCK + query], 0])
-        box, reach = queries.boxes[block], np.float32(np.inf)
-        _plan_visits(box, data.boxes, visits, rings)
-        for visit in range(len(data.boxes)):
-            leaf = signed(visits[visit])
-            if _box_gap(box, data.boxes[leaf]) > reach:
-                continue
-            if stopped(team):
-                return
-            if _visit(queries, data, (block, leaf), skip_self, heaps, (bounds, limits)):
-                widest = simd.single(0.0)
-                for first in range(0, BLOCK, WIDTH):
-                    widest = simd.maximum(simd.load(limits, first), widest)
-                reach = simd.greatest(widest)
-        report(team, count * queries.are_new)
+    members, limits = queries.order[block * BLOCK : (block + 1) * BLOCK], visits.limits
+    for query in range(BLOCK):
+        limits[query] = -np.inf
+    for query, i in enumerate(members):
+        limits[query] = _limit(data, nearest.values[i, 0])
+    box, reach = queries.boxes[block], np.float32(np.inf)
+    _plan_visits(box, data.boxes, visits)
+    for leaf in visits.order:
+        if _box_gap(box, data.boxes[leaf]) > reach:
+            continue
+        if stopped(team):
+            return
+        if _visit(queries, block, data, signed(leaf), nearest, visits):
+            widest = simd.single(0.0)
+            for first in range(0, BLOCK, WIDTH):
+                widest = simd.maximum(simd.load(limits, first), widest)
+            reach = simd.greatest(widest)
+    report(team, len(members) * queries.are_new)
+
+
+@allocating
+def _search_blocks(
+    team: Team, thread: int, queries: Blocks, data: Leaves, nearest: Nearest, counter: Ints
+) -> None:
+    visits = _Visits(
+        np.empty((BLOCK, LEAF), np.float32),
+        np.empty(BLOCK, np.float32),
+        np.empty(len(data.boxes), np.uint32),
+        np.empty(len(data.boxes), np.uint32),
+        np.empty(_RINGS + 1, np.uint32),
+    )
+    while True:
+        blocks = claim(team, counter, 1, len(queries.boxes))
+        if not len(blocks):
+            return
+        _search_block(team, queries, blocks.start, data, nearest, visits)
 
 
 @kernel
-def search_dense(team: Team, queries: Blocks, data: Leaves, skip_self: bool, heaps: Heaps) -> bool:
-    """Improve `heaps` by the points of `data`. Return whether the search ran to its end."""
-    bounds = np.empty((team.n_threads, BLOCK + 2, LEAF), np.float32)
-    limits = np.empty((team.n_threads, 2 * BLOCK), np.float32)  # the threads cache lines apart
-    plans = np.empty((team.n_threads, 2, len(data.boxes) + _RINGS + 1), np.uint32)
-    scratch, counter = (bounds, limits, plans), np.zeros(1, np.int64)
-    spread(team, _search_blocks, (queries, data, skip_self, heaps, scratch, counter))
+def search_dense(team: Team, queries: Blocks, data: Leaves, nearest: Nearest) -> bool:
+    """Improve `nearest` by the points of `data`. Return whether the search ran to its end."""
+    spread(team, _search_blocks, (queries, data, nearest, np.zeros(1, np.int64)))
     return not stopped(team)
 
 
@@ -283,42 +266,31 @@ def _sparse_distance(first: SparseRows, i: int, second: SparseRows, j: int) -> f
 
 @helper
 def _search_rows(
-    team: Team,
-    thread: int,
-    queries: SparseRows,
-    data: tuple[SparseRows, SparseRows, Floats],
-    skip_self: bool,
-    heaps: Heaps,
-    scratch: Floats,
-    counter: Ints,
+    team: Team, thread: int, job: SparseSearch, nearest: Nearest, scratch: Floats, counter: Ints
 ) -> None:
-    rows, (column_starts, column_rows, column_values), norms = data
-    products = scratch[thread]
-    while len(claimed := claim(team, counter, 1, len(heaps.squared))):
+    queries, columns, norms, products = job.queries, job.columns, job.norms, scratch[thread]
+    while True:
+        claimed = claim(team, counter, 1, len(nearest.values))
+        if not len(claimed):
+            return
         i = claimed.start
         own_norm = 0.0
         for entry in range(queries.starts[i], queries.starts[i + 1]):
             column, value = signed(queries.columns[entry]), queries.values[entry]
             own_norm += value * value
-            for match in range(column_starts[column], column_starts[column + 1]):
-                products[column_rows[match]] += value * column_values[match]
-        values, labels = heaps.squared[i], heaps.labels[i]
+            for match in range(columns.starts[column], columns.starts[column + 1]):
+                products[columns.columns[match]] += value * columns.values[match]
+        values, labels = nearest.values[i], nearest.labels[i]
         for j in range(len(norms)):
             bound = (own_norm + norms[j]) * (1 - 1e-10) - 2 * products[j]
             products[j] = 0.0
-            if bound < values[0] and not (skip_self and i == j):
-                offer(values, labels, _sparse_distance(queries, i, rows, j), j)
+            if bound < values[0] and not (job.skip_self and i == j):
+                offer(values, labels, _sparse_distance(queries, i, job.rows, j), j)
         report(team, 1)
 
 
 @kernel
-def search_sparse(
-    team: Team,
-    queries: SparseRows,
-    data: tuple[SparseRows, SparseRows, Floats],
-    skip_self: bool,
-    heaps: Heaps,
-) -> None:
-    """As `search_dense`, for data given as (its rows, its columns, its squared norms)."""
-    scratch = np.zeros((team.n_threads, len(data[2])))
-    spread(team, _search_rows, (queries, data, skip_self, heaps, scratch, np.zeros(1, np.int64)))
+def search_sparse(team: Team, job: SparseSearch, nearest: Nearest) -> None:
+    """As `search_dense`, for sparse points. Products rule pairs out here too."""
+    scratch = np.zeros((team.n_threads, len(job.norms)))
+    spread(team, _search_rows, (job, nearest, scratch, np.zeros(1, np.int64)))

@@ -9,42 +9,40 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base import simd
+from fastot._kernels.base.intrinsics import scratch
 from fastot._kernels.base.simd import WIDTH, Vector, fma
 from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed
+from fastot._kernels.tsne.gather import Triple
 from fastot._kernels.tsne.ordering import LEAF
 from fastot._kernels.tsne.student import single_weight
-from fastot._kernels.tsne.tree import COUNT, TRACE, XX, XY, XZ, YY, YZ, ZZ, Tree, X, Y, Z
-from fastot._kernels.tsne.walk import FAR, NEAR, put_box, select, walk
+from fastot._kernels.tsne.tree import COUNT, TRACE, XX, XY, XZ, YY, YZ, ZZ, MapTree, X, Y, Z
+from fastot._kernels.tsne.walk import TreeWalk, list_cells, lists_of, new_walk, put_box
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, claim, share, spread, stopped
 
-Triple = tuple[Vector, Vector, Vector]
-Sums = tuple[Vector, Vector, Vector, Vector]  # the push along x, y and z, and the sum of w
-Job = tuple[Triple, Indices, Indices, int, Vector]
+
+class _Field(NamedTuple):
+    """_Field at eight places: the push along each axis, and w."""
+
+    x: Vector
+    y: Vector
+    z: Vector
+    mass: Vector
 
 
-class Scratch(NamedTuple):
-    """One row for each thread, with padding that keeps them cache lines apart."""
+class _Places(NamedTuple):
+    """Up to eight places, and what a walk found for them."""
 
-    entries: Ints  # (3, nodes)
-    nodes: Indices  # (2, nodes)
-    boxes: Singles  # (2, 3, WIDTH)
-    sums: Singles  # (4, WIDTH)
-
-
-@allocating
-def _scratch(team: Team, tree: Tree) -> Scratch:
-    n_threads, size = team.n_threads, len(tree.spans) + LEAF
-    return Scratch(
-        np.empty((n_threads, 3, size), np.int64),
-        np.empty((n_threads, 2, size), np.uint32),
-        np.zeros((n_threads, 3, 3, WIDTH), np.float32),
-        np.empty((n_threads, 8, WIDTH), np.float32),
-    )
+    at: Triple
+    rows: Indices  # of the push
+    far: Indices  # cells
+    near: Indices  # leaves
+    own_node: int  # the leaf whose points they are, or 0
+    first_slot: int  # in it
 
 
 @inline
-def _add_cells(at: Triple, cells: Singles, nodes: Indices, solid: bool, dof: float) -> Sums:
+def _add_cells(at: Triple, cells: Singles, nodes: Indices, solid: bool, dof: float) -> _Field:
     """The second-order expansion about each cell's centre. With S its second moments:
 
     sum of w = w·(count + t·(2a·t·rSr − tr S)), where a = 1 + 1/dof and b = 1 + 2/dof,
@@ -69,115 +67,102 @@ def _add_cells(at: Triple, cells: Singles, nodes: Indices, solid: bool, dof: flo
         fx, fy = fma(wt, fma(x, radial, skew * sx), fx), fma(wt, fma(y, radial, skew * sy), fy)
         if solid:
             fz = fma(wt, fma(z, radial, skew * sz), fz)
-    return fx, fy, fz, mass
+    return _Field(fx, fy, fz, mass)
 
 
 @inline
 def _add_points(
-    sums: Sums, at: Triple, points: Singles, count: int, own: Vector, solid: bool, dof: float
-) -> Sums:
-    """The first `count` points of a leaf, directly. Each lane leaves out the slot in `own`."""
-    fx, fy, fz, mass = sums
+    sums: _Field,
+    places: _Places,
+    points: Singles,
+    count: int,
+    is_own: bool,
+    solid: bool,
+    dof: float,
+) -> _Field:
+    """The first `count` points of a leaf, directly. In their own, the places skip themselves."""
+    fx, fy, fz, mass = sums.x, sums.y, sums.z, sums.mass
+    at, own = places.at, simd.single(simd.ramp() + places.first_slot)
     for slot in range(count):
         x, y, z = at[X] - points[X, slot], at[Y] - points[Y, slot], at[Z] - points[Z, slot]
         t = dof / fma(x, x, fma(y, y, fma(z, z, dof) if solid else simd.single(dof)))
         w = single_weight(t, dof)
-        if own is not None:
+        if is_own:
             w = simd.where_less(simd.absolute(own - slot), 0.5, 0.0, w)
         wt = w * t
         fx, fy, mass = fma(wt, x, fx), fma(wt, y, fy), mass + w
         if solid:
             fz = fma(wt, z, fz)
-    return fx, fy, fz, mass
+    return _Field(fx, fy, fz, mass)
 
 
 @inline
-def _sum_lists(tree: Tree, job: Job, solid: bool, dof: float) -> Sums:
-    at, far, near, own_node, own_slots = job
-    sums = _add_cells(at, tree.cells, far, solid, dof)
-    counted_self = own_node > 0  # inside some far cell, unless the own leaf turns up
-    for k in range(len(near)):
-        points, count = tree.points[tree.spans[near[k], 0]], int(tree.cells[near[k], COUNT])
-        if near[k] == own_node:
-            sums, counted_self = _add_points(sums, at, points, count, own_slots, solid, dof), False
+def _sum_lists(tree: MapTree, places: _Places, solid: bool, dof: float) -> _Field:
+    sums = _add_cells(places.at, tree.cells, places.far, solid, dof)
+    counted_self = places.own_node > 0  # inside some far cell, unless the own leaf turns up
+    for node in places.near:
+        points, count = tree.points[tree.spans[node, 0]], int(tree.cells[node, COUNT])
+        if node == places.own_node:
+            sums, counted_self = _add_points(sums, places, points, count, True, solid, dof), False
         else:
-            sums = _add_points(sums, at, points, count, None, solid, dof)
-    return sums[X], sums[Y], sums[Z], sums[3] - (1.0 if counted_self else 0.0)
+            sums = _add_points(sums, places, points, count, False, solid, dof)
+    return _Field(sums.x, sums.y, sums.z, sums.mass - (1.0 if counted_self else 0.0))
 
 
 @helper
-def _field(tree: Tree, job: Job, solid: bool, dof: float, out: Singles) -> None:
-    """Write to `out` (4, WIDTH) the sums at eight places, from the lists of a walk.
-
-    The job is (places, far cells, near leaves, the places' own leaf or 0, their slots in it).
-    """
+def _repel_places(tree: MapTree, places: _Places, dof: float, push: Floats, mass: float) -> float:
+    """Write the places' rows of `push`. Return `mass` plus their sums of w."""
     if dof != 1:
-        sums = _sum_lists(tree, job, True, dof)
-    elif solid:
-        sums = _sum_lists(tree, job, True, 1.0)
+        sums = _sum_lists(tree, places, True, dof)
+    elif push.shape[1] == 3:
+        sums = _sum_lists(tree, places, True, 1.0)
     else:
-        sums = _sum_lists(tree, job, False, 1.0)
-    for row in range(4):
-        simd.store(out, row * WIDTH, sums[row])
-
-
-@inline
-def _lists_of(
-    entries: Ints, counts: tuple[int, int], box: int, nodes: Indices
-) -> tuple[Indices, Indices]:
-    """One box's far cells and near leaves, out of a walk for eight."""
-    n_far = select(entries[FAR][: counts[FAR]], box, nodes[FAR])
-    n_near = select(entries[NEAR][: counts[NEAR]], box, nodes[NEAR])
-    return nodes[FAR][:n_far], nodes[NEAR][:n_near]
-
-
-@helper
-def _repel_leaf(
-    tree: Tree, leaf: int, lists: tuple[Indices, Indices], dof: float, push: Floats, sums: Singles
-) -> float:
-    """Write the push on a leaf's points, and return their sum of w."""
-    points, own = tree.points[leaf], tree.order[leaf * LEAF : (leaf + 1) * LEAF]
-    mass = 0.0
-    for half in range(0, len(own), WIDTH):
-        at = (simd.load(points[X], half), simd.load(points[Y], half), simd.load(points[Z], half))
-        for slot in range(WIDTH):
-            sums[0, slot] = half + slot
-        job = (at, lists[FAR], lists[NEAR], tree.leaf_nodes[leaf], simd.load(sums, 0))
-        _field(tree, job, push.shape[1] == 3, dof, sums)
-        for slot in range(min(WIDTH, len(own) - half)):
-            mass += sums[3, slot]
-            for axis in range(push.shape[1]):
-                push[own[half + slot], axis] = sums[axis, slot]
+        sums = _sum_lists(tree, places, False, 1.0)
+    lanes = scratch(WIDTH)
+    for axis in range(push.shape[1]):
+        simd.store(lanes, 0, (sums.x, sums.y, sums.z)[axis])
+        for lane, row in enumerate(places.rows):
+            push[row, axis] = lanes[lane]
+    simd.store(lanes, 0, sums.mass)
+    for lane in range(len(places.rows)):
+        mass += lanes[lane]
     return mass
 
 
 @helper
 def _repel_leaves(
-    team: Team,
-    thread: int,
-    tree: Tree,
-    dof: float,
-    results: tuple[Floats, Floats],
-    scratch: Scratch,
-    counter: Ints,
+    tree: MapTree, leaves: range, dof: float, walk: TreeWalk, push: Floats, masses: Floats
 ) -> None:
-    push, masses = results
-    entries, boxes, sums = scratch.entries[thread], scratch.boxes[thread], scratch.sums[thread]
-    while len(leaves := claim(team, counter, WIDTH, len(tree.points))):
-        first, count = leaves.start, len(leaves)
-        for box in range(count):
-            put_box(tree, first + box, boxes, box)
-        counts = walk(tree.cells, boxes, count, entries)
-        for box in range(count):
-            lists = _lists_of(entries, counts, box, scratch.nodes[thread])
-            masses[first + box] = _repel_leaf(tree, first + box, lists, dof, push, sums)
+    """Write the push on the points of up to eight leaves, and each leaf's sum of w."""
+    for lane, leaf in enumerate(leaves):
+        put_box(tree, leaf, walk.boxes, lane)
+    n_far, n_near = list_cells(tree.cells, len(leaves), walk)
+    for lane, leaf in enumerate(leaves):
+        far, near = lists_of(walk, n_far, n_near, lane)
+        points, own = tree.points[leaf], tree.order[leaf * LEAF : (leaf + 1) * LEAF]
+        for half in range(0, len(own), WIDTH):
+            at = simd.load(points[X], half), simd.load(points[Y], half), simd.load(points[Z], half)
+            places = _Places(at, own[half : half + WIDTH], far, near, tree.leaf_nodes[leaf], half)
+            masses[leaf] = _repel_places(tree, places, dof, push, masses[leaf])
+
+
+@allocating
+def _repel_worker(
+    team: Team, thread: int, tree: MapTree, dof: float, push: Floats, masses: Floats, counter: Ints
+) -> None:
+    walk = new_walk(tree)
+    while True:
+        leaves = claim(team, counter, WIDTH, len(masses))
+        if not len(leaves):
+            return
+        _repel_leaves(tree, leaves, dof, walk, push, masses)
 
 
 @kernel
-def repel(team: Team, tree: Tree, dof: float, push: Floats) -> float:
+def repel(team: Team, tree: MapTree, dof: float, push: Floats) -> float:
     """Fill `push` with each point's sum of w·t·r over the others. Returns Z, the sum of all w."""
-    masses, counter = np.zeros(len(tree.points)), np.zeros(1, np.int64)
-    spread(team, _repel_leaves, (tree, dof, (push, masses), _scratch(team, tree), counter))
+    masses = np.zeros(len(tree.points))
+    spread(team, _repel_worker, (tree, dof, push, masses, np.zeros(1, np.int64)))
     z = 0.0
     for mass in masses:
         z += mass
@@ -185,36 +170,35 @@ def repel(team: Team, tree: Tree, dof: float, push: Floats) -> float:
 
 
 @helper
-def _probe_places(
-    team: Team,
-    thread: int,
-    tree: Tree,
-    places: Floats,
-    dof: float,
-    results: tuple[Floats, Floats],
-    scratch: Scratch,
+def _probe_place(
+    tree: MapTree, places: Floats, row: Indices, dof: float, walk: TreeWalk, push: Floats
+) -> float:
+    """Write the push on the one place in `row`, and return its sum of w."""
+    low, high = walk.boxes[0], walk.boxes[1]
+    for axis in range(places.shape[1]):
+        simd.store(low[axis], 0, places[row[0], axis])
+        simd.store(high[axis], 0, places[row[0], axis])
+    n_far, n_near = list_cells(tree.cells, 1, walk)
+    far, near = lists_of(walk, n_far, n_near, 0)
+    at = simd.load(low[X], 0), simd.load(low[Y], 0), simd.load(low[Z], 0)
+    return _repel_places(tree, _Places(at, row, far, near, signed(0), signed(0)), dof, push, 0.0)
+
+
+@allocating
+def _probe_worker(
+    team: Team, thread: int, tree: MapTree, places: Floats, dof: float, push: Floats, mass: Floats
 ) -> None:
-    push, mass = results
-    entries, boxes, sums = scratch.entries[thread], scratch.boxes[thread], scratch.sums[thread]
+    walk, row = new_walk(tree), np.empty(1, np.uint32)
     for i in share(team, thread, len(places)):
         if stopped(team):
             return
-        for axis in range(places.shape[1]):
-            simd.store(boxes[0, axis], 0, places[i, axis])
-            simd.store(boxes[1, axis], 0, places[i, axis])
-        far, near = _lists_of(
-            entries, walk(tree.cells, boxes, 1, entries), 0, scratch.nodes[thread]
-        )
-        at = (simd.load(boxes[0, X], 0), simd.load(boxes[0, Y], 0), simd.load(boxes[0, Z], 0))
-        _field(tree, (at, far, near, signed(0), at[X]), places.shape[1] == 3, dof, sums)
-        mass[i] = sums[3, 0]
-        for axis in range(places.shape[1]):
-            push[i, axis] = sums[axis, 0]
+        row[0] = i
+        mass[i] = _probe_place(tree, places, row, dof, walk, push)
 
 
 @kernel
 def probe(
-    team: Team, tree: Tree, places: Floats, dof: float, results: tuple[Floats, Floats]
+    team: Team, tree: MapTree, places: Floats, dof: float, push: Floats, mass: Floats
 ) -> None:
-    """Fill (push, sum of w) at other places than the tree's own, each by a walk of its own."""
-    spread(team, _probe_places, (tree, places, dof, results, _scratch(team, tree)))
+    """Fill the push and the sum of w at other places than the tree's, each by a walk of its own."""
+    spread(team, _probe_worker, (tree, places, dof, push, mass))

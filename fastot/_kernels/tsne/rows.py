@@ -1,11 +1,14 @@
 """Sparse matrices as the kernels take them."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices, Ints, frozen
 from fastot._runtime.compile import inline
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 class SparseRows(NamedTuple):
@@ -21,7 +24,7 @@ def row_of(matrix: SparseRows, i: int) -> tuple[Indices, Floats]:
     return matrix.columns[begin:end], matrix.values[begin:end]
 
 
-def sparse_rows(matrix: Any) -> SparseRows:
+def sparse_rows(matrix: "csr_array") -> SparseRows:
     """Read-only views of a float64 CSR matrix whose structure has been checked."""
     narrow = matrix.indices.dtype == np.int32
     columns = matrix.indices.view(np.uint32) if narrow else matrix.indices.astype(np.uint32)

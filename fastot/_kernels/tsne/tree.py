@@ -24,7 +24,7 @@ CELL_WIDTH = 16
 _NODES_WORTH_THREADS = 512
 
 
-class Tree(NamedTuple):
+class MapTree(NamedTuple):
     spans: Ints  # (nodes, 2), as in `ordering`
     leaf_nodes: Ints  # (leaves,)
     order: Indices  # (n,)
@@ -33,11 +33,11 @@ class Tree(NamedTuple):
     boxes: Singles  # (nodes, 2, 3): the least and the greatest coordinates
 
 
-def new_tree(n: int) -> Tree:
+def new_tree(n: int) -> MapTree:
     """The storage of a tree over n points, in their given order."""
     spans = node_spans(n)
     leaves = np.flatnonzero(spans[:, 1] - spans[:, 0] == 1)
-    return Tree(
+    return MapTree(
         spans,
         leaves[spans[leaves, 0].argsort()],
         np.arange(n, dtype=np.uint32),
@@ -65,7 +65,7 @@ def _centre_axis(
 
 
 @helper
-def _fit_leaf(tree: Tree, coords: Floats, node: int) -> None:
+def _fit_leaf(tree: MapTree, coords: Floats, node: int) -> None:
     leaf = tree.spans[node, 0]
     own, points = tree.order[leaf * LEAF : (leaf + 1) * LEAF], tree.points[leaf]
     cell, box = tree.cells[node], tree.boxes[node]
@@ -87,7 +87,7 @@ def _fit_leaf(tree: Tree, coords: Floats, node: int) -> None:
 
 
 @helper
-def _merge_children(tree: Tree, node: int) -> None:
+def _merge_children(tree: MapTree, node: int) -> None:
     cell, a, b = tree.cells[node], tree.cells[2 * node], tree.cells[2 * node + 1]
     cell[COUNT], cell[IS_LEAF] = a[COUNT] + b[COUNT], 0
     part = b[COUNT] / cell[COUNT]
@@ -109,9 +109,8 @@ def _merge_children(tree: Tree, node: int) -> None:
 
 @helper
 def _fit_level(
-    team: Team, thread: int, tree: Tree, coords: Floats, rule: tuple[float, float], level: int
+    team: Team, thread: int, tree: MapTree, coords: Floats, angle: float, core: float, level: int
 ) -> None:
-    angle, core = rule
     for k in share(team, thread, level):
         node = level + k
         n_leaves = tree.spans[node, 1] - tree.spans[node, 0]
@@ -126,14 +125,14 @@ def _fit_level(
 
 
 @kernel
-def fit(team: Team, tree: Tree, coords: Floats, rule: tuple[float, float]) -> None:
+def fit(team: Team, tree: MapTree, coords: Floats, angle: float, core: float) -> None:
     """Summarise the cells, from the leaves up.
 
-    With the rule (angle, core), a summary serves at distance d if radius² < angle²·(d² + core).
+    A summary serves at distance d if radius² < angle²·(d² + core).
     The core is there because the kernel is smooth near 0.
     """
     level = len(tree.spans) // 2
     while level:
         workers = team if level >= _NODES_WORTH_THREADS else alone(team)
-        spread(workers, _fit_level, (tree, coords, rule, level))
+        spread(workers, _fit_level, (tree, coords, angle, core, level))
         level //= 2

@@ -4,20 +4,44 @@ An entry of the walk is ``node << WIDTH | lanes``. The loops have no branches, w
 mispredicted half the time: every entry is written to every list, and the counts decide what stays.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastot._kernels.base import simd
 from fastot._kernels.base.simd import WIDTH, Vector, fma
 from fastot._kernels.base.types import Indices, Ints, Singles, signed
 from fastot._kernels.tsne.ordering import LEAF
-from fastot._kernels.tsne.tree import IS_LEAF, REACH, Tree, X, Y, Z
-from fastot._runtime.compile import helper, inline, kernel
-
-FAR, NEAR, _QUEUE = range(3)  # the rows of the entries
+from fastot._kernels.tsne.tree import IS_LEAF, REACH, MapTree, X, Y, Z
+from fastot._runtime.compile import allocating, helper, inline, kernel
 
 _LANES = (1 << WIDTH) - 1
 _SURVEYED = 4 * WIDTH
 _CELL_COST = 3  # a summary and its share of the walk, in direct interactions
+
+
+class TreeWalk(NamedTuple):
+    """One thread's boxes and lists."""
+
+    boxes: Singles  # (2, 3, WIDTH): the least and the greatest coordinates
+    queue: Ints
+    far: Ints  # the cells whose summaries serve a whole box
+    near: Ints  # the leaves that remain
+    far_nodes: Indices  # those of one box
+    near_nodes: Indices
+
+
+@allocating
+def new_walk(tree: MapTree) -> TreeWalk:
+    size = len(tree.spans) + 2  # for the entries that are written and do not stay
+    return TreeWalk(
+        np.zeros((2, 3, WIDTH), np.float32),
+        np.empty(size, np.int64),
+        np.empty(size, np.int64),
+        np.empty(size, np.int64),
+        np.empty(size, np.uint32),
+        np.empty(size, np.uint32),
+    )
 
 
 @inline
@@ -31,14 +55,13 @@ def _outside(value: float, bounds: tuple[Vector, Vector]) -> Vector:
 
 
 @helper
-def walk(cells: Singles, boxes: Singles, count: int, entries: Ints) -> tuple[int, int]:
-    """For `count` of the boxes (2, 3, WIDTH), list the far cells, whose summaries serve a whole
-    box, and the near leaves that remain. Returns the lengths of those two lists.
+def list_cells(cells: Singles, count: int, walk: TreeWalk) -> tuple[int, int]:
+    """Fill the lists `far` and `near` for `count` of the walk's boxes, and return their lengths.
 
     The walk is breadth first, so a box meets its cells in an order that no other box affects.
     """
+    boxes, queue = walk.boxes, walk.queue
     along_x, along_y, along_z = _bounds(boxes, X), _bounds(boxes, Y), _bounds(boxes, Z)
-    far_list, near_list, queue = entries[FAR], entries[NEAR], entries[_QUEUE]
     one = np.uint64(1)
     head = n_far = n_near = np.uint64(0)
     queue[0], tail = 1 << WIDTH | (1 << count) - 1, one
@@ -48,7 +71,7 @@ def walk(cells: Singles, boxes: Singles, count: int, entries: Ints) -> tuple[int
         x, y, z = _outside(cell[X], along_x), _outside(cell[Y], along_y), _outside(cell[Z], along_z)
         far = simd.mask_less(cell[REACH], fma(x, x, fma(y, y, z * z))) & lanes
         rest, is_leaf = lanes - far, np.uint64(cell[IS_LEAF] > 0)
-        far_list[n_far], near_list[n_near] = entry - rest, entry - far
+        walk.far[n_far], walk.near[n_near] = entry - rest, entry - far
         child = 2 * (entry - lanes) + rest
         queue[tail], queue[tail + one] = child, child + (1 << WIDTH)
         n_far += np.uint64(far != 0)
@@ -58,7 +81,7 @@ def walk(cells: Singles, boxes: Singles, count: int, entries: Ints) -> tuple[int
 
 
 @helper
-def select(entries: Ints, lane: int, nodes: Indices) -> int:
+def _select(entries: Ints, lane: int, nodes: Indices) -> int:
     """Fill `nodes` with those of the entries that concern one lane. Returns their number."""
     count = np.uint64(0)
     for k in range(len(entries)):
@@ -68,25 +91,40 @@ def select(entries: Ints, lane: int, nodes: Indices) -> int:
 
 
 @inline
-def put_box(tree: Tree, leaf: int, boxes: Singles, lane: int) -> None:
+def lists_of(walk: TreeWalk, n_far: int, n_near: int, lane: int) -> tuple[Indices, Indices]:
+    """One box's far cells and near leaves, out of a walk for eight. For `helper` callers only."""
+    n_far = _select(walk.far[:n_far], lane, walk.far_nodes)
+    n_near = _select(walk.near[:n_near], lane, walk.near_nodes)
+    return walk.far_nodes[:n_far], walk.near_nodes[:n_near]
+
+
+@inline
+def put_box(tree: MapTree, leaf: int, boxes: Singles, lane: int) -> None:
     """Copy a leaf's box into one lane of `boxes`."""
     for axis in range(3):
         for side in range(2):
             boxes[side, axis, lane] = tree.boxes[tree.leaf_nodes[leaf], side, axis]
 
 
+@helper
+def _count_lanes(entries: Ints) -> int:
+    count = 0
+    for entry in entries:
+        for lane in range(WIDTH):
+            count += entry >> lane & 1
+    return count
+
+
 @kernel
-def survey(tree: Tree) -> float:
+def survey(tree: MapTree) -> float:
     """Estimate from a few leaves the work of repelling a point, in direct interactions."""
-    entries = np.empty((3, len(tree.spans) + 2), np.int64)
-    boxes, work = np.empty((2, 3, WIDTH), np.float32), 0
+    walk, work = new_walk(tree), 0
     for first in range(0, _SURVEYED, WIDTH):
         for lane in range(WIDTH):
             leaf = (2 * (first + lane) + 1) * len(tree.points) // (2 * _SURVEYED)
-            put_box(tree, leaf, boxes, lane)
-        counts = walk(tree.cells, boxes, WIDTH, entries)
-        for row, cost in ((FAR, _CELL_COST), (NEAR, LEAF)):
-            for k in range(counts[row]):
-                for lane in range(WIDTH):
-                    work += cost * (entries[row, k] >> lane & 1)
+            put_box(tree, leaf, walk.boxes, lane)
+        n_far, n_near = list_cells(tree.cells, WIDTH, walk)
+        work += _CELL_COST * _count_lanes(walk.far[:n_far]) + LEAF * _count_lanes(
+            walk.near[:n_near]
+        )
     return work / _SURVEYED

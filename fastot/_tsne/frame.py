@@ -1,13 +1,12 @@
-"""Vectors laid out for the search in `neighbors`: in principal axes, in k-d order, in float32."""
+"""Vectors laid out for the exact search: in principal axes, in k-d order, in float32."""
 
 import itertools
 import math
 
 import numpy as np
 
-from fastot._kernels.base.simd import WIDTH
 from fastot._kernels.base.types import Floats, Indices, Singles, frozen
-from fastot._kernels.tsne.neighbors import BLOCK, Blocks, Leaves
+from fastot._kernels.tsne.neighbors import BLOCK, FARTHEST, LEADING, Blocks, Leaves
 from fastot._kernels.tsne.ordering import LEAF, arrange, node_spans
 from fastot._runtime.memory import row_blocks
 from fastot._runtime.team import Team
@@ -15,7 +14,6 @@ from fastot._runtime.team import Team
 _FIRST_STAGE = 14
 _MOST_AXES_TO_ROTATE = 1024
 _FRAME_SAMPLE = 4096
-_FARTHEST = 2.0**48  # in typical radii; sums of such squares fit in float32
 _LEAST_RADIUS = 2.0**-400  # so that no distance whose square underflows float64 is ruled out
 
 
@@ -48,15 +46,15 @@ class Frame:
     def arranged(self, team: Team, points: Floats, members: Indices) -> tuple[Indices, Singles]:
         """The `members` in k-d order, and their coordinates in it, padded to whole blocks."""
         n, d = len(members), points.shape[1]
-        turned = np.zeros((n, max(d, WIDTH)), np.float32)
+        turned = np.zeros((n, max(d, LEADING)), np.float32)
         for rows in row_blocks(n, d):
             centred = points[members[rows]]
             centred -= self.centre
             centred *= self.scale
-            centred.clip(-_FARTHEST, _FARTHEST, out=centred)
+            centred.clip(-FARTHEST, FARTHEST, out=centred)
             turned[rows, :d] = centred if self.axes is None else centred @ self.axes
         order = np.arange(n, dtype=np.uint32)
-        arrange(team, frozen(turned[:, : 2 * WIDTH].copy()), node_spans(n), order)
+        arrange(team, frozen(turned[:, : 2 * LEADING].copy()), node_spans(n), order)
         return members[order], turned[np.pad(order, (0, -n % BLOCK), mode="edge")]
 
     def _sketch(self, turned: Singles, as_query: bool) -> Singles:
@@ -69,11 +67,13 @@ class Frame:
             parts += [-2 * x, one, norm] if as_query else [x, norm, one]
         return np.hstack(parts)
 
-    def blocks(self, points: Floats, order: Indices, turned: Singles, are_new: bool) -> Blocks:
+    def blocks(
+        self, points: Floats, order: Indices, turned: Singles, skip_self: bool, are_new: bool
+    ) -> Blocks:
         sketches = _runs(self._sketch(turned, True), BLOCK)
-        leading = _runs(turned[:, :WIDTH], BLOCK).transpose(0, 2, 1).copy()
+        leading = _runs(turned[:, :LEADING], BLOCK).transpose(0, 2, 1).copy()
         boxes = _boxes(turned, BLOCK)
-        return Blocks(frozen(points), order, sketches, boxes, leading, are_new)
+        return Blocks(frozen(points), order, sketches, boxes, leading, skip_self, are_new)
 
     def leaves(self, points: Floats, order: Indices, turned: Singles) -> Leaves:
         turned = turned[: len(order) + -len(order) % LEAF]
@@ -88,6 +88,6 @@ def _runs(rows: Singles, length: int) -> Singles:
 
 def _boxes(turned: Singles, length: int) -> Singles:
     """The bounds of the leading coordinates in each run of points, widened for rounding."""
-    leading = _runs(turned[:, :WIDTH], length)
+    leading = _runs(turned[:, :LEADING], length)
     slack = 1e-6 * np.abs(_runs(turned, length)).max(axis=(1, 2))[:, None]
     return np.stack([leading.min(axis=1) - slack, leading.max(axis=1) + slack], axis=1)

@@ -10,11 +10,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastot._kernels.base.nearest import Nearest
 from fastot._kernels.base.types import Floats, Indices
-from fastot._kernels.tsne.frame import Frame, rounding
-from fastot._kernels.tsne.neighbors import Heaps, search_dense
+from fastot._kernels.tsne.neighbors import search_dense
 from fastot._runtime.memory import row_blocks
-from fastot._runtime.team import Team
+from fastot._runtime.team import Stopped, Team
+from fastot._tsne.bulk import squared_lengths
+from fastot._tsne.frame import Frame, rounding
 
 _MOST_PROBES = 256
 _POINTS_A_PROBE = 128
@@ -23,8 +25,8 @@ _BLUR = 0.1  # the share of a cluster's squared spacing that rounding may hide
 
 
 def _squared_distances(points: Floats, centre: Floats) -> Floats:
-    gaps = (points[rows] - centre for rows in row_blocks(*points.shape))
-    return np.concatenate([np.einsum("ij,ij->i", gap, gap) for gap in gaps])
+    blocks = row_blocks(*points.shape)
+    return np.concatenate([squared_lengths(points[rows] - centre) for rows in blocks])
 
 
 def choose_centres(points: Floats) -> list[Floats]:
@@ -58,7 +60,7 @@ def _where(chosen: np.ndarray) -> Indices:
 
 
 def _visitors(
-    home: Indices, distances: Floats, heaps: Heaps
+    home: Indices, distances: Floats, nearest: Nearest
 ) -> Iterator[tuple[int, Indices, bool]]:
     """Yield (a region, the queries that must search it, whether it is their own), own ones first.
 
@@ -69,18 +71,18 @@ def _visitors(
         yield k, _where(home == k), True
     to_home = distances.min(axis=0)
     for k in range(len(distances)):
-        reach = (to_home + 2 * np.sqrt(heaps.squared[:, 0])) * (1 + 1e-6) + 1e-150
+        reach = (to_home + 2 * np.sqrt(nearest.values[:, 0])) * (1 + 1e-6) + 1e-150
         yield k, _where((home != k) & (distances[k] <= reach)), False
 
 
 def search_regions(
-    team: Team, points: Floats, queries: Floats, heaps: Heaps, is_progress: bool = True
+    team: Team, points: Floats, queries: Floats, nearest: Nearest, is_progress: bool = True
 ) -> None:
-    """Fill `heaps` with each query's nearest points. If the queries are `points`, with others."""
+    """Fill `nearest` for each query. If the queries are `points`, each leaves itself out."""
     centres, own = choose_centres(points), queries is points
     region, distances = _nearest_centre(points, centres)
     home, distances = (region, distances) if own else _nearest_centre(queries, centres)
-    for k, asking, at_home in _visitors(home, distances, heaps):
+    for k, asking, at_home in _visitors(home, distances, nearest):
         members = _where(region == k)
         if not (members.size and asking.size):
             continue
@@ -88,6 +90,6 @@ def search_regions(
         arranged = frame.arranged(team, points, members)
         data = frame.leaves(points, *arranged)
         arranged = arranged if own and at_home else frame.arranged(team, queries, asking)
-        blocks = frame.blocks(queries, *arranged, at_home and is_progress)
-        if not search_dense(team, blocks, data, own, heaps):
-            return
+        blocks = frame.blocks(queries, *arranged, own, at_home and is_progress)
+        if not search_dense(team, blocks, data, nearest):
+            raise Stopped
