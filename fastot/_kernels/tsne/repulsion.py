@@ -109,7 +109,7 @@ def _sum_lists(tree: MapTree, places: _Places, solid: bool, dof: float) -> _Fiel
     return _Field(sums.x, sums.y, sums.z, sums.mass - (1.0 if counted_self else 0.0))
 
 
-@helper
+@inline
 def _repel_places(tree: MapTree, places: _Places, dof: float, push: Floats, mass: float) -> float:
     """Write the places' rows of `push`. Return `mass` plus their sums of w."""
     if dof != 1:
@@ -170,30 +170,39 @@ def repel(team: Team, tree: MapTree, dof: float, push: Floats) -> float:
 
 
 @helper
-def _probe_place(
-    tree: MapTree, places: Floats, row: Indices, dof: float, walk: TreeWalk, push: Floats
-) -> float:
-    """Write the push on the one place in `row`, and return its sum of w."""
+def _probe_places(
+    team: Team,
+    rows: Indices,
+    tree: MapTree,
+    places: Floats,
+    dof: float,
+    walk: TreeWalk,
+    push: Floats,
+    mass: Floats,
+) -> None:
     low, high = walk.boxes[0], walk.boxes[1]
-    for axis in range(places.shape[1]):
-        simd.store(low[axis], 0, places[row[0], axis])
-        simd.store(high[axis], 0, places[row[0], axis])
-    n_far, n_near = list_cells(tree.cells, 1, walk)
-    far, near = lists_of(walk, n_far, n_near, 0)
-    at = simd.load(low[X], 0), simd.load(low[Y], 0), simd.load(low[Z], 0)
-    return _repel_places(tree, _Places(at, row, far, near, signed(0), signed(0)), dof, push, 0.0)
+    for k, i in enumerate(rows):
+        if stopped(team):
+            return
+        for axis in range(places.shape[1]):
+            simd.store(low[axis], 0, places[i, axis])
+            simd.store(high[axis], 0, places[i, axis])
+        n_far, n_near = list_cells(tree.cells, 1, walk)
+        far, near = lists_of(walk, n_far, n_near, 0)
+        at = simd.load(low[X], 0), simd.load(low[Y], 0), simd.load(low[Z], 0)
+        place = _Places(at, rows[k : k + 1], far, near, signed(0), signed(0))
+        mass[i] = _repel_places(tree, place, dof, push, 0.0)
 
 
 @allocating
 def _probe_worker(
     team: Team, thread: int, tree: MapTree, places: Floats, dof: float, push: Floats, mass: Floats
 ) -> None:
-    walk, row = new_walk(tree), np.empty(1, np.uint32)
-    for i in share(team, thread, len(places)):
-        if stopped(team):
-            return
-        row[0] = i
-        mass[i] = _probe_place(tree, places, row, dof, walk, push)
+    own = share(team, thread, len(places))
+    rows = np.empty(len(own), np.uint32)
+    for k, i in enumerate(own):
+        rows[k] = i
+    _probe_places(team, rows, tree, places, dof, new_walk(tree), push, mass)
 
 
 @kernel

@@ -54,7 +54,7 @@ def _outside(value: float, bounds: tuple[Vector, Vector]) -> Vector:
     return simd.minimum(simd.maximum(bounds[0], value), bounds[1]) - value
 
 
-@helper
+@inline  # A call would copy the whole walk, which is slow beside a short one.
 def list_cells(cells: Singles, count: int, walk: TreeWalk) -> tuple[int, int]:
     """Fill the lists `far` and `near` for `count` of the walk's boxes, and return their lengths.
 
