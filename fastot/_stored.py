@@ -21,7 +21,7 @@ UPGRADES: dict[tuple[str, int], Callable[[State], State]] = {}
 _CLASSES: dict[str, type] = {}
 
 
-def blank(kind: str | type) -> Any:
+def blank(kind: str | type) -> object:
     """An object without a state: one of ours by its label, or one of a user's subclass."""
     if isinstance(kind, str):
         module, _, _ = kind.rpartition(".")
@@ -49,7 +49,7 @@ class Stored:
     # The attributes in the state, which drops their leading underscores; by default, the fields.
     _kept: ClassVar[tuple[str, ...]] = ()
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         if "_stored_as" in vars(cls):
             _CLASSES[cls._stored_as] = cls
@@ -63,7 +63,7 @@ class Stored:
     def _restore(self, state: State) -> None:
         vars(self).update({name: state[name.lstrip("_")] for name in self._attributes()})
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         is_ours = "_stored_as" in vars(type(self))
         return blank, (self._stored_as if is_ours else type(self),), (self._version, self._state())
 

@@ -19,13 +19,6 @@ def _version(library: str) -> str:
         return "not installed"
 
 
-def _threading_layer() -> str:
-    try:
-        return numba.threading_layer()
-    except ValueError:
-        return f"not started yet (NUMBA_THREADING_LAYER is {numba.config.THREADING_LAYER!r})"
-
-
 def _kernels() -> str:
     if numba.config.DISABLE_JIT:
         return "none, because NUMBA_DISABLE_JIT is set"
@@ -49,6 +42,7 @@ def show_versions() -> None:
     """
     here = target.here()
     features = [name for name in ("avx2", "avx512f", "neon", "sve") if f"+{name}" in here.features]
+    unstarted = f"not started yet (NUMBA_THREADING_LAYER is {numba.config.THREADING_LAYER!r})"
     facts = {
         "fastot": f"{fastot.__version__} in {fastot.__path__[0]}",
         "Python": f"{platform.python_version()} ({platform.python_implementation()})",
@@ -56,7 +50,7 @@ def show_versions() -> None:
         "system": platform.platform(),
         "CPU": " ".join([here.architecture, here.cpu, *features]),
         "threads": threads.count(None),
-        "threading layer": _threading_layer(),
+        "threading layer": threads.layer() or unstarted,
         "kernels": _kernels(),
         "cache": " or ".join(map(str, cache.folders())),
     }

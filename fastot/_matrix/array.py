@@ -1,7 +1,5 @@
 """A matrix that is filled in memory."""
 
-from typing import Any
-
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Ints
@@ -14,7 +12,7 @@ class MatrixArray:
 
     done = 0  # entries, as in `MatrixFile`
 
-    def __init__(self, out: Any, order: Order, inputs: tuple[Any, ...]) -> None:
+    def __init__(self, out: object, order: Order, inputs: tuple[object, ...]) -> None:
         self._mirror, self.shortfall = order.mirror, Shortfall()
         self._result = np.empty(order.shape) if out is None else _checked(out, order.shape, inputs)
         self._entries = np.asarray(self._result)
@@ -31,7 +29,7 @@ class MatrixArray:
         return self._result
 
 
-def _checked(out: Any, shape: tuple[int, int], inputs: tuple[Any, ...]) -> Floats:
+def _checked(out: object, shape: tuple[int, int], inputs: tuple[object, ...]) -> Floats:
     if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
         raise TypeError(f"out must be a path or a plain NumPy array, not {type(out).__name__}")
     if out.dtype.kind != "f" or out.dtype.itemsize != 8:

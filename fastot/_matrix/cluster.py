@@ -13,12 +13,16 @@ import threading
 import time
 from collections.abc import Callable, Generator
 from concurrent.futures import CancelledError
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from fastot._matrix.order import Pace
 from fastot._runtime import extras
 
-Make = Callable[[], Callable[[range, int], Any]]
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+Result = TypeVar("Result")
+Make = Callable[[], Callable[[range, int], Result]]
 """Picklable, and run once on each worker. It gives ``job(tile, n_jobs)``, for all their threads."""
 
 _QUEUED = 2  # tiles for each thread, so that none waits for the client
@@ -29,7 +33,7 @@ _MOST_LOSSES = 3  # of the data, with no tile finished in between
 _CENSUS_SECONDS = 1.0
 
 
-def require_client(client: Any) -> None:
+def require_client(client: "Client | None") -> None:
     """Raise unless this is None or a client that can be waited for."""
     if client is None:
         return
@@ -69,22 +73,22 @@ class _Parcel:
 
     def __init__(self, payload: bytes) -> None:
         self._payload, self._lock = payload, threading.Lock()
-        self._job: Any = None
+        self._job: Callable[[range, int], object] | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _Parcel, (self._payload,)
 
     def __sizeof__(self) -> int:
         return 2 * len(self._payload)
 
-    def open(self) -> Any:
+    def open(self) -> Callable[[range, int], object]:
         with self._lock:
             if self._job is None:
                 self._job = pickle.loads(self._payload)()
         return self._job
 
 
-def fastot_tile(parcel: _Parcel, start: int, stop: int, version: str) -> tuple[float, Any]:
+def fastot_tile(parcel: _Parcel, start: int, stop: int, version: str) -> tuple[float, object]:
     """The task, under the name that dashboards show. Dask runs one on each of its threads."""
     _require_version(version, _version_probe()(), "a worker")  # It may have joined just now.
     job, began = parcel.open(), time.perf_counter()
@@ -92,20 +96,20 @@ def fastot_tile(parcel: _Parcel, start: int, stop: int, version: str) -> tuple[f
     return time.perf_counter() - began, result
 
 
-class _Task(NamedTuple):
+class _Submission(NamedTuple):
     tile: range
     worker: str | None
-    data: Any  # the future of the parcel that it was given
+    data: "Future"  # of the parcel that it was given
 
 
-class _Dispatcher:
+class _Dispatcher(Generic[Result]):
     """The tiles in flight."""
 
-    def __init__(self, client: Any, make: Make) -> None:
+    def __init__(self, client: "Client", make: Make[Result]) -> None:
         self.client, self.parcel = client, _Parcel(pickle.dumps(make))
-        self.tasks: dict[Any, _Task] = {}
-        self.finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.data: Any = None
+        self.tasks: dict[Future, _Submission] = {}
+        self.finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
+        self.data: Future | None = None
         self.losses = 0
         self.threads: dict[str, int] = {}
         self.next_census = 0.0
@@ -114,26 +118,26 @@ class _Dispatcher:
         self.checked: set[str] = set()
         _require_version(self.version, client.run_on_scheduler(self.probe), "the scheduler")
 
-    def _check_workers(self) -> None:
+    def _take_census(self) -> None:
+        """Count the workers' threads, and check the newcomers."""
+        self.threads = self.client.nthreads()
         if new := [name for name in self.threads if name not in self.checked]:
             # A worker that has left meanwhile gives no answer, and needs none.
             for name, found in self.client.run(self.probe, workers=new, on_error="ignore").items():
                 _require_version(self.version, found, f"the worker {name}")
             self.checked.update(new)
+        self.next_census = time.monotonic() + _CENSUS_SECONDS
 
     def capacity(self) -> int:
         """The cluster's threads. Workers come and go, so they are counted anew now and then."""
         if time.monotonic() >= self.next_census:
-            self.threads = self.client.nthreads()
-            self._check_workers()
-            self.next_census = time.monotonic() + _CENSUS_SECONDS
+            self._take_census()
         return max(1, sum(self.threads.values()))
 
     def _scatter(self) -> None:
         # Scattering needs a worker, and an adaptive cluster starts one only for a task.
         self.client.submit(int, pure=False).result()
-        self.next_census = 0.0
-        self.capacity()
+        self._take_census()
         try:
             (self.data,) = self.client.scatter([self.parcel], hash=False)
         except OSError as error:  # The worker died while it was receiving.
@@ -158,10 +162,10 @@ class _Dispatcher:
         future = self.client.submit(
             fastot_tile, self.data, tile.start, tile.stop, self.version, pure=False, **wish
         )
-        self.tasks[future] = _Task(tile, worker, self.data)
+        self.tasks[future] = _Submission(tile, worker, self.data)
         future.add_done_callback(self.finished.put)
 
-    def collect(self) -> tuple[range, float, Any]:
+    def collect(self) -> tuple[range, float, Result]:
         """Wait for any tile, and return it with its seconds and its result.
 
         Dask itself runs a dead worker's tasks again, but cancels them if the data died too.
@@ -182,8 +186,7 @@ class _Dispatcher:
                     self._lose_data(error)
                 self.submit(task.tile)
             except Exception:
-                self.next_census = 0.0
-                self.capacity()  # If a newcomer without fastot is the cause, say that.
+                self._take_census()  # If a newcomer without fastot is the cause, say that.
                 raise
             else:
                 self.losses = 0
@@ -211,10 +214,10 @@ def _depth(seconds: float, pace: Pace) -> int:
 
 
 def solve(
-    client: Any, make: Make, left: range, pace: Pace, advance: Callable[[int], object]
-) -> Generator[tuple[range, Any], None, None]:
+    client: "Client", make: Make[Result], left: range, pace: Pace, advance: Callable[[int], object]
+) -> Generator[tuple[range, Result], None, None]:
     """Cut `left` into tiles, and yield (tile, ``make()(tile, 1)``) in order."""
-    waiting: dict[int, tuple[range, Any]] = {}
+    waiting: dict[int, tuple[range, Result]] = {}
     position, end, depth = left.start, left.stop, _QUEUED
     with contextlib.closing(_Dispatcher(client, make)) as dispatcher:
         while position < end:

@@ -16,13 +16,13 @@ import zlib
 from collections.abc import Iterator
 from io import FileIO
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Ints
 from fastot._matrix.order import Order
-from fastot._matrix.record import SIZE, SUFFIX, Record
+from fastot._matrix.record import SIZE, SUFFIX, ProgressRecord
 from fastot._metrics.pairs import Shortfall
 
 _HEADER_BYTES = 128
@@ -43,7 +43,7 @@ def _offset(entries: int) -> int:
     return _HEADER_BYTES + 8 * entries
 
 
-def _write(file: FileIO, offset: int, content: Any) -> None:
+def _write(file: FileIO, offset: int, content: bytes | memoryview) -> None:
     file.seek(offset)
     rest = memoryview(content).cast("B")
     while rest:  # A disk that is filling up takes a part, and fails at the next call.
@@ -73,7 +73,7 @@ def _lock(file: FileIO, files: contextlib.ExitStack) -> bool:
     return locked
 
 
-def _matches(path: Path, record: Record, whole: bool) -> bool:
+def _matches(path: Path, record: ProgressRecord, whole: bool) -> bool:
     """Whether the file holds what the record says. An unfinished one may hold more."""
     total, size, crc = math.prod(record.shape), _offset(record.done), 0
     with path.open("rb") as file:
@@ -89,7 +89,7 @@ def _matches(path: Path, record: Record, whole: bool) -> bool:
 class MatrixFile:
     """See `open_matrix`."""
 
-    def __init__(self, out: Any, wanted: Record, order: Order) -> None:
+    def __init__(self, out: str | os.PathLike[str], wanted: ProgressRecord, order: Order) -> None:
         self._path = Path(os.path.realpath(os.fsdecode(out)))
         self._part_path = Path(f"{self._path}.part")
         self._record_path = Path(f"{self._path}.progress")
@@ -113,9 +113,9 @@ class MatrixFile:
             "choose another path, or remove that file to start anew"
         )
 
-    def _read_record(self, content: bytes) -> Record:
+    def _read_record(self, content: bytes) -> ProgressRecord:
         try:
-            return Record.decode(content)
+            return ProgressRecord.decode(content)
         except ValueError as error:
             self._refuse(self._record_path, str(error))
 
@@ -199,7 +199,7 @@ class MatrixFile:
         pieces = self._mirrored(rows, columns, values) if self._order.mirror else [values]
         for piece in pieces:
             entries = np.ascontiguousarray(piece, "<f8")
-            _write(self._part, _offset(done), entries)
+            _write(self._part, _offset(done), entries.data)
             done, crc = done + entries.size, zlib.crc32(entries.data, crc)
         # One assignment, so that Ctrl-C finds the record either before this tile or after it.
         self._record = self._record.grown(done, crc, shortfall)
@@ -258,7 +258,9 @@ class MatrixFile:
 
 
 @contextlib.contextmanager
-def open_matrix(out: Any, wanted: Record, order: Order) -> Iterator[MatrixFile]:
+def open_matrix(
+    out: str | os.PathLike[str], wanted: ProgressRecord, order: Order
+) -> Iterator[MatrixFile]:
     """The matrix at the path `out`: new, partly done or finished. Any other file is refused."""
     matrix = MatrixFile(out, wanted, order)
     with contextlib.ExitStack() as files:

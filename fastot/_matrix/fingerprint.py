@@ -8,10 +8,11 @@ import hashlib
 import math
 import numbers
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastot._kernels.base.types import Floats, Ints
 from fastot._matrix.record import SUFFIX
 from fastot._metrics.gromov import Gromov
 from fastot._metrics.metrics import EMD, Metric, Sinkhorn
@@ -22,12 +23,15 @@ from fastot._model.networks import stored_matrix
 from fastot._model.spaces import Spaces
 from fastot._model.value import Value
 
+if TYPE_CHECKING:
+    from scipy.sparse import sparray
+
 _CHUNK_ENTRIES = 1 << 20
 _DIGITS = 32
 _ENTRY = np.dtype([("place", "<i8"), ("weight", "<f8")])
 
 
-def of_value(value: Any) -> str:
+def of_value(value: object) -> str:
     """The digest of a metric, or of anything else that it may hold."""
     return _digest(_encode(value))
 
@@ -52,7 +56,7 @@ def of_items(given: Any, items: Collection) -> str:
         return of_value([_cloud(item) for item in given])
     shape = len(items), math.prod(items.shape)
     entries = _sparse_entries(given) if inputs.is_sparse(given) else _dense_entries(given, shape)
-    return _digest(_encode(shape), (_pack(*part) for part in entries))
+    return _digest(_encode(shape), entries)
 
 
 def _digest(*streams: Iterator[bytes]) -> str:
@@ -67,7 +71,7 @@ def _tag(letter: bytes, count: int) -> bytes:
     return letter + count.to_bytes(8, "little")
 
 
-def _encode(value: Any) -> Iterator[bytes]:
+def _encode(value: object) -> Iterator[bytes]:
     if value is None:
         yield _tag(b"n", 0)
     elif isinstance(value, Value):
@@ -94,7 +98,7 @@ def _encode(value: Any) -> Iterator[bytes]:
         )
 
 
-def _stated(value: Value) -> Iterator[tuple[str, Any]]:
+def _stated(value: Value) -> Iterator[tuple[str, object]]:
     """Its arguments, less those that are off by default and left so.
 
     So an argument that a later release adds must default to None or False, or be left out here.
@@ -110,29 +114,29 @@ def _stated(value: Value) -> Iterator[tuple[str, Any]]:
             yield name, argument
 
 
-def _cloud(item: Any) -> tuple[Any, Any]:
+def _cloud(item: object) -> tuple[Floats, np.ndarray | None]:
     points, weights = cloud(item, "item")
     return points, weights if isinstance(item, tuple) and item[1] is not None else None
 
 
-def _dense_entries(given: Any, shape: tuple[int, int]) -> Iterator[tuple[Any, Any]]:
+def _dense_entries(given: object, shape: tuple[int, int]) -> Iterator[bytes]:
     array, height = inputs.real_array(given, "items"), max(1, _CHUNK_ENTRIES // shape[1])
     for first in range(0, shape[0], height):
         weights = inputs.floats(array[first : first + height], "items").reshape(-1)
         places = np.flatnonzero(weights)
-        yield places + first * shape[1], weights[places]
+        yield _pack(places + first * shape[1], weights[places])
 
 
-def _sparse_entries(given: Any) -> Iterator[tuple[Any, Any]]:
+def _sparse_entries(given: "sparray") -> Iterator[bytes]:
     listed = given.tocoo()
     places, owners = np.unique(
         listed.row.astype(np.int64) * given.shape[1] + listed.col, return_inverse=True
     )
     weights = np.bincount(owners, listed.data.astype(float), places.size)
-    yield places[weights != 0], weights[weights != 0]
+    yield _pack(places[weights != 0], weights[weights != 0])
 
 
-def _pack(places: Any, weights: Any) -> bytes:
+def _pack(places: Ints, weights: np.ndarray) -> bytes:
     entries = np.empty(len(places), _ENTRY)
     entries["place"], entries["weight"] = places, weights
     return entries.tobytes()

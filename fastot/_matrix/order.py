@@ -4,13 +4,14 @@ Pairs are numbered row by row, and a tile is a range of these numbers. No value 
 so tiles are free to follow the speed of the work.
 """
 
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from fastot._kernels.base.types import Ints
 
 _FASTEST_GROWTH = 4.0
+_Count = TypeVar("_Count", int, Ints)
 
 
 class Order:
@@ -22,7 +23,7 @@ class Order:
         if mirror:
             self._row_starts = self.count_before(shape[1] * np.arange(shape[0], dtype=np.int64))
 
-    def count_before(self, entries: Any) -> Any:
+    def count_before(self, entries: _Count) -> _Count:
         """The number of pairs among the matrix's first `entries`, in C order."""
         if not self.mirror:
             return entries

@@ -3,31 +3,34 @@
 import contextlib
 import functools
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fastot._kernels.base.types import Floats
 from fastot._matrix import cluster, fingerprint
 from fastot._matrix.array import MatrixArray
-from fastot._matrix.file import open_matrix
+from fastot._matrix.file import MatrixFile, open_matrix
 from fastot._matrix.order import Pace
-from fastot._matrix.record import Record
-from fastot._matrix.work import LARGEST_TILE, Job, solve_here
+from fastot._matrix.record import ProgressRecord
+from fastot._matrix.work import LARGEST_TILE, TileSolver, solve_here
 from fastot._metrics.metrics import Metric, require_metric
 from fastot._metrics.pairs import solve_paired
 from fastot._model import inputs, labelling
 from fastot._runtime import memory, threads
 from fastot._runtime.progress import bar
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 Out = str | os.PathLike[str] | Floats | None
 
 
 def pairwise(
-    X: Any,
-    Y: Any = None,
+    X: object,
+    Y: object = None,
     *,
     metric: Metric,
     out: Out = None,
-    client: Any = None,
+    client: "Client | None" = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Floats:
@@ -69,7 +72,7 @@ def pairwise(
 
 
 def paired(
-    X: Any, Y: Any, *, metric: Metric, n_jobs: int | None = None, progress: bool | None = None
+    X: object, Y: object, *, metric: Metric, n_jobs: int | None = None, progress: bool | None = None
 ) -> Floats:
     """The metric between ``X[i]`` and ``Y[i]`` for each i. The arguments are as in `pairwise`.
 
@@ -89,13 +92,13 @@ def paired(
 
 
 def gram(
-    X: Any,
-    Y: Any = None,
+    X: object,
+    Y: object = None,
     *,
     metric: Metric,
     gamma: float,
     out: Out = None,
-    client: Any = None,
+    client: "Client | None" = None,
     n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Floats:
@@ -119,12 +122,12 @@ def gram(
 
 
 def _matrix(
-    X: Any,
-    Y: Any,
+    X: object,
+    Y: object,
     metric: Metric,
     gamma: float | None,
     out: Out,
-    client: Any,
+    client: "Client | None",
     n_jobs: int | None,
     progress: bool | None,
 ) -> Floats:
@@ -137,15 +140,18 @@ def _matrix(
     if out is None:
         instead = "use NeighborIndex, or pass out= a .npy file"
         memory.require(8 * n * m, f"a distance matrix of {n:,} by {m:,}", instead)
-    job = Job(metric, x, y, gamma)
+    job = TileSolver(metric, x, y, gamma)
     order = job.order
+    store: MatrixFile | MatrixArray
     with contextlib.ExitStack() as stack:
         advance = stack.enter_context(bar(order.count, "pair", progress))
         if isinstance(out, str | os.PathLike):
             of_x = fingerprint.of_items(X, x)
             of_y = of_x if y is x else fingerprint.of_items(Y, y)
-            record = Record((n, m), of_x, of_y, fingerprint.of_metric(metric, of_x == of_y), gamma)
-            store: Any = stack.enter_context(open_matrix(out, record, order))
+            record = ProgressRecord(
+                (n, m), of_x, of_y, fingerprint.of_metric(metric, of_x == of_y), gamma
+            )
+            store = stack.enter_context(open_matrix(out, record, order))
             least = 4 * n_threads  # Tiles are kept short, since each is lost if it is interrupted.
         else:
             store, least = MatrixArray(out, order, (X, Y)), LARGEST_TILE
@@ -154,7 +160,7 @@ def _matrix(
         if client is None:
             tiles = solve_here(job, left, Pace(least, LARGEST_TILE), n_threads, advance)
         else:
-            make = functools.partial(Job, metric, x, y, gamma)
+            make = functools.partial(TileSolver, metric, x, y, gamma)
             tiles = cluster.solve(client, make, left, Pace(1, LARGEST_TILE), advance)
         for tile, (values, shortfall) in stack.enter_context(contextlib.closing(tiles)):
             store.write(*order.places(tile), values, shortfall)

@@ -5,7 +5,7 @@ THIS IS A STORED FORMAT, which docs/formats.md defines: every later release must
 
 import dataclasses
 import json
-from typing import Any, Self
+from typing import Self
 
 from fastot._metrics.pairs import Shortfall
 
@@ -15,7 +15,7 @@ SUFFIX = "+1"  # ends the digest of some metrics; see `fingerprint.of_metric`
 
 
 @dataclasses.dataclass(frozen=True)
-class Record:
+class ProgressRecord:
     """Which call a matrix belongs to, and how much of it is safely stored."""
 
     shape: tuple[int, int]
@@ -27,7 +27,7 @@ class Record:
     crc32: int = 0  # of the file up to there
     shortfall: tuple[int, float, str] = (0, 0.0, "")  # among those entries
 
-    def differences(self, other: "Record") -> list[str]:
+    def differences(self, other: "ProgressRecord") -> list[str]:
         """The arguments in which two calls differ."""
         names = {"x": "X", "y": "Y", "metric": "metric", "gamma": "gamma", "shape": "shape"}
         return [name for key, name in names.items() if getattr(self, key) != getattr(other, key)]
@@ -46,7 +46,7 @@ class Record:
     def decode(cls, content: bytes) -> Self:
         """Raise `ValueError`, saying what the content is, unless it is a record."""
         try:
-            fields: Any = json.loads(content)
+            fields = json.loads(content)
         except (ValueError, RecursionError):
             fields = None
         if not isinstance(fields, dict) or fields.pop("format", None) != FORMAT:
@@ -62,5 +62,5 @@ class Record:
         return cls(**fields)
 
 
-def _kind(value: Any) -> Any:
+def _kind(value: object) -> type | list[type]:
     return [type(part) for part in value] if isinstance(value, list) else type(value)

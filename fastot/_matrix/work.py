@@ -17,7 +17,7 @@ LARGEST_TILE = 1 << 18  # pairs
 _LARGEST_EXPONENT = 709
 
 
-class Job:
+class TileSolver:
     """A distance matrix, or with `gamma` its kernel. Several threads may call it at once."""
 
     def __init__(self, metric: Metric, x: Collection, y: Collection, gamma: float | None) -> None:
@@ -39,7 +39,7 @@ class Job:
 
 
 def solve_here(
-    job: Job, left: range, pace: Pace, n_jobs: int, advance: Advance
+    job: TileSolver, left: range, pace: Pace, n_jobs: int, advance: Advance
 ) -> Generator[tuple[range, tuple[Floats, Shortfall]], None, None]:
     """Yield (tile, its result) for the pairs numbered `left`, in order."""
     while left:

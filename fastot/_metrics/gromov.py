@@ -135,6 +135,7 @@ class Gromov(Metric):
 
     def _features(self, given: Any, name: str, n: int, labels: Labels) -> tuple[Any, Any]:
         assert self.between is not None
+        axes: Labels
         features, axes = as_points(given, f"{name}[1]"), ()
         if len(features) != n:
             raise ValueError(

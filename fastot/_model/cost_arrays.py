@@ -1,7 +1,7 @@
 """Costs that come as arrays: one matrix, or a stack with a matrix for each problem."""
 
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -10,10 +10,12 @@ from fastot._kernels.model.ground import of_matrix
 from fastot._kernels.model.survey import SURVEY, survey_rows
 from fastot._model import inputs, labelling
 from fastot._model.geometry import Geometry, absent_costs, stored_costs, survey_matrix
+from fastot._model.labelling import Labels
 from fastot._runtime import memory, threads
 
 # A result borrows a matrix, or a stack, that is larger.
 _COPIED_MATRIX, _COPIED_STACK = 1 << 18, 1 << 21
+_StoredStack = Floats | tuple[tuple[int, ...], Floats]
 
 
 def _refuse(costs: Floats, name: str) -> NoReturn:
@@ -22,7 +24,7 @@ def _refuse(costs: Floats, name: str) -> NoReturn:
     raise RuntimeError(f"{name} changed while it was being read")
 
 
-def matrix_geometry(cost: Any, *, own: bool, n_jobs: int | None = 1) -> Geometry:
+def matrix_geometry(cost: object, *, own: bool, n_jobs: int | None = 1) -> Geometry:
     """Check an array of costs. Unless `own`, a large one is borrowed rather than copied."""
     array = inputs.real_array(cost, "cost", inputs.ABSENT_MOVES)
     if array.ndim != 2 or array.size == 0:
@@ -36,7 +38,7 @@ def matrix_geometry(cost: Any, *, own: bool, n_jobs: int | None = 1) -> Geometry
     if not valid:
         _refuse(matrix, "cost")
     ground = of_matrix(matrix, 1 / unit)
-    labels: Any = (), ()
+    labels: tuple[Labels, Labels] = (), ()
     if cost is not array:
         labels = labelling.sides(*(None, None, *labelling.of(cost, "cost"))[-2:])
     return Geometry(ground, unit, False, forbids, None, None if own else digest, labels)
@@ -85,18 +87,19 @@ class Stack:
         """As `Geometry.without_costs`."""
         return Stack(absent_costs(self.costs.shape), self.surveys, False)
 
-    def stored(self) -> Any:
+    def stored(self) -> _StoredStack:
         """For a pickle: the costs; or if they are absent, their shape and their units."""
         costs = stored_costs(self.costs)
         return (costs, self.surveys["unit"].copy()) if isinstance(costs, tuple) else costs
 
     @classmethod
-    def restored(cls, stored: Any) -> "Stack":
+    def restored(cls, stored: _StoredStack) -> "Stack":
         if not isinstance(stored, tuple):
             return cls.of(stored, own=True)
-        surveys = np.zeros(stored[0][0], SURVEY)
-        surveys["unit"] = stored[1]
-        return cls(absent_costs(stored[0]), surveys, False)
+        shape, units = stored
+        surveys = np.zeros(len(units), SURVEY)
+        surveys["unit"] = units
+        return cls(absent_costs(shape), surveys, False)
 
     def verify(self) -> None:
         """Raise if the caller has changed a borrowed stack."""

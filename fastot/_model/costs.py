@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from fastot._model import inputs, labelling
 from fastot._model.cost_arrays import matrix_geometry
 from fastot._model.distances import Distance, Named, distance_of, read_distance
 from fastot._model.geometry import MOST_BINS, Geometry
-from fastot._model.labelling import Labels
+from fastot._model.labelling import AxisLabels, Labels
 from fastot._model.point_sets import point_geometry
 from fastot._model.value import Value
 from fastot._runtime import memory, threads
@@ -78,8 +78,8 @@ class Grid(Structured):
     def __init__(
         self, shape: int | tuple[int, ...], metric: Named = "euclidean", spacing: ArrayLike = 1.0
     ) -> None:
-        sizes: Any = shape if np.iterable(shape) and not isinstance(shape, str) else (shape,)
-        sizes = tuple(inputs.integer(size, "shape", -1) for size in sizes)
+        given = shape if np.iterable(shape) and not isinstance(shape, str) else (shape,)
+        sizes = tuple(inputs.integer(size, "shape", -1) for size in given)
         if sizes != (-1,) and not (sizes and min(sizes) > 0):
             raise ValueError(f"shape must hold positive sizes, or be -1 for a line, not {shape}")
         if math.prod(sizes) > MOST_BINS:
@@ -125,7 +125,7 @@ class Labelled(Value):
     def _labelled(self) -> Geometry | None:
         raise NotImplementedError
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         """A copy with the given arguments changed."""
         copy = super().replace(**changes)
         if self._labelled and copy._labelled:
@@ -203,9 +203,10 @@ class Points(Structured, Labelled):
 
 
 Cost = Structured | ArrayLike
+GivenCost = Cost | Named | Geometry  # A bare distance is refused, with the remedy.
 
 
-def as_points(value: Any, name: str) -> Floats:
+def as_points(value: object, name: str) -> Floats:
     """An owned, finite (n, d) array."""
     points = inputs.for_kernels(inputs.real_array(value, name), True)
     if points.ndim not in (1, 2) or points.size == 0:
@@ -218,7 +219,7 @@ def as_points(value: Any, name: str) -> Floats:
     return rows
 
 
-def point_labels(value: Any, name: str) -> tuple[Any, Labels]:
+def point_labels(value: object, name: str) -> tuple[AxisLabels, Labels]:
     """The labels of some points, or None, and those of their coordinates."""
     labels = labelling.of(value, name)
     if isinstance(value, list | tuple):
@@ -226,7 +227,12 @@ def point_labels(value: Any, name: str) -> tuple[Any, Labels]:
     return labels[0] if labels else None, labels[1:]
 
 
-Layout = tuple[str, tuple[int, ...], Labels]  # a histogram's name, shape and labels
+class BinLayout(NamedTuple):
+    """What a cost must fit of a histogram."""
+
+    name: str
+    shape: tuple[int, ...]
+    labels: Labels
 
 
 @functools.lru_cache(maxsize=4)
@@ -235,50 +241,48 @@ def _line(grid: Grid, length: int) -> Grid:
 
 
 def _require_shapes(
-    a: Layout | None, b: Layout | None, size: tuple[int, int], grid: tuple[int, ...] | None
+    a: BinLayout | None, b: BinLayout | None, size: tuple[int, int], grid: tuple[int, ...] | None
 ) -> None:
     for side, bins in (a, size[0]), (b, size[1]):
-        if side is not None and side[1] != (bins,) and side[1] != grid:
+        if side is not None and side.shape != (bins,) and side.shape != grid:
             wanted = f"({bins},)" + (f" or {grid}" if grid and len(grid) > 1 else "")
             raise ValueError(
-                f"{side[0]} has shape {side[1]}, but the cost is {size[0]} by {size[1]}, "
+                f"{side.name} has shape {side.shape}, but the cost is {size[0]} by {size[1]}, "
                 f"so it must have shape {wanted}"
             )
 
 
-def _require_labels(a: Layout | None, b: Layout | None, geometry: Geometry) -> None:
+def _require_labels(a: BinLayout | None, b: BinLayout | None, geometry: Geometry) -> None:
     for side, bins in zip((a, b), geometry.labels, strict=True):
         if side is not None:
-            labelling.require_order(side[2], side[0], bins, "the cost")
-    if a and b and a[2] and b[2] and geometry.has_same_bins:
+            labelling.require_order(side.labels, side.name, bins, "the cost")
+    if a and b and a.labels and b.labels and geometry.has_same_bins:
         is_one_set = not labelling.differ(*geometry.labels)
-        labelling.require_order(a[2], a[0], b[2], b[0], same_bins=is_one_set)
+        labelling.require_order(a.labels, a.name, b.labels, b.name, same_bins=is_one_set)
 
 
 def geometry_of(
-    cost: Cost | Named | Geometry, a: Layout | None, b: Layout | None, n_jobs: int | None = 1
+    cost: GivenCost, a: BinLayout | None, b: BinLayout | None, n_jobs: int | None = 1
 ) -> Geometry:
     """The geometry of a cost, if histograms like `a` fit its rows and like `b` its columns."""
     is_array = type(cost) is np.ndarray  # Tiny solves would notice the other tests.
     if not is_array and isinstance(cost, Grid):
-        if cost.shape == (-1,) and (given := a or b) and (length := math.prod(given[1])):
+        if cost.shape == (-1,) and (given := a or b) and (length := math.prod(given.shape)):
             cost = _line(cost, length)
         _require_shapes(a, b, cost._size, cost.shape)  # first, since the points may be many
         geometry = cost._geometry
     else:
         if is_array or not isinstance(cost, (Structured, Geometry, str, Distance)):
             geometry = matrix_geometry(cost, own=False, n_jobs=n_jobs)
-        elif isinstance(cost, Structured):
-            geometry = cost._geometry
-        elif isinstance(cost, Geometry):
-            geometry = cost
-        else:
+        elif isinstance(cost, Named):
             raise TypeError(
                 f"cost must say where the bins are: pass Grid(shape, {cost!r}), "
                 f"Points(x, y, {cost!r}) or an array"
             )
+        else:
+            geometry = cost._geometry if isinstance(cost, Structured) else cost
         if a or b:
             _require_shapes(a, b, geometry.shape, None)
-    if (a and a[2]) or (b and b[2]):
+    if (a and a.labels) or (b and b.labels):
         _require_labels(a, b, geometry)
     return geometry

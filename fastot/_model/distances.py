@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from fastot._kernels.base.types import Floats
 from fastot._kernels.model import formulas
 from fastot._kernels.model.ground import MATRIX
 from fastot._model import inputs
-from fastot._model.spheres import DIRECTIONS, GLOBE, Embedding
+from fastot._model.spheres import DIRECTIONS, GLOBE, SphereMap
 from fastot._model.value import Value
 
 
@@ -44,7 +44,7 @@ class Record:
     norm: int = 0  # 1 or 2, if it is that norm. Projections then bound it from below.
     sums_axes: bool = False  # whether it is a sum of one term for each axis
     has_boxes: bool = False  # whether `formulas.tangent` knows it
-    embedding: Embedding | None = None  # from the caller's points to the kernels'
+    embedding: SphereMap | None = None  # from the caller's points to the kernels'
     factor: float = 1.0  # of the formula
 
     @property
@@ -90,20 +90,20 @@ def _diagonal(extents: Floats) -> float:
     return float(np.linalg.norm(extents))
 
 
-_SQUARED: dict[str, Any] = {
-    "kind": formulas.SQEUCLIDEAN,
-    "slope": _squared,
-    "largest": lambda extents: float(np.square(_diagonal(extents))),
-    "degree": 2,
-    "norm": 2,
-    "sums_axes": True,
-    "has_boxes": True,
-}
+_SQUARED = Record(
+    formulas.SQEUCLIDEAN,
+    _squared,
+    lambda extents: float(np.square(_diagonal(extents))),
+    degree=2,
+    norm=2,
+    sums_axes=True,
+    has_boxes=True,
+)
 RECORDS = {
     "euclidean": Record(
         formulas.EUCLIDEAN, _euclidean, _diagonal, is_metric=True, degree=1, norm=2, has_boxes=True
     ),
-    "sqeuclidean": Record(**_SQUARED),
+    "sqeuclidean": _SQUARED,
     "cityblock": Record(
         formulas.CITYBLOCK,
         _cityblock,
@@ -117,7 +117,7 @@ RECORDS = {
     "chebyshev": Record(
         formulas.CHEBYSHEV, _chebyshev, np.max, is_metric=True, degree=1, has_boxes=True
     ),
-    "cosine": Record(**_SQUARED, embedding=DIRECTIONS, factor=0.5),
+    "cosine": replace(_SQUARED, embedding=DIRECTIONS, factor=0.5),
     "haversine": Record(
         formulas.ANGLE,
         _angle,
@@ -163,7 +163,7 @@ class Distance(Value):
     period: float | tuple[float | None, ...] | None
     _record: Record
 
-    def __init__(self, name: str = "euclidean", *, power: float = 1, period: Any = None) -> None:
+    def __init__(self, name: str = "euclidean", *, power: float = 1, period: object = None) -> None:
         record = RECORDS[inputs.choice(name, "name", tuple(RECORDS))]
         power, period = inputs.positive(power, "power"), _read_period(period)
         if period is not None and not record.of_gaps:
@@ -210,7 +210,7 @@ Named = str | Distance
 _PLAIN = {name: Distance(name) for name in RECORDS}
 
 
-def read_distance(value: Any, name: str, others: tuple[str, ...] = ()) -> Named:
+def read_distance(value: object, name: str, others: tuple[str, ...] = ()) -> Named:
     """Check the argument `name`, which may also be one of some `others`."""
     if isinstance(value, Distance) or (
         isinstance(value, str) and (value in RECORDS or value in others)

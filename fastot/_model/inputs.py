@@ -8,12 +8,15 @@ import math
 import numbers
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
 from fastot._kernels.base.types import Floats, frozen
 from fastot._model import labelling
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array, sparray
 
 _DEEPEST_NESTING = 33  # one more than the axes that every NumPy allows
 _ABSENT_IS_A_NUMBER = (
@@ -28,26 +31,27 @@ _MISSING = "drop what is missing with .dropna(), or give it a value with .fillna
 ABSENT_DISTANCES = "pass all the distances as a dense array, since an absent one is not 0"
 
 
-def is_sparse(value: object) -> bool:
+def is_sparse(value: object) -> TypeGuard["sparray"]:
     """Whether this is a SciPy sparse matrix, without importing SciPy to find out."""
     # The function is also absent while another thread is importing the module.
     test = getattr(sys.modules.get("scipy.sparse"), "issparse", None)
     return test is not None and test(value)
 
 
-def _converts_itself(value: Any) -> bool:
+def _converts_itself(value: object) -> bool:
     """Whether NumPy reads `value` whole, rather than item by item."""
     protocols = "__array__", "__array_interface__", "__array_struct__"
     return isinstance(value, memoryview) or any(hasattr(value, name) for name in protocols)
 
 
-def require_array_like(value: Any, name: str) -> None:
+def require_array_like(value: object, name: str) -> None:
     """Refuse a container whose first item does not lead to a number.
 
     NumPy would visit all of its items first, and never ends if these are containers of the same
     kind, as those of an AnnData are.
     """
-    item, foreign = value, None
+    item: Any = value
+    foreign = None
     for _ in range(_DEEPEST_NESTING):
         if type(item) not in (list, tuple):
             if (
@@ -81,42 +85,41 @@ def require_array_like(value: Any, name: str) -> None:
     )
 
 
-def real_array(value: Any, name: str, absent: str = _ABSENT_IS_A_NUMBER) -> np.ndarray:
+def real_array(value: object, name: str, absent: str = _ABSENT_IS_A_NUMBER) -> np.ndarray:
     """`value` as an array of real numbers in its own dtype and layout, copied only if need be.
 
     `absent` is the remedy for a sparse or masked array, with {name} for the argument.
     """
-    given = value
-    if type(value) is not np.ndarray:
-        if isinstance(value, np.ma.MaskedArray) or is_sparse(value):
-            raise TypeError(
-                f"{name} is a {'sparse' if is_sparse(value) else 'masked'} array, whose absent "
-                f"entries are ambiguous; {absent.format(name=name)}"
-            )
-        require_array_like(value, name)
-        try:
-            value = np.asarray(value)
-        except (ValueError, TypeError, RuntimeError) as error:
-            raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
-        if value.dtype.kind == "f" and labelling.own(given):
-            refuse_first(value, np.isnan(value), name, _MISSING, given)
-    if value.dtype.kind in "fiub":
-        return value
-    if value.dtype.kind == "O":  # mixed or nullable DataFrame columns, Decimal, huge integers
-        for position, entry in np.ndenumerate(value):
+    array = value if type(value) is np.ndarray else _converted(value, name, absent)
+    if array.dtype.kind == "O":  # mixed or nullable DataFrame columns, Decimal, huge integers
+        for position, entry in np.ndenumerate(array):
             if not isinstance(entry, numbers.Number | np.bool_) or isinstance(entry, complex):
                 raise TypeError(
                     f"{name}{_subscript(position)} is {entry!r}, not a real number"
-                    + labelling.place(given, position)
+                    + labelling.place(value, position)
                 )
-        value = value.astype(np.float64)
-        if labelling.own(given):
-            refuse_first(value, np.isnan(value), name, _MISSING, given)
-        return value
-    raise TypeError(f"{name} must hold real numbers, not {value.dtype}; convert it first")
+        array = array.astype(np.float64)
+    elif array.dtype.kind not in "fiub":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}; convert it first")
+    if array is not value and array.dtype.kind == "f" and labelling.own(value):
+        refuse_first(array, np.isnan(array), name, _MISSING, value)
+    return array
 
 
-def floats(value: Any, name: str, *, ndim: int | None = None, own: bool = False) -> Floats:
+def _converted(value: object, name: str, absent: str) -> np.ndarray:
+    if isinstance(value, np.ma.MaskedArray) or is_sparse(value):
+        raise TypeError(
+            f"{name} is a {'sparse' if is_sparse(value) else 'masked'} array, whose absent "
+            f"entries are ambiguous; {absent.format(name=name)}"
+        )
+    require_array_like(value, name)
+    try:
+        return np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
+
+
+def floats(value: object, name: str, *, ndim: int | None = None, own: bool = False) -> Floats:
     """`value` as kernels take it. With `own`, it shares no memory with the caller's."""
     array = real_array(value, name)
     if ndim is not None and array.ndim != ndim:
@@ -133,7 +136,7 @@ def for_kernels(array: np.ndarray, own: bool) -> Floats:
     return frozen(np.asarray(array, np.float64, order="C"))
 
 
-def checked_csr(value: Any, name: str) -> Any:
+def checked_csr(value: "sparray", name: str) -> "csr_array":
     """A float64 CSR copy of a 2-D sparse matrix, which may still repeat entries."""
     real_array(np.empty(0, value.dtype), name)
     try:  # SciPy's conversions trust the indices, so they are checked first.
@@ -148,7 +151,7 @@ def checked_csr(value: Any, name: str) -> Any:
     return rows.tocsr(copy=True)
 
 
-def _subscript(position: tuple[Any, ...]) -> str:
+def _subscript(position: tuple[int | np.integer, ...]) -> str:
     return f"[{', '.join(map(str, position))}]" if position else ""
 
 
@@ -162,7 +165,7 @@ def refuse_first(
         raise ValueError(f"{entry}{labelling.place(table, position)}; {remedy}")
 
 
-def refuse_stored(matrix: Any, bad: np.ndarray, name: str, remedy: str) -> None:
+def refuse_stored(matrix: "csr_array", bad: np.ndarray, name: str, remedy: str) -> None:
     """Raise for the first stored entry of a CSR matrix where `bad` holds, if there is one."""
     if bad.any():
         at = int(bad.argmax())
@@ -177,7 +180,7 @@ def require_finite(array: np.ndarray, name: str, table: object = None) -> None:
         refuse_first(array, ~np.isfinite(array), name, remedy, table)
 
 
-def real(value: Any, name: str) -> float:
+def real(value: object, name: str) -> float:
     """A real scalar that is not NaN."""
     if type(value) is not float:
         if isinstance(value, np.ndarray) and value.ndim == 0:
@@ -189,7 +192,7 @@ def real(value: Any, name: str) -> float:
     return float(value)
 
 
-def positive(value: Any, name: str) -> float:
+def positive(value: object, name: str) -> float:
     """A finite scalar above 0."""
     number = real(value, name)
     if not 0 < number < math.inf:
@@ -197,7 +200,7 @@ def positive(value: Any, name: str) -> float:
     return number
 
 
-def integer(value: Any, name: str, least: int = 1) -> int:
+def integer(value: object, name: str, least: int = 1) -> int:
     """A whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}")
@@ -206,21 +209,21 @@ def integer(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
-def flag(value: Any, name: str) -> bool:
+def flag(value: object, name: str) -> bool:
     """True or False, and nothing that merely converts to one."""
     if value is True or value is False or isinstance(value, np.bool_):
         return bool(value)
     raise TypeError(f"{name} must be True or False, not {value!r}")
 
 
-def choice(value: Any, name: str, allowed: tuple[str, ...]) -> str:
+def choice(value: object, name: str, allowed: tuple[str, ...]) -> str:
     """One of the `allowed` strings."""
     if not isinstance(value, str) or value not in allowed:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
     return value
 
 
-def generator(random_state: Any) -> np.random.Generator:
+def generator(random_state: object) -> np.random.Generator:
     """From a seed, None, or either of NumPy's generators."""
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31, dtype=np.int64)

@@ -7,23 +7,24 @@ is no label.
 
 import itertools
 import sys
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import SupportsIndex
 
-Labels = tuple[Any, ...]  # for the last axes of an array: a sequence of labels each, or None
+AxisLabels = Sequence[Hashable] | None
+Labels = tuple[AxisLabels, ...]  # for the last axes of an array
 
 
-def own(value: Any) -> Labels:
+def own(value: object) -> Labels:
     """The labels of a table or a Series; none for anything else."""
     pandas = sys.modules.get("pandas")  # It lacks its classes while another thread imports it.
-    tables: Any = getattr(pandas, "Series", ()), getattr(pandas, "DataFrame", ())
-    if isinstance(value, tables):
-        return tuple(value.axes)
+    if isinstance(value, (getattr(pandas, "Series", ()), getattr(pandas, "DataFrame", ()))):
+        return tuple(value.axes)  # type: ignore[attr-defined]
     columns = getattr(value, "columns", None)  # Other libraries' tables name only these.
     is_named = isinstance(columns, list) and all(isinstance(name, str) for name in columns)
     return (None, columns) if is_named else ()
 
 
-def of(value: Any, name: str, *, same_bins: bool = False) -> Labels:
+def of(value: object, name: str, *, same_bins: bool = False) -> Labels:
     """The labels of an array-like. The rows of a list share their axes, and must agree."""
     if not isinstance(value, list | tuple):
         return own(value)
@@ -44,30 +45,30 @@ def shared(items: list[Labels], name: str, *, same_bins: bool = False) -> Labels
     return items[first] if items else ()
 
 
-def sides(rows: Any, columns: Any) -> tuple[Labels, Labels]:
-    """The labels of a cost's source bins and of its target bins, from a sequence or None each."""
+def sides(rows: AxisLabels, columns: AxisLabels) -> tuple[Labels, Labels]:
+    """The labels of a cost's source bins and of its target bins."""
     return () if rows is None else (rows,), () if columns is None else (columns,)
 
 
-def require_same_rows(first: Any, first_name: str, second: Any, second_name: str) -> None:
+def require_same_rows(first: object, first_name: str, second: object, second_name: str) -> None:
     """Raise if two tables or Series whose rows stand for the same items disagree in those."""
     require_order(own(first)[:1], first_name, own(second)[:1], second_name)
 
 
-def _is_default(axis: Any) -> bool:
+def _is_default(axis: AxisLabels) -> bool:
     """Whether it only counts the rows. The same numbers from `value_counts` are labels."""
     is_range = getattr(axis, "start", None) == 0 and getattr(axis, "step", None) == 1
     return is_range and getattr(axis, "name", None) is None
 
 
-def _names(axis: Any) -> list[Any] | None:
+def _names(axis: AxisLabels) -> list[Hashable] | None:
     """The labels of an axis, if it has any. All missing values are one label."""
     if axis is None or _is_default(axis):
         return None
     return [None if isinstance(label, float) and label != label else label for label in axis]
 
 
-def columns(value: Any) -> tuple[Any, ...] | None:
+def columns(value: object) -> tuple[Hashable, ...] | None:
     """The labels of a table's columns, if it has any."""
     names = _names(getattr(value, "columns", None))
     return None if names is None else tuple(names)
@@ -81,18 +82,18 @@ def kept(labels: Labels) -> Labels:
     )
 
 
-def _clash(first: Any, second: Any, same_bins: bool) -> str:
+def _clash(first: AxisLabels, second: AxisLabels, same_bins: bool) -> str:
     """What shows that two axes do not correspond, or else ""."""
     if first is None or second is None or (hasattr(first, "equals") and first.equals(second)):
         return ""
     one, other = _names(first), _names(second)
     if one is None or other is None:
         # A table that was sorted or shuffled has the default index of its origin, in another order.
-        counted = list(range(len(first) if one is None else len(second)))
+        counted: list[Hashable] = list(range(len(first) if one is None else len(second)))
         if (named := one or other) is None or set(named) != set(counted):
             return ""
         one, other = one or counted, other or counted
-    codes: dict[Any, int] = {}
+    codes: dict[Hashable, int] = {}
     ones, others = ([codes.setdefault(x, len(codes)) for x in axis] for axis in (one, other))
     common, labels = set(ones) & set(others), list(codes)
     for pair in itertools.zip_longest(ones, others):
@@ -119,13 +120,13 @@ def require_order(
             )
 
 
-def require_square_order(matrix: Any, name: str) -> None:
+def require_square_order(matrix: object, name: str) -> None:
     """Raise if the rows and the columns of a matrix between the same items disagree."""
     labels = own(matrix)
     require_order(labels[:-1], f"the rows of {name}", labels[-1:], "its columns")
 
 
-def of_square(matrix: Any) -> Labels:
+def of_square(matrix: object) -> Labels:
     """The labels of such a matrix's items, from whichever axis has some."""
     axes = [axis for axis in own(matrix) if axis is not None]
     return tuple(sorted(axes, key=_is_default)[:1])
@@ -136,11 +137,11 @@ def differ(first: Labels, second: Labels) -> bool:
     return any(_clash(*axes, True) for axes in zip(first[::-1], second[::-1], strict=False))
 
 
-def place(value: Any, position: tuple[Any, ...]) -> str:
+def place(value: object, position: tuple[SupportsIndex, ...]) -> str:
     """The labels of a table's entry, as in " (row 'a', column 'age')"; or else ""."""
     named = [
-        f"{kind} {_names(axis)[k]!r}"  # type: ignore[index]
+        f"{kind} {names[k]!r}"
         for kind, axis, k in zip(("row", "column"), own(value), position, strict=False)
-        if _names(axis)
+        if (names := _names(axis))
     ]
     return f" ({', '.join(named)})" if named else ""

@@ -2,9 +2,10 @@
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastot._kernels.base.types import Floats, Indices, frozen
 from fastot._kernels.exact.large.paths import cheapest_arcs, nearest_starts, shortest_paths
@@ -13,6 +14,7 @@ from fastot._kernels.model.ground import MATRIX, Ground, of_matrix
 from fastot._kernels.model.network import Network
 from fastot._model.distances import BY_KIND
 from fastot._model.geometry import Geometry, survey_matrix
+from fastot._model.value import are_same
 from fastot._runtime import memory, threads
 from fastot._runtime.team import Stopped, Team
 from fastot._stored import State
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 _BYTES_A_BIN = 1500
 _KEPT_NODES = 4096  # Up to so many, a graph keeps the shortest paths that it has found.
+_StoredMatrix = tuple[tuple[int, int], np.ndarray, np.ndarray, np.ndarray]
 
 
 def network_of(matrix: "csr_array", unit: float = 1.0) -> Network:
@@ -39,15 +42,16 @@ def of_entries(
     return coo_array((values, (rows.astype(np.int32), columns.astype(np.int32))), shape).tocsr()
 
 
-def stored_matrix(matrix: "csr_array") -> tuple[Any, ...]:
+def stored_matrix(matrix: "csr_array") -> _StoredMatrix:
     """For a pickle or a digest: the shape, and the arrays of the compressed rows."""
     return matrix.shape, matrix.indptr, matrix.indices, matrix.data
 
 
-def restored_matrix(stored: tuple[Any, ...]) -> "csr_array":
+def restored_matrix(stored: _StoredMatrix) -> "csr_array":
     from scipy.sparse import csr_array
 
-    return csr_array(stored[:0:-1], stored[0])
+    shape, starts, columns, values = stored
+    return csr_array((values, columns, starts), shape)
 
 
 class SparseGeometry(Geometry):
@@ -85,7 +89,7 @@ class SparseGeometry(Geometry):
 
     def restricted(
         self, team: Team, rows: np.ndarray, columns: np.ndarray
-    ) -> tuple[Ground, Any, Any]:
+    ) -> tuple[Ground, np.ndarray, np.ndarray]:
         places = (np.arange(bins.size, dtype=np.uint32) for bins in (rows, columns))
         return of_matrix(frozen(self.costs(team, rows, columns)), 1.0), *places  # type: ignore[return-value]
 
@@ -126,8 +130,7 @@ class MoveGeometry(SparseGeometry):
 
     @functools.cached_property
     def is_symmetric(self) -> bool:
-        both = zip(stored_matrix(self.matrix), stored_matrix(self.matrix.T.tocsr()), strict=True)
-        return all(np.array_equal(*pair) for pair in both)
+        return are_same(self.matrix, self.matrix.T.tocsr())
 
     def among(self, rows: np.ndarray, columns: np.ndarray) -> "csr_array":
         """The moves between two lists of bins, over `unit`."""
@@ -195,29 +198,24 @@ class GraphGeometry(SparseGeometry):
         return self._paths(team, rows, columns, False)
 
     def _paths(self, team: Team, sources: Indices, targets: Indices, backwards: bool) -> Floats:
-        def find(sources: Any, targets: Any) -> Floats:
-            out, ends = (
-                np.empty((len(sources), len(targets))),
-                (np.array(x, "u4") for x in (sources, targets)),
-            )
-            if not shortest_paths(team, self.back if backwards else self.forth, *ends, out):  # type: ignore[call-arg]
+        def find(*ends: ArrayLike) -> Floats:
+            tails, heads = (np.array(nodes, "u4") for nodes in ends)
+            out, graph = np.empty((tails.size, heads.size)), self.back if backwards else self.forth
+            if not shortest_paths(team, graph, tails, heads, out):
                 raise Stopped
             return out
 
         if self.shape[0] > _KEPT_NODES or not sources.size:
             return find(sources, targets)
-        keys = [(source, backwards) for source in sources.tolist()]
-        if new := [key for key in keys if key not in self._rows]:
-            self._rows.update(
-                zip(new, find([key[0] for key in new], np.arange(self.shape[0])), strict=True)
-            )
-        return np.array([self._rows[key][targets] for key in keys])
+        if new := [node for node in sources.tolist() if (node, backwards) not in self._rows]:
+            for node, row in zip(new, find(new, np.arange(self.shape[0])), strict=True):
+                self._rows[node, backwards] = row
+        return np.array([self._rows[node, backwards][targets] for node in sources.tolist()])
 
     def cheapest(self, others: np.ndarray, g: Floats, backwards: bool) -> tuple[Floats, Indices]:
         least, where = np.full(self.shape[0], np.inf), np.zeros(self.shape[0], np.uint32)
-        nearest_starts(
-            self.forth if backwards else self.back, others.astype(np.uint32), -g, least, where
-        )
+        graph = self.forth if backwards else self.back
+        nearest_starts(graph, others.astype(np.uint32), -g, least, where)
         return least, where
 
     def _state(self) -> State:
@@ -226,12 +224,10 @@ class GraphGeometry(SparseGeometry):
 
 def is_lattice(geometry: Geometry) -> bool:
     """Whether the costs are the shortest paths between a grid's neighbouring bins."""
-    is_plain = (
-        geometry.grid is not None
-        and geometry.ground.power == 1
-        and not geometry.ground.periods.size
-    )
-    return is_plain and geometry.ground.kind == CITYBLOCK
+    if geometry.grid is None:
+        return False
+    ground = geometry.ground
+    return ground.kind == CITYBLOCK and ground.power == 1 and not ground.periods.size
 
 
 def lattice(geometry: Geometry) -> GraphGeometry:
@@ -239,27 +235,16 @@ def lattice(geometry: Geometry) -> GraphGeometry:
 
     def build() -> GraphGeometry:
         grid, profiles = geometry.grid or (), geometry.profiles or []
-        memory.require(
-            _BYTES_A_BIN * geometry.shape[0],
-            f"a flow on a grid of shape {grid}",
-            "use a coarser one",
-        )
+        size = _BYTES_A_BIN * geometry.shape[0]
+        memory.require(size, f"a flow on a grid of shape {grid}", "use a coarser one")
         bins = np.arange(geometry.shape[0]).reshape([profile.size for profile in profiles])
         lines = [np.moveaxis(bins, axis, 0) for axis in range(bins.ndim)]
-        tails, heads = (
-            np.concatenate([line[part].ravel() for line in lines])
-            for part in (slice(-1), slice(1, None))
-        )
-        lengths = np.repeat(
-            [profile[-1] / max(profile.size - 1, 1) for profile in profiles],
-            [line[1:].size for line in lines],
-        )
-        graph = GraphGeometry(
-            of_entries(
-                np.tile(lengths, 2), np.r_[tails, heads], np.r_[heads, tails], geometry.shape
-            ),
-            False,
-        )
+        tails = np.concatenate([line[:-1].ravel() for line in lines])
+        heads = np.concatenate([line[1:].ravel() for line in lines])
+        steps = [profile[-1] / max(profile.size - 1, 1) for profile in profiles]
+        lengths = np.tile(np.repeat(steps, [line[1:].size for line in lines]), 2)
+        edges = of_entries(lengths, np.r_[tails, heads], np.r_[heads, tails], geometry.shape)
+        graph = GraphGeometry(edges, False)
         graph.largest, graph.unit = graph.largest * graph.unit, 1.0
         return graph
 

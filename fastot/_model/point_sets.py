@@ -51,11 +51,10 @@ def from_new_points(geometry: Geometry, points: Floats, backwards: bool) -> Geom
         points = np.ldexp(points, -geometry.shift)
         if ground.periods.size:
             points = wrapped(np.fmod(points, ground.periods), ground.periods)
-        onward = Geometry(ground._replace(x=frozen(points), y=others), geometry.unit)
         reach = np.float64(geometry.record.largest(extents_of([points, others], ground.periods)))
         if not reach**ground.power < 2.0**920:
             raise ValueError("the costs from the points of at overflow; scale them as the bins are")
-    return onward
+    return Geometry(ground._replace(x=frozen(points), y=others), geometry.unit)
 
 
 def slope_unit(geometry: Geometry) -> float:
@@ -72,9 +71,8 @@ def _prepared(distance: Distance, sets: list[Floats]) -> tuple[list[Floats], Flo
         return [frozen(embedding.embed(points)) for points in sets], NO_PERIODS
     lengths = distance.period if isinstance(distance.period, tuple) else [distance.period]
     periods = np.resize([length or math.inf for length in lengths], sets[0].shape[1])
-    return [frozen(wrapped(_remainders(points, periods), periods)) for points in sets], frozen(
-        periods
-    )
+    sets = [frozen(wrapped(_remainders(points, periods), periods)) for points in sets]
+    return sets, frozen(periods)
 
 
 def _remainders(points: Floats, periods: Floats) -> Floats:
@@ -97,8 +95,9 @@ def extents_of(sets: list[Floats], periods: Floats) -> Floats:
 
 def largest_cost(geometry: Geometry, sets: list[Floats] | None = None) -> float:
     """A bound over `unit` on the costs between a geometry's points, or within these `sets`."""
-    _, x, y, scale, power, periods = geometry.ground
-    return scale * float(geometry.record.largest(extents_of(sets or [x, y], periods))) ** power
+    ground = geometry.ground
+    extents = extents_of(sets or [ground.x, ground.y], ground.periods)
+    return ground.scale * float(geometry.record.largest(extents)) ** ground.power
 
 
 def _has_close_points(sets: list[Floats], gap: float) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from fastot._kernels.base.types import named
 from fastot._kernels.model.ground import Side
 from fastot._kernels.model.survey import MASS_TOLERANCE, compress
 from fastot._model import inputs, labelling
-from fastot._model.costs import Layout, geometry_of
+from fastot._model.costs import BinLayout, GivenCost, geometry_of
 from fastot._model.errors import InfeasibleError
 from fastot._model.geometry import Geometry
 from fastot._model.weights import mass_tolerance, refuse_weights, require_enough, require_masses
@@ -36,14 +36,14 @@ def refuse_outcome(outcome: int, what: str, cause: str = "") -> NoReturn:
     raise ValueError(f"moving {what} overflows float64; rescale the costs, the masses or reg")
 
 
-def _read(value: Any, name: str) -> tuple[np.ndarray | None, Layout | None]:
+def _read(value: object, name: str) -> tuple[np.ndarray | None, BinLayout | None]:
     """One histogram as an array, and what a cost must fit. None, for uniform, fits any."""
     if value is None:
         return None, None
     if type(value) is np.ndarray and value.dtype is _FLOAT:  # Tiny solves notice each call.
-        return value, (name, value.shape, ())
+        return value, named(BinLayout, (name, value.shape, ()))
     array = inputs.real_array(value, name)
-    return array, (name, array.shape, () if array is value else labelling.of(value, name))
+    return array, BinLayout(name, array.shape, () if array is value else labelling.of(value, name))
 
 
 def uniform(bins: int) -> Side:
@@ -79,7 +79,13 @@ def read_side(weights: np.ndarray, name: str) -> tuple[Side, float]:
 
 
 def pose_partial(
-    a: Any, b: Any, cost: Any, mass: float, *, normalize: bool, n_jobs: int | None = 1
+    a: object,
+    b: object,
+    cost: GivenCost,
+    mass: float,
+    *,
+    normalize: bool,
+    n_jobs: int | None = 1,
 ) -> Problem:
     """`pose`, for a plan of this `mass`."""
     problem = pose(a, b, cost, normalize=normalize, balanced=False, n_jobs=n_jobs)
@@ -91,18 +97,25 @@ def pose_partial(
 
 
 def pose(
-    a: Any, b: Any, cost: Any, *, normalize: bool, balanced: bool = True, n_jobs: int | None = 1
+    a: object,
+    b: object,
+    cost: GivenCost,
+    *,
+    normalize: bool,
+    balanced: bool = True,
+    n_jobs: int | None = 1,
 ) -> Problem:
     """The problem that a solver's arguments describe."""
-    (a, a_layout), (b, b_layout) = _read(a, "a"), _read(b, "b")
+    (p, a_layout), (q, b_layout) = _read(a, "a"), _read(b, "b")
     geometry = geometry_of(cost, a_layout, b_layout, n_jobs)
-    if (a_layout and a_layout[2]) or (b_layout and b_layout[2]):
-        geometry = geometry.labelled(*(side[2] if side else () for side in (a_layout, b_layout)))
-    source, a_total = (uniform(geometry.shape[0]), 1.0) if a is None else read_side(a, "a")
-    target, b_total = (uniform(geometry.shape[1]), 1.0) if b is None else read_side(b, "b")
+    labels = a_layout.labels if a_layout else (), b_layout.labels if b_layout else ()
+    if any(labels):
+        geometry = geometry.labelled(*labels)
+    source, a_total = (uniform(geometry.shape[0]), 1.0) if p is None else read_side(p, "a")
+    target, b_total = (uniform(geometry.shape[1]), 1.0) if q is None else read_side(q, "b")
     if normalize is not False and inputs.flag(normalize, "normalize"):
         a_total = b_total = 1.0
     elif a_total == math.inf or not math.isclose(a_total, b_total, rel_tol=MASS_TOLERANCE):
-        allowed = max(mass_tolerance(weights.dtype) for weights in (a, b) if weights is not None)
+        allowed = max(mass_tolerance(weights.dtype) for weights in (p, q) if weights is not None)
         require_masses(a_total, b_total, allowed if balanced else 1.0, lambda _: ("a", "b"))
     return named(Problem, (geometry, source, target, (a_total, a_total if balanced else b_total)))

@@ -1,8 +1,9 @@
 """Costs that a sparse matrix describes."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastot._model import inputs, labelling
 from fastot._model.costs import Labelled, Structured
@@ -17,14 +18,14 @@ from fastot._model.networks import (
 from fastot._stored import State
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+    from scipy.sparse import csr_array, sparray
 
 
-def _pads_with_zeros(matrix: Any) -> bool:
+def _pads_with_zeros(matrix: "sparray") -> bool:
     return matrix.format == "dia" or (matrix.format == "bsr" and matrix.blocksize != (1, 1))
 
 
-def _read(matrix: Any, name: str) -> "csr_array":
+def _read(matrix: "sparray", name: str) -> "csr_array":
     """A copy in compressed rows, with sorted indices, and only the least of duplicate entries."""
     from scipy.sparse import csr_array
 
@@ -53,7 +54,7 @@ class SparseCost(Structured):
     """Its first argument is kept as the geometry's matrix."""
 
     @property
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> State:
         first, *others = self._parameters
         return {first: self._entries} | {name: getattr(self, name) for name in others}
 
@@ -87,7 +88,7 @@ class Moves(SparseCost):
 
     _stored_as = "Moves"
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: "sparray") -> None:
         if not inputs.is_sparse(matrix):
             raise TypeError(
                 f"matrix must be a SciPy sparse array, not {type(matrix).__name__}; pass a dense "
@@ -133,7 +134,7 @@ class Graph(Labelled, SparseCost):
     _labelled_arguments = ("edges",), ("edges",)
     directed: bool
 
-    def __init__(self, edges: Any, *, directed: bool = False) -> None:
+    def __init__(self, edges: "sparray | ArrayLike", *, directed: bool = False) -> None:
         from scipy.sparse import csr_array
 
         labelling.require_square_order(edges, "edges")

@@ -11,7 +11,7 @@ from fastot._kernels.base.types import Floats
 _POLE = math.pi / 2 + 1e-6  # A float32 rounds π/2 upwards.
 
 
-class Embedding(NamedTuple):
+class SphereMap(NamedTuple):
     """A change of coordinates that comes before a distance's formula."""
 
     axes: int | None  # that the caller's points must have
@@ -60,5 +60,5 @@ def _by_angles(points: Floats, slopes: Floats) -> Floats:
     return np.column_stack([by_latitude, radius * (east * y - north * x)])
 
 
-DIRECTIONS = Embedding(None, _require_directions, _directions, _by_lengths)
-GLOBE = Embedding(2, _require_latitudes, _on_globe, _by_angles)
+DIRECTIONS = SphereMap(None, _require_directions, _directions, _by_lengths)
+GLOBE = SphereMap(2, _require_latitudes, _on_globe, _by_angles)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class Value(Stored):
         super().__init_subclass__()
         cls._parameters = dict(inspect.signature(cls).parameters)
 
-    def _set(self, **attributes: Any) -> None:
+    def _set(self, **attributes: object) -> None:
         self.__dict__.update(attributes)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -31,10 +31,10 @@ class Value(Stored):
         self.__setattr__(name, None)
 
     @property
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> State:
         return {name: getattr(self, name) for name in self._parameters}
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         """A copy with the given arguments changed."""
         return type(self)(**self._arguments | changes)
 
@@ -48,7 +48,7 @@ class Value(Stored):
         return (
             isinstance(other, Value)
             and type(other) is type(self)
-            and all(map(_same, self._arguments.values(), other._arguments.values()))
+            and all(map(are_same, self._arguments.values(), other._arguments.values()))
         )
 
     def __hash__(self) -> int:
@@ -62,19 +62,20 @@ class Value(Stored):
             text = f"<array {value.shape}>" if _is_array(value) else repr(value)
             if parameter.default is parameter.empty:
                 shown.append(text)
-            elif not _same(value, parameter.default):
+            elif not are_same(value, parameter.default):
                 shown.append(f"{name}={text}")
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def _is_array(value: Any) -> bool:
+def _is_array(value: object) -> bool:
     return isinstance(value, np.ndarray) or is_sparse(value)
 
 
-def _same(x: Any, y: Any) -> bool:
+def are_same(x: object, y: object) -> bool:
+    """`==` for arguments. Sparse matrices must store the same entries, zeros included."""
     if is_sparse(x) and is_sparse(y):
         parts = "shape", "indptr", "indices", "data"
         return all(np.array_equal(getattr(x, part), getattr(y, part)) for part in parts)
     if isinstance(x, np.ndarray) or isinstance(y, np.ndarray):
-        return type(x) is type(y) and np.array_equal(x, y)
+        return type(x) is type(y) and np.array_equal(np.asarray(x), np.asarray(y))
     return bool(x == y)

@@ -1,7 +1,7 @@
 """The rules for weights and masses, which single pairs, collections and batches share."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,7 @@ BFLOAT16 = np.dtype(np.float32, metadata={"from": "bfloat16"})  # which NumPy la
 _NORMALIZE = "pass normalize=True to scale both to 1, or use mass= or Sinkhorn's unbalanced="
 
 
-def mass_tolerance(dtype: np.dtype[Any]) -> float:
+def mass_tolerance(dtype: np.dtype) -> float:
     """How far two masses may differ, relatively, when stored in this dtype."""
     if dtype.metadata is not None and dtype.metadata == BFLOAT16.metadata:
         return 2.0**-6  # two roundings on each side
@@ -36,8 +36,8 @@ def require_weights(weights: np.ndarray, name: str) -> None:
 
 
 def require_masses(
-    a: Any,
-    b: Any,
+    a: Floats | float,
+    b: Floats | float,
     allowed: float,
     names: Callable[[int], tuple[str, str]],
     remedy: str = _NORMALIZE,
@@ -57,20 +57,24 @@ def require_masses(
         )
 
 
-def read_mass(mass: Any, name: str = "mass") -> float:
+def read_mass(mass: object, name: str = "mass") -> float:
     """The mass that partial transport moves; inf for None, where all of it moves."""
-    if mass is not None and not 0 <= inputs.real(mass, name) < np.inf:
+    if mass is None:
+        return np.inf
+    if not 0 <= (number := inputs.real(mass, name)) < np.inf:
         raise ValueError(f"{name} must be finite, and 0 or more, not {mass!r}")
-    return np.inf if mass is None else float(mass)
+    return number
 
 
-def read_gap(gap: Any) -> float:
-    if not 0 <= inputs.real(gap, "gap") < 1:
+def read_gap(gap: object) -> float:
+    if not 0 <= (share := inputs.real(gap, "gap")) < 1:
         raise ValueError(f"gap is a share of the cost, from 0 to below 1, not {gap!r}")
-    return float(gap)
+    return share
 
 
-def require_enough(mass: float, totals: Any, allowed: float, name: Callable[[int], str]) -> None:
+def require_enough(
+    mass: float, totals: ArrayLike, allowed: float, name: Callable[[int], str]
+) -> None:
     """Raise unless each of the `totals` has that `mass` to move, to within a share `allowed`."""
     short = np.ravel(totals) < mass * (1 - max(allowed, MASS_TOLERANCE))
     if mass < np.inf and short.any():

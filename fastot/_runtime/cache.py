@@ -17,11 +17,16 @@ import re
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numba
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 
 from fastot._runtime import progress, target
+
+if TYPE_CHECKING:
+    from numba.core.compiler import CompileResult
 
 _PACKAGE = Path(__file__).parent.parent
 SHIPPED = _PACKAGE / "_compiled"  # Only a platform wheel has it.
@@ -127,24 +132,24 @@ def _sources_digest(module: str) -> str | None:
 class KernelCache:
     """The cache of one kernel. It takes the place of a dispatcher's own, which caches nothing."""
 
-    def __init__(self, function: Callable[..., Any], replaced: Any) -> None:
+    def __init__(self, function: Callable[..., object], replaced: object) -> None:
         self._stem, self._replaced = f"{function.__module__}.{function.__qualname__}", replaced
         # Hashed at import: an upgrade under a running process must not relabel the old code.
         self._sources = _sources_digest(function.__module__)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._replaced, name)
 
-    def _file_name(self, signature: Any, built: target.Target) -> str:
+    def _file_name(self, signature: Signature, built: target.Target) -> str:
         key = repr((built, [str(kind) for kind in getattr(signature, "args", signature)]))
         return f"{self._stem}-{self._sources}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.bin"
 
-    def _paths(self, signature: Any) -> Iterator[Path]:
+    def _paths(self, signature: Signature) -> Iterator[Path]:
         if portable := target.portable():
             yield SHIPPED / self._file_name(signature, portable)
         yield from (folder / self._file_name(signature, target.here()) for folder in folders())
 
-    def _read(self, signature: Any) -> bytes | None:
+    def _read(self, signature: Signature) -> bytes | None:
         for path in self._paths(signature) if self._sources else ():
             with contextlib.suppress(OSError):
                 content = path.read_bytes()
@@ -153,7 +158,7 @@ class KernelCache:
                     return payload
         return None
 
-    def _write(self, signature: Any, payload: bytes) -> None:
+    def _write(self, signature: Signature, payload: bytes) -> None:
         name = self._file_name(signature, target.here())
         if (folder := store(name, hashlib.sha256(payload).digest() + payload)) is None:
             return _report_unwritable()
@@ -162,7 +167,7 @@ class KernelCache:
             if f"-{self._sources}-" not in path.name:
                 path.unlink(missing_ok=True)
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
+    def load_overload(self, signature: Signature, context: BaseContext) -> "CompileResult | None":
         try:
             from numba.core.compiler import CompileResult
             from numba.core.runtime import rtsys
@@ -175,7 +180,7 @@ class KernelCache:
             _log.info("%s could not be loaded, so it is compiled", self._stem, exc_info=True)
             return None
 
-    def save_overload(self, signature: Any, result: Any) -> None:
+    def save_overload(self, signature: Signature, result: "CompileResult") -> None:
         try:
             from numba.core import serialize
 

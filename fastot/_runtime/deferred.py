@@ -6,13 +6,17 @@ work is left to the kernel that finally links them. This saves most of a cold st
 """
 
 import operator
+from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from llvmlite import binding
+from llvmlite import binding, ir
+from numba import types
 from numba.core.codegen import CPUCodeLibrary, JITCodeLibrary
-from numba.core.compiler import Compiler
+from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler_machinery import PassManager
 from numba.core.typed_passes import NativeLowering
+from numba.core.typing import Context, Signature
 
 from fastot._runtime.lowering import LeanLowering
 
@@ -36,7 +40,7 @@ _IDLE_PASSES = {
 class _KernelLibrary(JITCodeLibrary):
     """A library that runs LLVM's full passes once, over the kernel and all that it calls."""
 
-    def _optimize_functions(self, module: Any) -> None:
+    def _optimize_functions(self, module: binding.ModuleRef) -> None:
         """Only tidy up, since the full passes repeat whatever is done here."""
         module.data_layout = self._codegen._data_layout
         passes = binding.create_new_module_pass_manager()
@@ -58,21 +62,21 @@ class _KernelLibrary(JITCodeLibrary):
 class _LinkOnlyLibrary(_KernelLibrary):
     """One function's IR, and a list of the libraries that it calls."""
 
-    def add_ir_module(self, module: Any) -> None:
+    def add_ir_module(self, module: ir.Module) -> None:
         self._final_module = binding.parse_assembly(str(module))  # The kernel verifies it.
         self._optimize_functions(self._final_module)
 
     def finalize(self) -> None:
         self._finalized = True
 
-    def _callees_first(self, found: dict[Any, None]) -> dict[Any, None]:
+    def _callees_first(self, found: dict[CPUCodeLibrary, None]) -> dict[CPUCodeLibrary, None]:
         for library in self._linking_libraries:
             if library not in found and isinstance(library, _LinkOnlyLibrary):
                 library._callees_first(found)
             found[library] = None
         return found
 
-    def _get_module_for_linking(self) -> Any:
+    def _get_module_for_linking(self) -> binding.ModuleRef:
         """Link the function with all that it calls, now that a kernel asks for it."""
         whole = CPUCodeLibrary._get_module_for_linking(self).clone()
         # Callers go first, since a callee that nothing uses yet would be left out.
@@ -84,7 +88,7 @@ class _LinkOnlyLibrary(_KernelLibrary):
         return 0
 
     @property
-    def codegen(self) -> Any:
+    def codegen(self) -> SimpleNamespace:
         """Without machine code, there is no slot to store the function's environment in."""
         return SimpleNamespace(set_env=lambda name, environment: None)
 
@@ -95,15 +99,17 @@ class _Remembering:
     Other functions are resolved anew, since that also selects their code for the caller's flags.
     """
 
-    known: ClassVar[dict[Any, Any]] = {}
+    known: ClassVar[dict[tuple[object, ...], Signature | None]] = {}
 
-    def __init__(self, context: Any) -> None:
+    def __init__(self, context: Context) -> None:
         self._context = context
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._context, name)
 
-    def resolve_function_type(self, function: Any, args: Any, keywords: Any) -> Any:
+    def resolve_function_type(
+        self, function: object, args: tuple[types.Type, ...], keywords: dict[str, types.Type]
+    ) -> Signature | None:
         origin = getattr(getattr(function, "typing_key", None), "__module__", "") or ""
         is_operator = origin == operator.add.__module__ and len(args) == 2
         if keywords or not (is_operator or origin.startswith("fastot.")):
@@ -116,7 +122,7 @@ class _Remembering:
 class DeferredCompiler(Compiler):
     """Numba's own pipeline less its idle passes, writing into a library that can only be linked."""
 
-    def define_pipelines(self) -> Any:
+    def define_pipelines(self) -> list[PassManager]:
         (pipeline,) = super().define_pipelines()
         if not self.state.flags.nrt:
             pipeline.passes = [
@@ -127,7 +133,7 @@ class DeferredCompiler(Compiler):
             pipeline.finalize()
         return [pipeline]
 
-    def compile_extra(self, function: Any) -> Any:
+    def compile_extra(self, function: Callable[..., object]) -> CompileResult:
         codegen = self.state.targetctx.codegen()
         self.state.library = _LinkOnlyLibrary(codegen, function.__qualname__)
         self.state.typingctx = _Remembering(self.state.typingctx)
@@ -137,7 +143,7 @@ class DeferredCompiler(Compiler):
 class KernelCompiler(Compiler):
     """Numba's own pipeline, writing into a library that is optimised once."""
 
-    def compile_extra(self, function: Any) -> Any:
+    def compile_extra(self, function: Callable[..., object]) -> CompileResult:
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)

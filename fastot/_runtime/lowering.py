@@ -5,7 +5,6 @@ memory at every use, which LLVM must then undo.
 """
 
 from collections import defaultdict
-from typing import Any
 
 from llvmlite import ir as llvm
 from numba.core import ir
@@ -20,7 +19,7 @@ class _LoopHint(llvm.MDValue):
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # It must be its own first operand.
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: llvm.Module) -> None:
         hint = module.add_metadata(["llvm.loop.unroll.runtime.disable"])
         super().__init__(module, (self, hint), str(len(module.metadata)))
 
@@ -40,19 +39,19 @@ class _LeanLower(Lower):
         for label, above in graph.dominators().items():
             earlier = {other for other in above if other <= label}
             self._direct -= {name for name in used_in[label] if not earlier & set(set_in[name])}
-        self._values: dict[str, Any] = {}
+        self._values: dict[str, llvm.Value] = {}
         self._hints = {self.blkmap[head]: _LoopHint(self.module) for head in graph.loops()}
 
-    def storevar(self, value: Any, name: str, argidx: int | None = None) -> None:
+    def storevar(self, value: llvm.Value, name: str, argidx: int | None = None) -> None:
         if name in self._direct:
             self._values[name] = value
         else:
             super().storevar(value, name, argidx)
 
-    def loadvar(self, name: str) -> Any:
+    def loadvar(self, name: str) -> llvm.Value:
         return self._values[name] if name in self._direct else super().loadvar(name)
 
-    def post_block(self, block: Any) -> None:
+    def post_block(self, block: ir.Block) -> None:
         super().post_block(block)
         jump = self.builder.block.terminator
         for head, hint in self._hints.items():

@@ -32,12 +32,9 @@ def _group_limits() -> Iterator[int]:
             Path(line.partition(":/")[2]) for line in lines if line.split(":")[1] in ("", "memory")
         ]
     for folder in {Path(), *groups, *(above for group in groups for above in group.parents)}:
-        for file in (
-            root / folder / "memory.max",
-            root / "memory" / folder / "memory.limit_in_bytes",
-        ):
+        for file in f"{folder}/memory.max", f"memory/{folder}/memory.limit_in_bytes":
             with contextlib.suppress(OSError, ValueError):  # no such group, or "max"
-                yield int(file.read_text())
+                yield int((root / file).read_text())
 
 
 def require(n_bytes: int, what: str, instead: str) -> None:

@@ -6,10 +6,9 @@ Those rest on Numba's internals and only save time. After any failure, plain Num
 import contextlib
 import gc
 import logging
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
-from numba.core.compiler import Compiler
+from numba.core.compiler import Compiler, CompileResult
 
 from fastot._runtime import notice
 
@@ -31,11 +30,11 @@ def without_collections() -> Iterator[None]:
 class HelperPipeline(Compiler):
     _shortcut = "DeferredCompiler"
 
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, *arguments: object) -> None:
         super().__init__(*arguments)
         self._arguments = arguments
 
-    def compile_extra(self, function: Any) -> Any:
+    def compile_extra(self, function: Callable[..., object]) -> CompileResult:
         global _shortcuts_work
         if _shortcuts_work:
             try:
@@ -51,7 +50,7 @@ class HelperPipeline(Compiler):
 class KernelPipeline(HelperPipeline):
     _shortcut = "KernelCompiler"
 
-    def compile_extra(self, function: Any) -> Any:
+    def compile_extra(self, function: Callable[..., object]) -> CompileResult:
         notice.announce_compiling()
         with without_collections():
             return super().compile_extra(function)

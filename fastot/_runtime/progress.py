@@ -6,9 +6,12 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 Advance = Callable[[int], object] | None
 
@@ -28,7 +31,7 @@ def tell(line: str) -> None:
         tqdm.write(line, file=sys.stderr, nolock=True)  # above any progress bar
 
 
-def _show(total: int | None, done: int, unit: str) -> Any:
+def _show(total: int | None, done: int, unit: str) -> "tqdm":
     from tqdm.auto import tqdm
     from tqdm.std import TqdmDefaultWriteLock
 
@@ -47,7 +50,7 @@ def bar(total: int | None, unit: str, progress: bool | None) -> Iterator[Callabl
         raise TypeError(f"progress must be True, False or None, not {progress!r}")
     wanted = someone_watches() if progress is None else progress
     due = time.monotonic() + (0.0 if progress else _PATIENCE_SECONDS)
-    shown: Any = None
+    shown: tqdm | None = None
     done = 0
 
     def advance(count: int) -> None:

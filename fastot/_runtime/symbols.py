@@ -9,21 +9,32 @@ its machine code needs nothing to be loaded beforehand, whichever cached functio
 
 import functools
 import importlib
-from typing import Any, get_args
+from typing import NamedTuple, get_args
 
 import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.callconv import Status
+from numba.core.compiler import CompileResult
 from numba.core.imputils import impl_ret_borrowed
+from numba.core.pythonapi import PythonAPI
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from fastot._runtime import threads
 from fastot._runtime.compile import Function, jit, separate_helper
+from fastot._runtime.emit import I32, WORD, Typed, call_external, typed
 
-_WORD = ir.IntType(64)
 _SCALARS = {None: types.none, int: types.int64, float: types.float64}
 _NOT_LOADED = "a kernel could not be loaded or compiled; the cause is printed above"
+
+
+class _Callee(NamedTuple):
+    module: str
+    name: str
+    signature: Signature
 
 
 def embeddable(function: Function) -> Function:
@@ -31,7 +42,7 @@ def embeddable(function: Function) -> Function:
     return jit(function)
 
 
-def _compiled(module: str, name: str, signature: Any) -> Any:
+def _compiled(module: str, name: str, signature: Signature) -> CompileResult:
     """Load or compile a kernel. The `signature` may be its arguments' types alone."""
     found = getattr(importlib.import_module(module), name)
     dispatcher = getattr(found, "kernel", found)
@@ -39,23 +50,18 @@ def _compiled(module: str, name: str, signature: Any) -> Any:
     return dispatcher.overloads[getattr(signature, "args", signature)]
 
 
-def _address(module: str, name: str, signature: Any) -> int:
+def _address(module: str, name: str, signature: Signature) -> int:
     """Users' ``cache=True`` files call this, so its path and its arguments never change."""
     # On a thread of Python's, since the stack of one of Numba's may be too small for compiling.
     compiled = threads.run(lambda _: _compiled(module, name, signature), 1)
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
 
 
-def _call_c(builder: Any, name: str, returned: Any, *args: Any) -> Any:
-    kind = ir.FunctionType(returned, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
-
-
-def _emit_lookup(context: Any, builder: Any, lookup: Any) -> Any:
-    """Emit code that gives the integer ``lookup()``, which runs once, or 0 if that fails."""
-    module = builder.module
-    slot = cgutils.add_global_variable(module, _WORD, module.get_unique_name("fastot.address"))
-    slot.linkage, slot.initializer = "internal", _WORD(0)
+def _emit_lookup(context: BaseContext, builder: ir.IRBuilder, callee: _Callee) -> ir.Value:
+    """Emit code that gives a kernel's `_address`, which it asks for once, or 0 if that fails."""
+    module, lookup = builder.module, functools.partial(_address, *callee)
+    slot = cgutils.add_global_variable(module, WORD, module.get_unique_name("fastot.address"))
+    slot.linkage, slot.initializer = "internal", WORD(0)
     with cgutils.if_unlikely(builder, builder.not_(_is_set(builder, slot))):
         python = context.get_python_api(builder)
         gil = python.gil_ensure()
@@ -72,36 +78,36 @@ def _emit_lookup(context: Any, builder: Any, lookup: Any) -> Any:
     return builder.load_atomic(slot, "acquire", 8)
 
 
-def _is_set(builder: Any, slot: Any) -> Any:
+def _is_set(builder: ir.IRBuilder, slot: ir.Value) -> ir.Value:
     return cgutils.is_not_null(builder, builder.load_atomic(slot, "acquire", 8))
 
 
-def _emit_dismissal(builder: Any, python: Any) -> None:
+def _emit_dismissal(builder: ir.IRBuilder, python: PythonAPI) -> None:
     """Emit code that prints Python's exception, or postpones it if it is Ctrl-C."""
     interrupt = python.get_c_object("PyExc_KeyboardInterrupt")
-    matches = _call_c(builder, "PyErr_ExceptionMatches", ir.IntType(32), interrupt)
+    matches = call_external(builder, "PyErr_ExceptionMatches", I32, interrupt)
     with builder.if_else(cgutils.is_not_null(builder, matches)) as (by_user, otherwise):
         with by_user:
             python.err_clear()
-            _call_c(builder, "PyErr_SetInterrupt", ir.VoidType())
+            call_external(builder, "PyErr_SetInterrupt", ir.VoidType())
         with otherwise:
             python.err_write_unraisable(python.get_null_object())
 
 
-def _emit_call(context: Any, builder: Any, callee: Any, address: Any, packed: Any) -> Any:
-    """Emit the call of a function with the signature `callee`, and give (status, result)."""
-    convention, kinds = context.call_conv, (callee.return_type, callee.args)
+def _emit_call(
+    context: BaseContext, builder: ir.IRBuilder, callee: _Callee, address: ir.Value, args: ir.Value
+) -> tuple[Status, ir.Value]:
+    """Emit the call of a kernel at this `address`, with a tuple of `args`."""
+    convention, kinds = context.call_conv, (callee.signature.return_type, callee.signature.args)
     function = builder.inttoptr(address, convention.get_function_type(*kinds).as_pointer())
-    return convention.call_function(
-        builder, function, *kinds, cgutils.unpack_tuple(builder, packed)
-    )
+    return convention.call_function(builder, function, *kinds, cgutils.unpack_tuple(builder, args))
 
 
-def _by_symbol(module: str, name: str, callee: Any) -> Any:
-    """The code generator of an intrinsic whose last argument is the tuple of the callee's."""
+def _by_symbol(callee: _Callee, *kinds: types.Type) -> Typed:
+    """The answer of an intrinsic whose last argument is the tuple of the callee's."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _emit_lookup(context, builder, functools.partial(_address, module, name, callee))
+    def emit(context: BaseContext, builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
+        address = _emit_lookup(context, builder, callee)
         with cgutils.if_unlikely(builder, cgutils.is_null(builder, address)):
             context.call_conv.return_user_exc(builder, RuntimeError, (_NOT_LOADED,))
         status, result = _emit_call(context, builder, callee, address, values[-1])
@@ -109,35 +115,38 @@ def _by_symbol(module: str, name: str, callee: Any) -> Any:
             context.call_conv.return_status_propagate(builder, status)
         return result
 
-    return generate
+    return typed(callee.signature.return_type(*kinds), emit)
+
+
+def _callee(kernel: types.Dispatcher, args: types.Type) -> _Callee:
+    """Compile a kernel for a tuple of `args`, to learn what it returns."""
+    path = kernel.dispatcher.py_func.__module__, kernel.dispatcher.py_func.__name__
+    return _Callee(*path, _compiled(*path, tuple(args)).signature)
 
 
 @intrinsic
-def call(typing: Any, kernel: Any, args: Any) -> Any:
+def call(typing: Context, kernel: types.Dispatcher, args: types.Type) -> Typed:
     """``kernel(*args)``, for a kernel that returns no arrays."""
-    args, function = types.unliteral(args), kernel.dispatcher.py_func
-    path = function.__module__, function.__name__
-    callee = _compiled(*path, tuple(args)).signature
-    return callee.return_type(kernel, args), _by_symbol(*path, callee)
+    args = types.unliteral(args)
+    return _by_symbol(_callee(kernel, args), kernel, args)
 
 
 @intrinsic
-def call_or_nan(typing: Any, kernel: Any, args: Any) -> Any:
+def call_or_nan(typing: Context, kernel: types.Dispatcher, args: types.Type) -> Typed:
     """`call` from users' own code, for a kernel that returns a float. An exception becomes NaN."""
-    args, function = types.unliteral(args), kernel.dispatcher.py_func
-    path = function.__module__, function.__name__
-    callee = _compiled(*path, tuple(args)).signature
+    args = types.unliteral(args)
+    callee = _callee(kernel, args)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _emit_lookup(context, builder, functools.partial(_address, *path, callee))
+    def emit(context: BaseContext, builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
+        address = _emit_lookup(context, builder, callee)
         out = cgutils.alloca_once_value(builder, ir.DoubleType()(float("nan")))
         with builder.if_then(cgutils.is_not_null(builder, address)):
-            status, result = _emit_call(context, builder, callee, address, values[1])
+            status, result = _emit_call(context, builder, callee, address, values[-1])
             with builder.if_then(status.is_ok):
                 builder.store(result, out)
         return builder.load(out)
 
-    return callee.return_type(kernel, args), generate
+    return typed(callee.signature.return_type(kernel, args), emit)
 
 
 def on_demand(function: Function) -> Function:
@@ -147,27 +156,31 @@ def on_demand(function: Function) -> Function:
     returned = types.Tuple(parts) if parts else _SCALARS[annotation]
 
     @intrinsic
-    def reach(typing: Any, *args: Any) -> Any:
+    def reach(typing: Context, *args: types.Type) -> Typed:
         packed = types.StarArgTuple.from_types([types.unliteral(arg) for arg in args])
-        callee = returned(*packed)
-        return returned(packed), _by_symbol(function.__module__, function.__name__, callee)
+        callee = _Callee(function.__module__, function.__name__, returned(*packed))
+        return _by_symbol(callee, packed)
 
     reach.kernel = separate_helper(function)
     return reach
 
 
-def _relabel(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """Arrays of all layouts and permissions are the same struct."""
-    return impl_ret_borrowed(context, builder, signature.return_type, values[0])
+def _relabelled(kind: types.Array, *kinds: types.Type) -> Typed:
+    """The first argument as this `kind`. Arrays of all layouts and permissions are one struct."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
+        return impl_ret_borrowed(context, builder, kind, values[0])
+
+    return typed(kind(*kinds), emit)
 
 
 @intrinsic
-def read_only(typing: Any, array: Any) -> Any:
+def read_only(typing: Context, array: types.Type) -> Typed:
     """The array, typed as Python hands inputs to kernels."""
-    return array.copy(readonly=True)(array), _relabel
+    return _relabelled(array.copy(readonly=True), array)
 
 
-def _strided(array: Any, ndim: Any, writable: bool) -> Any:
+def _strided(array: types.Type, ndim: types.Type, writable: bool) -> Typed:
     if not isinstance(ndim, types.IntegerLiteral):
         return None
     kinds = types.Float if writable else (types.Float, types.Integer, types.Boolean)
@@ -176,16 +189,16 @@ def _strided(array: Any, ndim: Any, writable: bool) -> Any:
         wanted = "a writable {}-D array of floats" if writable else "a {}-D array of real numbers"
         raise numba.TypingError(f"fastot needs {wanted.format(ndim.literal_value)}, not {array}")
     general = types.Array(array.dtype, array.ndim, "A", not writable, aligned=array.aligned)
-    return general(array, ndim), _relabel
+    return _relabelled(general, array, ndim)
 
 
 @intrinsic(prefer_literal=True)
-def any_input(typing: Any, array: Any, ndim: Any) -> Any:
+def any_input(typing: Context, array: types.Type, ndim: types.Type) -> Typed:
     """The array, under the one type that serves all layouts of its dtype."""
     return _strided(array, ndim, writable=False)
 
 
 @intrinsic(prefer_literal=True)
-def any_output(typing: Any, array: Any, ndim: Any) -> Any:
+def any_output(typing: Context, array: types.Type, ndim: types.Type) -> Typed:
     """`any_input`, for an array to write to."""
     return _strided(array, ndim, writable=True)

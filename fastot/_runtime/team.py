@@ -16,14 +16,18 @@ import contextlib
 import ctypes
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba import prange, types
 from numba.core import callconv, cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Context
 from numba.extending import intrinsic
 
 from fastot._runtime.compile import inline, kernel, parallel_kernel
+from fastot._runtime.emit import WORD, Typed, instruction, typed
 
 # The words of a team's signals, a cache line apart.
 STOP, DONE, GAINED, SIGNAL_WORDS = 0, 8, 16, 24
@@ -31,9 +35,8 @@ STOP, DONE, GAINED, SIGNAL_WORDS = 0, 8, 16, 24
 # The fields of a frame: (team, args), then a failure's return code (0 for none) and exception.
 _JOB, _CODE, _EXCEPTION = range(3)
 
-_WORD = ir.IntType(64)
-_ENTRY = ir.FunctionType(ir.VoidType(), [_WORD, _WORD])  # (frame, thread)
-_DRIVER = ir.FunctionType(cgutils.voidptr_t, [_WORD, _WORD, _WORD])  # (entry, frame, n_threads)
+_ENTRY = ir.FunctionType(ir.VoidType(), [WORD, WORD])  # (frame, thread)
+_DRIVER = ir.FunctionType(cgutils.voidptr_t, [WORD, WORD, WORD])  # (entry, frame, n_threads)
 
 
 class Team(NamedTuple):
@@ -44,13 +47,9 @@ class Team(NamedTuple):
     signals: int  # the address of SIGNAL_WORDS int64 shared with Python, or 0 if nobody watches
 
 
-@intrinsic
-def _enter(typing: Any, entry: Any, frame: Any, thread: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.call(builder.inttoptr(values[0], _ENTRY.as_pointer()), values[1:])
-        return context.get_dummy_value()
-
-    return types.none(types.int64, types.int64, types.int64), generate
+@instruction(lambda *_: types.none(types.int64, types.int64, types.int64))
+def _enter(builder: ir.IRBuilder, entry: ir.Value, frame: ir.Value, thread: ir.Value) -> None:
+    builder.call(builder.inttoptr(entry, _ENTRY.as_pointer()), [frame, thread])
 
 
 @parallel_kernel
@@ -60,11 +59,13 @@ def drive(entry: int, frame: int, n_threads: int) -> None:
         _enter(entry, frame, thread)
 
 
-def _field(builder: Any, frame: Any, field: int) -> Any:
+def _field(builder: ir.IRBuilder, frame: ir.Value, field: int) -> ir.Value:
     return cgutils.gep_inbounds(builder, frame, 0, field)
 
 
-def _record_failure(builder: Any, frame: Any, team: Any, status: Any) -> None:
+def _record_failure(
+    builder: ir.IRBuilder, frame: ir.Value, team: ir.Value, status: callconv.Status
+) -> None:
     """Emit code that keeps a failure if it is the frame's first, and stops the other threads."""
     none = callconv.RETCODE_OK
     swap = builder.cmpxchg(_field(builder, frame, _CODE), none, status.code, "seq_cst")
@@ -72,13 +73,13 @@ def _record_failure(builder: Any, frame: Any, team: Any, status: Any) -> None:
         builder.store(status.excinfoptr, _field(builder, frame, _EXCEPTION))
     # A lone thread may be nested in another, which must record the cause before anything stops.
     n_threads, _, signals = cgutils.unpack_tuple(builder, team)
-    has_others = builder.icmp_signed(">", n_threads, _WORD(1))
+    has_others = builder.icmp_signed(">", n_threads, WORD(1))
     with builder.if_then(builder.and_(has_others, cgutils.is_not_null(builder, signals))):
-        words = builder.inttoptr(signals, _WORD.as_pointer())
-        builder.store_atomic(_WORD(1), builder.gep(words, [_WORD(STOP)]), "seq_cst", 8)
+        words = builder.inttoptr(signals, WORD.as_pointer())
+        builder.store_atomic(WORD(1), builder.gep(words, [WORD(STOP)]), "seq_cst", 8)
 
 
-def _raise_failure(context: Any, builder: Any, frame: Any) -> None:
+def _raise_failure(context: BaseContext, builder: ir.IRBuilder, frame: ir.Value) -> None:
     """Emit code that raises the frame's exception, if it holds one."""
     code = builder.load(_field(builder, frame, _CODE))
     with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, code)):
@@ -87,22 +88,23 @@ def _raise_failure(context: Any, builder: Any, frame: Any) -> None:
         context.call_conv.return_status_propagate(builder, status)
 
 
-def _define_entry(context: Any, module: Any, worker: Any, job_type: Any, frame_type: Any) -> Any:
+def _define_entry(
+    context: BaseContext, module: ir.Module, worker: types.Type, job: types.Tuple, layout: ir.Type
+) -> ir.Function:
     """Emit ``entry(frame, thread)``: unpack the job, call the worker, and record an exception."""
-    team_type, args_type = job_type
+    team_type, args_type = job
     signature = worker.get_call_type(
         context.typing_context, (team_type, types.int64, *args_type), {}
     )
     compiled = worker.dispatcher.overloads[signature.args]
     context.add_linking_libs([compiled.library])
 
-    name = module.get_unique_name("fastot.thread")
-    entry = ir.Function(module, _ENTRY, name)
+    entry = ir.Function(module, _ENTRY, module.get_unique_name("fastot.thread"))
     entry.linkage = "internal"
     entry.attributes.add("noinline")
     builder = ir.IRBuilder(entry.append_basic_block())
     address, thread = entry.args
-    frame = builder.inttoptr(address, frame_type.as_pointer())
+    frame = builder.inttoptr(address, layout.as_pointer())
     team, args = cgutils.unpack_tuple(builder, builder.load(_field(builder, frame, _JOB)))
     values = [team, thread, *cgutils.unpack_tuple(builder, args, len(args_type))]
     status, _ = context.call_internal_no_propagate(builder, compiled.fndesc, signature, values)
@@ -113,49 +115,43 @@ def _define_entry(context: Any, module: Any, worker: Any, job_type: Any, frame_t
 
 
 @intrinsic
-def spread(typing: Any, team: Any, worker: Any, args: Any) -> Any:
+def spread(typing: Context, team: types.Type, worker: types.Dispatcher, args: types.Type) -> Typed:
     """Run ``worker(team, thread, *args)`` for each thread. When all are back, return or raise."""
     args = types.unliteral(args)
     job_type = types.Tuple((team, args))
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        job = context.make_tuple(builder, job_type, [values[0], values[2]])
+    def emit(context: BaseContext, builder: ir.IRBuilder, *values: ir.Value) -> None:
+        own_team, _, own_args = values
+        job = context.make_tuple(builder, job_type, [own_team, own_args])
         fields = job, callconv.RETCODE_OK, callconv.excinfo_ptr_t(None)
         frame = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, fields))
         entry = _define_entry(context, builder.module, worker, job_type, frame.allocated_type)
-        address = builder.ptrtoint(frame, _WORD)
-        n_threads, driver, _ = cgutils.unpack_tuple(builder, values[0])
-        with builder.if_else(builder.icmp_signed("==", n_threads, _WORD(1))) as (one, many):
+        address = builder.ptrtoint(frame, WORD)
+        n_threads, driver, _ = cgutils.unpack_tuple(builder, own_team)
+        with builder.if_else(builder.icmp_signed("==", n_threads, WORD(1))) as (one, many):
             with one:
-                builder.call(entry, [address, _WORD(0)])
+                builder.call(entry, [address, WORD(0)])
             with many:
                 loop = builder.inttoptr(driver, _DRIVER.as_pointer())
-                builder.call(loop, [builder.ptrtoint(entry, _WORD), address, n_threads])
+                builder.call(loop, [builder.ptrtoint(entry, WORD), address, n_threads])
         _raise_failure(context, builder, frame)
-        return context.get_dummy_value()
 
-    return types.none(team, worker, args), generate
-
-
-@intrinsic
-def _add_atomically(typing: Any, address: Any, amount: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        word = builder.inttoptr(values[0], _WORD.as_pointer())
-        return builder.atomic_rmw("add", word, values[1], "monotonic")
-
-    return types.int64(types.int64, types.int64), generate
+    return typed(types.none(team, worker, args), emit)
 
 
-@intrinsic
-def _read_atomically(typing: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load_atomic(builder.inttoptr(values[0], _WORD.as_pointer()), "monotonic", 8)
+@instruction(lambda *_: types.int64(types.int64, types.int64))
+def _add_atomically(builder: ir.IRBuilder, address: ir.Value, amount: ir.Value) -> ir.Value:
+    word = builder.inttoptr(address, WORD.as_pointer())
+    return builder.atomic_rmw("add", word, amount, "monotonic")
 
-    return types.int64(types.int64), generate
+
+@instruction(lambda _: types.int64(types.int64))
+def _read_atomically(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+    return builder.load_atomic(builder.inttoptr(address, WORD.as_pointer()), "monotonic", 8)
 
 
 @inline
-def claim(team: Team, counter: Any, handful: int, count: int) -> range:
+def claim(team: Team, counter: np.ndarray, handful: int, count: int) -> range:
     """The next `handful` of ``range(count)``, by ``counter[0]`` (int64); none once `stopped`."""
     first = count if stopped(team) else _add_atomically(counter.ctypes.data, handful)
     return range(first, min(first + handful, count))
@@ -183,9 +179,16 @@ class Stopped(Exception):
     """Ctrl-C ended a kernel early. Nobody waits for the result."""
 
 
+def _signal(team: Team, word: int) -> ctypes.c_int64:
+    """A word of the team's signals, for Python. Without signals it is a 0 that nobody reads."""
+    if not team.signals:
+        return ctypes.c_int64()
+    return ctypes.c_int64.from_address(team.signals + 8 * word)
+
+
 def has_stopped(team: Team) -> bool:
     """`stopped`, from Python."""
-    return bool(team.signals and ctypes.c_int64.from_address(team.signals + 8 * STOP).value)
+    return bool(_signal(team, STOP).value)
 
 
 @inline
@@ -214,9 +217,7 @@ def tell_left(team: Team, share: float) -> None:
 @contextlib.contextmanager
 def unnoted(team: Team) -> Iterator[None]:
     """Pass over what the solves in here note, since they are only a start."""
-    gained = (
-        ctypes.c_int64.from_address(team.signals + 8 * GAINED) if team.signals else ctypes.c_int64()
-    )
+    gained = _signal(team, GAINED)
     before, gained.value = gained.value, -1
     yield
     gained.value = before

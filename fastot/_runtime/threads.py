@@ -12,10 +12,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numba
 import numpy as np
+from numba.core.dispatcher import Dispatcher
 
 from fastot._runtime import cores
 from fastot._runtime.team import DONE, GAINED, SIGNAL_WORDS, STOP, Team, drive
@@ -34,7 +35,7 @@ _workqueue_lock = threading.Lock()
 _ending: collections.deque[str] = collections.deque(maxlen=999)  # the threads of the latest jobs
 
 
-def _layer() -> str | None:
+def layer() -> str | None:
     """Numba's threading layer if it has started, without starting it."""
     try:
         return numba.threading_layer()
@@ -51,7 +52,7 @@ def _was_forked() -> bool:
 
 
 # A child that inherits a started layer is killed, or hangs, in its first parallel loop.
-_layer_is_inherited = _layer() is not None and _was_forked()
+_layer_is_inherited = layer() is not None and _was_forked()
 
 
 def _tasks() -> set[str]:
@@ -73,7 +74,7 @@ def _before_fork() -> None:
 
 def _after_fork() -> None:
     global _layer_is_inherited, _launch_lock, _workqueue_lock
-    _layer_is_inherited = _layer() is not None
+    _layer_is_inherited = layer() is not None
     _launch_lock, _workqueue_lock = threading.Lock(), threading.Lock()
 
 
@@ -120,7 +121,7 @@ def _launch() -> None:
         numba.get_num_threads()
         if unset:
             multiprocessing.set_start_method(None, force=True)
-        if _layer() == "tbb":
+        if layer() == "tbb":
             from numba.np.ufunc import tbbpool
 
             # Numba queues a first task, and waits for it at exit. On one core only this thread
@@ -133,7 +134,7 @@ def driver_address() -> int:
     """Start Numba's threads and load the `prange` loop."""
     _launch()
     signature = (numba.int64,) * 3
-    loop: Any = drive
+    loop: Dispatcher = drive
     loop.compile(signature)
     compiled = loop.overloads[signature]
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
@@ -155,7 +156,7 @@ def _gate(n_threads: int) -> Iterator[tuple[int, int]]:
         return
     driver = driver_address()
     with contextlib.ExitStack() as undo:
-        if _layer() == "workqueue":  # aborts the process when two threads use it at once
+        if layer() == "workqueue":  # aborts the process when two threads use it at once
             if not _workqueue_lock.acquire(blocking=False):
                 yield 1, 0
                 return
@@ -169,7 +170,7 @@ def _gate(n_threads: int) -> Iterator[tuple[int, int]]:
 @contextlib.contextmanager
 def guest(what: str, instead: str) -> Iterator[None]:
     """Admit another library's `prange` loops, which enter the layer even for one thread."""
-    if _layer_is_inherited and _layer() == "omp" and sys.platform == "linux":
+    if _layer_is_inherited and layer() == "omp" and sys.platform == "linux":
         raise RuntimeError(
             f"{what} cannot run in a process that was forked after Numba had started GNU OpenMP; "
             f'start the process with "spawn", or {instead}'
@@ -177,7 +178,7 @@ def guest(what: str, instead: str) -> Iterator[None]:
     if not _layer_is_inherited:
         _launch()
     chosen = numba.config.THREADING_LAYER
-    with _workqueue_lock if _layer() == "workqueue" else contextlib.nullcontext(), cores.released():
+    with _workqueue_lock if layer() == "workqueue" else contextlib.nullcontext(), cores.released():
         try:
             yield
         finally:
@@ -220,16 +221,17 @@ def run(
     if n_threads > 1 and not _layer_is_inherited:
         _launch()  # here, since the thread of the job ends with it
     finished = threading.Event()
-    outcome: dict[str, Any] = {}
+    results: list[Result] = []
+    errors: list[BaseException] = []
 
     def work() -> None:
-        has_workers = n_threads > 1 and _layer() == "omp"
+        has_workers = n_threads > 1 and layer() == "omp"
         earlier = _tasks() if has_workers else set()
         try:
             with team(n_threads, signals) as own:
-                outcome["result"] = job(own)
+                results.append(job(own))
         except BaseException as error:
-            outcome["error"] = error
+            errors.append(error)
         _ending.append(str(threading.get_native_id()))
         _ending.extend(_tasks() - earlier if has_workers else ())
         finished.set()
@@ -250,6 +252,6 @@ def run(
         signals[STOP] = 1
         finished.wait(_GRACE_SECONDS)  # Only a compilation takes longer, and it ends by itself.
         raise
-    if "error" in outcome:
-        raise outcome.pop("error")
-    return outcome["result"]
+    if errors:
+        raise errors.pop()
+    return results.pop()

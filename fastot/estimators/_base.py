@@ -18,7 +18,7 @@ from sklearn.utils.validation import (
 
 from fastot._metrics.metrics import Metric, require_metric
 from fastot._model import inputs, labelling
-from fastot._model.costs import Grid, geometry_of
+from fastot._model.costs import BinLayout, Grid, geometry_of
 from fastot._model.distances import Named
 from fastot._model.value import Value
 from fastot._stored import State, Stored
@@ -145,7 +145,7 @@ class MetricEstimator(StoredEstimator):
         self._fitted_labels = labelling.kept(labels)
         if isinstance(self._metric, Metric) and labels:
             cost = self._metric._matrix or self._metric.cost
-            geometry_of(cost, None, ("each item of X", shape, labels))
+            geometry_of(cost, None, BinLayout("each item of X", shape, labels))
 
     def _read_labels(self, X: Any, y: Any) -> np.ndarray:
         if y is None:

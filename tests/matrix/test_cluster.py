@@ -101,7 +101,7 @@ def test_data_is_sent_once_and_few_tiles_are_in_flight(client, scatters, monkeyp
     def has_threads():
         from fastot._runtime import threads
 
-        return threads._layer() is not None
+        return threads.layer() is not None
 
     assert not any(client.run(has_threads).values())
 

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from fastot import EMD, Grid, Points, Sinkhorn, pairwise
 from fastot._matrix.fingerprint import of_items, of_value
-from fastot._matrix.record import SIZE, SUFFIX, Record
+from fastot._matrix.record import SIZE, SUFFIX, ProgressRecord
 from fastot._metrics.pairs import remedy
 from tests.matrix.watch import solved_pairs
 
@@ -79,7 +79,9 @@ def store_a_prefix(path, X, Y, metric, entries):
     path.unlink()
     call = (len(X), len(Y)), digest(X, metric), digest(Y, metric), of_value(metric), None
     Path(f"{path}.part").write_bytes(content)
-    Path(f"{path}.progress").write_bytes(Record(*call, len(entries), zlib.crc32(content)).encode())
+    Path(f"{path}.progress").write_bytes(
+        ProgressRecord(*call, len(entries), zlib.crc32(content)).encode()
+    )
 
 
 def test_a_wrongly_mirrored_matrix_is_refused_and_a_sound_one_resumed(tmp_path):
@@ -153,8 +155,10 @@ def test_every_argument_counts(change):
 def test_the_longest_record_fits():
     big, long = 2**31, 1.2345678901234567e-100
     shortfall = big**2, long, f"X[{big}] to Y[{big}]; {remedy(Sinkhorn(Grid(3), 1)._solver, True)}"
-    record = Record((big, big), *["f" * 32] * 2, "f" * 32 + SUFFIX, long, big**2, 2**32, shortfall)
-    assert len(record.encode()) == SIZE and Record.decode(record.encode()) == record
+    record = ProgressRecord(
+        (big, big), *["f" * 32] * 2, "f" * 32 + SUFFIX, long, big**2, 2**32, shortfall
+    )
+    assert len(record.encode()) == SIZE and ProgressRecord.decode(record.encode()) == record
 
 
 def test_an_unbalanced_metric_has_the_digest_of_the_values_that_it_gives():

@@ -4,19 +4,19 @@ import contextlib
 
 import pytest
 
-from fastot._matrix.work import Job
+from fastot._matrix.work import TileSolver
 
 
 @contextlib.contextmanager
 def _before_each_tile(hook):
-    solve = Job.__call__
+    solve = TileSolver.__call__
 
     def watched(job, tile, *arguments):
         hook(tile)
         return solve(job, tile, *arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Job, "__call__", watched)
+        patch.setattr(TileSolver, "__call__", watched)
         yield
 
 

@@ -15,8 +15,11 @@ from fastot._runtime.team import alone, claim, report, spread, stopped
 
 @helper
 def count_worker(team, thread, counter, visits, step):
-    while len(tickets := claim(team, counter, 1, visits.size)):
-        visits[tickets.start] += step
+    while True:
+        claimed = claim(team, counter, 1, visits.size)
+        if not len(claimed):
+            return
+        visits[claimed.start] += step
         report(team, 1)
 
 
@@ -58,7 +61,7 @@ def quarrel(team, marks):
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2, -1])
-def test_every_ticket_is_served_once_and_reported(n_jobs):
+def test_every_task_is_served_once_and_reported(n_jobs):
     visits, steps = np.zeros(100_000, np.int64), []
     threads.run(lambda team: count(team, visits), n_jobs, steps.append)
     assert (visits == 1).all()

@@ -8,7 +8,7 @@ multiplication".
 The right factor is stored in *panels* of PANEL_BYTES a row, one after another.
 """
 
-from typing import Any
+import numpy as np
 
 from fastot._kernels.base import simd
 from fastot._kernels.base.intrinsics import prefetch
@@ -21,7 +21,7 @@ HEIGHT = 6  # rows in a tile
 PRODUCTS, SQUARED_GAPS, ABSOLUTE_GAPS = range(3)  # the terms that a tile can sum
 _SEED = 1e-30  # Sums in float32 start here, so that none is ever denormal.
 
-Reals = Any  # an array of float32 or of float64
+Reals = np.ndarray  # of float32 or of float64
 Rows = tuple[int, int, int, int, int, int]
 Tile = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
 
@@ -46,7 +46,7 @@ def tile_rows(rows: Indices, first: int) -> Rows:
 
 
 @inline
-def add_term(term: int, total: Vector, x: Any, y: Vector) -> Vector:
+def add_term(term: int, total: Vector, x: Vector | float, y: Vector) -> Vector:
     if term == PRODUCTS:
         return fma(y, x, total)
     return total + simd.absolute(y - x) if term == ABSOLUTE_GAPS else fma(y - x, y - x, total)

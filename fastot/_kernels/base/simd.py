@@ -9,225 +9,236 @@ arithmetic and `store`, and `fold` brings them back to eight. `load_span` gives 
 suit this CPU's registers, so it is for lanewise arithmetic only.
 """
 
+import functools
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterable
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from fastot._runtime import target
 from fastot._runtime.compile import inline
+from fastot._runtime.emit import (
+    I32,
+    WORD,
+    Emit,
+    Intrinsic,
+    Typed,
+    call_external,
+    instruction,
+    typed,
+)
 
 WIDTH, WIDE = 8, 16
-Vector = Any  # in annotations: these values exist in compiled code only
 
-_I32 = ir.IntType(32)
 # Six spans and their operands fit the registers.
 _SPAN_BYTES = 128 if "+avx512f" in target.here().features else 64
 
 
+class Vector:
+    """For annotations. These values exist in compiled code only, where they have a `VectorType`."""
+
+    def __add__(self, other: "Vector | float") -> "Vector":
+        raise NotImplementedError
+
+    __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+
+
 class VectorType(types.Type):
-    def __init__(self, dtype: Any, count: int = WIDTH) -> None:
+    def __init__(self, dtype: types.Float, count: int = WIDTH) -> None:
         self.dtype, self.count = dtype, count
         super().__init__(f"vector[{count} {dtype}]")
 
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: VectorType) -> None:
+    def __init__(self, manager: DataModelManager, vector: VectorType) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.count))
 
 
-def _lanes(element: Any, values: list[Any]) -> Any:
-    return ir.Constant(ir.VectorType(element, len(values)), values)
+def _lanes(element: ir.Type, values: Iterable[float]) -> ir.Constant:
+    listed = list(values)
+    return ir.Constant(ir.VectorType(element, len(listed)), listed)
 
 
-def _broadcast(builder: Any, scalar: Any, count: int = WIDTH) -> Any:
+def shuffle(builder: ir.IRBuilder, x: ir.Value, y: ir.Value, picks: Iterable[int]) -> ir.Value:
+    """Emit a vector of these lanes, which are numbered through `x` and then `y`."""
+    return builder.shuffle_vector(x, y, _lanes(I32, picks))
+
+
+def _broadcast(builder: ir.IRBuilder, scalar: ir.Value, count: int = WIDTH) -> ir.Value:
     empty = ir.Constant(ir.VectorType(scalar.type, count), ir.Undefined)
-    first = builder.insert_element(empty, scalar, _I32(0))
-    return builder.shuffle_vector(first, empty, _lanes(_I32, [0] * count))
+    return shuffle(builder, builder.insert_element(empty, scalar, I32(0)), empty, [0] * count)
 
 
-def _count(value_type: Any) -> int:
-    return value_type.count if isinstance(value_type, VectorType) else WIDTH
+def _count(kind: types.Type) -> int:
+    return kind.count if isinstance(kind, VectorType) else WIDTH
 
 
-def _convert(context: Any, builder: Any, value: Any, source: Any, target: VectorType) -> Any:
+def _convert(
+    context: BaseContext, builder: ir.IRBuilder, x: ir.Value, source: types.Type, target: VectorType
+) -> ir.Value:
     if not isinstance(source, VectorType):
-        return _broadcast(builder, context.cast(builder, value, source, target.dtype), target.count)
+        return _broadcast(builder, context.cast(builder, x, source, target.dtype), target.count)
     if source == target:
-        return value
+        return x
     resize = builder.fpext if target.dtype == types.float64 else builder.fptrunc
-    return resize(value, context.get_value_type(target))
+    return resize(x, context.get_value_type(target))
 
 
-def _bits(vector: Any) -> int:
+def _bits(vector: ir.Value) -> int:
     return 64 if vector.type.element == ir.DoubleType() else 32
 
 
-def _call(builder: Any, name: str, *vectors: Any) -> Any:
-    kind = ir.FunctionType(vectors[0].type, [v.type for v in vectors])
-    full_name = f"llvm.{name}.v{vectors[0].type.count}f{_bits(vectors[0])}"
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), vectors)
+def _call(builder: ir.IRBuilder, name: str, x: ir.Value, *others: ir.Value) -> ir.Value:
+    return call_external(builder, f"llvm.{name}.v{x.type.count}f{_bits(x)}", x.type, x, *others)
 
 
-def _lanewise(emit: Callable[..., Any], *operands: Any) -> Any:
-    """Type and lower an operation in the precision of its first vector operand."""
-    result: Any = next((t for t in operands if isinstance(t, VectorType)), None)
+def _first_vector(*operands: types.Type) -> types.Type | None:
+    return next((kind for kind in operands if isinstance(kind, VectorType)), None)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+
+def _on_vectors(emit: Emit, operands: tuple[types.Type, ...]) -> Emit:
+    """Bring all operands to the type of the first vector among them, and then `emit`."""
+    vector: types.Type = _first_vector(*operands)
+
+    def converting(context: BaseContext, builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
         pairs = zip(values, operands, strict=True)
-        return emit(builder, *(_convert(context, builder, v, t, result) for v, t in pairs))
+        return emit(builder, *(_convert(context, builder, x, kind, vector) for x, kind in pairs))
 
-    return result and (result(*operands), generate)
-
-
-def _unary(emit: Callable[..., Any]) -> Any:
-    return intrinsic(lambda typing, x: _lanewise(emit, x))
+    return converting
 
 
-def _binary(emit: Callable[..., Any]) -> Any:
-    return intrinsic(lambda typing, x, y: _lanewise(emit, x, y))
+def _lanewise(emit: Emit, returned: types.Type | None = None) -> Intrinsic:
+    """Make an intrinsic of ``emit(builder, *vectors)``. By default it returns such a vector."""
+
+    @functools.wraps(emit)  # Numba then counts the arguments of `emit`.
+    def answer(typing: Context, *operands: types.Type) -> Typed:
+        vector = _first_vector(*operands)
+        return vector and typed((returned or vector)(*operands), _on_vectors(emit, operands))
+
+    return intrinsic(answer)
 
 
-def _define_operator(instruction: str, *operators: Any) -> None:
-    def emit(builder: Any, x: Any, y: Any) -> Any:
-        return getattr(builder, instruction)(x, y)
-
-    def result_type(x: Any, y: Any) -> Any:
-        return next((t for t in (x, y) if isinstance(t, VectorType)), None)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _lanewise(emit, *signature.args)[1](context, builder, signature, values)
+def _define_operator(emit: Emit, *operators: object) -> None:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
+        return _on_vectors(emit, signature.args)(context, builder, *values)
 
     for name in operators:
-        type_callable(name)(lambda context: result_type)
+        type_callable(name)(lambda context: lambda x, y: _first_vector(x, y))
         for other in (VectorType, types.Float, types.Integer):
             lower_builtin(name, VectorType, other)(generate)
             if other is not VectorType:
                 lower_builtin(name, other, VectorType)(generate)
 
 
-_define_operator("fadd", operator.add, operator.iadd)
-_define_operator("fsub", operator.sub, operator.isub)
-_define_operator("fmul", operator.mul, operator.imul)
-_define_operator("fdiv", operator.truediv, operator.itruediv)
+_define_operator(ir.IRBuilder.fadd, operator.add, operator.iadd)
+_define_operator(ir.IRBuilder.fsub, operator.sub, operator.isub)
+_define_operator(ir.IRBuilder.fmul, operator.mul, operator.imul)
+_define_operator(ir.IRBuilder.fdiv, operator.truediv, operator.itruediv)
 
 
-def _lesser(builder: Any, x: Any, y: Any) -> Any:
+def _lesser(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
     return builder.select(builder.fcmp_ordered("<", x, y), x, y)
 
 
-def _greater(builder: Any, x: Any, y: Any) -> Any:
+def _greater(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
     return builder.select(builder.fcmp_ordered(">", x, y), x, y)
 
 
-minimum = _binary(_lesser)  # y where x is NaN
-maximum = _binary(_greater)  # y where x is NaN
-sqrt = _unary(lambda builder, x: _call(builder, "sqrt", x))
-absolute = _unary(lambda builder, x: _call(builder, "fabs", x))
+minimum = _lanewise(_lesser)  # y where x is NaN
+maximum = _lanewise(_greater)  # y where x is NaN
+sqrt = _lanewise(lambda builder, x: _call(builder, "sqrt", x))
+absolute = _lanewise(lambda builder, x: _call(builder, "fabs", x))
 
 
-@intrinsic
-def fma(typing: Any, x: Any, y: Any, z: Any) -> Any:
+@_lanewise
+def fma(builder: ir.IRBuilder, x: ir.Value, y: ir.Value, z: ir.Value) -> ir.Value:
     """``x * y + z``, fused where the CPU can."""
-    return _lanewise(lambda builder, *xyz: _call(builder, "fmuladd", *xyz), x, y, z)
+    return _call(builder, "fmuladd", x, y, z)
 
 
-@intrinsic
-def where_less(typing: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
+@_lanewise
+def where_less(
+    builder: ir.IRBuilder, x: ir.Value, y: ir.Value, then: ir.Value, otherwise: ir.Value
+) -> ir.Value:
     """`then` in the lanes where ``x < y``, `otherwise` in the rest."""
-
-    def emit(builder: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", x, y), then, otherwise)
-
-    return _lanewise(emit, x, y, then, otherwise)
+    return builder.select(builder.fcmp_ordered("<", x, y), then, otherwise)
 
 
-@intrinsic
-def mask_less(typing: Any, x: Any, y: Any) -> Any:
+@functools.partial(_lanewise, returned=types.int64)
+def mask_less(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
     """An integer whose bit k says whether ``x < y`` in lane k."""
-
-    def emit(builder: Any, x: Any, y: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered("<", x, y), ir.IntType(x.type.count))
-        return builder.zext(bits, ir.IntType(64))
-
-    return types.int64(x, y), _lanewise(emit, x, y)[1]
+    bits = builder.bitcast(builder.fcmp_ordered("<", x, y), ir.IntType(x.type.count))
+    return builder.zext(bits, WORD)
 
 
-@intrinsic
-def lowest_bit(typing: Any, mask: Any) -> Any:
+@instruction(lambda _: types.int64(types.int64))
+def lowest_bit(builder: ir.IRBuilder, mask: ir.Value) -> ir.Value:
     """The first lane of a `mask_less` that is not 0."""
-    return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(
-        values[0], cgutils.true_bit
-    )
+    return builder.cttz(mask, cgutils.true_bit)
 
 
-def _reduction(combine: Callable[..., Any]) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        x = values[0]
+def _reduction(combine: Emit) -> Intrinsic:
+    @instruction(lambda x: x.dtype(x))
+    def reduce(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
         for step in (8, 4, 2, 1)[x.type.count == WIDTH :]:
-            partners = _lanes(_I32, [k ^ step for k in range(x.type.count)])
-            x = combine(builder, x, builder.shuffle_vector(x, x, partners))
-        return builder.extract_element(x, _I32(0))
+            partners = shuffle(builder, x, x, [k ^ step for k in range(x.type.count)])
+            x = combine(builder, x, partners)
+        return builder.extract_element(x, I32(0))
 
-    return intrinsic(lambda typing, x: (x.dtype(x), generate))
+    return reduce
 
 
-total = _reduction(lambda builder, x, y: builder.fadd(x, y))
+total = _reduction(ir.IRBuilder.fadd)
 least = _reduction(_lesser)
 greatest = _reduction(_greater)
 
 
-@intrinsic
-def totals(typing: Any, x0: Any, x1: Any, x2: Any, x3: Any) -> Any:
+def _add_picks(builder: ir.IRBuilder, x: ir.Value, y: ir.Value, *picks: Iterable[int]) -> ir.Value:
+    """The sum of two shuffles."""
+    return builder.fadd(*(shuffle(builder, x, y, lanes) for lanes in picks))
+
+
+@instruction(lambda *vectors: types.UniTuple(vectors[0].dtype, 4)(*vectors))
+def totals(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value, d: ir.Value) -> ir.Value:
     """The `total` of each of four vectors, in a third of the steps."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def pair(x: Any, y: Any, left: list[int], right: list[int]) -> Any:
-            halves = (builder.shuffle_vector(x, y, _lanes(_I32, picks)) for picks in (left, right))
-            return builder.fadd(*halves)
-
-        a, b, c, d = values
-        evens = [0, 2, 8, 10, 4, 6, 12, 14]
-        odds = [k + 1 for k in evens]
-        both = pair(pair(a, b, evens, odds), pair(c, d, evens, odds), evens, odds)
-        sums = pair(both, both, [0, 1, 2, 3] * 2, [4, 5, 6, 7] * 2)
-        parts = [builder.extract_element(sums, _I32(k)) for k in range(4)]
-        return context.make_tuple(builder, signature.return_type, parts)
-
-    return types.UniTuple(x0.dtype, 4)(x0, x1, x2, x3), generate
+    evens = [0, 2, 8, 10, 4, 6, 12, 14]
+    odds = [k + 1 for k in evens]
+    ab, cd = _add_picks(builder, a, b, evens, odds), _add_picks(builder, c, d, evens, odds)
+    both = _add_picks(builder, ab, cd, evens, odds)
+    sums = _add_picks(builder, both, both, [0, 1, 2, 3] * 2, [4, 5, 6, 7] * 2)
+    return cgutils.pack_array(builder, [builder.extract_element(sums, I32(k)) for k in range(4)])
 
 
-@intrinsic
-def fold(typing: Any, x: Any) -> Any:
+@instruction(lambda x: VectorType(x.dtype)(x))
+def fold(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """The sum of a wide vector's two halves."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        halves = (_lanes(_I32, list(range(k, k + WIDTH))) for k in (0, WIDTH))
-        return builder.fadd(*(builder.shuffle_vector(*values, *values, half) for half in halves))
-
-    return VectorType(x.dtype)(x), generate
+    return _add_picks(builder, x, x, range(WIDTH), range(WIDTH, WIDE))
 
 
-@intrinsic
-def ramp(typing: Any) -> Any:
+@instruction(lambda: VectorType(types.float64)())
+def ramp(builder: ir.IRBuilder) -> ir.Value:
     """0, 1, 2, ... in float64."""
-    numbers = _lanes(ir.DoubleType(), [float(k) for k in range(WIDTH)])
-    return VectorType(types.float64)(), lambda *_: numbers
+    return _lanes(ir.DoubleType(), map(float, range(WIDTH)))
 
 
-def _conversion(source: Any, dtype: Any, *others: Any) -> Any:
+def _conversion(source: types.Type, dtype: types.Float, *others: types.Type) -> Typed:
     target = VectorType(dtype, max(map(_count, (source, *others))))
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _convert(context, builder, values[0], source, target)
+    def emit(context: BaseContext, builder: ir.IRBuilder, x: ir.Value, *_: ir.Value) -> ir.Value:
+        return _convert(context, builder, x, source, target)
 
-    return target(source, *others), generate
+    return typed(target(source, *others), emit)
 
 
 # Each makes a vector from a scalar or from another vector.
@@ -236,25 +247,29 @@ single = intrinsic(lambda typing, x: _conversion(x, types.float32))
 like = intrinsic(lambda typing, x, model: _conversion(x, model.dtype, model))  # array or vector
 
 
-def _address(context: Any, builder: Any, array_type: Any, count: int, array: Any, at: Any) -> Any:
-    view = context.make_array(array_type)(context, builder, array)
+def _address(
+    context: BaseContext, builder: ir.IRBuilder, kind: types.Array, count: int, *place: ir.Value
+) -> ir.Value:
+    """A pointer to `count` lanes at a `place`, which is an array and an index."""
+    array, at = place
+    view = context.make_array(kind)(context, builder, array)
     if context.enable_boundscheck:
         for index in (at, builder.add(at, at.type(count - 1))):
             cgutils.do_boundscheck(context, builder, index, view.nitems)
-    vector = context.get_value_type(VectorType(array_type.dtype, count))
+    vector = context.get_value_type(VectorType(kind.dtype, count))
     return builder.bitcast(builder.gep(view.data, [at], inbounds=True), vector.as_pointer())
 
 
-def _loader(lanes: int | None) -> Any:
+def _loader(lanes: int | None) -> Intrinsic:
     @intrinsic
-    def load(typing: Any, array: Any, start: Any) -> Any:
+    def load(typing: Context, array: types.Array, start: types.Integer) -> Typed:
         count = lanes or 8 * _SPAN_BYTES // array.dtype.bitwidth
 
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return builder.load(_address(context, builder, array, count, *values), align=4)
+        def emit(context: BaseContext, builder: ir.IRBuilder, *place: ir.Value) -> ir.Value:
+            return builder.load(_address(context, builder, array, count, *place), align=4)
 
         signature = VectorType(array.dtype, count)(array, types.intp)
-        return (signature, generate) if array.layout == "C" else None
+        return typed(signature, emit) if array.layout == "C" else None
 
     return load
 
@@ -264,69 +279,70 @@ load, load_wide, load_span = _loader(WIDTH), _loader(WIDE), _loader(None)
 
 
 @inline
-def span(array: Any) -> int:
+def span(array: np.ndarray) -> int:
     """The lanes that `load_span` takes from this array."""
     return _SPAN_BYTES // array.itemsize
 
 
 @intrinsic
-def store(typing: Any, array: Any, start: Any, x: Any) -> Any:
+def store(typing: Context, array: types.Array, start: types.Integer, x: types.Type) -> Typed:
     """``array.flat[start : start + WIDTH] = x``, in the array's precision."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = _convert(context, builder, values[2], x, VectorType(array.dtype, _count(x)))
-        builder.store(vector, _address(context, builder, array, _count(x), *values[:2]), align=4)
-        return context.get_dummy_value()
+    def emit(context: BaseContext, builder: ir.IRBuilder, *values: ir.Value) -> None:
+        *place, value = values
+        vector = _convert(context, builder, value, x, VectorType(array.dtype, _count(x)))
+        builder.store(vector, _address(context, builder, array, _count(x), *place), align=4)
 
     writable = array.layout == "C" and array.mutable
-    return (types.none(array, types.intp, x), generate) if writable else None
+    return typed(types.none(array, types.intp, x), emit) if writable else None
 
 
 @intrinsic
-def store_first(typing: Any, array: Any, start: Any, x: Any, count: Any) -> Any:
+def store_first(
+    typing: Context, array: types.Array, start: types.Integer, x: VectorType, count: types.Integer
+) -> Typed:
     """`store` only the first `count` >= 1 lanes of `x`, which has the array's precision."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, *values: ir.Value) -> None:
         data, at, vector, wanted = values
-        lanes = _lanes(wanted.type, list(range(x.count)))
+        lanes = _lanes(wanted.type, range(x.count))
         mask = builder.icmp_signed("<", lanes, _broadcast(builder, wanted, x.count))
         whole = wanted.type(x.count)
         used = builder.select(builder.icmp_signed("<", wanted, whole), wanted, whole)
         _address(context, builder, array, 1, data, builder.add(at, builder.sub(used, at.type(1))))
         address = _address(context, builder, array, 1, data, at)
-        operands = [vector, builder.bitcast(address, vector.type.as_pointer()), _I32(4), mask]
-        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        operands = vector, builder.bitcast(address, vector.type.as_pointer()), I32(4), mask
         name = f"llvm.masked.store.v{x.count}f{_bits(vector)}.p0"
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
-        return context.get_dummy_value()
+        call_external(builder, name, ir.VoidType(), *operands)
 
     fits = array.layout == "C" and array.mutable and array.dtype == x.dtype
-    return (types.none(array, types.intp, x, types.intp), generate) if fits else None
+    return typed(types.none(array, types.intp, x, types.intp), emit) if fits else None
 
 
-def _as_integers(builder: Any, x: Any) -> tuple[Any, Callable[[int], Any], int]:
-    """The bits of `x`, a maker of integer constants to match, and the mantissa's length."""
-    word, count = ir.IntType(_bits(x)), x.type.count
-    bits = builder.bitcast(x, ir.VectorType(word, count))
-    return bits, lambda value: _lanes(word, [value] * count), 52 if word.width == 64 else 23
+def _as_integers(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    return builder.bitcast(x, ir.VectorType(ir.IntType(_bits(x)), x.type.count))
 
 
-def _emit_scale(builder: Any, x: Any, power: Any) -> Any:
-    bits, constant, mantissa = _as_integers(builder, power)
-    raised = builder.add(builder.bitcast(x, bits.type), builder.shl(bits, constant(mantissa)))
+def _mantissa_length(bits: ir.Value) -> ir.Constant:
+    """In each lane of a vector `_as_integers`."""
+    word = bits.type.element
+    return _lanes(word, [52 if word.width == 64 else 23] * bits.type.count)
+
+
+@_lanewise
+def scale_by_power(builder: ir.IRBuilder, x: ir.Value, power: ir.Value) -> ir.Value:
+    """x * 2**k for a whole k in the lowest mantissa bits of `power`; the result must be normal."""
+    bits = _as_integers(builder, power)
+    raised = builder.add(_as_integers(builder, x), builder.shl(bits, _mantissa_length(bits)))
     return builder.bitcast(raised, x.type)
 
 
-def _emit_exponent(builder: Any, x: Any) -> Any:
-    bits, constant, mantissa = _as_integers(builder, x)
-    biased = builder.trunc(builder.lshr(bits, constant(mantissa)), ir.VectorType(_I32, WIDTH))
-    return builder.sitofp(builder.sub(biased, _lanes(_I32, [1023] * WIDTH)), x.type)
-
-
-# x * 2**k for a whole k in the lowest mantissa bits of `power`; the result must be normal.
-scale_by_power = _binary(_emit_scale)
-# floor(log2(x)) of a positive, normal float64.
-binary_exponent = _unary(_emit_exponent)
+@_lanewise
+def binary_exponent(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """floor(log2(x)) of a positive, normal float64."""
+    bits = _as_integers(builder, x)
+    biased = builder.trunc(builder.lshr(bits, _mantissa_length(bits)), ir.VectorType(I32, WIDTH))
+    return builder.sitofp(builder.sub(biased, _lanes(I32, [1023] * WIDTH)), x.type)
 
 
 @inline
@@ -341,18 +357,12 @@ def padded(count: int) -> int:
     return (count + WIDTH - 1) & -WIDTH
 
 
-@intrinsic
-def tagged(typing: Any, x: Any, mask: Any, tag: Any) -> Any:
+@instruction(lambda x, mask, tag: x(x, types.int64, types.int64))
+def tagged(builder: ir.IRBuilder, x: ir.Value, mask: ir.Value, tag: ir.Value) -> ir.Value:
     """`x` (float64) with the bits `mask` of each lane replaced by `tag`.
 
     The minimum of tagged values says where it came from, at no cost but the last few digits.
     An infinity becomes NaN or stays infinite, and `minimum(x, best)` passes over both.
     """
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits, _, _ = _as_integers(builder, values[0])
-        masks, tags = (_broadcast(builder, value) for value in values[1:])
-        bits = builder.or_(builder.and_(bits, builder.not_(masks)), tags)
-        return builder.bitcast(bits, values[0].type)
-
-    return x(x, types.int64, types.int64), generate
+    kept = builder.and_(_as_integers(builder, x), builder.not_(_broadcast(builder, mask)))
+    return builder.bitcast(builder.or_(kept, _broadcast(builder, tag)), x.type)

@@ -12,12 +12,12 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 # Unsigned, so that Numba indexes with these without testing for a negative index.
 Indices = NDArray[np.uint32]
-Records = NDArray[Any]  # of a structured dtype
+Records = NDArray[np.void]  # of a structured dtype
 Array = TypeVar("Array", bound=np.ndarray)
 
 # Casts for kernels. To Python's typing the results are plain ints.
-signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
-unsigned: Callable[[Any], int] = np.uint64  # type: ignore[assignment]
+signed: Callable[[object], int] = np.int64  # type: ignore[assignment]
+unsigned: Callable[[object], int] = np.uint64  # type: ignore[assignment]
 
 # ``named(Side, fields)`` is ``Side(*fields)`` in half the time, which tiny solves notice.
 named: Any = tuple.__new__

@@ -23,7 +23,7 @@ from fastot._kernels.model.formulas import (
     is_tuned,
 )
 from fastot._kernels.model.ground import MATRIX, TRANSPOSED, Ground, is_matrix
-from fastot._kernels.model.many_axes import BAND
+from fastot._kernels.model.many_axes import BAND, DistanceForm
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.symbols import read_only
 from fastot._runtime.team import Team, share, spread, stopped
@@ -101,12 +101,8 @@ def _first_scale(ground: Ground) -> float:
 
 @inline
 def _measure_strip(block: Block, rows: _Rows, at: int, kind: int) -> None:
-    ground, x, stride, scale = (
-        block.ground,
-        block.ground.x,
-        block.stride,
-        _first_scale(block.ground),
-    )
+    ground, stride = block.ground, block.stride
+    x, scale = ground.x, _first_scale(ground)
     step = min(stride, WIDTH)  # WIDTH; given a constant, LLVM unrolls and runs out of registers
     i0, i1, i2, i3 = unsigned(rows[0]), unsigned(rows[1]), unsigned(rows[2]), unsigned(rows[3])
     for j in range(0, stride, WIDTH):
@@ -167,7 +163,7 @@ def measure_rows(
     team: Team, ground: Ground, rows: Indices, m: int, layout: Floats, out: Floats, stride: int
 ) -> None:
     """Write the costs from `rows` to m columns of points with MANY_AXES, `stride` apart."""
-    form = ground.kind == CITYBLOCK, ground.kind == EUCLIDEAN, _first_scale(ground)
+    form = DistanceForm(ground.kind == CITYBLOCK, ground.kind == EUCLIDEAN, _first_scale(ground))
     for first in range(0, rows.size, BAND):
         if not stopped(team):
             band = read_only(rows[first : first + BAND])
@@ -293,12 +289,19 @@ def lay_out_block(ground: Ground, rows: Indices, columns: Indices, space: Floats
     return Block(ground, rows, columns, stride, False, runs, values, layout, NO_RESERVOIRS)
 
 
+@inline
+def _changed(block: Block, rows: Indices, whole: bool, reservoirs: tuple[bool, bool]) -> Block:
+    """`_replace`, which Numba lacks."""
+    ground, columns, values, layout = block.ground, block.columns, block.values, block.layout
+    return Block(ground, rows, columns, block.stride, whole, block.runs, values, layout, reservoirs)
+
+
 @helper
 def fill_block(team: Team, laid_out: Block, reservoirs: tuple[bool, bool]) -> Block:
     """Give a block its `reservoirs`, and fill it if it is small. For `helper` callers only."""
-    ground, rows, columns, stride, _, runs, values, layout, _ = laid_out
-    whole = STRIP * strip_count(rows.size) * stride <= min(values.size, WHOLE_BLOCK)
-    block = Block(ground, rows, columns, stride, whole, runs, values, layout, reservoirs)
+    entries = STRIP * strip_count(laid_out.rows.size) * laid_out.stride
+    whole = entries <= min(laid_out.values.size, WHOLE_BLOCK)
+    block = _changed(laid_out, laid_out.rows, whole, reservoirs)
     if whole:
         spread(team, _fill_worker, (block,))
     return block
@@ -335,9 +338,7 @@ def read_one_row(block: Block, i: int) -> int:
     """As `read_row`, in any order, for a block without reservoirs."""
     if block.whole:
         return i * block.stride
-    ground, rows, columns, stride, whole, runs, values, layout, none = block
-    one = Block(ground, rows[i : i + 1], columns, stride, whole, runs, values, layout, none)
-    _fill_strip(one, 0, 0)
+    _fill_strip(_changed(block, block.rows[i : i + 1], block.whole, block.reservoirs), 0, 0)
     return 0
 
 
@@ -355,12 +356,10 @@ def _tuned_distance(ground: Ground, i: int, j: int) -> float:
 
 @helper
 def _point_cost(ground: Ground, i: int, j: int) -> float:
-    length = (
-        _tuned_distance(ground, i, j) if is_tuned(ground) else formulas.measure_one(ground, i, j)
-    )
-    return (
-        length if ground.power == 1 else formulas.raise_one(length, ground.power)
-    ) * ground.scale
+    cost = _tuned_distance(ground, i, j) if is_tuned(ground) else formulas.measure_one(ground, i, j)
+    if ground.power != 1:
+        cost = formulas.raise_one(cost, ground.power)
+    return cost * ground.scale
 
 
 @inline

@@ -53,10 +53,10 @@ def is_matrix(ground: Ground) -> bool:
 
 def transpose(ground: Ground) -> Ground:
     """The costs of the way back, for `open_block`."""
-    kind, x, y, scale, power, periods = ground
+    kind, x, y = ground.kind, ground.y, ground.x
     if kind == MATRIX:
-        return Ground(TRANSPOSED, x, y, scale, power, periods)
-    return Ground(kind, y, x, scale, power, periods)
+        kind, x, y = TRANSPOSED, ground.x, ground.y
+    return Ground(kind, x, y, ground.scale, ground.power, ground.periods)
 
 
 transposed = inline(transpose)  # for `helper` callers only

@@ -5,6 +5,8 @@ that are close beside their length. Those entries are measured by differences. S
 all but five bits of its precision, and depends on its two points alone.
 """
 
+from typing import NamedTuple
+
 from fastot._kernels.base import simd
 from fastot._kernels.base.intrinsics import scratch
 from fastot._kernels.base.matmul import (
@@ -30,6 +32,12 @@ _STORED_AXES = 96
 PANEL = PANEL_BYTES // 8  # columns
 BAND = 8 * HEIGHT  # rows, which stay in the cache together
 _CANCELLATION = 32.0  # the most by which |x|² + |y|² may exceed the squared distance
+
+
+class DistanceForm(NamedTuple):
+    cityblock: bool  # or else Euclidean
+    root: bool  # whether to take that of the sum
+    scale: float
 
 
 @inline
@@ -103,19 +111,10 @@ def _squares(row_norms: Floats, column_norms: Vector, products: Tile) -> Tile:
 
 @on_demand
 def measure(
-    x: Floats,
-    rows: Indices,
-    m: int,
-    layout: Floats,
-    form: tuple[bool, bool, float],
-    out: Floats,
-    stride: int,
+    x: Floats, rows: Indices, m: int, layout: Floats, form: DistanceForm, out: Floats, stride: int
 ) -> None:
-    """Write the costs from at most BAND `rows` to the m columns of `layout`, `stride` apart.
-
-    `form` says whether they are cityblock distances, whether to take roots, and their scale.
-    """
-    (cityblock, root, scale), panels = form, layout[m + -m % PANEL :]
+    """Write the costs from at most BAND `rows` to the m columns of `layout`, `stride` apart."""
+    panels = layout[m + -m % PANEL :]
     norms, tiles = scratch(BAND), -(-rows.size // HEIGHT)
     for i in range(HEIGHT * tiles):
         norms[i] = _squared_norm(x[rows[i]]) if i < rows.size else norms[i - 1]
@@ -123,7 +122,7 @@ def measure(
         for tile in range(tiles):
             first = HEIGHT * tile
             own = tile_rows(rows, first)
-            if cityblock:
+            if form.cityblock:
                 sums = _gaps(True, x, own, panels, j)
             else:
                 products = sum_tile(PRODUCTS, x, own, panels, j, (tile, tiles))
@@ -135,7 +134,7 @@ def measure(
                     sums = _mend(sums, _gaps(False, x, own, panels, j))
             for k in range(HEIGHT):
                 if first + k < rows.size:
-                    costs = (simd.sqrt(sums[k]) if root else sums[k]) * scale
+                    costs = (simd.sqrt(sums[k]) if form.root else sums[k]) * form.scale
                     simd.store_first(out, (first + k) * stride + j, costs, m - j)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from fastot._kernels.base import simd
 from fastot._kernels.base.intrinsics import bits_of
 from fastot._kernels.base.simd import WIDTH, load
+from fastot._kernels.base.sums import two_sum
 from fastot._kernels.base.types import Floats, Indices, Ints, Records
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, alone, share, spread, stopped
@@ -18,7 +19,8 @@ _MAGNITUDE = (1 << 63) - 1
 _LIGHTEST = 1e-300  # A smaller share of the mass counts as empty.
 
 SURVEY = np.dtype([("unit", "f8"), ("digest", "i8"), ("valid", "?"), ("forbids", "?")], align=True)
-_LARGEST, _INVALID, _FORBIDDEN, _DIGEST = range(4)  # what a pass over costs has found
+# What one thread has found: the bits of the largest finite size, two counts, and its digest.
+_TALLY = np.dtype([(name, "i8") for name in ("largest", "invalid", "forbidden", "digest")])
 _STRETCH = 1024
 _HALF, _LOW_HALF = np.uint64(32), np.uint64((1 << 32) - 1)
 # A key for each place in a stretch. Keys with any pattern would let the changes of some edit
@@ -36,9 +38,11 @@ def _scramble(word: np.uint64) -> np.uint64:
 
 
 @helper
-def _survey_stretch(values: Floats, number: int, found: Ints) -> None:
+def _survey_stretch(values: Floats, number: int, tallies: Records) -> None:
+    """Add to the first of the `tallies`."""
+    tally = tallies[0]
     # Integer arithmetic on the bits, since LLVM vectorises that by itself.
-    largest, invalid, forbidden = found[_LARGEST], found[_INVALID], found[_FORBIDDEN]
+    largest, invalid, forbidden = tally.largest, tally.invalid, tally.forbidden
     products = np.uint64(0)
     for k in range(values.size):
         bits = bits_of(values[k])
@@ -48,19 +52,19 @@ def _survey_stretch(values: Floats, number: int, found: Ints) -> None:
         invalid += (not finite) & (bits != _INFINITY_BITS)
         keyed = np.uint64(bits) + _KEYS[k]
         products += (keyed & _LOW_HALF) * (keyed >> _HALF)
-    found[_LARGEST], found[_INVALID], found[_FORBIDDEN] = largest, invalid, forbidden
+    tally.largest, tally.invalid, tally.forbidden = largest, invalid, forbidden
     # Stretches share their keys, so each sum is tied to its place before it joins the others.
-    found[_DIGEST] = np.uint64(found[_DIGEST]) + _scramble(products + _scramble(np.uint64(number)))
+    tally.digest = np.uint64(tally.digest) + _scramble(products + _scramble(np.uint64(number)))
 
 
 @helper
-def _survey_worker(team: Team, thread: int, values: Floats, found: Ints) -> None:
-    for k in range(4):
-        found[thread, k] = 0
+def _survey_worker(team: Team, thread: int, values: Floats, tallies: Records) -> None:
+    own = tallies[thread]
+    own.largest = own.invalid = own.forbidden = own.digest = 0
     for number in share(team, thread, (values.size + _STRETCH - 1) // _STRETCH):
         if not stopped(team):
             start = _STRETCH * number
-            _survey_stretch(values[start : start + _STRETCH], number, found[thread])
+            _survey_stretch(values[start : start + _STRETCH], number, tallies[thread:])
 
 
 @inline
@@ -69,15 +73,13 @@ def _unit(exponent: int) -> float:
 
 
 @helper
-def _survey(team: Team, values: Floats, found: Ints) -> tuple[float, bool, bool, int]:
-    spread(team, _survey_worker, (values, found))
+def _survey(team: Team, values: Floats, tallies: Records) -> tuple[float, bool, bool, int]:
+    spread(team, _survey_worker, (values, tallies))
     largest = invalid = forbidden = digest = 0
     for thread in range(team.n_threads):
-        largest, digest = max(largest, found[thread, _LARGEST]), digest + found[thread, _DIGEST]
-        invalid, forbidden = (
-            invalid + found[thread, _INVALID],
-            forbidden + found[thread, _FORBIDDEN],
-        )
+        tally = tallies[thread]
+        largest, digest = max(largest, tally.largest), digest + tally.digest
+        invalid, forbidden = invalid + tally.invalid, forbidden + tally.forbidden
     return _unit((largest >> 52) - 1023), invalid == 0, forbidden > 0, digest
 
 
@@ -89,7 +91,7 @@ def survey(team: tuple[int, int, int], values: Floats) -> tuple[float, bool, boo
     or -inf; whether any is +inf; and a digest that tells whether they have changed.
     """
     own, flat = Team(*team), values.reshape(values.size)
-    return _survey(own, flat, np.empty((own.n_threads, 4), np.int64))
+    return _survey(own, flat, np.empty(own.n_threads, _TALLY))
 
 
 @kernel
@@ -104,10 +106,10 @@ def magnitudes(points: Floats) -> tuple[float, float]:
 
 @allocating
 def _survey_rows(team: Team, thread: int, rows: Floats, out: Records) -> None:
-    found = np.empty((1, 4), np.int64)
+    tallies = np.empty(1, _TALLY)
     for k in share(team, thread, len(rows)):
         own = out[k]
-        own.unit, own.valid, own.forbids, own.digest = _survey(alone(team), rows[k], found)
+        own.unit, own.valid, own.forbids, own.digest = _survey(alone(team), rows[k], tallies)
 
 
 @kernel
@@ -134,9 +136,8 @@ def compress_into(weights: Floats, places: Indices, shares: Floats) -> tuple[int
     total = lost = 0.0
     for k in range(count):  # a compensated sum, so that all sides agree to the last bit or two
         shares[k] /= unit
-        grown = total + shares[k]
-        lost += (max(total, shares[k]) - grown) + min(total, shares[k])
-        total = grown
+        total, rounding = two_sum(total, shares[k])
+        lost += rounding
     total += lost
     kept = 0
     for k in range(count):

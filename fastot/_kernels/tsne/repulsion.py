@@ -74,7 +74,7 @@ def _add_cells(at: Triple, cells: Singles, nodes: Indices, solid: bool, dof: flo
 
 @inline
 def _add_points(
-    sums: Sums, at: Triple, points: Singles, count: int, own: Vector, solid: bool, dof: float
+    sums: Sums, at: Triple, points: Singles, count: int, own: Vector | None, solid: bool, dof: float
 ) -> Sums:
     """The first `count` points of a leaf, directly. Each lane leaves out the slot in `own`."""
     fx, fy, fz, mass = sums

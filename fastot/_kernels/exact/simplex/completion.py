@@ -24,7 +24,7 @@ class Completion(NamedTuple):
 
 
 @inline
-def _reduced(row: Floats, scale: float, j: int, prices: Vector) -> Vector:
+def _reduced(row: Floats, scale: float, j: int, prices: Vector | float) -> Vector:
     return load(row, j) * scale - prices
 
 
