@@ -16,7 +16,7 @@ ONLY = $(foreach name,$(W),--bench '\.$(subst -,_,$(name))(_synthetic)?\.')
 
 .PHONY: demo wheel examples docs lint test test-long test-bounds test-bounds-all test-package
 .PHONY: test-slow test-plain test-tbb test-lowest test-newest test-lowest-torch census compare cliffs
-.PHONY: bench bench-check asv-continuous asv-publish
+.PHONY: bench bench-check bench-check-here bench-check-built asv-continuous asv-publish
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python -m fastot.demo $(ARGS)
@@ -29,9 +29,10 @@ examples: $(DEV)
 docs: $(VENV)/.has-docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
+# By default, the files with the fewest tests would come last, and those are the slowest.
 test: $(DEV)
 	$(BIN)/python -m fastot precompile
-	$(BIN)/python -m pytest -n auto --dist loadfile -m "not slow" $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist loadfile --no-loadscope-reorder -m "not slow" $(ARGS)
 
 test-slow: $(DEV)
 	$(BIN)/python -m pytest -n auto -m slow $(ARGS)
@@ -101,14 +102,18 @@ bench: $(DEV)
 	$(BIN)/python -m pytest bench/test_tracked.py --benchmark-max-time=0.5 \
 		--benchmark-min-rounds=3 --benchmark-columns=min,median,rounds $(ARGS)
 
+bench-check: bench-check-here bench-check-built
+
 # Every workload runs on real and on made-up digits. asv takes a process for each figure, so it
-# runs one workload of each shape. The last line is asv as users run it: it builds the last commit
-# in an environment of its own.
-bench-check: W = exact-w1 perplexity start-warm
-bench-check: $(DEV) asv-machine
+# runs one workload of each shape.
+bench-check-here: W = exact-w1 perplexity start-warm
+bench-check-here: $(DEV) asv-machine
 	$(BIN)/python -m pytest bench/test_tracked.py --benchmark-disable -q
 	FASTOT_MNIST= $(BIN)/python -m pytest bench/test_tracked.py --benchmark-disable -q -k synthetic
 	FASTOT_MNIST= $(BIN)/asv run --python=same --quick --dry-run --show-stderr $(ONLY)
+
+# This is asv as users run it: it builds the last commit in an environment of its own.
+bench-check-built: asv-machine
 	$(ASV) run --quick --dry-run --show-stderr --bench cloud_linprog.track_share 'HEAD^!'
 
 asv-continuous asv-publish: asv-machine .asv-torch.json

@@ -73,9 +73,10 @@ class Stack:
         return cls(costs, surveys, not (own or copy))
 
     def __getitem__(self, k: int) -> Geometry:
-        matrix, (unit, digest, _, forbids) = frozen(self.costs[k]), self.surveys[k].item()
-        ground = of_matrix(matrix, 1 / unit)
-        return Geometry(ground, unit, forbids=forbids, digest=digest if self.is_borrowed else None)
+        found = self.surveys[k]
+        unit, digest = float(found["unit"]), int(found["digest"]) if self.is_borrowed else None
+        ground = of_matrix(frozen(self.costs[k]), 1 / unit)
+        return Geometry(ground, unit, forbids=bool(found["forbids"]), digest=digest)
 
     def whole(self, unit: float, forbids: bool) -> Geometry:
         """All matrices, one below another, for the problems with this `unit` and `forbids`."""

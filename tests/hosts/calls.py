@@ -108,9 +108,18 @@ LONG = {
 }
 
 
-def digest(n_jobs=None):
+# These start only at a large size, and take most of the time of all the quick calls.
+HEAVY = "streamed", "shortlisted", "long line", "low rank"
+
+
+def digest(n_jobs=None, without=()):
     """The bytes of every quick result."""
-    return b"".join(np.ascontiguousarray(call(n_jobs)).tobytes() for call in QUICK.values())
+    results = (call(n_jobs) for name, call in QUICK.items() if name not in without)
+    return b"".join(np.ascontiguousarray(result).tobytes() for result in results)
+
+
+def light_digest(n_jobs=None):
+    return digest(n_jobs, HEAVY)
 
 
 def solver_copies():

@@ -17,7 +17,8 @@ def start(tmp_path):
     def start(source, **variables):
         script = tmp_path / f"script{len(started)}.py"
         script.write_text(textwrap.dedent(source))
-        environment = os.environ | {"PYTHONPATH": str(ROOT), "NUMBA_NUM_THREADS": None} | variables
+        unlimited = {"NUMBA_NUM_THREADS": None, "OPENBLAS_NUM_THREADS": None}
+        environment = os.environ | {"PYTHONPATH": str(ROOT)} | unlimited | variables
         environment = {name: str(value) for name, value in environment.items() if value is not None}
         pipes = dict(stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
         started.append(subprocess.Popen([sys.executable, script], env=environment, **pipes))

@@ -12,7 +12,19 @@ import pytest
 import fastot
 from fastot._runtime import target
 
-# A kernel that is quick to compile, and has callees in other files.
+# One of the quickest kernels to compile.
+SMALL = """
+    import numpy as np
+    from fastot._kernels.model.survey import compress, magnitudes
+    print(magnitudes(np.array([[3.0, -5.0]]))[0], len(magnitudes.stats.cache_hits))
+"""
+TWICE = SMALL + "    compress(np.empty(2, np.uint32), np.ones(2))\n"
+LOGGED = """
+    import logging, sys
+    logging.basicConfig(level="INFO", stream=sys.stdout)
+"""
+
+# A kernel with vectors, whose callees are in other files, and theirs too.
 SCRIPT = """
     import fastot
     from fastot._kernels.model.fill import fill_costs
@@ -22,17 +34,18 @@ SCRIPT = """
 
 def test_races_damage_and_unwritable_folders(start, run, tmp_path):
     folder = tmp_path / "cache"
-    for process in [start(SCRIPT, FASTOT_CACHE_DIR=folder) for _ in range(3)]:
+    for process in [start(SMALL, FASTOT_CACHE_DIR=folder) for _ in range(3)]:
         assert process.communicate()[0].startswith("5.0")
-    assert run(SCRIPT, FASTOT_CACHE_DIR=folder) == "5.0 1"
-    (path,) = folder.glob("*fill_costs*")
+    assert run(SMALL, FASTOT_CACHE_DIR=folder) == "5.0 1"
+    (path,) = folder.glob("*magnitudes*")
     whole = path.read_bytes()
-    for damaged in (b"", whole[:5000] + bytes([whole[5000] ^ 1]) + whole[5001:]):
+    middle = len(whole) // 2
+    for damaged in (b"", whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :]):
         path.write_bytes(damaged)
-        assert run(SCRIPT, FASTOT_CACHE_DIR=folder) == "5.0 0"
-    assert run(SCRIPT, FASTOT_CACHE_DIR=folder) == "5.0 1"
+        assert run(SMALL, FASTOT_CACHE_DIR=folder) == "5.0 0"
+    assert run(SMALL, FASTOT_CACHE_DIR=folder) == "5.0 1"
     # A folder below a file cannot be made, even by root.
-    assert run(SCRIPT, FASTOT_CACHE_DIR=path / "folder") == "5.0 0"
+    assert run(SMALL, FASTOT_CACHE_DIR=path / "folder") == "5.0 0"
 
 
 @pytest.fixture
@@ -70,16 +83,13 @@ def test_a_user_without_a_home_needs_no_cache(run, package):
     show_versions()
     """
     names = "HOME", "XDG_CACHE_HOME", "FASTOT_CACHE_DIR", "NUMBA_CACHE_DIR", "FASTOT_MNIST"
-    said = run(homeless + SCRIPT, PYTHONPATH=package.parent, **dict.fromkeys(names))
+    said = run(homeless + SMALL, PYTHONPATH=package.parent, **dict.fromkeys(names))
     assert said.endswith("5.0 0")
 
 
 def test_a_folder_that_denies_every_file_is_tried_once_for_each_kernel(run, tmp_path):
     """As on Windows, where such a folder still claims to be writable."""
-    denying = f"""
-    import logging, sys
-    logging.basicConfig(level="INFO", stream=sys.stdout)
-
+    denying = f"""{LOGGED}
     def deny(event, arguments):
         if event == "open" and str(arguments[0]).endswith(".tmp"):
             print("denied")
@@ -87,8 +97,8 @@ def test_a_folder_that_denies_every_file_is_tried_once_for_each_kernel(run, tmp_
 
     sys.addaudithook(deny)
     """
-    said = run(denying + SCRIPT, FASTOT_CACHE_DIR=tmp_path / "cache")
-    assert said.count("denied") == 2  # `Points` runs a kernel of its own.
+    said = run(denying + TWICE, FASTOT_CACHE_DIR=tmp_path / "cache")
+    assert said.count("denied") == 2
     assert said.count("cannot be written") == 1 and said.endswith("5.0 0")
 
 
@@ -153,7 +163,7 @@ def test_shipped_kernels_serve_only_where_they_are_valid(run, package, tmp_path)
     assert probe(NUMBA_BOUNDSCHECK=1) == "refused False"
     if target.here().architecture == "x86_64":
         assert probe(NUMBA_CPU_NAME="generic") == probe(NUMBA_ENABLE_AVX=0) == "refused False"
-    other = "import numba; numba.__version__ = '0.0'\n" + textwrap.dedent(TWICE)
+    other = "import numba; numba.__version__ = '0.0'\n" + textwrap.dedent(LOGGED + SMALL)
     said = run(other, PYTHONPATH=package.parent, FASTOT_CACHE_DIR=tmp_path / "other")
     assert f"they need Numba {target.here().numba}, not 0.0" in said
     callee = package / "_kernels" / "base" / "simd.py"
@@ -187,18 +197,9 @@ def test_each_missing_feature_rules_the_wheel_out(monkeypatch):
         assert target.portable() is None, name
 
 
-# Two small kernels.
-TWICE = """
-    import logging, sys
-    import fastot
-    logging.basicConfig(level="INFO", stream=sys.stdout)
-    fastot.Points([[0, 0]], [[3, 4]]).matrix(), fastot.perplexity_search([[1, 2, 3]], 2)
-"""
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_compiling_is_announced_once_and_only_to_a_watcher(start, tmp_path):
-    out, err = start(TWICE, FASTOT_CACHE_DIR=tmp_path / "quiet").communicate()
+    out, err = start(LOGGED + TWICE, FASTOT_CACHE_DIR=tmp_path / "quiet").communicate()
     assert out.count("fastot is compiling") == 1 and not err
     (script,), variables = tmp_path.glob("*.py"), {"FASTOT_CACHE_DIR": str(tmp_path / "loud")}
     variables["PYTHONPATH"] = str(Path(fastot.__file__).parent.parent)

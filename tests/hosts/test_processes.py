@@ -87,7 +87,7 @@ def test_pools_work_and_do_not_oversubscribe(run):
         import multiprocessing
         import joblib
         from fastot._runtime import threads
-        from tests.hosts.calls import digest
+        from tests.hosts.calls import light_digest as digest  # The fork test has the rest.
 
         if __name__ == "__main__":
             expected, cores = digest(), threads.count(None)
@@ -131,13 +131,14 @@ def test_importing_and_calling_leave_the_host_as_it_was(run):
 
 @linux
 def test_ctrl_c_stops_every_long_call_and_the_next_call_works(start):
-    child = start("""
+    child = start(
+        """
         import signal, time
         import fastot
         from tests.hosts import calls
         signal.signal(signal.SIGINT, signal.default_int_handler)
         fastot.precompile()
-        expected = calls.digest()
+        whole, light = calls.digest(), calls.light_digest()
         for call in calls.LONG.values():
             try:
                 print("started", flush=True)
@@ -147,8 +148,11 @@ def test_ctrl_c_stops_every_long_call_and_the_next_call_works(start):
             time.sleep(0.3)
             spent = time.process_time()
             time.sleep(0.2)
-            print(time.process_time() - spent < 0.1, calls.digest() == expected, flush=True)
-    """)
+            print(time.process_time() - spent < 0.1, calls.light_digest() == light, flush=True)
+        print(calls.digest() == whole, flush=True)
+    """,
+        OMP_WAIT_POLICY=None,
+    )
     for name in calls.LONG:
         assert child.stdout.readline() == "started\n", child.stderr.read()
         time.sleep(1)
@@ -157,6 +161,7 @@ def test_ctrl_c_stops_every_long_call_and_the_next_call_works(start):
         assert child.stdout.readline() == "interrupted\n", name
         assert time.monotonic() - sent < 1, name  # The aim is half of that on an idle machine.
         assert child.stdout.readline() == "True True\n", f"{name}: idle, and right afterwards"
+    assert child.stdout.readline() == "True\n", child.stderr.read()
 
 
 @linux
@@ -199,5 +204,6 @@ def test_a_fork_waits_for_the_workers_of_a_finished_job(run):
             os.waitpid(child, 0)
         assert all(tasks == seen[-1] for tasks in seen[1:])
     """,
+        OMP_WAIT_POLICY=None,
         NUMBA_THREADING_LAYER="omp",
     )

@@ -26,7 +26,9 @@ def scratch(typing: Context, size: types.Type) -> Typed:
     def emit(context: BaseContext, builder: ir.IRBuilder, count: ir.Value) -> ir.Value:
         array, step = context.make_array(kind)(context, builder), count.type(8)
         data = cgutils.alloca_once(builder, ir.DoubleType(), size.literal_value)
-        context.populate_array(array, data, [count], [step], itemsize=step, meminfo=None)
+        context.populate_array(
+            array, data=data, shape=[count], strides=[step], itemsize=step, meminfo=None
+        )
         return array._getvalue()
 
     return typed(kind(size), emit) if isinstance(size, types.IntegerLiteral) else None
