@@ -15,10 +15,14 @@ from fastot._runtime import target
 # One of the quickest kernels to compile.
 SMALL = """
     import numpy as np
-    from fastot._kernels.model.survey import compress, magnitudes
+    from fastot._kernels.model.survey import magnitudes
     print(magnitudes(np.array([[3.0, -5.0]]))[0], len(magnitudes.stats.cache_hits))
 """
-TWICE = SMALL + "    compress(np.empty(2, np.uint32), np.ones(2))\n"
+TWICE = f"""
+    import numpy as np
+    from fastot._kernels.model.survey import compress
+    compress(np.empty(2, np.uint32), np.ones(2))
+    {SMALL}"""
 LOGGED = """
     import logging, sys
     logging.basicConfig(level="INFO", stream=sys.stdout)
