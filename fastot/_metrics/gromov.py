@@ -146,6 +146,7 @@ class Gromov(Metric):
 
     def _features(self, given: object, name: str, n: int, labels: Labels) -> tuple[Floats, Labels]:
         assert self.between is not None
+        axes: Labels
         features, axes = as_points(given, f"{name}[1]"), ()
         if len(features) != n:
             raise ValueError(
