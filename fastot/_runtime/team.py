@@ -23,8 +23,10 @@ from llvmlite import ir
 from numba import prange, types
 from numba.core import callconv, cgutils
 from numba.core.base import BaseContext
-from numba.core.typing import Context
-from numba.extending import intrinsic
+from numba.core.datamodel import DataModelManager
+from numba.core.imputils import RefType, _IternextResult, iternext_impl
+from numba.core.typing import Context, Signature
+from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from fastot._runtime.compile import inline, kernel, parallel_kernel
 from fastot._runtime.emit import WORD, Typed, instruction, typed
@@ -151,10 +153,62 @@ def _read_atomically(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
 
 
 @inline
+def _claim_at(team: Team, counter: int, handful: int, count: int) -> range:
+    first = count if stopped(team) else _add_atomically(counter, handful)
+    return range(first, min(first + handful, count))
+
+
+@inline
 def claim(team: Team, counter: np.ndarray, handful: int, count: int) -> range:
     """The next `handful` of ``range(count)``, by ``counter[0]`` (int64); none once `stopped`."""
-    first = count if stopped(team) else _add_atomically(counter.ctypes.data, handful)
-    return range(first, min(first + handful, count))
+    return _claim_at(team, counter.ctypes.data, handful, count)
+
+
+class _Claims(types.SimpleIteratorType):
+    """The type of `claims`. Its value is the arguments of `_claim_at`, and never changes."""
+
+    def __init__(self, arguments: types.Tuple) -> None:
+        self.arguments = arguments
+        super().__init__(f"claims{arguments}", types.range_state64_type)
+
+
+@register_model(_Claims)
+class _ClaimsModel(models.StructModel):
+    def __init__(self, manager: DataModelManager, kind: _Claims) -> None:
+        super().__init__(manager, kind, [("arguments", kind.arguments)])
+
+
+@instruction(lambda arguments: _Claims(arguments)(arguments))
+def _as_claims(builder: ir.IRBuilder, arguments: ir.Value) -> ir.Value:
+    return cgutils.make_anonymous_struct(builder, [arguments])
+
+
+def _next_claim(arguments: tuple[Team, int, int, int]) -> tuple[range, bool]:
+    claimed = _claim_at(*arguments)
+    return claimed, len(claimed) > 0
+
+
+@lower_builtin("iternext", _Claims)
+@iternext_impl(RefType.UNTRACKED)
+def _iterate_claims(
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    call: Signature,
+    values: list[ir.Value],
+    result: _IternextResult,
+) -> None:
+    kind, arguments = call.args[0], builder.extract_value(values[0], 0)
+    signature = types.Tuple((kind.yield_type, types.boolean))(kind.arguments)
+    found = context.compile_internal(builder, _next_claim, signature, [arguments])
+    claimed, is_any = cgutils.unpack_tuple(builder, found)
+    result.set_valid(is_any)
+    result.yield_(claimed)
+
+
+@inline
+def claims(team: Team, counter: np.ndarray, handful: int, count: int) -> Iterator[range]:
+    """`claim` again and again, until nothing is left."""
+    return _as_claims((team, counter.ctypes.data, np.int64(handful), np.int64(count)))
 
 
 @inline

@@ -142,7 +142,7 @@ class LinearTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredE
     def _n_features_out(self) -> int:
         return self.reference_.size
 
-    def fit(self, X: Sequence[object], y: object = None) -> Self:
+    def fit(self, X: Sequence[ArrayLike], y: object = None) -> Self:
         """Find the reference for a list of clouds."""
         require_cloud_list(X, "X", COST)
         rng = inputs.generator(seeded(self.random_state))
@@ -156,7 +156,7 @@ class LinearTransport(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StoredE
         self._axes = clouds(X[:1], "X", COST).item_labels
         return self
 
-    def transform(self, X: Sequence[object]) -> Floats:
+    def transform(self, X: Sequence[ArrayLike]) -> Floats:
         """The (len(X), size * d) vectors of a list of clouds."""
         check_is_fitted(self)
         require_cloud_list(X, "X", COST)

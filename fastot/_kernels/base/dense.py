@@ -13,7 +13,7 @@ from fastot._kernels.base.types import Singles, unsigned
 from fastot._runtime.compile import helper, inline
 
 TINY, _HUGE = 1e-12, 1e12  # Over-relaxed scalings stay between these, clear of denormals.
-_CACHED_ENTRIES = 1 << 11  # A band of rows stays in the first cache between its two half-steps.
+CACHED_ENTRIES = 1 << 11  # A band of rows stays in the first cache between its two half-steps.
 _SEED = 1e-30  # Sums start here, so that none is ever denormal or 0.
 
 
@@ -57,7 +57,7 @@ def lay_out(kernel: Singles, vectors: Singles, n: int, m: int) -> Dense:
 
 
 @inline
-def _sum_rows(dense: Dense, i: int) -> None:
+def sum_rows(dense: Dense, i: int) -> None:
     """Set K v for the four rows from row i."""
     kernel, m = dense.kernel, dense.v.size
     z0 = z1 = z2 = z3 = simd.like(_SEED, load_wide(dense.v, 0))
@@ -73,7 +73,7 @@ def _sum_rows(dense: Dense, i: int) -> None:
 
 
 @inline
-def _add_to_columns(dense: Dense, i: int, ahead: int) -> None:
+def add_to_columns(dense: Dense, i: int, ahead: int) -> None:
     """Add WIDTH rows from row i, times u, to the sums. Meanwhile fetch those from row `ahead`."""
     kernel, m, u = dense.kernel, dense.v.size, dense.u[i:]
     weights = u[0], u[1], u[2], u[3], u[4], u[5], u[6], u[7]
@@ -96,28 +96,28 @@ def _over_relaxed(scaling: Vector, mass: Vector, product: Vector) -> Vector:
 
 
 @inline
-def sweep(dense: Dense, over_relax: bool) -> None:
-    """Update u, and sum the columns."""
+def _sweep(dense: Dense) -> None:
+    """Update u with over-relaxation, and sum the columns."""
     n, m = dense.a.size, dense.v.size
     for j in range(0, m, WIDTH):
         store(dense.sums, j, 0.0)
-    height = simd.padded(_CACHED_ENTRIES // m + 1)
+    height = simd.padded(CACHED_ENTRIES // m + 1)
     for first in range(0, n, height):
         last = min(first + height, n)
         for i in range(first, last, 4):
-            _sum_rows(dense, i)
+            sum_rows(dense, i)
         for i in range(first, last, WIDTH):
             a, z = load(dense.a, i), load(dense.z, i)
-            store(dense.u, i, _over_relaxed(load(dense.u, i), a, z) if over_relax else a / z)
+            store(dense.u, i, _over_relaxed(load(dense.u, i), a, z))
         for i in range(first, last, WIDTH):
-            _add_to_columns(dense, i, i + height)
+            add_to_columns(dense, i, i + height)
 
 
 @helper
 def over_relax(dense: Dense, sweeps: int) -> None:
     """Update u and v in turn, with over-relaxation."""
     for _ in range(sweeps):
-        sweep(dense, True)
+        _sweep(dense)
         for j in range(0, dense.b.size, WIDTH):
             v = _over_relaxed(load(dense.v, j), load(dense.b, j), load(dense.sums, j))
             store(dense.v, j, v)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base import simd, vectors
-from fastot._kernels.base.dense import _CACHED_ENTRIES, Dense, _add_to_columns, _sum_rows
+from fastot._kernels.base.dense import CACHED_ENTRIES, Dense, add_to_columns, sum_rows
 from fastot._kernels.base.elementary import exp, log
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats
@@ -46,15 +46,15 @@ def _scale_rows(dense: Dense, x: ColumnScaling) -> None:
         store(dense.v, j, v)
     for j in range(0, dense.sums.size, WIDTH):
         store(dense.sums, j, 0.0)
-    n, height = dense.a.size, simd.padded(_CACHED_ENTRIES // dense.v.size + 1)
+    n, height = dense.a.size, simd.padded(CACHED_ENTRIES // dense.v.size + 1)
     for first in range(0, n, height):
         last = min(first + height, n)
         for i in range(first, last, 4):
-            _sum_rows(dense, i)  # z = K v
+            sum_rows(dense, i)  # z = K v
         for i in range(first, last, WIDTH):
             store(dense.u, i, load(dense.a, i) / load(dense.z, i))
         for i in range(first, last, WIDTH):
-            _add_to_columns(dense, i, i + height)  # sums = Kᵀu
+            add_to_columns(dense, i, i + height)  # sums = Kᵀu
 
 
 @inline

@@ -13,7 +13,7 @@ from fastot._kernels.model.ground import Ground
 from fastot._kernels.model.solvers import Descent
 from fastot._runtime.compile import allocating, kernel
 from fastot._runtime.symbols import call, read_only
-from fastot._runtime.team import Team, alone, claim, report, spread
+from fastot._runtime.team import Team, alone, claims, report, spread
 
 
 class SpaceList(NamedTuple):
@@ -71,10 +71,7 @@ def _pairs_worker(
     team: Team, thread: int, solver: Descent, listed: SpaceList, pairs: Ints, out: Records,
     counter: Ints,
 ) -> None:  # fmt: skip
-    while True:
-        claimed = claim(team, counter, 1, out.size)
-        if not len(claimed):
-            return
+    for claimed in claims(team, counter, 1, out.size):
         for k in claimed:
             _solve(alone(team), solver, listed, pairs[0, k], pairs[1, k], out[k:])
             report(team, 1)

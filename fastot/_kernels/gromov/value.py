@@ -45,7 +45,10 @@ def _four_index_sum(spaces: SpacePair, rows: Indices, columns: Indices, flows: F
     for one in range(flows.size):
         in_a, in_b, own = spaces.a.costs[rows[one]], spaces.b.costs[columns[one]], 0.0
         for other in range(flows.size):
-            own += flows[other] * (in_a[rows[other]] - in_b[columns[other]]) ** 2
+            gap = in_a[rows[other]] - in_b[columns[other]]
+            own += flows[other] * (
+                gap * gap
+            )  # `** 2` takes the flags of whatever compiled it first.
         total += flows[one] * own
     return total
 

@@ -12,7 +12,7 @@ from fastot._kernels.metrics.pairs import Job, new_copies, read_pair, write_acco
 from fastot._kernels.model.ground import Side
 from fastot._kernels.model.solvers import Entropic, Textbook
 from fastot._runtime.compile import allocating, generic, helper, kernel
-from fastot._runtime.team import Team, claim, report, spread
+from fastot._runtime.team import Team, claims, report, spread
 
 _sweep = generic({Entropic: matrix_form.converge, Textbook: matrix_form.run_sweeps})
 _account = generic({Entropic: matrix_form.optimum, Textbook: matrix_form.last_plan})
@@ -22,10 +22,7 @@ _account = generic({Entropic: matrix_form.optimum, Textbook: matrix_form.last_pl
 def _take_groups(
     team: Team, solver: Any, tables: Tables, job: Job, counter: Ints, copies: Side, group: Group
 ) -> None:
-    while True:
-        claimed = claim(team, counter, group.states.size, job.pairs.shape[1])
-        if not len(claimed):
-            return
+    for claimed in claims(team, counter, group.states.size, job.pairs.shape[1]):
         for k in claimed:
             matrix_form.enter(group, k - claimed.start, read_pair(job, k, copies))
         _sweep(solver, team, tables, group, len(claimed))

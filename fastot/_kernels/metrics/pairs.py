@@ -19,7 +19,7 @@ from fastot._kernels.model.items import Items, item
 from fastot._kernels.model.solvers import ACCOUNT, Account, Entropic, Exact, Textbook
 from fastot._runtime.compile import allocating, generic, helper, inline, kernel
 from fastot._runtime.symbols import call, read_only
-from fastot._runtime.team import Team, claim, report, spread
+from fastot._runtime.team import Team, claims, report, spread
 
 # Each solver has a function that allocates its workspace, and one that solves a pair in it.
 _SOLVERS: dict[type, Any] = {
@@ -124,10 +124,7 @@ def _take_pairs(
     x, y, count = job.x, job.y, job.pairs.shape[1]
     # Threads take pairs as they come free; tiny pairs by the handful, to spare the shared counter.
     handful = max(1, min(4096 // (x.widest * y.widest), count // (8 * team.n_threads)))
-    while True:
-        claimed = claim(team, counter, handful, count)
-        if not len(claimed):
-            return
+    for claimed in claims(team, counter, handful, count):
         finished = 0
         for k in claimed:
             nodes = job.nodes[job.pairs[2, k] if len(job.pairs) > 2 else 0]

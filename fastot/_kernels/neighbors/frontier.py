@@ -22,7 +22,7 @@ from fastot._kernels.neighbors.duals import DualBuffers, Duals, Margin, new_buff
 from fastot._kernels.neighbors.pool import PotentialPool, add_entry, best_entry
 from fastot._kernels.neighbors.table import CostTable, fetch, new_table, open_table
 from fastot._runtime.compile import allocating, helper, inline, kernel
-from fastot._runtime.team import Team, alone, claim, spread, stopped
+from fastot._runtime.team import Team, alone, claims, spread, stopped
 
 # The levels: a bound from sketches, from two c-transforms, and from Sinkhorn's sweeps before those.
 SKETCHED, RELAXED, REFINED = range(3)
@@ -204,10 +204,7 @@ def _propose_worker(team: Team, thread: int, this: Proposals, counter: Ints) -> 
     table = new_table(problem.ground, n, problem.capacity)
     buffers = new_buffers(n, m, state.potentials.shape[2])
     minima = np.full(simd.padded(state.bounds.shape[1]), np.inf, np.float32)
-    while True:
-        claimed = claim(team, counter, 1, this.active.size)
-        if not len(claimed):
-            return
+    for claimed in claims(team, counter, 1, this.active.size):
         _advance(alone(team), this, claimed.start, minima, table, buffers)
 
 

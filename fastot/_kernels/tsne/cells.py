@@ -27,7 +27,7 @@ from fastot._kernels.base.simd import WIDTH, load
 from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed, unsigned
 from fastot._kernels.tsne.neighbors import FARTHEST, squared_distance
 from fastot._runtime.compile import allocating, helper, inline, kernel, reassociating
-from fastot._runtime.team import Team, claim, report, spread, stopped
+from fastot._runtime.team import Team, claims, report, spread, stopped
 
 PANEL = PANEL_BYTES // 4  # points
 BATCH = 192  # queries that search together
@@ -95,10 +95,7 @@ def _nearest_worker(
     team: Team, thread: int, points: Floats, panels: Floats, count: int, out: Homes, counter: Ints
 ) -> None:
     rows, distances = np.empty(BATCH, np.uint32), np.empty((BATCH, count))
-    while True:
-        batch = claim(team, counter, BATCH, len(points))
-        if not len(batch):
-            return
+    for batch in claims(team, counter, BATCH, len(points)):
         for k in range(len(batch)):
             rows[k] = batch.start + k
         _measure_centres(points, rows[: len(batch)], panels, distances)
@@ -231,10 +228,7 @@ def _search_worker(
         np.zeros(count, np.int64),
         np.full(count, np.inf),
     )
-    while True:
-        batch = claim(team, counter, BATCH, queries.rows.size)
-        if not len(batch):
-            return
+    for batch in claims(team, counter, BATCH, queries.rows.size):
         rows = queries.rows[batch.start : batch.stop]
         _measure_centres(queries.points, rows, cells.centre_panels, asked.distances)
         for k in range(len(rows)):

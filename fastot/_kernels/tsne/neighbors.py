@@ -15,7 +15,7 @@ from fastot._kernels.base.types import Floats, Indices, Ints, Singles, signed, u
 from fastot._kernels.tsne.ordering import LEAF
 from fastot._kernels.tsne.rows import SparseRows
 from fastot._runtime.compile import allocating, helper, inline, kernel, reassociating
-from fastot._runtime.team import Team, claim, report, spread, stopped
+from fastot._runtime.team import Team, claims, report, spread, stopped
 
 BLOCK = 64  # queries that search together, a bit for each
 LEADING = WIDTH  # the coordinates that a box bounds
@@ -235,10 +235,7 @@ def _search_blocks(
         np.empty(len(data.boxes), np.uint32),
         np.empty(_RINGS + 1, np.uint32),
     )
-    while True:
-        blocks = claim(team, counter, 1, len(queries.boxes))
-        if not len(blocks):
-            return
+    for blocks in claims(team, counter, 1, len(queries.boxes)):
         _search_block(team, queries, blocks.start, data, nearest, visits)
 
 
@@ -269,10 +266,7 @@ def _search_rows(
     team: Team, thread: int, job: SparseSearch, nearest: Nearest, scratch: Floats, counter: Ints
 ) -> None:
     queries, columns, norms, products = job.queries, job.columns, job.norms, scratch[thread]
-    while True:
-        claimed = claim(team, counter, 1, len(nearest.values))
-        if not len(claimed):
-            return
+    for claimed in claims(team, counter, 1, len(nearest.values)):
         i = claimed.start
         own_norm = 0.0
         for entry in range(queries.starts[i], queries.starts[i + 1]):

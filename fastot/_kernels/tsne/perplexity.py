@@ -16,7 +16,7 @@ from fastot._kernels.base import elementary, simd
 from fastot._kernels.base.simd import WIDTH, fma
 from fastot._kernels.base.types import Floats, Ints
 from fastot._runtime.compile import helper, kernel
-from fastot._runtime.team import Team, claim, spread
+from fastot._runtime.team import Team, claims, spread
 
 _ENTROPY_TOLERANCE = 1e-9
 _TIE = 1e-14  # Squared distances this close to the least differ by rounding alone.
@@ -80,10 +80,7 @@ def _calibrate_rows(
     weights: Floats,
     counter: Ints,
 ) -> None:
-    while True:
-        points = claim(team, counter, _ROWS_A_CLAIM, len(out.sigma))
-        if not len(points):
-            return
+    for points in claims(team, counter, _ROWS_A_CLAIM, len(out.sigma)):
         for i in points:
             size = simd.padded(rows.starts[i + 1] - rows.starts[i])
             _calibrate_row(rows, i, perplexity, out, gaps[thread][:size], weights[thread][:size])

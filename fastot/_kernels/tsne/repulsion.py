@@ -18,7 +18,7 @@ from fastot._kernels.tsne.student import single_weight
 from fastot._kernels.tsne.tree import COUNT, TRACE, XX, XY, XZ, YY, YZ, ZZ, MapTree, X, Y, Z
 from fastot._kernels.tsne.walk import TreeWalk, list_cells, lists_of, new_walk, put_box
 from fastot._runtime.compile import allocating, helper, inline, kernel
-from fastot._runtime.team import Team, claim, share, spread, stopped
+from fastot._runtime.team import Team, claims, share, spread, stopped
 
 
 class _Field(NamedTuple):
@@ -151,10 +151,7 @@ def _repel_worker(
     team: Team, thread: int, tree: MapTree, dof: float, push: Floats, masses: Floats, counter: Ints
 ) -> None:
     walk = new_walk(tree)
-    while True:
-        leaves = claim(team, counter, WIDTH, len(masses))
-        if not len(leaves):
-            return
+    for leaves in claims(team, counter, WIDTH, len(masses)):
         _repel_leaves(tree, leaves, dof, walk, push, masses)
 
 

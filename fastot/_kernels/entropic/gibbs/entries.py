@@ -12,7 +12,7 @@ import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices, Ints, Records, signed, unsigned
 from fastot._runtime.compile import allocating, helper, kernel
-from fastot._runtime.team import Team, claim, spread
+from fastot._runtime.team import Team, claims, spread
 
 _ROWS = 64  # in one task
 
@@ -75,10 +75,7 @@ def _list_worker(
 ) -> None:
     count = len(plan.layout)
     branch = _Branch(np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count))
-    while True:
-        claimed = claim(team, counter, _ROWS, bins.size)
-        if not len(claimed):
-            return
+    for claimed in claims(team, counter, _ROWS, bins.size):
         for k in claimed:
             if out.masses.size:
                 _list_row(plan, signed(bins[k]), out, out.ends[k], branch)

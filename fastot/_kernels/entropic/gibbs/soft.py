@@ -14,7 +14,7 @@ from fastot._kernels.entropic.gibbs.softmin import FAR
 from fastot._kernels.model.block import Block, block_space, least_reduced, open_block
 from fastot._kernels.model.ground import Ground
 from fastot._runtime.compile import allocating, helper, inline, kernel
-from fastot._runtime.team import Team, alone, claim, spread, stopped
+from fastot._runtime.team import Team, alone, claims, spread, stopped
 
 BAND, CHUNK = 192, 256  # the rows and the columns of the costs that stay in the cache together
 LANES, PANEL = WIDTH, PANEL_BYTES // 8  # A chunk has whole vectors, and its values whole panels.
@@ -93,10 +93,7 @@ def _worker(team: Team, thread: int, job: Softening, counter: Ints) -> None:
         places[i] = i
     space = block_space(job.ground, height, job.columns.bins.shape[1], 1)
     products = np.empty((height, job.out.values.shape[1]))
-    while True:
-        claimed = claim(team, counter, BAND, job.rows.size)
-        if not len(claimed):
-            return
+    for claimed in claims(team, counter, BAND, job.rows.size):
         _take_band(alone(team), job, claimed.start, space, products, places)
 
 

@@ -17,7 +17,7 @@ from fastot._kernels.exact.large.network import insert
 from fastot._kernels.model.block import ground_cost
 from fastot._kernels.model.ground import Ground
 from fastot._runtime.compile import allocating, helper, inline, kernel
-from fastot._runtime.team import Team, claim, spread, stopped
+from fastot._runtime.team import Team, claims, spread, stopped
 
 _QUERIES = 256  # in one task
 
@@ -160,10 +160,7 @@ def _search(
 @helper
 def _search_tasks(team: Team, job: _BoxSearch, counter: Ints, stack: Ints, lanes: Floats) -> None:
     ground, boxes, limit, least, where = job
-    while True:
-        claimed = claim(team, counter, _QUERIES, limit.size)
-        if not len(claimed):
-            return
+    for claimed in claims(team, counter, _QUERIES, limit.size):
         for i in claimed:
             if stopped(team):
                 return

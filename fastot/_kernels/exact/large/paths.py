@@ -8,7 +8,7 @@ from fastot._kernels.base.heap import Heap, pop, push
 from fastot._kernels.base.types import Bools, Floats, Indices, Ints, signed, unsigned
 from fastot._kernels.model.network import Network, arcs_from
 from fastot._runtime.compile import allocating, helper, inline, kernel
-from fastot._runtime.team import Team, claim, spread, stopped
+from fastot._runtime.team import Team, claims, spread, stopped
 
 
 class PathSearch(NamedTuple):
@@ -66,10 +66,7 @@ def _worker(
 ) -> None:
     graph, sources, targets, out = job
     search = _new_search(graph, targets)
-    while True:
-        claimed = claim(team, counter, 1, sources.size)
-        if not len(claimed):
-            return
+    for claimed in claims(team, counter, 1, sources.size):
         source = signed(sources[claimed.start])
         count, size = _settle(graph, search, _offer(search, 0, source, 0.0, source), targets.size)
         for k in range(targets.size):

@@ -11,7 +11,7 @@ from fastot._kernels.model.block import Block, block_space, open_block
 from fastot._kernels.model.ground import Ground
 from fastot._kernels.model.network import Network
 from fastot._runtime.compile import allocating, helper, inline, kernel
-from fastot._runtime.team import Team, alone, claim, spread, stopped
+from fastot._runtime.team import Team, alone, claims, spread, stopped
 
 LISTED = 256  # arcs from a row; `Lists.network` has room for one more
 _BAND, CHUNK = 192, 256
@@ -87,10 +87,7 @@ def _list_band(
 def _worker(team: Team, thread: int, job: tuple[Ground, Lists, Indices], counter: Ints) -> None:
     ground, lists, rows = job
     bins, space = np.empty(_BAND, np.uint32), block_space(ground, _BAND, CHUNK, 1)
-    while True:
-        claimed = claim(team, counter, _BAND, rows.size)
-        if not len(claimed):
-            return
+    for claimed in claims(team, counter, _BAND, rows.size):
         _list_band(alone(team), ground, lists, rows[claimed.start : claimed.stop], bins, space)
 
 

@@ -71,7 +71,7 @@ def _interleave(x: Floats, y: Floats) -> _Interleaved:
 def _squared_gaps(x: Floats, y: Floats) -> float:
     total = 0.0
     for k in range(x.size):
-        total += (x[k] - y[k]) ** 2
+        total += (x[k] - y[k]) * (x[k] - y[k])
     return total
 
 

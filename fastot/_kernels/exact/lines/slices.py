@@ -11,7 +11,7 @@ from fastot._kernels.exact.lines.circle import match
 from fastot._kernels.exact.lines.line import GapCost, Line, Steps
 from fastot._kernels.model.items import Items, item
 from fastot._runtime.compile import allocating, helper, inline, kernel
-from fastot._runtime.team import Team, claim, report, spread, stopped
+from fastot._runtime.team import Team, claims, report, spread, stopped
 
 
 @helper
@@ -103,10 +103,7 @@ class Slicing(NamedTuple):
 @helper
 def _slice_tasks(team: Team, job: Slicing, counter: Ints, order: Indices, room: SortRoom) -> None:
     count, handful = job.chosen.size * job.out.n_lines, 1 + 2048 // job.widest
-    while True:
-        claimed = claim(team, counter, handful, count)
-        if not len(claimed):
-            return
+    for claimed in claims(team, counter, handful, count):
         for task in claimed:
             i, k = divmod(task, job.out.n_lines)
             side, line = item(job.items, job.chosen[i]), _slice(job.out, i, k)
@@ -137,10 +134,7 @@ def _cost_worker(
     sums: Floats,
 ) -> None:
     gap_cost, x, y, pairs, unrecorded = job
-    while True:
-        claimed = claim(team, counter, handful, sums.size)
-        if not len(claimed):
-            return
+    for claimed in claims(team, counter, handful, sums.size):
         for pair in claimed:
             total = sums[pair]
             for k in range(x.n_lines):
