@@ -26,7 +26,7 @@ class Hierarchy:
         self.graph, nodes = graph, graph.starts.size
         self.coarse: Hierarchy | None = None
         self.clusters = NodeClusters(
-            np.full(nodes, -1), np.empty(nodes, np.uint32), np.empty(nodes)
+            np.full(nodes, -1, np.int64), np.empty(nodes, np.uint32), np.empty(nodes)
         )
         count, number = cluster(graph, self.clusters), self.clusters.number
         self.order = np.argsort(number, kind="stable")

@@ -13,11 +13,9 @@ from fastot._kernels.base.types import Floats, Indices, Ints, Records
 from fastot._kernels.exact.large.paths import route
 from fastot._kernels.exact.simplex.completion import NOWHERE, Completion, complete
 from fastot._kernels.exact.simplex.plan import write_flows
-from fastot._kernels.model.solvers import Exact
 from fastot._model.geometry import Geometry
 from fastot._model.networks import GraphGeometry, network_of, of_entries
 from fastot._model.point_sets import from_new_points
-from fastot._model.problem import Problem
 from fastot._model.transport import Solution, other_bins
 from fastot._runtime import threads
 
@@ -219,10 +217,3 @@ def completions(
     out = Completion(np.empty(shape), np.empty(shape, np.int64))
     complete(costs, np.divide(1.0, units), nodes, np.array(sizes, np.int64, order="C"), out)
     return out[:]
-
-
-def tree_of(problem: Problem, solver: Exact, n_rows: int, nodes: Records) -> OptimalTree:
-    """From the TREE_NODE records that a kernel wrote."""
-    if solver.mass == math.inf:
-        return OptimalTree(problem, solver.cancel, n_rows, nodes)
-    return PartialTree(problem, False, n_rows, nodes, solver.mass)

@@ -1,1 +1,7 @@
-"""The metrics, and the one engine that solves any list of pairs."""
+"""The metrics, and what solves any list of their pairs.
+
+`metrics` has `EMD` and `Sinkhorn`; `sliced` and `gromov` have the other two. A metric turns two
+collections into `pairs`, or into those of a `divergence`. These check the masses and tally what
+falls short, and the `engine` takes them to the table of methods. `solved` also keeps the
+solutions, for gradients. `batch` runs on the same engine.
+"""

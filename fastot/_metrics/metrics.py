@@ -215,7 +215,7 @@ class EMD(Metric):
         is_plain = self.normalize and self.mass is None and not isinstance(self.cost, Named)
         if is_plain and not (inputs.is_sparse(a) or inputs.is_sparse(b)):
             problem = pose(a, b, self._matrix or self.cost, normalize=True)
-            value = exact_value(Exact(problem.geometry.is_metric), problem)
+            value = exact_value(problem)
             if value is not None:
                 return value
         return super().__call__(a, b)

@@ -11,7 +11,7 @@ from fastot._kernels.base.types import Floats
 from fastot._kernels.model.survey import magnitudes
 from fastot._model import inputs, labelling
 from fastot._model.cost_arrays import matrix_geometry
-from fastot._model.distances import Distance, Named, distance_of, read_distance
+from fastot._model.distances import Named, distance_of, read_distance
 from fastot._model.geometry import MOST_BINS, Geometry
 from fastot._model.labelling import AxisLabels, Labels
 from fastot._model.point_sets import point_geometry
@@ -265,24 +265,28 @@ def geometry_of(
     cost: GivenCost, a: BinLayout | None, b: BinLayout | None, n_jobs: int | None = 1
 ) -> Geometry:
     """The geometry of a cost, if histograms like `a` fit its rows and like `b` its columns."""
-    is_array = type(cost) is np.ndarray  # Tiny solves would notice the other tests.
-    if not is_array and isinstance(cost, Grid):
+    grid = None
+    if type(cost) is np.ndarray:  # Tiny solves would notice the other tests.
+        geometry = matrix_geometry(cost, own=False, n_jobs=n_jobs)
+    elif isinstance(cost, Geometry):
+        geometry = cost
+    elif isinstance(cost, Grid):
         if cost.shape == (-1,) and (given := a or b) and (length := math.prod(given.shape)):
             cost = _line(cost, length)
         _require_shapes(a, b, cost._size, cost.shape)  # first, since the points may be many
+        geometry, grid = cost._geometry, cost.shape
+    elif isinstance(cost, Structured):
         geometry = cost._geometry
+    elif isinstance(cost, Named):
+        raise TypeError(
+            f"cost must say where the bins are: pass Grid(shape, {cost!r}), "
+            f"Points(x, y, {cost!r}) or an array"
+        )
     else:
-        if is_array or not isinstance(cost, (Structured, Geometry, str, Distance)):
-            geometry = matrix_geometry(cost, own=False, n_jobs=n_jobs)
-        elif isinstance(cost, Named):
-            raise TypeError(
-                f"cost must say where the bins are: pass Grid(shape, {cost!r}), "
-                f"Points(x, y, {cost!r}) or an array"
-            )
-        else:
-            geometry = cost._geometry if isinstance(cost, Structured) else cost
-        if a or b:
-            _require_shapes(a, b, geometry.shape, None)
+        geometry = matrix_geometry(cost, own=False, n_jobs=n_jobs)
+    n, m = geometry.shape
+    if grid is None and ((a and a.shape != (n,)) or (b and b.shape != (m,))):
+        _require_shapes(a, b, geometry.shape, None)
     if (a and a.labels) or (b and b.labels):
         _require_labels(a, b, geometry)
     return geometry

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from fastot._kernels.base.types import Floats, Indices
+from fastot._kernels.base.types import Floats, Indices, named
 from fastot._kernels.exact.lines.line import GapCost
 from fastot._kernels.model.fill import fill_costs
 from fastot._kernels.model.ground import MATRIX, Ground, of_matrix
@@ -53,7 +53,7 @@ class Geometry(Stored):
         self.record = BY_KIND[kind]
         self.shape = n, width if kind == MATRIX else len(y)
         self.gap_cost: GapCost | None = None  # if sorting solves it: a line or a circle, and convex
-        if self.axes == 1 and (gap_cost := self.projected_cost)[0] >= 1:
+        if self.axes == 1 and (gap_cost := self.projected_cost).power >= 1:
             self.gap_cost = gap_cost
 
     @property
@@ -66,7 +66,7 @@ class Geometry(Stored):
         """What a gap along one direction costs, under a distance with a degree."""
         periods = self.ground.periods
         period = periods.item(0) if periods.size else math.inf
-        return GapCost(self.record.degree * self.ground.power, period)
+        return named(GapCost, (self.record.degree * self.ground.power, period))
 
     @property
     def is_distance(self) -> bool:

@@ -33,6 +33,8 @@ ABSENT_DISTANCES = "pass all the distances as a dense array, since an absent one
 
 def is_sparse(value: object) -> TypeGuard["sparray"]:
     """Whether this is a SciPy sparse matrix, without importing SciPy to find out."""
+    if type(value) is np.ndarray:  # SciPy's own test takes a twentieth of a tiny solve's time.
+        return False
     # The function is also absent while another thread is importing the module.
     test = getattr(sys.modules.get("scipy.sparse"), "issparse", None)
     return test is not None and test(value)
@@ -90,7 +92,9 @@ def real_array(value: object, name: str, absent: str = _ABSENT_IS_A_NUMBER) -> n
 
     `absent` is the remedy for a sparse or masked array, with {name} for the argument.
     """
-    array = value if type(value) is np.ndarray else _converted(value, name, absent)
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+        return value
+    array = _converted(value, name, absent)
     if array.dtype.kind == "O":  # mixed or nullable DataFrame columns, Decimal, huge integers
         for position, entry in np.ndenumerate(array):
             if not isinstance(entry, numbers.Number | np.bool_) or isinstance(entry, complex):
@@ -101,7 +105,7 @@ def real_array(value: object, name: str, absent: str = _ABSENT_IS_A_NUMBER) -> n
         array = array.astype(np.float64)
     elif array.dtype.kind not in "fiub":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}; convert it first")
-    if array is not value and array.dtype.kind == "f" and labelling.own(value):
+    if array.dtype.kind == "f" and labelling.own(value):
         refuse_first(array, np.isnan(array), name, _MISSING, value)
     return array
 

@@ -69,7 +69,8 @@ def sampled(side: Side, shrinkage: int) -> Side:
 def read_side(weights: np.ndarray, name: str) -> tuple[Side, float]:
     """The non-empty bins, and the mass."""
     bins = weights.size
-    places, shares = np.empty(bins, _BIN), weights.astype(_FLOAT, "C").ravel()
+    places, shares = np.empty(bins, _BIN), weights.flatten()
+    shares = shares if shares.dtype is _FLOAT else shares.astype(_FLOAT)
     count, total = compress(places, shares)
     if count == 0:
         refuse_weights(weights, name)
@@ -108,9 +109,10 @@ def pose(
     """The problem that a solver's arguments describe."""
     (p, a_layout), (q, b_layout) = _read(a, "a"), _read(b, "b")
     geometry = geometry_of(cost, a_layout, b_layout, n_jobs)
-    labels = a_layout.labels if a_layout else (), b_layout.labels if b_layout else ()
-    if any(labels):
-        geometry = geometry.labelled(*labels)
+    if (a_layout and a_layout.labels) or (b_layout and b_layout.labels):
+        geometry = geometry.labelled(
+            *(side.labels if side else () for side in (a_layout, b_layout))
+        )
     source, a_total = (uniform(geometry.shape[0]), 1.0) if p is None else read_side(p, "a")
     target, b_total = (uniform(geometry.shape[1]), 1.0) if q is None else read_side(q, "b")
     if normalize is not False and inputs.flag(normalize, "normalize"):

@@ -1,1 +1,10 @@
-"""The table of methods, and the calls that solve one pair by it."""
+"""The solvers of one pair, and the methods that they choose from.
+
+`emd`, `sinkhorn` and `constrained` are the public calls. They ask `table` for a `method`, and so
+does a collection's engine.
+
+The other modules hold the rows. `networks` serves `Moves` and graphs, and `stored` first puts costs
+into a table. `sorting` and `nested` serve lines, and `merged` repeated points. `large` and
+`shortlisted` never hold all moves of a large problem. `shared` lets the pairs of a collection share
+a Gibbs kernel. `direct` has the general methods, which take all that is left.
+"""

@@ -15,7 +15,7 @@ from fastot._kernels.entropic.ascent.solve import solved_shape
 from fastot._kernels.entropic.gibbs.gibbs import TILE, kernel_entries, may_outgrow, tile_entries
 from fastot._kernels.metrics.pairs import Job, solve_entropic_pair, solve_exact_pair, solve_pairs
 from fastot._kernels.model.ground import Side
-from fastot._kernels.model.solvers import ACCOUNT, Account, Entropic, Exact, Textbook
+from fastot._kernels.model.solvers import ACCOUNT, TREE_NODE, Account, Entropic, Exact, Textbook
 from fastot._model.geometry import Geometry
 from fastot._runtime import memory, threads
 from fastot._runtime.team import Team
@@ -47,29 +47,29 @@ class Compiled(Method[Served]):
         solve_pairs(team, Team(1, 0, team.signals), solver, job)
 
 
-class Branch(Method[Served]):
+class KernelChoice(Method[Served]):
     """A method that the kernel of a row below it chooses by itself."""
 
 
-class Assignment(Branch[Exact]):
+class Assignment(KernelChoice[Exact]):
     """Equal weights on equally many bins, unless they are two clouds in few dimensions."""
 
     name, solvers, code = "assignment", (Exact,), methods.ASSIGNMENT
 
 
-class Stars(Branch[Exact]):
+class Stars(KernelChoice[Exact]):
     """Few bins against many."""
 
     name, solvers, code = "stars", (Exact,), methods.STARS
 
 
-class CoarseStart(Branch[Exact]):
+class CoarseStart(KernelChoice[Exact]):
     """Millions of moves, from the potentials of a coarser problem."""
 
     name, solvers, code = "coarse start", (Exact,), methods.COARSE_START
 
 
-class RoughStart(Branch[Exact]):
+class RoughStart(KernelChoice[Exact]):
     """Most other problems, from the potentials of a few sweeps in float32."""
 
     name, solvers, code = "rough start", (Exact,), methods.ROUGH_START
@@ -84,9 +84,9 @@ class Simplex(Compiled[Exact]):
         return False
 
     def solve(self, task: Task[Exact]) -> Answer:
-        geometry, a, b, totals = task.problem
-        nodes = NO_NODES if task.is_value else task.new_nodes()
-        turns = task.is_value and geometry.is_symmetric
+        (geometry, a, b, totals), is_value = task.problem, task.is_value
+        nodes = NO_NODES if is_value else np.empty(a.bins.size + b.bins.size, TREE_NODE)
+        turns = is_value and geometry.is_symmetric
         fields = task.team[:], geometry.ground[:], a[:], b[:], totals, turns
         account = named(Account, solve_exact_pair(task.solver[:], fields, nodes))
         return named(Answer, (account, nodes, None))
@@ -113,31 +113,31 @@ class Streamed(Method[Entropic]):
         return self.solve_below(task)
 
 
-class Sweeps(Branch[Entropic]):
+class Sweeps(KernelChoice[Entropic]):
     """A fixed number of sweeps, as in the textbook."""
 
     name, solvers, code = "textbook", (Textbook,), methods.TEXTBOOK
 
 
-class Smooth(Branch[Entropic]):
+class Smooth(KernelChoice[Entropic]):
     """Small balanced problems at a wide `reg`, by plain sweeps and Anderson's mixing."""
 
     name, solvers, code = "smooth", (Entropic,), methods.SMOOTH
 
 
-class Mirrored(Branch[Entropic]):
+class Mirrored(KernelChoice[Entropic]):
     """An item against itself, by averaged sweeps."""
 
     name, solvers, code = "mirrored", (Entropic,), methods.MIRRORED
 
 
-class Newton(Branch[Entropic]):
+class Newton(KernelChoice[Entropic]):
     """Problems on which L-BFGS proves slow."""
 
     name, solvers, code = "Newton", (Entropic,), methods.NEWTON
 
 
-class Lbfgs(Compiled[Entropic]):
+class StagedLbfgs(Compiled[Entropic]):
     """All other entropic problems, in stages of falling `reg`."""
 
     name, solvers, code = "L-BFGS", (Entropic,), methods.LBFGS

@@ -119,20 +119,19 @@ def solve_exact(
     """`emd` for checked input."""
     geometry, a, b, totals = problem
     solver, n, m = _SOLVERS[geometry.is_distance], a.bins.size, b.bins.size
-    solver, scale = (solver, totals[0]) if mass == math.inf else (Exact(False, mass), 1.0)
-    solver = solver._replace(gap=gap) if gap else solver
-    # A balanced problem is solved at unit mass, where nothing can overflow yet.
-    posed = problem if scale == 1 else Problem(geometry, a, b, (1.0, 1.0))
-    method, task = (
-        choose(solver, geometry, n, m),
-        named(Task, (solver, threads.SOLO, posed, start, 0, False)),
-    )
+    solver = solver if mass == math.inf else Exact(False, mass)
+    solver, posed, scale = solver._replace(gap=gap) if gap else solver, problem, geometry.unit
+    if scale != 1 and mass == math.inf:  # At unit mass, the rescaled costs cannot overflow.
+        posed = Problem(geometry, a, b, (1.0, 1.0))
+    method = choose(solver, geometry, n, m)
+    task = named(Task, (solver, threads.SOLO, posed, start, 0, False))
     if (progress is None or progress is False) and method.is_quick(solver, geometry, n, m):
         answer = solve(method, task)
     else:
         answer = watch(method, task, n_jobs, progress)
     account = answer.account
-    cost, method = account.cost * geometry.unit * scale, BY_CODE[account.method]
+    cost, method = account.cost * scale, BY_CODE[account.method]
+    cost = cost if posed is problem else cost * totals[0]
     if account.status != status.SOLVED or not math.isfinite(cost):
         cause = unserved(account.status, problem) if mass == math.inf else ""
         refuse_outcome(account.status, "a onto b", cause)
@@ -140,11 +139,11 @@ def solve_exact(
     return Transport(cost, cost, True, account.steps, account.error, solution, method.name)
 
 
-def exact_value(solver: Exact, problem: Problem) -> float | None:
+def exact_value(problem: Problem) -> float | None:
     """The cost that the engine would give, if the problem is quick and has one."""
     geometry, n, m = problem.geometry, problem.a.bins.size, problem.b.bins.size
-    method = choose(solver, geometry, n, m)
-    if not (isinstance(method, Simplex | Sorting) and method.is_quick(solver, geometry, n, m)):
+    method = choose(solver := _SOLVERS[geometry.is_metric], geometry, n, m)
+    if not (isinstance(method, (Simplex, Sorting)) and method.is_quick(solver, geometry, n, m)):
         return None  # Only these two give one pair the bits of a collection.
     account = solve(method, named(Task, (solver, threads.SOLO, problem, None, 0, True))).account
     cost = account.cost * geometry.unit

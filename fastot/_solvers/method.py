@@ -1,14 +1,15 @@
 """What a method is: the problems that it suits, how it runs, and the solution that it leaves."""
 
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from fastot._entropic.solution import GibbsPlan
 from fastot._exact.multiscale import uncommon
-from fastot._exact.solution import tree_of
+from fastot._exact.solution import OptimalTree, PartialTree
 from fastot._kernels.base import methods, status
 from fastot._kernels.base.types import Bools, Floats, Indices, Ints, Records
 from fastot._kernels.model.ground import Side
@@ -133,12 +134,13 @@ class Method(Generic[Served]):
         if solution is not None:
             solution.problem = problem
             return solution
-        if isinstance(solver, Entropic):
-            return GibbsPlan.of(problem, solver, nodes)
-        assert isinstance(solver, Exact)
+        if not isinstance(solver, Exact):
+            return GibbsPlan.of(problem, cast(Entropic, solver), nodes)
         size = account.n_rows + account.n_columns
-        posed = solver if self.cancels else solver._replace(cancel=False)
-        return tree_of(problem, posed, account.n_rows, nodes[:size] if size < nodes.size else nodes)
+        nodes = nodes[:size] if size < nodes.size else nodes
+        if solver.mass == math.inf:
+            return OptimalTree(problem, solver.cancel and self.cancels, account.n_rows, nodes)
+        return PartialTree(problem, False, account.n_rows, nodes, solver.mass)
 
     def solve_pairs(self, solver: Served, work: Work) -> Records:
         """An ACCOUNT for each pair. A loop in Python costs little beside large pairs."""

@@ -61,7 +61,7 @@ class MatrixForm(Compiled[Entropic]):
         job.accounts["method"] = self.code
 
 
-class Gathered(Compiled[Entropic]):
+class Gathering(Compiled[Entropic]):
     """Small, smooth pairs of a collection on a grid, which copy their kernel from one table."""
 
     name, solvers = "gathered", (Entropic,)

@@ -20,7 +20,7 @@ from fastot._solvers.merged import Merged
 from fastot._solvers.method import Answer, Method, Task, Work
 from fastot._solvers.nested import Nested
 from fastot._solvers.networks import OnEdges, OnLattice, OnMoves, SparseAssignment
-from fastot._solvers.shared import Gathered, MatrixForm
+from fastot._solvers.shared import Gathering, MatrixForm
 from fastot._solvers.shortlisted import Shortlisted
 from fastot._solvers.sorting import Sorting
 from fastot._solvers.stored import AmongFilled, StoredCosts
@@ -37,7 +37,7 @@ METHODS: tuple[Method, ...] = (
     Merged(),
     Nested(),
     MatrixForm(),
-    Gathered(),
+    Gathering(),
     CoarseToFine(),
     ByAxes(),
     Shortlisted(),
@@ -52,7 +52,7 @@ METHODS: tuple[Method, ...] = (
     direct.Smooth(),
     direct.Mirrored(),
     direct.Newton(),
-    direct.Lbfgs(),
+    direct.StagedLbfgs(),
 )
 _FIRST_CODE = 100  # of the methods that have none from the kernels
 _PRUNED_ENTRIES = 1 << 22  # The bounds read all costs, so a sparse cost must be small.
@@ -64,7 +64,7 @@ def _rows(solver: type, form: str, alone: bool, below: Method | None) -> list[Me
         method
         for method in METHODS[0 if below is None else METHODS.index(below) + 1 :]
         if issubclass(solver, method.solvers) and form in method.forms
-        if method.solves_alone >= alone and not isinstance(method, direct.Branch)
+        if method.solves_alone >= alone and not isinstance(method, direct.KernelChoice)
     ]
 
 
@@ -97,16 +97,16 @@ def solve(method: Method, task: Task) -> Answer:
     """Try a chosen method, and if it declines, those below it. The account names the last."""
     if FORCED is not None:
         task = task._replace(solver=_obeying(task.solver))
-    own, team, problem = task, task.team, task.problem
-    if team.n_threads > 1 and not method.uses_threads(
-        task.solver, problem.a.bins.size, problem.b.bins.size
-    ):
-        own = task._replace(team=Team(1, 0, team.signals))
-    answer = method.solve(own)
-    if answer.account.status == status.DECLINED:
+    own = task
+    if task.team.n_threads > 1:
+        _, a, b, _ = task.problem
+        if not method.uses_threads(task.solver, a.bins.size, b.bins.size):
+            own = task._replace(team=Team(1, 0, task.team.signals))
+    account = (answer := method.solve(own)).account
+    if account.status == status.DECLINED:
         return _solve_below(method, task)
-    if answer.account.method == methods.ANY:
-        return answer._replace(account=answer.account._replace(method=method.code))
+    if account.method == methods.ANY:
+        return answer._replace(account=account._replace(method=method.code))
     return answer
 
 

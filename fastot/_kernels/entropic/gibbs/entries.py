@@ -34,7 +34,7 @@ class CompressedRows(NamedTuple):
     row_masses: Floats
 
 
-class _Branch(NamedTuple):
+class _Prefix(NamedTuple):
     """Where the search stands, with an entry for each axis."""
 
     places: Ints
@@ -43,7 +43,7 @@ class _Branch(NamedTuple):
 
 
 @helper
-def _list_row(plan: AxisLevels, i: int, out: CompressedRows, at: int, branch: _Branch) -> int:
+def _list_row(plan: AxisLevels, i: int, out: CompressedRows, at: int, branch: _Prefix) -> int:
     """List the targets of bin i in rising order from `at`, and return where they end."""
     last, limit, middle = len(plan.layout) - 1, plan.least * plan.reg, plan.costs.shape[1] // 2
     places, steps_taken, spent = branch.places, branch.steps_taken, branch.spent
@@ -74,7 +74,7 @@ def _list_worker(
     team: Team, thread: int, plan: AxisLevels, bins: Indices, out: CompressedRows, counter: Ints
 ) -> None:
     count = len(plan.layout)
-    branch = _Branch(np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count))
+    branch = _Prefix(np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count))
     for claimed in claims(team, counter, _ROWS, bins.size):
         for k in claimed:
             if out.masses.size:

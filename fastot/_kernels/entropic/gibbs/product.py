@@ -75,7 +75,7 @@ class _AxisProduct(NamedTuple):
     scratch: LineBuffers
 
 
-class _Lines(NamedTuple):
+class _AxisBuffers(NamedTuple):
     """Eight lines along one axis, a vector for each place."""
 
     values: Floats
@@ -109,7 +109,7 @@ def _are_adjacent(starts: Ints) -> bool:
 
 
 @inline
-def _read(source: Floats, starts: Ints, step: int, lines: _Lines) -> None:
+def _read(source: Floats, starts: Ints, step: int, lines: _AxisBuffers) -> None:
     adjacent, rate = _are_adjacent(starts), 1 / lines.reg
     for j in range(lines.size):
         if adjacent:
@@ -141,7 +141,13 @@ def _write(sums: Floats, rows: range, target: Floats, starts: Ints, step: int) -
 
 @inline
 def _sum_by_tiles(
-    axes: Axes, lines: _Lines, origin: int, across: int, blocks: range, height: int, top: Vector
+    axes: Axes,
+    lines: _AxisBuffers,
+    origin: int,
+    across: int,
+    blocks: range,
+    height: int,
+    top: Vector,
 ) -> None:
     sums, gibbs = lines.sums, axes.gibbs
     for p in range(EDGE):
@@ -169,7 +175,7 @@ def _sum_by_tiles(
 
 @inline
 def _sum_by_terms(
-    axes: Axes, lines: _Lines, origin: int, across: int, blocks: range, height: int
+    axes: Axes, lines: _AxisBuffers, origin: int, across: int, blocks: range, height: int
 ) -> None:
     values, costs, rate = lines.values, axes.costs, 1 / lines.reg
     for p in range(height):
@@ -190,7 +196,7 @@ def _sum_by_terms(
 
 
 @inline
-def _sum_rows(axes: Axes, lines: _Lines, origin: int, across: int, height: int) -> None:
+def _sum_rows(axes: Axes, lines: _AxisBuffers, origin: int, across: int, height: int) -> None:
     """Set `lines.sums` for the row of tiles that starts at `origin`."""
     count = (lines.size + EDGE - 1) // EDGE
     # The largest term of each sum lies between `bottom` and `top`.
@@ -275,7 +281,7 @@ def _axis_worker(team: Team, thread: int, job: _AxisProduct) -> None:
     size, step, stride = own.size, own.step, simd.padded(bin_count(axes))
     room, starts = job.scratch.lines[thread * job.scratch.length :], job.scratch.starts[thread]
     per_item, length = bin_count(axes) // size, WIDTH * size
-    lines = _Lines(room, room[length:], room[2 * length :], room[3 * length :], size, job.reg)
+    lines = _AxisBuffers(room, room[length:], room[2 * length :], room[3 * length :], size, job.reg)
     count, blocks = source.size // stride * per_item, (size + EDGE - 1) // EDGE
     # Threads may share a group of lines only if they do not overwrite it.
     parts = 1 if source.ctypes.data == target.ctypes.data else min(team.n_threads, blocks)
