@@ -82,6 +82,7 @@ def by_linprog(a, b, tails, heads, costs):
 def check_graph(seed, kind, n, method):
     rng = np.random.default_rng(seed)
     edges, parts = random_graph(rng, kind, n)
+    edges.sum_duplicates()  # SciPy 1.13.0 has not.
     if directed := seed % 3 == 0:  # Each edge gets a dearer way back, so that a plan exists.
         i, j, lengths = edges.tocoo().row, edges.indices, edges.data
         edges = csr_array((np.r_[lengths, 2 * lengths], (np.r_[i, j], np.r_[j, i])), (n, n))

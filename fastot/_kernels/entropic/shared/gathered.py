@@ -155,10 +155,12 @@ def _certify(
     for run in range(runs):
         first = signed(space.firsts[run])
         own = simd.where_less(simd.ramp(), signed(space.firsts[run + 1]) - first, 1.0, 0.0)
-        store(space.run_v, WIDTH * run, simd.where_less(0.0, own, load(x.v, first), 0.0))
+        store(
+            space.run_v, WIDTH * run, simd.where_less(0.0, own, load(space.columns.v, first), 0.0)
+        )
     cost = _measure(solver, rows, runs, space)
     for run in range(runs):
-        store(x.step, signed(space.firsts[run]), load(space.run_sums, WIDTH * run))
+        store(space.columns.step, signed(space.firsts[run]), load(space.run_sums, WIDTH * run))
     error = objective = simd.double(0.0)
     for j in range(0, x.b.size, WIDTH):
         b, v = load(x.b, j), load(x.v, j)
