@@ -15,6 +15,7 @@ from fastot._exact.boxes import search
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Ints, frozen
 from fastot._kernels.exact.large.refine import cancel_masses, measure_arcs, recount, split_plan
+from fastot._kernels.exact.pair import FAINT
 from fastot._kernels.exact.simplex.pool import Pool
 from fastot._kernels.exact.simplex.simplex import LARGEST
 from fastot._kernels.exact.simplex.start import Quotas
@@ -232,6 +233,7 @@ def solve_levels(
         coarse, _ = solve_levels(team, ground, x, y, gap * share, False)
         level.pivots = coarse.pivots
         outcome = level.solve(Start(y, -coarse.tree.price[coarse.n :], coarse.arcs()), cells)
-    if any(level.block.reservoirs) and outcome == status.SOLVED:
+    is_faint = ((level.tree.flow > 0) & (level.tree.flow < FAINT)).any()
+    if (is_faint or any(level.block.reservoirs)) and outcome == status.SOLVED:
         level.cost = recount(level.tree, level.trail)
     return level, outcome

@@ -92,4 +92,6 @@ def assert_entropic(result, a, b, costs, reg, rho=math.inf, tol=1e-6):
     if rho < math.inf:
         penalty += rho * sum(_total(rel_entr(sums, w), -sums, w) for sums, w, _ in sides)
     typical = _total(plan[filled] * (np.abs(f)[:, None] + np.abs(g))[filled])
-    assert abs(result.objective - (result.cost + penalty)) <= 10 * tol * (typical + penalty)
+    # The objective is that of the optimum, which differs by what the plan misses at these prices.
+    missed = sum(np.abs(sums - w * np.exp(-h / rho)) @ np.abs(h) for sums, w, h in sides)
+    assert abs(result.objective - (result.cost + penalty)) <= missed + tol * (typical + penalty)

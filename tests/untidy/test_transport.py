@@ -135,8 +135,8 @@ def test_sinkhorn(kind, kernel):
 @every_kind
 def test_textbook_sweeps(kind):
     for (x, y, a, b), distance, costs in problems(kind, 3, 60):
-        result = sinkhorn(a, b, Points(x, y, distance), usual_reg(costs), sweeps=5)
-        assert_fields(result, costs, 1e-6)
+        result = sinkhorn(a, b, Points(x, y, distance), reg := usual_reg(costs), sweeps=5)
+        assert_fields(result, costs, 1e-6, reg)
         assert_allclose(result.plan.sum(axis=0), b, 1e-6)
         error = np.abs(result.plan.sum(axis=1) - a).sum() / a.sum()
         assert_allclose(result.marginal_error, error, 1e-6, 1e-8)
@@ -230,3 +230,13 @@ def test_sliced(kind):
         gaps = [(x[:, None] - y) @ way for way in directions(x.shape[1], 4, 0)]
         wanted = np.mean([emd(a, b, gap**2, normalize=True).cost for gap in gaps])
         assert_allclose(Sliced("sqeuclidean", n_projections=4)((x, a), (y, b)), wanted, 1e-5)
+
+
+@every_kind
+@pytest.mark.parametrize("method", ["rough start", "coarse to fine"])
+def test_a_shuffled_copy_costs_nothing(kind, method):
+    for seed in seeds(10, 200):
+        x, _, a, _ = draw(kind, seed)
+        order = np.random.default_rng(seed).permutation(len(x))
+        with forced(method):
+            assert emd(a, a[order], Points(x, x[order], Distance(power=3))).cost == 0

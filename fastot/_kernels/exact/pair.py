@@ -19,12 +19,13 @@ from fastot._kernels.exact.simplex.workspace import (
 from fastot._kernels.model.block import NO_RESERVOIRS, lay_out_block, open_block
 from fastot._kernels.model.ground import MATRIX, Ground, Pair, Side
 from fastot._kernels.model.solvers import Account, Exact
-from fastot._runtime.compile import allocating, helper
+from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team
 
 # No bin can send more than all that moves. So a cap above that changes neither the plan nor the
 # potentials, and it keeps a small mass from drowning in the rounding of a large one.
 PLENTY = 2.0
+FAINT = 2.0**-40  # a share of the mass
 
 
 @allocating
@@ -79,7 +80,8 @@ def _surplus(side: Side, scale: float) -> float:
 def recount_flows(tree: Tree, trail: Trail) -> float:
     """Sum the flows afresh from the leaves, and return their cost.
 
-    A reservoir's many pivots leave a rounding that is large beside a small mass to move.
+    A reservoir's many pivots leave a rounding that is large beside a small mass to move. So do the
+    pivots of heavy bins beside a light one.
     """
     cost, sent = 0.0, trail.flow
     sum_subtrees(tree, tree.supply, sent, trail.spare)
@@ -89,6 +91,15 @@ def recount_flows(tree: Tree, trail: Trail) -> float:
             tree.flow[node] = max(sent[node] if node < tree.n_rows else -sent[node], 0.0)
             cost += tree.flow[node] * tree.cost[node]
     return cost
+
+
+@inline
+def _has_faint_flow(tree: Tree, method: int) -> bool:
+    """Whether some flow may be mostly rounding. An assignment has none, and leaves no tree."""
+    is_faint = False
+    for flow in tree.flow:
+        is_faint |= (flow > 0) & (flow < FAINT)
+    return is_faint and method != methods.ASSIGNMENT
 
 
 @helper
@@ -160,7 +171,9 @@ def solve(solver: Exact, team: Team, pair: Pair, space: SimplexSpace, nodes: Rec
         outcome = status.SOLVED
         for node in range(parts.tree.order.size):
             parts.tree.flow[node] = parts.tree.price[node] = 0.0
-    if reservoirs != NO_RESERVOIRS and outcome == status.SOLVED:
+    if outcome == status.SOLVED and (
+        reservoirs != NO_RESERVOIRS or _has_faint_flow(parts.tree, method)
+    ):
         cost = recount_flows(parts.tree, parts.trail)
     is_written = nodes.size > 0 and outcome == status.SOLVED
     error = _export(parts.tree, a, b, (n, m), nodes) if is_written else 0.0
