@@ -14,7 +14,7 @@ from fastot._model.cost_arrays import matrix_geometry
 from fastot._model.distances import Named, distance_of, read_distance
 from fastot._model.geometry import MOST_BINS, Geometry
 from fastot._model.labelling import AxisLabels, Labels
-from fastot._model.point_sets import point_geometry
+from fastot._model.point_sets import Magnitudes, point_geometry
 from fastot._model.value import Value
 from fastot._runtime import memory, threads
 from fastot._stored import State
@@ -179,7 +179,8 @@ class Points(Structured, Labelled):
     ) -> None:
         if isinstance(y, Named):
             raise TypeError(f"y must be an array of points; did you mean metric={y!r}?")
-        sources, targets = as_points(x, "x"), None if y is None else as_points(y, "y")
+        sources, x_sizes = _measured_points(x, "x")
+        targets, y_sizes = (None, x_sizes) if y is None else _measured_points(y, "y")
         if targets is not None and targets.shape[1] != sources.shape[1]:
             raise ValueError(
                 f"x has {sources.shape[1]} coordinates a point but y has {targets.shape[1]}; "
@@ -189,7 +190,11 @@ class Points(Structured, Labelled):
             sources.item(0) == targets.item(0) and np.array_equal(sources, targets)  # quick first
         )
         geometry = point_geometry(
-            sources, None if are_same else targets, read_distance(metric, "metric")
+            sources,
+            None if are_same else targets,
+            read_distance(metric, "metric"),
+            None,
+            (x_sizes, y_sizes),
         )
         if type(x) is not np.ndarray or type(y) is not np.ndarray:  # Bare arrays have no labels.
             (x_bins, x_axes), (y_bins, y_axes) = point_labels(x, "x"), point_labels(y, "y")
@@ -208,15 +213,20 @@ GivenCost = Cost | Named | Geometry  # A bare distance is refused, with the reme
 
 def as_points(value: object, name: str) -> Floats:
     """An owned, finite (n, d) array."""
+    return _measured_points(value, name)[0]
+
+
+def _measured_points(value: object, name: str) -> tuple[Floats, Magnitudes]:
+    """`as_points`, with the `magnitudes` that its check has found."""
     points = inputs.for_kernels(inputs.real_array(value, name), True)
     if points.ndim not in (1, 2) or points.size == 0:
         raise ValueError(
             f"{name} must be (n, d) points, or (n,) points on a line, but has shape {points.shape}"
         )
     rows = points.reshape(len(points), -1)
-    if not magnitudes(rows)[0] < math.inf:
+    if not (sizes := magnitudes(rows))[0] < math.inf:
         inputs.require_finite(points, name, value)
-    return rows
+    return rows, sizes
 
 
 def point_labels(value: object, name: str) -> tuple[AxisLabels, Labels]:

@@ -10,18 +10,28 @@ from fastot._kernels.model.survey import magnitudes
 from fastot._model.distances import Distance, Named, Record, distance_of
 from fastot._model.geometry import Geometry
 
+Magnitudes = tuple[float, float]  # the largest size of a coordinate, and the least above 0
+
 _SAFE, _LIMIT = 660, 830  # The binary exponent of the largest cost: to aim at, and to refuse.
 
 
 def point_geometry(
-    x: Floats, y: Floats | None, metric: Named, grid: tuple[int, ...] | None = None
+    x: Floats,
+    y: Floats | None,
+    metric: Named,
+    grid: tuple[int, ...] | None = None,
+    sizes: tuple[Magnitudes, Magnitudes] | None = None,
 ) -> Geometry:
-    """The costs between finite points that nobody will change; `y` is `x` if None."""
+    """The costs between finite points that nobody will change; `y` is `x` if None.
+
+    A caller that knows the `sizes` of both spares a tiny solve their second measurement.
+    """
     distance, sets = distance_of(metric), [x] if y is None else [x, y]
     (record, power), own, periods = distance._formula, distance._record, NO_PERIODS
     if own.embedding or distance.period is not None:
-        sets, periods = _prepared(distance, sets)
-    shift = _shift_for_points(sets, record) if record.degree else 0
+        (sets, periods), sizes = _prepared(distance, sets), None
+    sizes = sizes or (magnitudes(sets[0]), magnitudes(sets[-1]))
+    shift = _shift_for_points(sets, sizes, record) if record.degree else 0
     if power != 1:
         shift += _shift_for_power(np.ldexp(extents_of(sets, periods), -shift), distance)
     scale, unit = own.factor**distance.power, 1.0
@@ -110,9 +120,11 @@ def _has_close_points(sets: list[Floats], gap: float) -> bool:
     return len(np.unique(runs, axis=0)) < len(points)
 
 
-def _shift_for_points(sets: list[Floats], record: Record) -> int:
+def _shift_for_points(
+    sets: list[Floats], sizes: tuple[Magnitudes, Magnitudes], record: Record
+) -> int:
     """The power of two to divide the points by, so that no distance leaves float64 on the way."""
-    (largest, least), (y_largest, y_least) = magnitudes(sets[0]), magnitudes(sets[-1])
+    (largest, least), (y_largest, y_least) = sizes
     if least > 1e-100 and y_least > 1e-100 and largest < 1e100 and y_largest < 1e100:
         return 0
     largest, least = max(largest, y_largest), min(least, y_least)

@@ -82,11 +82,11 @@ def by_linprog(a, b, tails, heads, costs):
 def check_graph(seed, kind, n, method):
     rng = np.random.default_rng(seed)
     edges, parts = random_graph(rng, kind, n)
-    edges.sum_duplicates()  # SciPy 1.13.0 has not.
     if directed := seed % 3 == 0:  # Each edge gets a dearer way back, so that a plan exists.
         i, j, lengths = edges.tocoo().row, edges.indices, edges.data
         edges = csr_array((np.r_[lengths, 2 * lengths], (np.r_[i, j], np.r_[j, i])), (n, n))
-    narrow = edges.tocoo().tocsr()  # SciPy 1.13's searches take 32-bit indices only.
+    edges.sum_duplicates()  # SciPy 1.13.0 has not.
+    narrow = edges.copy()  # SciPy 1.13's searches take 32-bit indices only.
     narrow.indices, narrow.indptr = np.int32(narrow.indices), np.int32(narrow.indptr)
     (a, b), paths = histograms(rng, parts), shortest_path(narrow, "D", directed)
     with forced(method):
