@@ -59,8 +59,8 @@ class PlanClusters:
     def __init__(self, plan: GibbsPlan, strong: float) -> None:
         self.plan, a, b = plan, plan.problem.a, plan.problem.b
         m = b.bins.size
-        nodes, heaviest = np.arange(m + a.bins.size, dtype=np.int64), np.zeros((2, m))
-        heaviest[0] = -np.inf
+        nodes = np.arange(m + a.bins.size, dtype=np.int64)
+        heaviest = balancing.Heaviest(np.full(m, -np.inf), np.zeros(m, np.int64))
         for part, logs in self._logs():
             balancing.link(logs, part.start, np.log(strong), nodes, heaviest)
         self.count = balancing.label(nodes, heaviest)
@@ -69,11 +69,12 @@ class PlanClusters:
             np.bincount(own, side.mass, self.count)
             for own, side in ((self.rows, a), (self.columns, b))
         )
-        masses = np.array([sent + received, sent - received])
-        heaviest = masses[0].argmax()
-        masses[:, np.abs(masses[1]) <= balancing.ROUNDING * masses[0]] = masses[:, heaviest] = 0
-        masses[:, heaviest] = masses.sum(axis=1) * [1, -1]  # Its own rounding hides light partners.
-        self.masses = masses
+        excess, total = sent - received, sent + received
+        is_even, largest = np.abs(excess) <= balancing.ROUNDING * total, total.argmax()
+        is_even[largest] = True  # Its own rounding hides light partners, so they speak for it.
+        excess[is_even] = total[is_even] = 0
+        excess[largest], total[largest] = -excess.sum(), total.sum()
+        self.masses = balancing.ClusterMasses(excess, total)
 
     def _logs(self, change: Change | None = None) -> Iterator[tuple[slice, Floats]]:
         plan, (geometry, a, b, _) = self.plan, self.plan.problem

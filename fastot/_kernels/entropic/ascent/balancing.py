@@ -8,7 +8,7 @@ balancing, on every level of Borůvka's contraction, so that a group of clusters
 
 import math
 from collections.abc import Callable
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -20,6 +20,18 @@ _NEGLIGIBLE = 37.0  # the log of a ratio that a sum in float64 loses
 ROUNDING = 1e-14  # the share of a cluster's mass by which its two sides may differ and be equal
 
 _root = cast("Callable[[Ints, int], int]", find_leader)  # It serves signed nodes as well.
+
+
+class Heaviest(NamedTuple):
+    """Each column's heaviest entry so far."""
+
+    log: Floats
+    row: Ints  # as a node
+
+
+class ClusterMasses(NamedTuple):
+    excess: Floats  # of each cluster's rows over its columns
+    total: Floats  # the mass whose rounding is in that excess
 
 
 @helper
@@ -45,11 +57,10 @@ def _add_logs(one: float, other: float) -> float:
 
 
 @kernel
-def link(logs: Floats, first: int, strong: float, parents: Ints, heaviest: Floats) -> None:
+def link(logs: Floats, first: int, strong: float, parents: Ints, heaviest: Heaviest) -> None:
     """Join the ends of the `strong` entries of some rows, and each row to its heaviest entry.
 
-    The nodes are the columns, and then the rows. The two rows of `heaviest` keep each column's
-    heaviest entry so far, and that entry's node.
+    The nodes are the columns, and then the rows.
     """
     m = logs.shape[1]
     for i in range(len(logs)):
@@ -57,17 +68,17 @@ def link(logs: Floats, first: int, strong: float, parents: Ints, heaviest: Float
         for j in range(m):
             if logs[i, j] >= strong and parents[j] != parents[row]:
                 _join(parents, j, row)
-            if logs[i, j] > heaviest[0, j]:
-                heaviest[0, j], heaviest[1, j] = logs[i, j], row
+            if logs[i, j] > heaviest.log[j]:
+                heaviest.log[j], heaviest.row[j] = logs[i, j], row
             best = j if logs[i, j] > logs[i, best] else best
         _join(parents, best, row)
 
 
 @kernel
-def label(parents: Ints, heaviest: Floats) -> int:
+def label(parents: Ints, heaviest: Heaviest) -> int:
     """End a series of `link`s: overwrite `parents` with each node's cluster, and count these."""
-    for j in range(heaviest.shape[1]):
-        _join(parents, j, int(heaviest[1, j]))
+    for j in range(heaviest.row.size):
+        _join(parents, j, heaviest.row[j])
     return _number(parents)
 
 
@@ -97,7 +108,7 @@ def _shift(sent: float, received: float, excess: float) -> float:
 
 
 @helper
-def _balance_each(flows: Floats, masses: Floats, steps: Floats, parents: Ints) -> None:
+def _balance_each(flows: Floats, masses: ClusterMasses, steps: Floats, parents: Ints) -> None:
     """Balance the clusters in turn. Join each to its closest partner."""
     count = steps.size
     for own in range(count):
@@ -107,8 +118,8 @@ def _balance_each(flows: Floats, masses: Floats, steps: Floats, parents: Ints) -
         for other in range(count):
             there, back = flows[own, other], flows[other, own]
             sent, received = _add_logs(sent, there), _add_logs(received, back)
-        excess = masses[1, own] if abs(masses[1, own]) > ROUNDING * masses[0, own] else 0.0
-        steps[own] = step = _shift(sent, received, excess)
+        is_even = abs(masses.excess[own]) <= ROUNDING * masses.total[own]
+        steps[own] = step = _shift(sent, received, 0.0 if is_even else masses.excess[own])
         for other in range(count):
             flows[own, other] += step
             flows[other, own] -= step
@@ -118,12 +129,8 @@ def _balance_each(flows: Floats, masses: Floats, steps: Floats, parents: Ints) -
 
 
 @kernel
-def cycle(flows: Floats, masses: Floats, shifts: Floats) -> None:
-    """Improve the `shifts` once on each level. `flows` holds the flows at them, and is used up.
-
-    The second row of `masses` has each cluster's excess of its rows over its columns. The first has
-    the mass whose rounding is in that excess.
-    """
+def cycle(flows: Floats, masses: ClusterMasses, shifts: Floats) -> None:
+    """Improve the `shifts` once on each level. `flows` holds the flows at them, and is used up."""
     groups, count = np.arange(shifts.size), shifts.size
     while count > 1:
         steps, merged = np.empty(count), np.empty(count, np.int64)
@@ -132,9 +139,10 @@ def cycle(flows: Floats, masses: Floats, shifts: Floats) -> None:
         for k in range(shifts.size):
             shifts[k] += steps[groups[k]]
             groups[k] = merged[groups[k]]
-        coarse, sums = np.full((fewer, fewer), -np.inf), np.zeros((2, fewer))
+        coarse = np.full((fewer, fewer), -np.inf)
+        sums = ClusterMasses(np.zeros(fewer), np.zeros(fewer))
         _add_flows(flows, merged, merged, coarse)
         for k in range(count):
-            sums[0, merged[k]] += masses[0, k]
-            sums[1, merged[k]] += masses[1, k]
+            sums.excess[merged[k]] += masses.excess[k]
+            sums.total[merged[k]] += masses.total[k]
         flows, masses, count = coarse, sums, fewer if fewer < count else 0
