@@ -6,10 +6,10 @@ from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Indices, Ints
 from fastot._kernels.exact.large.network import greedy_forest, mend_flows, pick_arcs, plant
 from fastot._kernels.exact.large.refine import ceiling_for, check_tree
+from fastot._kernels.exact.simplex.optimum import LARGEST
 from fastot._kernels.exact.simplex.pool import Pool
-from fastot._kernels.exact.simplex.simplex import LARGEST
+from fastot._kernels.exact.simplex.runs import pivot_by_tour
 from fastot._kernels.exact.simplex.start import Forest
-from fastot._kernels.exact.simplex.tour import pivot_by_tour
 from fastot._kernels.exact.simplex.tree import Trail, Tree
 from fastot._kernels.model.network import Network
 from fastot._runtime.team import Stopped, Team, has_stopped, tell_left

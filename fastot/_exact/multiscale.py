@@ -16,8 +16,8 @@ from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats, Ints, frozen
 from fastot._kernels.exact.large.refine import cancel_masses, measure_arcs, recount, split_plan
 from fastot._kernels.exact.pair import FAINT
+from fastot._kernels.exact.simplex.optimum import LARGEST
 from fastot._kernels.exact.simplex.pool import Pool
-from fastot._kernels.exact.simplex.simplex import LARGEST
 from fastot._kernels.exact.simplex.start import Quotas
 from fastot._kernels.model.block import Block
 from fastot._kernels.model.formulas import ANGLE

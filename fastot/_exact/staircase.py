@@ -7,7 +7,7 @@ import numpy as np
 from fastot._exact.lines import circle_steps, gap_costs, potential_steps
 from fastot._exact.solution import Vertex
 from fastot._kernels.base.types import Floats, Indices, Ints
-from fastot._kernels.exact.simplex.simplex import ROUNDING
+from fastot._kernels.exact.simplex.optimum import ROUNDING
 from fastot._kernels.exact.simplex.tree import HEADROOM
 from fastot._kernels.model.ground import Side
 

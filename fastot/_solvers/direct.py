@@ -69,14 +69,14 @@ class CoarseStart(KernelChoice[Exact]):
     name, solvers, code = "coarse start", (Exact,), methods.COARSE_START
 
 
-class RoughStart(KernelChoice[Exact]):
-    """Most other problems, from the potentials of a few sweeps in float32."""
+class OnTour(KernelChoice[Exact]):
+    """Most other problems, by pivots in whole numbers on the tree's Euler tour."""
 
-    name, solvers, code = "rough start", (Exact,), methods.ROUGH_START
+    name, solvers, code = "Euler tour", (Exact,), methods.TOUR
 
 
 class Simplex(Compiled[Exact]):
-    """A handful of bins on one side, or a solve that resumes an earlier one."""
+    """What the Euler tour cannot certify, and a large solve that resumes an earlier one."""
 
     name, solvers, code = "simplex", (Exact,), methods.SIMPLEX
 

@@ -15,7 +15,7 @@ from fastot._kernels.base.types import frozen
 from fastot._kernels.entropic.ascent.structured import solve_sparse
 from fastot._kernels.exact.large.sparse_assignment import match_moves
 from fastot._kernels.exact.lines.slices import are_even
-from fastot._kernels.exact.simplex.simplex import ROUNDING
+from fastot._kernels.exact.simplex.optimum import ROUNDING
 from fastot._kernels.model.ground import Pair, of_matrix
 from fastot._kernels.model.network import Network
 from fastot._kernels.model.solvers import Account, Entropic, Exact

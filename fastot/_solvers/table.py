@@ -45,7 +45,7 @@ METHODS: tuple[Method, ...] = (
     direct.Assignment(),
     direct.Stars(),
     direct.CoarseStart(),
-    direct.RoughStart(),
+    direct.OnTour(),
     direct.Simplex(),
     direct.Streamed(),
     direct.Sweeps(),

@@ -14,7 +14,7 @@ from fastot._kernels.model.solvers import TREE_NODE, Account, Exact
 from fastot._model.problem import pose
 from tests.naive.transport import assert_optimal
 
-SIMPLICES = methods.STARS, methods.COARSE_START, methods.ROUGH_START, methods.SIMPLEX
+SIMPLICES = methods.STARS, methods.COARSE_START, methods.TOUR, methods.SIMPLEX
 SIZES = (1, 2), (2, 1), (2, 2), (3, 7), (9, 8), (20, 20), (70, 31), (3, 400), (210, 200)
 
 
@@ -66,9 +66,9 @@ def test_forced_assignment(n):
         (methods.ANY, 40, 40, True, methods.ASSIGNMENT),
         (methods.ANY, 3, 400, False, methods.STARS),
         (methods.ANY, 1500, 1450, False, methods.COARSE_START),
-        (methods.ANY, 40, 40, False, methods.ROUGH_START),
+        (methods.ANY, 40, 40, False, methods.TOUR),
         (methods.ANY, 8, 8, True, methods.SIMPLEX),
-        (methods.ASSIGNMENT, 40, 40, False, methods.ROUGH_START),
+        (methods.ASSIGNMENT, 40, 40, False, methods.TOUR),
         (methods.COARSE_START, 1, 1, True, methods.SIMPLEX),
     ],
 )

@@ -26,7 +26,7 @@ def test_it_gives_the_values_of_single_solves(kind, options, monkeypatch):
     metric = fastot.Sinkhorn(cost, 0.5, tol=1e-10, **options)
     with forced("matrix form") as used:
         found = fastot.paired(X, Y, metric=metric)
-    assert used - {"simplex", "rough start"} == {"matrix form"}  # These check for a plan first.
+    assert used - {"simplex", "Euler tour"} == {"matrix form"}  # These check for a plan first.
     assert_array_equal(found[2:4], fastot.paired(X[2:4], Y[2:4], metric=metric))
     with forced("L-BFGS"):
         assert_allclose(found, fastot.paired(X, Y, metric=metric), 1e-8)

@@ -135,7 +135,7 @@ RECIPES = {
     "assignment": (lambda pair, distance: points(even(pair), distance), WHOLE),
     "stars": (points, BOTH),
     "coarse start": (points, BOTH),
-    "rough start": (points, BOTH),
+    "Euler tour": (points, BOTH),
     "simplex": (points, BOTH),
     "streamed": (points, entropic, textbook),
     "textbook": (points, textbook),

@@ -72,7 +72,7 @@ def test_emd_on_a_circle(kind):
 
 
 @every_kind
-@pytest.mark.parametrize("method", ["rough start", "on moves", "among filled bins"])
+@pytest.mark.parametrize("method", ["Euler tour", "on moves", "among filled bins"])
 def test_emd_on_arrays_and_moves(kind, method):
     for seed, ((_, _, a, b), _, costs) in enumerate(problems(kind, 4, 100)):
         for matrix, share in itertools.product(
@@ -81,13 +81,13 @@ def test_emd_on_arrays_and_moves(kind, method):
             mass = share and share * min(a.sum(), b.sum())
             with forced(method):
                 result = emd(
-                    a, b, matrix if method == "rough start" else as_moves(matrix), mass=mass
+                    a, b, matrix if method == "Euler tour" else as_moves(matrix), mass=mass
                 )
             assert_exact(result, a, b, matrix, mass)
 
 
 @every_kind
-@pytest.mark.parametrize("method", ["rough start", "on edges", "among filled bins"])
+@pytest.mark.parametrize("method", ["Euler tour", "on edges", "among filled bins"])
 def test_graphs(kind, method):
     for seed, ((x, y, a, b), _, _) in enumerate(problems(kind, 2, 60)):
         nodes, directed = np.vstack([x, y]), bool(seed % 2)
@@ -233,7 +233,7 @@ def test_sliced(kind):
 
 
 @every_kind
-@pytest.mark.parametrize("method", ["rough start", "coarse to fine"])
+@pytest.mark.parametrize("method", ["Euler tour", "coarse to fine"])
 def test_a_shuffled_copy_costs_nothing(kind, method):
     for seed in seeds(10, 200):
         x, _, a, _ = draw(kind, seed)

@@ -8,9 +8,9 @@ ANY = 0
 # Exact.
 ASSIGNMENT = 1  # shortest augmenting paths, on a dense block or on sparse moves
 STARS = 2  # the simplex with the pivots for few bins to many
-COARSE_START = 3  # the simplex, from the potentials of a coarser problem
-ROUGH_START = 4  # from those of a few float32 sweeps
-SIMPLEX = 5  # from none
+TOUR = 3  # the simplex in whole numbers, on the Euler tour
+COARSE_START = 4  # the general simplex, from the potentials of a coarser problem
+SIMPLEX = 5  # from none, or from another tree
 # Entropic, to a tolerance.
 SMOOTH = 6  # plain sweeps on a dense kernel, mixed by Anderson's method
 MIRRORED = 7  # averaged sweeps, from an item to itself

@@ -1,4 +1,4 @@
-"""Vectors of eight floats, for loops that LLVM does not vectorise well by itself.
+"""Vectors of eight numbers, for loops that LLVM does not vectorise well by itself.
 
 They are plain LLVM vectors, which become whatever registers the CPU has. A float64 and a float32
 vector have the same eight lanes, so one loop serves both precisions. ``+ - * /`` and the functions
@@ -7,6 +7,8 @@ below take scalars beside vectors. Reductions have a fixed order, so results nev
 `load_wide` gives sixteen lanes, which fill the widest registers in float32. They serve in lanewise
 arithmetic and `store`, and `fold` brings them back to eight. `load_span` gives as many lanes as
 suit this CPU's registers, so it is for lanewise arithmetic only.
+
+Vectors of int16 and int32 wrap around. They have ``+ - *``, the comparisons and their reductions.
 """
 
 import functools
@@ -51,7 +53,7 @@ class Vector:
 
 
 class VectorType(types.Type):
-    def __init__(self, dtype: types.Float, count: int = WIDTH) -> None:
+    def __init__(self, dtype: types.Number, count: int = WIDTH) -> None:
         self.dtype, self.count = dtype, count
         super().__init__(f"vector[{count} {dtype}]")
 
@@ -89,8 +91,19 @@ def _convert(
         return _broadcast(builder, context.cast(builder, x, source, target.dtype), target.count)
     if source == target:
         return x
-    resize = builder.fpext if target.dtype == types.float64 else builder.fptrunc
-    return resize(x, context.get_value_type(target))
+    was_whole, is_whole = (isinstance(kind.dtype, types.Integer) for kind in (source, target))
+    grows = target.dtype.bitwidth > source.dtype.bitwidth
+    if was_whole != is_whole:
+        cast = builder.fptosi if is_whole else builder.sitofp
+    elif is_whole:
+        cast = builder.sext if grows else builder.trunc
+    else:
+        cast = builder.fpext if grows else builder.fptrunc
+    return cast(x, context.get_value_type(target))
+
+
+def _is_whole(vector: ir.Value) -> bool:
+    return isinstance(vector.type.element, ir.IntType)
 
 
 def _bits(vector: ir.Value) -> int:
@@ -141,18 +154,31 @@ def _define_operator(emit: Emit, *operators: object) -> None:
                 lower_builtin(name, other, VectorType)(generate)
 
 
-_define_operator(ir.IRBuilder.fadd, operator.add, operator.iadd)
-_define_operator(ir.IRBuilder.fsub, operator.sub, operator.isub)
-_define_operator(ir.IRBuilder.fmul, operator.mul, operator.imul)
-_define_operator(ir.IRBuilder.fdiv, operator.truediv, operator.itruediv)
+def _either(on_floats: Emit, on_whole: Emit) -> Emit:
+    return lambda builder, x, y: (on_whole if _is_whole(x) else on_floats)(builder, x, y)
+
+
+_IR = ir.IRBuilder
+_define_operator(_either(_IR.fadd, _IR.add), operator.add, operator.iadd)
+_define_operator(_either(_IR.fsub, _IR.sub), operator.sub, operator.isub)
+_define_operator(_either(_IR.fmul, _IR.mul), operator.mul, operator.imul)
+_define_operator(_IR.fdiv, operator.truediv, operator.itruediv)
+_define_operator(_IR.and_, operator.and_)
+_define_operator(_IR.or_, operator.or_)
+_define_operator(_IR.shl, operator.lshift)
+_define_operator(_IR.ashr, operator.rshift)
+
+
+def _compare(builder: ir.IRBuilder, relation: str, x: ir.Value, y: ir.Value) -> ir.Value:
+    return (builder.icmp_signed if _is_whole(x) else builder.fcmp_ordered)(relation, x, y)
 
 
 def _lesser(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
-    return builder.select(builder.fcmp_ordered("<", x, y), x, y)
+    return builder.select(_compare(builder, "<", x, y), x, y)
 
 
 def _greater(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
-    return builder.select(builder.fcmp_ordered(">", x, y), x, y)
+    return builder.select(_compare(builder, ">", x, y), x, y)
 
 
 minimum = _lanewise(_lesser)  # y where x is NaN
@@ -172,13 +198,13 @@ def where_less(
     builder: ir.IRBuilder, x: ir.Value, y: ir.Value, then: ir.Value, otherwise: ir.Value
 ) -> ir.Value:
     """`then` in the lanes where ``x < y``, `otherwise` in the rest."""
-    return builder.select(builder.fcmp_ordered("<", x, y), then, otherwise)
+    return builder.select(_compare(builder, "<", x, y), then, otherwise)
 
 
 @functools.partial(_lanewise, returned=types.int64)
 def mask_less(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
     """An integer whose bit k says whether ``x < y`` in lane k."""
-    bits = builder.bitcast(builder.fcmp_ordered("<", x, y), ir.IntType(x.type.count))
+    bits = builder.bitcast(_compare(builder, "<", x, y), ir.IntType(x.type.count))
     return builder.zext(bits, WORD)
 
 
@@ -186,6 +212,12 @@ def mask_less(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
 def lowest_bit(builder: ir.IRBuilder, mask: ir.Value) -> ir.Value:
     """The first lane of a `mask_less` that is not 0."""
     return builder.cttz(mask, cgutils.true_bit)
+
+
+@instruction(lambda _: types.int64(types.int64))
+def count_bits(builder: ir.IRBuilder, mask: ir.Value) -> ir.Value:
+    """The lanes of a `mask_less` that are not 0."""
+    return builder.ctpop(mask)
 
 
 def _reduction(combine: Emit) -> Intrinsic:
@@ -226,13 +258,32 @@ def fold(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return _add_picks(builder, x, x, range(WIDTH), range(WIDTH, WIDE))
 
 
+@instruction(lambda x, y: VectorType(x.dtype, WIDE)(x, y))
+def join(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
+    """The wide vector with these two halves."""
+    return shuffle(builder, x, y, range(WIDE))
+
+
+@instruction(lambda rows: rows(rows))
+def transposed(builder: ir.IRBuilder, rows: ir.Value) -> ir.Value:
+    """The columns of a tuple of WIDTH vectors."""
+    lines = cgutils.unpack_tuple(builder, rows)
+    for step in (1, 2, 4):  # Exchange one bit of the lane's number with that of the line's.
+        low = [k - step + WIDTH if k & step else k for k in range(WIDTH)]
+        for k in (k for k in range(WIDTH) if not k & step):
+            pair = lines[k], lines[k + step]
+            lines[k] = shuffle(builder, *pair, low)
+            lines[k + step] = shuffle(builder, *pair, [lane + step for lane in low])
+    return cgutils.pack_array(builder, lines)
+
+
 @instruction(lambda: VectorType(types.float64)())
 def ramp(builder: ir.IRBuilder) -> ir.Value:
     """0, 1, 2, ... in float64."""
     return _lanes(ir.DoubleType(), map(float, range(WIDTH)))
 
 
-def _conversion(source: types.Type, dtype: types.Float, *others: types.Type) -> Typed:
+def _conversion(source: types.Type, dtype: types.Number, *others: types.Type) -> Typed:
     target = VectorType(dtype, max(map(_count, (source, *others))))
 
     def emit(context: BaseContext, builder: ir.IRBuilder, x: ir.Value, *_: ir.Value) -> ir.Value:
@@ -244,6 +295,7 @@ def _conversion(source: types.Type, dtype: types.Float, *others: types.Type) -> 
 # Each makes a vector from a scalar or from another vector.
 double = intrinsic(lambda typing, x: _conversion(x, types.float64))
 single = intrinsic(lambda typing, x: _conversion(x, types.float32))
+whole = intrinsic(lambda typing, x: _conversion(x, types.int32))  # Floats must fit, and are cut.
 like = intrinsic(lambda typing, x, model: _conversion(x, model.dtype, model))  # array or vector
 
 
@@ -260,13 +312,18 @@ def _address(
     return builder.bitcast(builder.gep(view.data, [at], inbounds=True), vector.as_pointer())
 
 
+def _alignment(array: types.Array) -> int:
+    return min(4, array.dtype.bitwidth // 8)
+
+
 def _loader(lanes: int | None) -> Intrinsic:
     @intrinsic
     def load(typing: Context, array: types.Array, start: types.Integer) -> Typed:
         count = lanes or 8 * _SPAN_BYTES // array.dtype.bitwidth
 
         def emit(context: BaseContext, builder: ir.IRBuilder, *place: ir.Value) -> ir.Value:
-            return builder.load(_address(context, builder, array, count, *place), align=4)
+            address = _address(context, builder, array, count, *place)
+            return builder.load(address, align=_alignment(array))
 
         signature = VectorType(array.dtype, count)(array, types.intp)
         return typed(signature, emit) if array.layout == "C" else None
@@ -284,6 +341,17 @@ def span(array: np.ndarray) -> int:
     return _SPAN_BYTES // array.itemsize
 
 
+class _WholeStore(ir.StoreInstr):
+    """A volatile store. LLVM would turn a plain one that keeps some lanes into a masked store.
+
+    That is several times slower on AMD's CPUs without AVX-512, as in every running minimum.
+    """
+
+    def descr(self, text: list[str]) -> None:
+        super().descr(text)
+        text[-1] = text[-1].replace("store", "store volatile", 1)
+
+
 @intrinsic
 def store(typing: Context, array: types.Array, start: types.Integer, x: types.Type) -> Typed:
     """``array.flat[start : start + WIDTH] = x``, in the array's precision."""
@@ -291,7 +359,8 @@ def store(typing: Context, array: types.Array, start: types.Integer, x: types.Ty
     def emit(context: BaseContext, builder: ir.IRBuilder, *values: ir.Value) -> None:
         *place, value = values
         vector = _convert(context, builder, value, x, VectorType(array.dtype, _count(x)))
-        builder.store(vector, _address(context, builder, array, _count(x), *place), align=4)
+        address = _address(context, builder, array, _count(x), *place)
+        builder.store(vector, address, align=_alignment(array)).__class__ = _WholeStore
 
     writable = array.layout == "C" and array.mutable
     return typed(types.none(array, types.intp, x), emit) if writable else None
@@ -321,6 +390,18 @@ def store_first(
 
 def _as_integers(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return builder.bitcast(x, ir.VectorType(ir.IntType(_bits(x)), x.type.count))
+
+
+@instruction(lambda x: VectorType(types.float32, x.count)(x))
+def as_single(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """The float32 vector with the bits of an int32 one."""
+    return builder.bitcast(x, ir.VectorType(ir.FloatType(), x.type.count))
+
+
+@instruction(lambda x: VectorType(types.int32, x.count)(x))
+def as_whole(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """The int32 vector with the bits of a float32 one."""
+    return _as_integers(builder, x)
 
 
 def _mantissa_length(bits: ir.Value) -> ir.Constant:

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Ints = NDArray[np.int64]
+Words = NDArray[np.int32]
+Shorts = NDArray[np.int16]
 Bools = NDArray[np.bool_]
 # Unsigned, so that Numba indexes with these without testing for a negative index.
 Indices = NDArray[np.uint32]

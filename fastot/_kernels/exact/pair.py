@@ -5,19 +5,18 @@ import numpy as np
 from fastot._kernels.base import methods, status
 from fastot._kernels.base.sums import accumulate
 from fastot._kernels.base.types import Floats, Records, signed
-from fastot._kernels.exact.simplex.assignment import match, takes_assignment
-from fastot._kernels.exact.simplex.resume import restore_basis
-from fastot._kernels.exact.simplex.simplex import network_simplex, optimise
-from fastot._kernels.exact.simplex.stars import takes_stars
-from fastot._kernels.exact.simplex.tree import Trail, Tree, set_masses, sum_subtrees
+from fastot._kernels.exact.simplex.assignment import COPIES_ONLY, match, takes_assignment
+from fastot._kernels.exact.simplex.simplex import network_simplex
+from fastot._kernels.exact.simplex.tree import Trail, Tree, sum_subtrees
 from fastot._kernels.exact.simplex.workspace import (
     SimplexSpace,
     lay_out,
     lay_out_matching,
     workspace,
 )
-from fastot._kernels.model.block import NO_RESERVOIRS, lay_out_block, open_block
-from fastot._kernels.model.ground import MATRIX, Ground, Pair, Side
+from fastot._kernels.exact.tour.solve import is_tall
+from fastot._kernels.model.block import NO_RESERVOIRS, fill_block, lay_out_block
+from fastot._kernels.model.ground import MATRIX, Ground, Pair, Side, transposed
 from fastot._kernels.model.solvers import Account, Exact
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team
@@ -94,15 +93,15 @@ def recount_flows(tree: Tree, trail: Trail) -> float:
 
 
 @inline
-def _has_faint_flow(tree: Tree, method: int) -> bool:
-    """Whether some flow may be mostly rounding. An assignment has none, and leaves no tree."""
+def _has_faint_flow(tree: Tree) -> bool:
+    """Whether some flow may be mostly rounding."""
     is_faint = False
     for flow in tree.flow:
         is_faint |= (flow > 0) & (flow < FAINT)
-    return is_faint and method != methods.ASSIGNMENT
+    return is_faint
 
 
-@helper
+@inline
 def _export(tree: Tree, a: Side, b: Side, real: tuple[int, int], nodes: Records) -> float:
     """Write the tree out, use up the sides' masses, and return the larger L1 error that is left.
 
@@ -130,6 +129,49 @@ def _export(tree: Tree, a: Side, b: Side, real: tuple[int, int], nodes: Records)
 
 
 @helper
+def _rotate(nodes: Records, by: int) -> None:
+    """Move the first so many records to the end."""
+    for start, stop in (0, by), (by, nodes.size), (0, nodes.size):
+        for k in range((stop - start) // 2):
+            one, other = nodes[start + k], nodes[stop - 1 - k]
+            one.bin, other.bin, one.parent, other.parent = (
+                other.bin,
+                one.bin,
+                other.parent,
+                one.parent,
+            )
+            one.flow, other.flow = other.flow, one.flow
+            one.potential, other.potential = other.potential, one.potential
+
+
+@helper
+def _assign(team: Team, pair: Pair, space: SimplexSpace, is_forced: bool) -> tuple[float, int]:
+    """`match` two sides with equal weights."""
+    n = pair.a.bins.size
+    block = lay_out_block(pair.ground, pair.a.bins, pair.b.bins, space.block)
+    if pair.ground.kind != MATRIX and n > COPIES_ONLY:  # Others are read too seldom to repay this.
+        block = fill_block(team, block, NO_RESERVOIRS)
+    matching, tree = lay_out_matching(space, n), lay_out(space, n, n).tree
+    return match(team, block, pair.a.mass, matching, tree, is_forced)
+
+
+@inline
+def _solve_posed(
+    solver: Exact, team: Team, posed: Pair, reservoirs: tuple[bool, bool], space: SimplexSpace,
+    earlier: Records,
+) -> tuple[int, float, int, int]:  # fmt: skip
+    """Return the status, the cost, the pivots and the method, and leave a tree in the space."""
+    is_forced = solver.method == methods.ASSIGNMENT
+    is_plain = reservoirs == NO_RESERVOIRS and not earlier.size
+    if is_plain and takes_assignment(solver.method, posed.a.mass, posed.b.mass):
+        cost, paths = _assign(team, posed, space, is_forced)
+        if not np.isnan(cost):
+            return status.SOLVED, cost, paths, methods.ASSIGNMENT
+    wanted = methods.ANY if is_forced else solver.method
+    return network_simplex(team, posed, reservoirs, wanted, space, earlier)
+
+
+@inline
 def solve(solver: Exact, team: Team, pair: Pair, space: SimplexSpace, nodes: Records) -> Account:
     """Move `a` onto `b`, overwriting both. Write the optimal tree to `nodes`, if there are any.
 
@@ -147,34 +189,24 @@ def solve(solver: Exact, team: Team, pair: Pair, space: SimplexSpace, nodes: Rec
         a_surplus, b_surplus = _surplus(a, a_scale), _surplus(b, b_scale)
         a = _with_reservoir(a, a_scale, b_surplus, room, 0)
         b = _with_reservoir(b, b_scale, a_surplus, room, n + 1)
-    reservoirs = a.bins.size > n, b.bins.size > m
+    real, nodes = (n, m), nodes[: n + m]
+    is_turned = is_tall(solver.method, a.bins.size, b.bins.size)
+    if is_turned:
+        ground, a, b, real = transposed(ground), b, a, (m, n)
+        _rotate(nodes[: nodes.size * solver.warm], n * solver.warm)
+    reservoirs = a.bins.size > real[0], b.bins.size > real[1]
+    posed, earlier = Pair(ground, a, b, totals), nodes[: nodes.size * solver.warm]
+    outcome, cost, pivots, method = _solve_posed(solver, team, posed, reservoirs, space, earlier)
     parts = lay_out(space, a.bins.size, b.bins.size)
-    outcome, cost, pivots, method = status.SOLVED, np.nan, 0, methods.SIMPLEX
-    is_forced = solver.method == methods.ASSIGNMENT
-    wanted = methods.ANY if is_forced else solver.method  # of the simplex
-    if solver.warm:
-        block = open_block(team, ground, a.bins, b.bins, space.block)
-        set_masses(parts.tree, a.mass, b.mass)
-        count, stars = restore_basis(block, nodes, space), takes_stars(wanted, n, m)
-        outcome, cost, pivots = optimise(team, block, parts, count, stars, False)
-    elif reservoirs == NO_RESERVOIRS and takes_assignment(solver.method, a.mass, b.mass):
-        if ground.kind == MATRIX and n > 256:  # Its rows are read too seldom to repay a copy.
-            block = lay_out_block(ground, a.bins, b.bins, space.block)
-        else:
-            block = open_block(team, ground, a.bins, b.bins, space.block)
-        cost, pivots = match(team, block, a.mass, lay_out_matching(space, n), parts.tree, is_forced)
-        method = methods.ASSIGNMENT
-    if np.isnan(cost):
-        posed = Pair(ground, a, b, totals)
-        outcome, cost, pivots, method = network_simplex(team, posed, reservoirs, wanted, space)
     if moved == 0 and outcome == status.INFEASIBLE:  # No move is allowed, and none is needed.
         outcome = status.SOLVED
         for node in range(parts.tree.order.size):
             parts.tree.flow[node] = parts.tree.price[node] = 0.0
-    if outcome == status.SOLVED and (
-        reservoirs != NO_RESERVOIRS or _has_faint_flow(parts.tree, method)
-    ):
+    is_pivoted = outcome == status.SOLVED and method not in (methods.TOUR, methods.ASSIGNMENT)
+    if is_pivoted and (reservoirs != NO_RESERVOIRS or _has_faint_flow(parts.tree)):
         cost = recount_flows(parts.tree, parts.trail)
-    is_written = nodes.size > 0 and outcome == status.SOLVED
-    error = _export(parts.tree, a, b, (n, m), nodes) if is_written else 0.0
+    error = 0.0
+    if nodes.size > 0 and outcome == status.SOLVED:
+        error = _export(parts.tree, a, b, real, nodes)
+        _rotate(nodes[: nodes.size * is_turned], m * is_turned)
     return Account(outcome, cost * moved, cost * moved, error * (moved > 0), pivots, n, m, method)

@@ -85,12 +85,17 @@ def layout_size(ground: Ground, m: int) -> int:
     return simd.padded(m) * (1 if is_matrix(ground) else ground.x.shape[1])
 
 
-@allocating
-def block_space(ground: Ground, n: int, m: int, n_threads: int) -> Floats:
-    """Room for any block of at most n by m."""
+@inline
+def block_size(ground: Ground, n: int, m: int, n_threads: int) -> int:
+    """The entries that any block of at most n by m needs."""
     stride = simd.padded(m)
     whole = min(STRIP * strip_count(n) * stride, WHOLE_BLOCK)
-    return aligned(layout_size(ground, m) + max(whole, n_threads * STRIP * stride))
+    return layout_size(ground, m) + max(whole, n_threads * STRIP * stride)
+
+
+@allocating
+def block_space(ground: Ground, n: int, m: int, n_threads: int) -> Floats:
+    return aligned(block_size(ground, n, m, n_threads))
 
 
 @inline

@@ -2,8 +2,8 @@
 
 from fastot._kernels.base.types import Floats
 from fastot._kernels.exact.pair import cancel_shared, recount_flows
+from fastot._kernels.exact.simplex.optimum import check_optimum, first_ceiling
 from fastot._kernels.exact.simplex.pool import Pool, measure
-from fastot._kernels.exact.simplex.simplex import check_optimum, first_ceiling
 from fastot._kernels.exact.simplex.start import Forest, Quotas, build_basis, fill_greedily
 from fastot._kernels.exact.simplex.tree import Trail, Tree
 from fastot._kernels.model.block import Block

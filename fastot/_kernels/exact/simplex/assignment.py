@@ -35,6 +35,7 @@ from fastot._runtime.compile import generic, helper, inline
 from fastot._runtime.symbols import on_demand
 from fastot._runtime.team import Team, note_left, stopped
 
+COPIES_ONLY = 100  # Up to so many rows, the tour is quicker for all but near copies.
 _LISTED = 24
 NONE = np.uint32(0xFFFFFFFF)
 _SAMPLE = 16  # rows and columns, whose rank is measured
@@ -64,7 +65,7 @@ class Matching(NamedTuple):
 
 @inline
 def takes_assignment(method: int, a: Floats, b: Floats) -> bool:
-    is_wanted = a.size >= _SAMPLE if method == methods.ANY else method == methods.ASSIGNMENT
+    is_wanted = a.size > 4 if method == methods.ANY else method == methods.ASSIGNMENT
     if a.size != b.size or not is_wanted:
         return False
     k = 1
@@ -172,7 +173,7 @@ def _match_greedily(team: Team, block: Block, x: Matching, tolerated: float) -> 
                 reduced = load(block.values, at + j) - least
                 store(x.distance, j, simd.minimum(reduced, load(x.distance, j)))
             at, done = at + block.stride, done + 1
-        if stopped(team) or refused > 4 + tolerated * done * done / (2 * n):
+        if stopped(team) or refused > min(4, n // 16) + tolerated * done * done / (2 * n):
             return -1
         strip = (strip + step) % strips
     return refused
@@ -362,10 +363,13 @@ def match(
     The plan and the prices are in `tree`, though they form no tree: each node's parent is its
     partner. A search that `is_forced` never gives up for being slow.
     """
-    n, is_geometric = block.rows.size, not (is_forced or _sample_rank(block) > _HIGH_RANK)
+    n = block.rows.size
+    is_geometric = not (is_forced or (n > COPIES_ONLY and _sample_rank(block) > _HIGH_RANK))
     vectors.fill(x.g, 0.0)
     # In few dimensions, paths are short only between clouds that nearly coincide.
-    refused = _match_greedily(team, block, x, 0.6 if is_geometric else np.inf)
+    refused = _match_greedily(
+        team, block, x, (0.6 if n > COPIES_ONLY else 0.3) if is_geometric else np.inf
+    )
     if not is_geometric and refused > 0.45 * n:  # Some columns are cheap for all rows.
         for j in range(0, block.stride, WIDTH):
             store(x.g, j, simd.where_less(load(x.distance, j), np.inf, load(x.distance, j), 0.0))

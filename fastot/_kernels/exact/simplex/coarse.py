@@ -11,8 +11,8 @@ import numpy as np
 from fastot._kernels.base import methods, simd
 from fastot._kernels.base.simd import WIDTH, Vector, load
 from fastot._kernels.base.types import Floats, Indices, signed
-from fastot._kernels.exact.simplex.rough import ROUGH_ENTRIES
 from fastot._kernels.exact.simplex.stars import has_stars
+from fastot._kernels.exact.tour.space import TOUR_ENTRIES
 from fastot._kernels.model.block import ground_cost
 from fastot._kernels.model.ground import Ground, Side
 from fastot._runtime.compile import helper, inline
@@ -34,7 +34,7 @@ class CoarseSide(NamedTuple):
 @inline
 def _is_small(n: int, m: int) -> bool:
     """Whether a problem is solved sooner without a coarser one."""
-    return n * m <= ROUGH_ENTRIES and not (has_stars(n, m) and max(n, m) > 2 * _COARSEST_SIDE)
+    return n * m <= TOUR_ENTRIES and not (has_stars(n, m) and max(n, m) > 2 * _COARSEST_SIDE)
 
 
 @inline

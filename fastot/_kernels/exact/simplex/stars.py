@@ -14,7 +14,7 @@ from fastot._kernels.base import methods
 from fastot._kernels.base.intrinsics import scratch
 from fastot._kernels.base.types import Floats, Indices, signed, unsigned
 from fastot._kernels.exact.simplex.pool import TRUSTED, Pool, reduced_cost
-from fastot._kernels.exact.simplex.tour import paths_to_apex
+from fastot._kernels.exact.simplex.runs import paths_to_apex
 from fastot._kernels.exact.simplex.tree import (
     Trail,
     Tree,

@@ -118,6 +118,12 @@ def heaviest(mass: Floats) -> int:
     return best
 
 
+@inline
+def heaviest_column(tree: Tree) -> int:
+    """The root of every tree. It takes the rounding of all masses, and hardly notices."""
+    return tree.n_rows + heaviest(tree.weight[tree.n_rows :])
+
+
 @helper
 def root_forest(forest: Forest, root: int, tree: Tree) -> None:
     """Turn the spanning forest into the tree, but for its costs, by a walk from `root`."""
@@ -174,7 +180,7 @@ def build_basis(
     """Join a forest of so many `arcs`, which `fill_greedily` has begun, into the tree."""
     n, nodes, left = tree.n_rows, tree.order.size, forest.left
     # Rounding can leave light bins unserved. The heaviest bins take them, and hardly notice.
-    heaviest_row, root = heaviest(tree.weight[:n]), n + heaviest(tree.weight[n:])
+    heaviest_row, root = heaviest(tree.weight[:n]), heaviest_column(tree)
     for node in range(nodes):
         if left[node] > 0 and left[node] == tree.weight[node]:
             source, target = (node, root) if node < n else (heaviest_row, node)

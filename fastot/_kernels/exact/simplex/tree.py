@@ -141,6 +141,28 @@ def count_sizes(tree: Tree) -> None:
         tree.size[tree.parent[node]] += tree.size[node]
 
 
+@inline
+def order_nodes(tree: Tree, root: int) -> bool:
+    """List each node after its parent, though not in preorder. Return whether they form a tree."""
+    nodes, children = tree.order.size, tree.size
+    for node in range(nodes):
+        children[node] = 0
+    for node in range(nodes):  # The root counts as its own child, so it comes last.
+        children[tree.parent[node]] += 1
+    free = nodes - 1  # Written always and kept by counting: no branch to mispredict.
+    for node in range(nodes):
+        tree.order[unsigned(free)] = node
+        free -= children[node] == 0
+    for place in range(nodes - 1, 0, -1):
+        if place <= free:
+            return False
+        parent = tree.order[unsigned(free)] = tree.parent[tree.order[unsigned(place)]]
+        children[parent] -= 1
+        free -= children[parent] == 0
+    tree.order[0] = root
+    return True
+
+
 @helper
 def sum_subtrees(tree: Tree, values: Floats, sums: Floats, lost: Floats) -> None:
     """Sum the nodes' `values` over each subtree, with compensation."""

@@ -7,15 +7,16 @@ import numpy as np
 from fastot._kernels.base import simd
 from fastot._kernels.base.pieces import split
 from fastot._kernels.base.simd import WIDTH
-from fastot._kernels.base.types import Floats, Indices, Singles
+from fastot._kernels.base.types import Floats, Indices, Words
 from fastot._kernels.base.vectors import aligned
 from fastot._kernels.exact.simplex.assignment import Matching
 from fastot._kernels.exact.simplex.coarse import CoarseSide
 from fastot._kernels.exact.simplex.pool import BANKS, Picks, Pool
-from fastot._kernels.exact.simplex.rough import ROUGH_ENTRIES, rough_space
 from fastot._kernels.exact.simplex.start import Forest
 from fastot._kernels.exact.simplex.tree import Trail, Tree
-from fastot._kernels.model.block import block_space
+from fastot._kernels.exact.tour.pivots import MOST_NODES
+from fastot._kernels.exact.tour.space import tour_words
+from fastot._kernels.model.block import block_size
 from fastot._kernels.model.ground import Ground, Side
 from fastot._kernels.model.network import Network
 from fastot._runtime.compile import allocating, inline
@@ -23,7 +24,7 @@ from fastot._runtime.compile import allocating, inline
 
 class SimplexSpace(NamedTuple):
     block: Floats
-    rough: Singles
+    whole: Words  # of the tour
     signatures: Floats  # a vector for each node
     sides: Side  # room for a copy of both, which the solver leaves alone
     pool: Pool
@@ -54,15 +55,17 @@ def pick_count(n: int, m: int) -> int:
 @allocating
 def workspace(ground: Ground, n: int, m: int) -> SimplexSpace:
     """Room for problems of at most n by m non-empty bins."""
-    nodes, arcs = n + m, 3 * pick_count(n, m)
+    turned = min(n, MOST_NODES)  # the most columns of a pair that is solved as its transpose
+    nodes, picks = n + m, max(pick_count(n, m), pick_count(m, turned))
+    arcs = 3 * picks
     rows, columns, ranking = split(np.empty(3 * arcs, np.uint32), 3, arcs)
     return SimplexSpace(
-        block_space(ground, n, m, 1),
-        np.empty(min(rough_space(n, m), 3 * ROUGH_ENTRIES), np.float32),
+        aligned(max(block_size(ground, n, m, 1), block_size(ground, m, turned, 1))),
+        aligned(max(tour_words(n, m), tour_words(m, n)) // 2).view(np.int32),
         np.empty(WIDTH * nodes),
         Side(np.empty(nodes, np.uint32), np.empty(nodes)),
         Pool(rows, columns, np.empty(arcs)),
-        aligned(pick_count(n, m)),
+        aligned(picks),
         ranking,
         np.empty(10 * nodes, np.uint32),
         np.empty(8 * (nodes + WIDTH)),
