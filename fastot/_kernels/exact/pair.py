@@ -5,18 +5,17 @@ import numpy as np
 from fastot._kernels.base import methods, status
 from fastot._kernels.base.sums import accumulate
 from fastot._kernels.base.types import Floats, Records, signed
-from fastot._kernels.exact.simplex.assignment import COPIES_ONLY, match, takes_assignment
+from fastot._kernels.exact.assignment.solve import match, takes_assignment
 from fastot._kernels.exact.simplex.simplex import network_simplex
 from fastot._kernels.exact.simplex.tree import Trail, Tree, sum_subtrees
 from fastot._kernels.exact.simplex.workspace import (
     SimplexSpace,
     lay_out,
-    lay_out_matching,
     workspace,
 )
 from fastot._kernels.exact.tour.solve import is_tall
-from fastot._kernels.model.block import NO_RESERVOIRS, fill_block, lay_out_block
-from fastot._kernels.model.ground import MATRIX, Ground, Pair, Side, transposed
+from fastot._kernels.model.block import NO_RESERVOIRS, lay_out_block
+from fastot._kernels.model.ground import Ground, Pair, Side, transposed
 from fastot._kernels.model.solvers import Account, Exact
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team
@@ -144,27 +143,16 @@ def _rotate(nodes: Records, by: int) -> None:
             one.potential, other.potential = other.potential, one.potential
 
 
-@helper
-def _assign(team: Team, pair: Pair, space: SimplexSpace, is_forced: bool) -> tuple[float, int]:
-    """`match` two sides with equal weights."""
-    n = pair.a.bins.size
-    block = lay_out_block(pair.ground, pair.a.bins, pair.b.bins, space.block)
-    if pair.ground.kind != MATRIX and n > COPIES_ONLY:  # Others are read too seldom to repay this.
-        block = fill_block(team, block, NO_RESERVOIRS)
-    matching, tree = lay_out_matching(space, n), lay_out(space, n, n).tree
-    return match(team, block, pair.a.mass, matching, tree, is_forced)
-
-
 @inline
 def _solve_posed(
     solver: Exact, team: Team, posed: Pair, reservoirs: tuple[bool, bool], space: SimplexSpace,
     earlier: Records,
 ) -> tuple[int, float, int, int]:  # fmt: skip
     """Return the status, the cost, the pivots and the method, and leave a tree in the space."""
-    is_forced = solver.method == methods.ASSIGNMENT
-    is_plain = reservoirs == NO_RESERVOIRS and not earlier.size
-    if is_plain and takes_assignment(solver.method, posed.a.mass, posed.b.mass):
-        cost, paths = _assign(team, posed, space, is_forced)
+    is_forced, a, b = solver.method == methods.ASSIGNMENT, posed.a, posed.b
+    if reservoirs == NO_RESERVOIRS and takes_assignment(solver.method, a.mass, b.mass):
+        block = lay_out_block(posed.ground, a.bins, b.bins, space.block)
+        cost, paths = match(team, block, a.mass, space, earlier, is_forced)
         if not np.isnan(cost):
             return status.SOLVED, cost, paths, methods.ASSIGNMENT
     wanted = methods.ANY if is_forced else solver.method

@@ -29,7 +29,7 @@ from fastot._runtime.symbols import read_only
 from fastot._runtime.team import Team, share, spread, stopped
 
 STRIP = 4
-WHOLE_BLOCK = 1 << 20  # entries
+WHOLE_BLOCK = 1 << 21  # entries
 
 NO_RESERVOIRS = False, False
 

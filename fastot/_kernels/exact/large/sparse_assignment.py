@@ -4,12 +4,18 @@ import numpy as np
 
 from fastot._kernels.base import methods
 from fastot._kernels.base.pieces import split
-from fastot._kernels.base.types import Records
-from fastot._kernels.exact.simplex import assignment
-from fastot._kernels.exact.simplex.assignment import BUDGET, NONE, Matching
+from fastot._kernels.base.types import Floats, Records
+from fastot._kernels.exact.assignment.lists import bid_for_columns
+from fastot._kernels.exact.assignment.matching import NONE, Matching
+from fastot._kernels.exact.assignment.solve import (
+    BUDGET,
+    certify,
+    match_free_rows,
+    takes_assignment,
+)
 from fastot._kernels.model.ground import Side
 from fastot._kernels.model.network import Network
-from fastot._runtime.compile import allocating, kernel
+from fastot._runtime.compile import allocating, helper, kernel
 from fastot._runtime.team import Team
 
 
@@ -24,16 +30,22 @@ def _new_matching(moves: Network) -> Matching:
     )
 
 
+@helper
+def _match(team: Team, moves: Network, x: Matching, mass: Floats, f: Floats) -> tuple[float, int]:
+    bid_for_columns(team, moves, x)
+    paths = match_free_rows(team, moves, x, BUDGET)
+    return certify(moves, x, mass, f) if paths >= 0 else np.nan, paths
+
+
 @kernel
 def match_moves(team: Team, moves: Network, a: Side, b: Side, nodes: Records) -> tuple[float, int]:
-    """Write the matching to the TREE_NODE records. Return as `assignment.match` does."""
-    if not assignment.takes_assignment(methods.ANY, a.mass, b.mass):
+    """Write the matching to the TREE_NODE records. Return as `match` does."""
+    if not takes_assignment(methods.ANY, a.mass, b.mass):
         return np.nan, 0
     n, x, f = a.bins.size, _new_matching(moves), np.empty(a.bins.size)
-    paths = assignment.match_free_rows(team, moves, x, BUDGET * n)
+    cost, paths = _match(team, moves, x, a.mass, f)
     if paths < 0:
         return np.nan, 0
-    cost = assignment.certify(moves, x, a.mass, f)
     for k in range(n):
         row, column = nodes[k], nodes[n + k]
         row.bin, row.parent = a.bins[k], b.bins[x.column[k]]

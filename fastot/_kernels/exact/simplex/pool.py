@@ -43,7 +43,7 @@ class Picks(NamedTuple):
 
 
 @inline
-def _tag_mask(block: Block) -> int:
+def tag_mask(block: Block) -> int:
     mask = WIDTH - 1
     while mask < max(block.rows.size, block.stride):
         mask = 2 * mask + 1
@@ -83,7 +83,7 @@ def scan(team: Team, block: Block, price: Floats, picks: Picks, everywhere: bool
 
     Pick the best few arcs of each row and column: `everywhere`, or in rows with a negative one.
     """
-    mask, overall = _tag_mask(block), np.inf
+    mask, overall = tag_mask(block), np.inf
     for j in range(0, BANKS * block.stride, WIDTH):
         store(picks.by_column, j, np.inf)
     for strip in range(strip_count(block.rows.size)):
@@ -122,7 +122,7 @@ def measure(block: Block, pool: Pool, arcs: range) -> None:
 @helper
 def add_picks(block: Block, picks: Picks, below: float, pool: Pool, count: int) -> int:
     """Append the picks with reduced costs under `below` to the pool, and return its new count."""
-    n, m, mask = block.rows.size, block.columns.size, _tag_mask(block)
+    n, m, mask = block.rows.size, block.columns.size, tag_mask(block)
     first = count
     i, step = 0, _step(n)
     for _ in range(n):

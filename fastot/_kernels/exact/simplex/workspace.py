@@ -9,7 +9,7 @@ from fastot._kernels.base.pieces import split
 from fastot._kernels.base.simd import WIDTH
 from fastot._kernels.base.types import Floats, Indices, Words
 from fastot._kernels.base.vectors import aligned
-from fastot._kernels.exact.simplex.assignment import Matching
+from fastot._kernels.exact.assignment.matching import Matching
 from fastot._kernels.exact.simplex.coarse import CoarseSide
 from fastot._kernels.exact.simplex.pool import BANKS, Picks, Pool
 from fastot._kernels.exact.simplex.start import Forest

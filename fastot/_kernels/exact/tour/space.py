@@ -4,11 +4,13 @@ import numpy as np
 
 from fastot._kernels.base import simd
 from fastot._kernels.base.pieces import split
-from fastot._kernels.base.simd import WIDE
+from fastot._kernels.base.simd import WIDE, WIDTH, load, store
 from fastot._kernels.base.types import Floats, Singles, Words
 from fastot._kernels.exact.tour.pivots import MOST_NODES, Tour
-from fastot._kernels.exact.tour.rough import rough_space
+from fastot._kernels.exact.tour.rough import estimate_prices, rough_space
+from fastot._kernels.exact.tour.rounding import round_costs
 from fastot._kernels.exact.tour.start import Peeling
+from fastot._kernels.model.block import Block
 from fastot._runtime.compile import inline
 
 TOUR_ENTRIES = 1 << 21  # Beyond this, the coarse start is quicker. See the series "exact-*-size".
@@ -45,3 +47,15 @@ def lay_out_tour(words: Words, left: Floats, n: int, m: int) -> tuple[Tour, Peel
     tour = Tour(n, m, stride, slots, costs, price, place, row, column, flow, out, back, sign)
     singles = costs[simd.padded(n) * stride :].view(np.float32)
     return tour, Peeling(leaf, queue, liked, span, left), singles
+
+
+@inline
+def rough_potentials(block: Block, mass: Floats, words: Words, g: Floats) -> None:
+    """Set the padded g as the tour would at its start, for a matching between equal masses."""
+    tour, peeling, singles = lay_out_tour(words, g, mass.size, mass.size)
+    mean, unit = round_costs(block, tour, np.inf, singles)
+    for j in range(0, block.stride, WIDTH):
+        store(g, j, load(singles, j))
+    estimate_prices(tour, mass, mass, mean, peeling.span, singles)
+    for j in range(0, block.stride, WIDTH):
+        store(g, j, load(g, j) - simd.double(load(tour.price, j)) * unit)
