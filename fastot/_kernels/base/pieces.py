@@ -7,6 +7,10 @@ from numba.core.base import BaseContext
 from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic
 
+from fastot._kernels.base.types import Array
+from fastot._runtime.compile import inline
+from fastot._runtime.emit import Typed, typed
+
 
 @intrinsic(prefer_literal=True)
 def split(typing: object, memory: types.Array, count: types.Integer, size: types.Integer) -> object:
@@ -26,3 +30,21 @@ def split(typing: object, memory: types.Array, count: types.Integer, size: types
         return impl_ret_borrowed(context, builder, returned, packed)
 
     return returned(memory, count, types.intp), generate
+
+
+@intrinsic
+def borrowed(typing: object, memory: types.Array) -> Typed:
+    """The array without its owner, so that views of it count no references. Keep the owner."""
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+        view = context.make_array(memory)(context, builder, value)
+        view.meminfo = view.meminfo.type(None)
+        return view._getvalue()
+
+    return typed(memory(memory), emit)
+
+
+@inline
+def cut(memory: Array, size: int) -> tuple[Array, Array]:
+    """So many entries of a `borrowed` array, and the rest."""
+    return memory[:size], memory[size:]  # type: ignore[return-value]

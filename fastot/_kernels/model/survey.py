@@ -19,7 +19,7 @@ _MAGNITUDE = (1 << 63) - 1
 _LIGHTEST = 1e-300  # A smaller share of the mass counts as empty.
 
 SURVEY = np.dtype([("unit", "f8"), ("digest", "i8"), ("valid", "?"), ("forbids", "?")], align=True)
-# What one thread has found: the bits of the largest finite size, two counts, and its digest.
+# What one thread has found: the high bits of the largest finite size, two counts, and its digest.
 _TALLY = np.dtype([(name, "i8") for name in ("largest", "invalid", "forbidden", "digest")])
 _STRETCH = 1024
 _HALF, _LOW_HALF = np.uint64(32), np.uint64((1 << 32) - 1)
@@ -42,17 +42,23 @@ def _survey_stretch(values: Floats, number: int, tallies: Records) -> None:
     """Add to the first of the `tallies`."""
     tally = tallies[0]
     # Integer arithmetic on the bits, since LLVM vectorises that by itself.
-    largest, invalid, forbidden = tally.largest, tally.invalid, tally.forbidden
-    products = np.uint64(0)
+    highest, products = np.int32(0), np.uint64(0)
     for k in range(values.size):
         bits = bits_of(values[k])
-        finite = bits & _MAGNITUDE < _INFINITY_BITS
-        largest = max(largest, bits & _MAGNITUDE if finite else 0)
-        forbidden += bits == _INFINITY_BITS
-        invalid += (not finite) & (bits != _INFINITY_BITS)
+        highest = max(highest, np.int32((bits & _MAGNITUDE) >> 32))
         keyed = np.uint64(bits) + _KEYS[k]
         products += (keyed & _LOW_HALF) * (keyed >> _HALF)
-    tally.largest, tally.invalid, tally.forbidden = largest, invalid, forbidden
+    largest, invalid, forbidden = np.int64(highest) << 32, 0, 0
+    if largest >= _INFINITY_BITS:
+        largest = 0
+        for k in range(values.size):
+            bits = bits_of(values[k])
+            finite = bits & _MAGNITUDE < _INFINITY_BITS
+            largest = max(largest, bits & _MAGNITUDE if finite else 0)
+            forbidden += bits == _INFINITY_BITS
+            invalid += (not finite) & (bits != _INFINITY_BITS)
+    tally.largest = max(tally.largest, largest)
+    tally.invalid, tally.forbidden = tally.invalid + invalid, tally.forbidden + forbidden
     # Stretches share their keys, so each sum is tied to its place before it joins the others.
     tally.digest = np.uint64(tally.digest) + _scramble(products + _scramble(np.uint64(number)))
 

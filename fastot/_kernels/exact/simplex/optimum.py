@@ -141,7 +141,7 @@ def check_block(
 
 @inline
 def scan_for_certain(team: Team, block: Block, parts: SimplexParts) -> float:
-    """`scan` under fresh prices, and err towards feasibility. What is negative is so for certain."""
+    """`scan` under fresh prices, with a margin. What it finds negative is so for certain."""
     tree, lenient = parts.tree, parts.trail.spare
     for node in range(tree.order.size):
         lenient[node] = tree.price[node] + tree.slack[node] * (-4.0 if node < tree.n_rows else 4.0)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base import simd
-from fastot._kernels.base.pieces import split
+from fastot._kernels.base.pieces import borrowed, cut, split
 from fastot._kernels.base.simd import WIDTH
 from fastot._kernels.base.types import Floats, Indices, Words
 from fastot._kernels.base.vectors import aligned
@@ -23,6 +23,7 @@ from fastot._runtime.compile import allocating, inline
 
 
 class SimplexSpace(NamedTuple):
+    memory: Floats  # which the others borrow
     block: Floats
     whole: Words  # of the tour
     signatures: Floats  # a vector for each node
@@ -54,24 +55,33 @@ def pick_count(n: int, m: int) -> int:
 
 @allocating
 def workspace(ground: Ground, n: int, m: int) -> SimplexSpace:
-    """Room for problems of at most n by m non-empty bins."""
-    turned = min(n, MOST_NODES)  # the most columns of a pair that is solved as its transpose
-    nodes, picks = n + m, max(pick_count(n, m), pick_count(m, turned))
-    arcs = 3 * picks
-    rows, columns, ranking = split(np.empty(3 * arcs, np.uint32), 3, arcs)
+    """Room for problems of at most n by m non-empty bins. Tiny solves notice each allocation."""
+    many = min(n, MOST_NODES)  # A tall problem is solved as its transpose, of at most few by many.
+    few, nodes = min(m, many), n + m
+    block_entries = max(block_size(ground, n, m, 1), block_size(ground, few, many, 1))
+    words = max(tour_words(n, m), tour_words(few, many))
+    most_picks = max(pick_count(n, m), pick_count(few, many))
+    arcs, wide = 3 * most_picks, nodes + WIDTH
+    vectors = simd.padded(block_entries), simd.padded(words // 2), simd.padded(most_picks)
+    n_floats = vectors[0] + vectors[1] + vectors[2] + (WIDTH + 1) * nodes + arcs + 11 * wide
+    memory = aligned(n_floats + (3 * arcs + 15 * nodes + 1) // 2)
+
+    block, rest = cut(borrowed(memory), vectors[0])
+    whole, rest = cut(rest, vectors[1])
+    picks, rest = cut(rest, vectors[2])
+    signatures, rest = cut(rest, WIDTH * nodes)
+    masses, rest = cut(rest, nodes)
+    costs, rest = cut(rest, arcs)
+    floats, rest = cut(rest, 8 * wide)
+    other_floats, rest = cut(rest, 3 * wide)
+    bins, integers = cut(rest.view(np.uint32), nodes)
+    indices, integers = cut(integers, 10 * nodes)
+    other_indices, integers = cut(integers, 4 * nodes)
+    rows, columns, ranking = split(integers, 3, arcs)
     return SimplexSpace(
-        aligned(max(block_size(ground, n, m, 1), block_size(ground, m, turned, 1))),
-        aligned(max(tour_words(n, m), tour_words(m, n)) // 2).view(np.int32),
-        np.empty(WIDTH * nodes),
-        Side(np.empty(nodes, np.uint32), np.empty(nodes)),
-        Pool(rows, columns, np.empty(arcs)),
-        aligned(picks),
-        ranking,
-        np.empty(10 * nodes, np.uint32),
-        np.empty(8 * (nodes + WIDTH)),
-        np.empty(4 * nodes, np.uint32),
-        np.empty(3 * (nodes + WIDTH)),
-    )
+        memory, block, whole.view(np.int32), signatures, Side(bins, masses),
+        Pool(rows, columns, costs), picks, ranking, indices, floats, other_indices, other_floats,
+    )  # fmt: skip
 
 
 @inline

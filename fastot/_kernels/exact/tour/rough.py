@@ -34,7 +34,7 @@ def rough_space(n: int, m: int) -> int:
 def _count_stages(n: int, m: int) -> int:
     """A stage pays if it spares enough pivots, which grow dearer with the nodes."""
     side = min(n, m)
-    return (side > 12) + (side > 40) + (side > 200) + (side > 600)
+    return (side > 12) + (side > 24) + (side > 200) + (side > 600)
 
 
 @inline
@@ -74,7 +74,7 @@ def _absorb(prices: Words, scaling: Singles, shares: Singles, factor: float) -> 
 def estimate_prices(
     tour: Tour, a: Floats, b: Floats, mean: float, f: Words, space: Singles
 ) -> None:
-    """Set the prices of the columns, given the `mean` cost. Those of the rows are scratch in `f`."""
+    """Set the prices of the columns, given the `mean` cost. `f` is scratch for the rows."""
     (height, stride), stages = dense.shape(a.size, b.size), _count_stages(a.size, b.size)
     for j in range(0, tour.stride, WIDTH):
         store(tour.price, j, 0)
