@@ -35,7 +35,8 @@ def _exact() -> None:
 def _rare_branches() -> None:
     rng = np.random.default_rng(0)
     fastot.emd(None, None, rng.random((16, 16)))  # an assignment
-    fastot.emd(None, None, rng.random((2, 400)))  # stars, which start from a coarser problem
+    fastot.emd(None, None, rng.random((2, 700)))  # stars, which start from a coarser problem
+    fastot.cloud_barycenter([rng.random((700, 2))], 2)  # and which resume
     embeddings = fastot.Points(rng.random((3, 32)))
     fastot.emd(None, None, embeddings)
     embeddings.matrix()

@@ -66,7 +66,7 @@ class PlanClusters:
         self.count = balancing.label(nodes, heaviest)
         self.rows, self.columns = nodes[m:], nodes[:m]
         sent, received = (
-            np.bincount(own, side.mass, self.count)
+            np.bincount(own, side.mass, self.count).astype(float)
             for own, side in ((self.rows, a), (self.columns, b))
         )
         excess, total = sent - received, sent + received

@@ -83,9 +83,9 @@ def test_large_arrays(kind):
     assert was_matched(check(COSTS[kind](np.random.default_rng(0), 1500)))
 
 
-def test_smaller_or_uneven_problems_go_to_the_simplex():
+def test_uneven_problems_go_to_the_simplex():
     costs, a = np.random.default_rng(0).random((16, 16)), np.ones(16)
-    assert was_matched(check(costs)) and not was_matched(check(costs[1:, 1:]))
+    assert was_matched(check(costs)) and was_matched(check(costs[:3, :3]))
     a[-1] += 1e-9
     assert not was_matched(emd(a, None, costs, normalize=True))
 

@@ -45,11 +45,17 @@ def problems(n, m, uniform):
 @pytest.mark.parametrize("mass", [math.inf, 0.6])
 @pytest.mark.parametrize("uniform", [False, True])
 def test_forced_simplices(method, mass, uniform):
+    names = []
     for n, m in SIZES:
         for problem in problems(n, m, uniform):
             found, free = run(method, *problem, mass), run(methods.ANY, *problem, mass)
-            assert (found.method, found.status) == (method, free.status)
+            names.append(found.method)
+            assert found.status == free.status
             assert found.cost == approx(free.cost, rel=1e-12, abs=1e-15)
+    if method == methods.TOUR:  # It leaves the infeasible problems, and a few that are too fine.
+        assert set(names) <= {method, methods.SIMPLEX} and names.count(method) > 0.75 * len(names)
+    else:
+        assert set(names) == {method}
 
 
 @pytest.mark.parametrize("n", [1, 2, 7, 8, 9, 15, 16, 50, 300])
@@ -64,10 +70,13 @@ def test_forced_assignment(n):
     ("forced", "n", "m", "uniform", "expected"),
     [
         (methods.ANY, 40, 40, True, methods.ASSIGNMENT),
-        (methods.ANY, 3, 400, False, methods.STARS),
+        (methods.ANY, 3, 400, False, methods.TOUR),
+        (methods.ANY, 400, 3, False, methods.TOUR),
+        (methods.ANY, 3, 700, False, methods.STARS),
         (methods.ANY, 1500, 1450, False, methods.COARSE_START),
         (methods.ANY, 40, 40, False, methods.TOUR),
-        (methods.ANY, 8, 8, True, methods.SIMPLEX),
+        (methods.ANY, 8, 8, True, methods.ASSIGNMENT),
+        (methods.ANY, 8, 9, True, methods.TOUR),
         (methods.ASSIGNMENT, 40, 40, False, methods.TOUR),
         (methods.COARSE_START, 1, 1, True, methods.SIMPLEX),
     ],

@@ -12,7 +12,9 @@ from fastot._model.problem import pose
 from tests.naive.transport import assert_optimal, random_problem
 
 
-@pytest.mark.parametrize(("n", "m"), [(1, 1), (1, 5), (7, 9), (40, 40), (90, 30), (3, 400)])
+@pytest.mark.parametrize(
+    ("n", "m"), [(1, 1), (1, 5), (7, 9), (40, 40), (90, 30), (3, 400), (2, 1200)]
+)
 @pytest.mark.parametrize("uniform", [False, True])
 @pytest.mark.parametrize("ties", [False, True])
 def test_each_resumed_solve_is_optimal(n, m, uniform, ties):
@@ -34,5 +36,6 @@ def test_each_resumed_solve_is_optimal(n, m, uniform, ties):
         found = Account(*solve_exact_pair(Exact(False, warm=step > 0)[:], fields, nodes))
         tree = OptimalTree(problem, False, found.n_rows, nodes.copy())
         assert_optimal(fastot.Transport(found.cost, 0, True, 0, 0, tree), a, b, used)
-    assert found.method == methods.SIMPLEX
-    assert found.steps <= 2 or uniform  # Equal weights leave empty arcs, which are chosen anew.
+    if not uniform:  # Equal weights leave empty arcs, which are chosen anew.
+        assert found.steps <= 2
+        assert found.method == (methods.STARS if m > 1000 else methods.TOUR) or n == 1

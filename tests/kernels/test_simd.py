@@ -2,7 +2,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastot._kernels.base import elementary, simd
-from fastot._runtime.compile import kernel
+from fastot._runtime.compile import jit, kernel
 
 
 @kernel
@@ -39,3 +39,33 @@ def test_arithmetic_matches_numpy():
     x = np.array([3.0, -1, 4, -1.5, 5, 9, -2, 6])
     w = 3 * (np.sqrt(np.abs(2 * x + 1)) / 2 - x)
     assert_allclose(arithmetic(x), (w.sum(), w.min(), w.max(), 0b01001010))
+
+
+@kernel
+def whole_arithmetic(shorts, words, out):
+    x, y = simd.load_wide(shorts, 0), simd.load_wide(words, 0)
+    simd.store(out[0], 0, x + 30_000)
+    simd.store(out[1], 0, (simd.whole(simd.where_less(x, 0, -1, 0)) & 7) + y * 3)
+    simd.store(out[2], 0, simd.as_whole(simd.single(y)))
+    return simd.least(x), simd.greatest(y)
+
+
+def test_whole_numbers_wrap_and_widen_as_in_numpy():
+    rng, out = np.random.default_rng(0), np.empty((3, 16), np.int32)
+    x, y = rng.integers(-(2**15), 2**15, 16, np.int16), rng.integers(-(2**31), 2**31, 16, np.int32)
+    assert whole_arithmetic(x, y, out) == (x.min(), y.max())
+    assert_array_equal(out[0], x + np.int16(30_000))
+    assert_array_equal(out[1], np.int32(7) * (x < 0) + y * np.int32(3))
+    assert_array_equal(out[2], y.astype(np.float32).view(np.int32))
+
+
+@jit
+def lower(least, x):
+    for j in range(0, x.size, simd.WIDTH):
+        simd.store(least, j, simd.minimum(simd.load(x, j), simd.load(least, j)))
+
+
+def test_a_running_minimum_takes_no_masked_store():
+    """Those are several times slower on many CPUs."""
+    lower(least := np.ones(8), np.arange(8.0))
+    assert least.sum() == 7 and "maskmov" not in lower.inspect_asm(lower.signatures[0])

@@ -20,7 +20,7 @@ from tests.naive.transport import assert_optimal
 PERIOD = 2.5
 # These need weights or points of their own kind, which tests/untidy/test_methods.py gives them.
 SPECIAL = "assignment", "mirrored", "merged", "nested"
-DECLINING = "smooth", "gathered", "matrix form"
+DECLINING = "smooth", "gathered", "matrix form", "Euler tour"
 
 
 def distances():

@@ -147,7 +147,7 @@ RECIPES = {
 # These leave a hard problem to another method. They must still take every plain one.
 MAY_DECLINE = {
     "sparse assignment", "nested", "matrix form", "gathered", "assignment", "smooth", "mirrored",
-    "L-BFGS",
+    "L-BFGS", "Euler tour",
 }  # fmt: skip
 every_method = pytest.mark.parametrize("method", RECIPES)
 

@@ -7,13 +7,12 @@ use it. Each fills the kernel in its own way.
 from typing import NamedTuple
 
 from fastot._kernels.base import simd
-from fastot._kernels.base.intrinsics import prefetch
 from fastot._kernels.base.simd import WIDE, WIDTH, Vector, fma, load, load_wide, store
 from fastot._kernels.base.types import Singles, unsigned
 from fastot._runtime.compile import helper, inline
 
 TINY, _HUGE = 1e-12, 1e12  # Over-relaxed scalings stay between these, clear of denormals.
-CACHED_ENTRIES = 1 << 11  # A band of rows stays in the first cache between its two half-steps.
+_BAND_ENTRIES = 1 << 11
 _SEED = 1e-30  # Sums start here, so that none is ever denormal or 0.
 
 
@@ -57,33 +56,51 @@ def lay_out(kernel: Singles, vectors: Singles, n: int, m: int) -> Dense:
 
 
 @inline
-def sum_rows(dense: Dense, i: int) -> None:
-    """Set K v for the four rows from row i."""
-    kernel, m = dense.kernel, dense.v.size
-    z0 = z1 = z2 = z3 = simd.like(_SEED, load_wide(dense.v, 0))
-    for j in range(0, m, WIDE):
-        v, at = load_wide(dense.v, j), i * m + j
-        z0 = fma(load_wide(kernel, at), v, z0)
-        z1 = fma(load_wide(kernel, at + m), v, z1)
-        z2 = fma(load_wide(kernel, at + 2 * m), v, z2)
-        z3 = fma(load_wide(kernel, at + 3 * m), v, z3)
-    z = simd.totals(simd.fold(z0), simd.fold(z1), simd.fold(z2), simd.fold(z3))
-    for k in range(4):
-        dense.z[unsigned(i + k)] = z[k]
+def band_height(dense: Dense) -> int:
+    """The rows of a band, which stays in the first cache between its two products."""
+    return simd.padded(_BAND_ENTRIES // dense.v.size + 1)
 
 
 @inline
-def add_to_columns(dense: Dense, i: int, ahead: int) -> None:
-    """Add WIDTH rows from row i, times u, to the sums. Meanwhile fetch those from row `ahead`."""
-    kernel, m, u = dense.kernel, dense.v.size, dense.u[i:]
-    weights = u[0], u[1], u[2], u[3], u[4], u[5], u[6], u[7]
+def _multiply(dense: Dense, i: int, k: int, sums_rows: bool, sums_columns: bool) -> None:
+    """Set K v for the four rows from row i, and add the four from row k, times u, to the sums."""
+    kernel, m, u = dense.kernel, dense.v.size, dense.u
+    z0 = z1 = z2 = z3 = simd.like(_SEED, load_wide(dense.v, 0))
+    u0, u1, u2, u3 = u[unsigned(k)], u[unsigned(k + 1)], u[unsigned(k + 2)], u[unsigned(k + 3)]
     for j in range(0, m, WIDE):
-        sums = load_wide(dense.sums, j)
-        even = odd = simd.like(_SEED, sums)
-        for k in range(WIDTH):
-            prefetch(kernel, ahead * m + WIDTH * j + WIDE * k)
-            even, odd = odd, fma(load_wide(kernel, (i + k) * m + j), weights[k], even)
-        store(dense.sums, j, sums + (even + odd))
+        if sums_rows:
+            v, at = load_wide(dense.v, j), i * m + j
+            z0, z1 = fma(load_wide(kernel, at), v, z0), fma(load_wide(kernel, at + m), v, z1)
+            z2 = fma(load_wide(kernel, at + 2 * m), v, z2)
+            z3 = fma(load_wide(kernel, at + 3 * m), v, z3)
+        if sums_columns:
+            sums, at = load_wide(dense.sums, j), k * m + j
+            sums = fma(load_wide(kernel, at + m), u1, fma(load_wide(kernel, at), u0, sums))
+            sums = fma(load_wide(kernel, at + 2 * m), u2, sums)
+            store(dense.sums, j, fma(load_wide(kernel, at + 3 * m), u3, sums))
+    if sums_rows:
+        z = simd.totals(simd.fold(z0), simd.fold(z1), simd.fold(z2), simd.fold(z3))
+        for row in range(4):
+            dense.z[unsigned(i + row)] = z[row]
+
+
+@inline
+def multiply_band(dense: Dense, first: int, height: int) -> None:
+    """Set K v for the band from row `first`, and add to Kᵀu for the band before it.
+
+    One loop does both, so that it has work while the new band comes from the second cache. A sweep
+    starts with row 0, and ends one band beyond the last.
+    """
+    n = dense.a.size
+    for j in range(0, dense.sums.size if first == 0 else 0, WIDTH):
+        store(dense.sums, j, _SEED)
+    for i in range(first, first + min(height, n), 4):
+        if first == 0:
+            _multiply(dense, i, 0, True, False)
+        elif i < n:
+            _multiply(dense, i, i - height, True, True)
+        elif i - height < n:
+            _multiply(dense, i, i - height, False, True)
 
 
 @inline
@@ -95,29 +112,16 @@ def _over_relaxed(scaling: Vector, mass: Vector, product: Vector) -> Vector:
     return simd.minimum(simd.maximum(scaling * ratio, TINY), _HUGE)
 
 
-@inline
-def _sweep(dense: Dense) -> None:
-    """Update u with over-relaxation, and sum the columns."""
-    n, m = dense.a.size, dense.v.size
-    for j in range(0, m, WIDTH):
-        store(dense.sums, j, 0.0)
-    height = simd.padded(CACHED_ENTRIES // m + 1)
-    for first in range(0, n, height):
-        last = min(first + height, n)
-        for i in range(first, last, 4):
-            sum_rows(dense, i)
-        for i in range(first, last, WIDTH):
-            a, z = load(dense.a, i), load(dense.z, i)
-            store(dense.u, i, _over_relaxed(load(dense.u, i), a, z))
-        for i in range(first, last, WIDTH):
-            add_to_columns(dense, i, i + height)
-
-
 @helper
 def over_relax(dense: Dense, sweeps: int) -> None:
     """Update u and v in turn, with over-relaxation."""
+    n, height = dense.a.size, band_height(dense)
     for _ in range(sweeps):
-        _sweep(dense)
+        for first in range(0, n + height, height):
+            multiply_band(dense, first, height)
+            for i in range(first, min(first + height, n), WIDTH):
+                u = _over_relaxed(load(dense.u, i), load(dense.a, i), load(dense.z, i))
+                store(dense.u, i, u)
         for j in range(0, dense.b.size, WIDTH):
             v = _over_relaxed(load(dense.v, j), load(dense.b, j), load(dense.sums, j))
             store(dense.v, j, v)

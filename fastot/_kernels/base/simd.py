@@ -8,7 +8,7 @@ below take scalars beside vectors. Reductions have a fixed order, so results nev
 arithmetic and `store`, and `fold` brings them back to eight. `load_span` gives as many lanes as
 suit this CPU's registers, so it is for lanewise arithmetic only.
 
-Vectors of int16 and int32 wrap around. They have ``+ - *``, the comparisons and their reductions.
+Vectors of int16 and int32 wrap around. They have ``+ - * &``, comparisons, and least lanes.
 """
 
 import functools
@@ -50,6 +50,7 @@ class Vector:
         raise NotImplementedError
 
     __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+    __and__ = __add__
 
 
 class VectorType(types.Type):
@@ -164,9 +165,6 @@ _define_operator(_either(_IR.fsub, _IR.sub), operator.sub, operator.isub)
 _define_operator(_either(_IR.fmul, _IR.mul), operator.mul, operator.imul)
 _define_operator(_IR.fdiv, operator.truediv, operator.itruediv)
 _define_operator(_IR.and_, operator.and_)
-_define_operator(_IR.or_, operator.or_)
-_define_operator(_IR.shl, operator.lshift)
-_define_operator(_IR.ashr, operator.rshift)
 
 
 def _compare(builder: ir.IRBuilder, relation: str, x: ir.Value, y: ir.Value) -> ir.Value:
@@ -214,12 +212,6 @@ def lowest_bit(builder: ir.IRBuilder, mask: ir.Value) -> ir.Value:
     return builder.cttz(mask, cgutils.true_bit)
 
 
-@instruction(lambda _: types.int64(types.int64))
-def count_bits(builder: ir.IRBuilder, mask: ir.Value) -> ir.Value:
-    """The lanes of a `mask_less` that are not 0."""
-    return builder.ctpop(mask)
-
-
 def _reduction(combine: Emit) -> Intrinsic:
     @instruction(lambda x: x.dtype(x))
     def reduce(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
@@ -256,25 +248,6 @@ def totals(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value, d: ir.V
 def fold(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """The sum of a wide vector's two halves."""
     return _add_picks(builder, x, x, range(WIDTH), range(WIDTH, WIDE))
-
-
-@instruction(lambda x, y: VectorType(x.dtype, WIDE)(x, y))
-def join(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
-    """The wide vector with these two halves."""
-    return shuffle(builder, x, y, range(WIDE))
-
-
-@instruction(lambda rows: rows(rows))
-def transposed(builder: ir.IRBuilder, rows: ir.Value) -> ir.Value:
-    """The columns of a tuple of WIDTH vectors."""
-    lines = cgutils.unpack_tuple(builder, rows)
-    for step in (1, 2, 4):  # Exchange one bit of the lane's number with that of the line's.
-        low = [k - step + WIDTH if k & step else k for k in range(WIDTH)]
-        for k in (k for k in range(WIDTH) if not k & step):
-            pair = lines[k], lines[k + step]
-            lines[k] = shuffle(builder, *pair, low)
-            lines[k + step] = shuffle(builder, *pair, [lane + step for lane in low])
-    return cgutils.pack_array(builder, lines)
 
 
 @instruction(lambda: VectorType(types.float64)())

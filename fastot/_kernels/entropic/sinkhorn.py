@@ -17,13 +17,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base import simd, vectors
-from fastot._kernels.base.dense import CACHED_ENTRIES, Dense, add_to_columns, sum_rows
-from fastot._kernels.base.elementary import exp, log
+from fastot._kernels.base.dense import Dense, band_height, multiply_band
+from fastot._kernels.base.elementary import LOG2_E, exp2, log
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic.ascent import anderson
 from fastot._runtime.compile import helper, inline
 
+_NEAR = 0.3  # A smaller step needs no logarithm, to within 1% of itself.
 _FARTHEST = 30.0  # A larger log v could raise entries that K has flushed to 0 until they matter.
 
 
@@ -41,20 +42,14 @@ class ColumnScaling(NamedTuple):
 def _scale_rows(dense: Dense, x: ColumnScaling) -> None:
     """u = a / K v, and then Kᵀu. A band of rows does both while it is in the cache."""
     for j in range(0, x.v.size, WIDTH):
-        v = exp(load(x.log_v, j))
+        v = exp2(load(x.log_v, j) * LOG2_E, -1000.0)
         store(x.v, j, v)
         store(dense.v, j, v)
-    for j in range(0, dense.sums.size, WIDTH):
-        store(dense.sums, j, 0.0)
-    n, height = dense.a.size, simd.padded(CACHED_ENTRIES // dense.v.size + 1)
-    for first in range(0, n, height):
-        last = min(first + height, n)
-        for i in range(first, last, 4):
-            sum_rows(dense, i)  # z = K v
-        for i in range(first, last, WIDTH):
+    n, height = dense.a.size, band_height(dense)
+    for first in range(0, n + height, height):
+        multiply_band(dense, first, height)  # z = K v here, and sums = Kᵀu up to here
+        for i in range(first, min(first + height, n), WIDTH):
             store(dense.u, i, load(dense.a, i) / load(dense.z, i))
-        for i in range(first, last, WIDTH):
-            add_to_columns(dense, i, i + height)  # sums = Kᵀu
 
 
 @inline
@@ -64,9 +59,10 @@ def _scale_columns(dense: Dense, x: ColumnScaling) -> float:
     for j in range(0, x.v.size, WIDTH):
         b, received = load(x.b, j), load(x.v, j) * load(dense.sums, j)
         error += simd.absolute(b - received)
-        store(x.step, j, simd.where_less(0.0, b, b / received, 1.0))
-    for j in range(0, x.v.size, WIDTH):
-        store(x.step, j, log(load(x.step, j)))
+        step = 2 * (b - received) / (b + received)  # Near 0, this is log(b / received).
+        if simd.mask_less(_NEAR, simd.where_less(0.0, b, simd.absolute(step), 0.0)):
+            step = log(b / received)
+        store(x.step, j, simd.where_less(0.0, b, step, 0.0))
     return simd.total(error)
 
 

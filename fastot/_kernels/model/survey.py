@@ -9,7 +9,7 @@ from fastot._kernels.base import simd
 from fastot._kernels.base.intrinsics import bits_of
 from fastot._kernels.base.simd import WIDTH, load
 from fastot._kernels.base.sums import accumulate
-from fastot._kernels.base.types import Floats, Indices, Ints, Records
+from fastot._kernels.base.types import Floats, Indices, Ints, Records, signed
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, alone, share, spread, stopped
 
@@ -48,7 +48,7 @@ def _survey_stretch(values: Floats, number: int, tallies: Records) -> None:
         highest = max(highest, np.int32((bits & _MAGNITUDE) >> 32))
         keyed = np.uint64(bits) + _KEYS[k]
         products += (keyed & _LOW_HALF) * (keyed >> _HALF)
-    largest, invalid, forbidden = np.int64(highest) << 32, 0, 0
+    largest, invalid, forbidden = signed(highest) << 32, 0, 0
     if largest >= _INFINITY_BITS:
         largest = 0
         for k in range(values.size):

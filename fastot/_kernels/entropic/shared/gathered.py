@@ -25,6 +25,8 @@ from fastot._kernels.model.solvers import Account, Entropic
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team
 
+_Four = tuple[int, int, int, int]
+
 
 class Gathered(NamedTuple):
     """The solver. K[i, j] = exp(-C[i, j] / reg) is at ``centre + place[j] - place[i]``."""
@@ -104,23 +106,28 @@ def _gather(solver: Gathered, rows: Indices, runs: int, space: GatheredSpace, st
             store(space.kernel, at + j, 0.0)
 
 
+@inline
+def _sum_rows(table: Floats, places: _Four, runs: int, space: GatheredSpace) -> tuple[float, ...]:
+    """The products of four rows with v. One table at a time leaves the sums in registers."""
+    z0 = z1 = z2 = z3 = simd.double(0.0)
+    for run in range(runs):
+        at, v = space.starts[run], load(space.run_v, WIDTH * run)
+        z0, z1 = fma(load(table, at - places[0]), v, z0), fma(load(table, at - places[1]), v, z1)
+        z2, z3 = fma(load(table, at - places[2]), v, z2), fma(load(table, at - places[3]), v, z3)
+    return simd.totals(z0, z1, z2, z3)
+
+
 @helper
 def _measure(solver: Gathered, rows: Indices, runs: int, space: GatheredSpace) -> float:
     """One sweep in float64, from v by runs. Set K v and Kᵀu, and return ⟨P, C⟩ / reg."""
-    a, z, v, sums = space.a, space.z, space.run_v, space.run_sums
+    a, z, sums = space.a, space.z, space.run_sums
     kernel, weighted, last, cost = solver.doubles, solver.weighted, rows.size - 1, 0.0
     vectors.fill(sums[: WIDTH * runs], 0.0)
     for i in range(0, rows.size, STRIP):
         p0, p1 = solver.place[rows[i]], solver.place[rows[min(i + 1, last)]]
         p2, p3 = solver.place[rows[min(i + 2, last)]], solver.place[rows[min(i + 3, last)]]
-        z0 = z1 = z2 = z3 = c0 = c1 = c2 = c3 = simd.double(0.0)
-        for run in range(runs):
-            at, x = space.starts[run], load(v, WIDTH * run)
-            z0, c0 = fma(load(kernel, at - p0), x, z0), fma(load(weighted, at - p0), x, c0)
-            z1, c1 = fma(load(kernel, at - p1), x, z1), fma(load(weighted, at - p1), x, c1)
-            z2, c2 = fma(load(kernel, at - p2), x, z2), fma(load(weighted, at - p2), x, c2)
-            z3, c3 = fma(load(kernel, at - p3), x, z3), fma(load(weighted, at - p3), x, c3)
-        products, costs = simd.totals(z0, z1, z2, z3), simd.totals(c0, c1, c2, c3)
+        products = _sum_rows(kernel, (p0, p1, p2, p3), runs, space)
+        costs = _sum_rows(weighted, (p0, p1, p2, p3), runs, space)
         u = (
             a[i] / products[0],
             a[i + 1] / products[1],

@@ -110,7 +110,7 @@ def search_whole(block: Block, x: Matching, root: int) -> tuple[int, int]:
     """
     n, mask = block.rows.size, tag_mask(block)
     vectors.fill(x.distance, np.inf)
-    i, offset, count = root, 0.0, 0
+    i, offset, count = root, -x.rest[root], 0  # Distances start near 0, so tags cost them little.
     while True:
         lanes = simd.double(np.inf)
         for j in range(0, block.stride, WIDTH):

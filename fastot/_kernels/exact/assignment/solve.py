@@ -178,7 +178,7 @@ def _start_from_zero(team: Team, block: Block, x: Matching, insists: bool) -> in
 
     They are short between near copies, and if the costs have a high rank.
     """
-    if block.rows.size > _PRICED_ROWS and (insists or _sample_rank(block) > _HIGH_RANK):
+    if insists or (block.rows.size > _PRICED_ROWS and _sample_rank(block) > _HIGH_RANK):
         free = _start_by_columns(team, block, x)
     else:
         free = match_greedily(team, block, x, _NEAR_COPY)
@@ -202,10 +202,11 @@ def match(
     if n <= 256 or (block.ground.kind != MATRIX and n <= _PRICED_ROWS):  # Else lists read less.
         block = fill_block(team, block, NO_RESERVOIRS)
     vectors.fill(x.g, 0.0)
-    free = -1 if earlier.size else _start_from_zero(team, block, x, is_forced and not is_small)
+    can_price = is_small and not _has_ties(block, x.g)
+    free = -1 if earlier.size else _start_from_zero(team, block, x, is_forced and not can_price)
     if is_small:
         budget = _SMALL_BUDGET if free >= 0 else _PRICED_BUDGET
-    if is_small and free < 0 and (is_forced or not _has_ties(block, x.g)):
+    if can_price and free < 0:
         block = block if block.whole else fill_block(team, block, NO_RESERVOIRS)
         for j in range(n if earlier.size else 0):
             x.g[j] = earlier[n + j].potential

@@ -155,9 +155,8 @@ def network_simplex(
     the prices of a coarser one.
     """
     ground, a, b, n, m = pair.ground, pair.a, pair.b, pair.a.bins.size, pair.b.bins.size
-    levels = (
-        0 if earlier.size or takes_tour(method, n, m) else count_levels(method, n, m, reservoirs)
-    )
+    is_direct = earlier.size > 0 or takes_tour(method, n, m)
+    levels = 0 if is_direct else count_levels(method, n, m, reservoirs)
     if levels:
         describe(ground, a.bins, b.bins, space.signatures)
 
@@ -178,7 +177,7 @@ def network_simplex(
         block, parts = fill_block(team, block, reservoirs), lay_out(space, height, width)
         set_masses(parts.tree, rows.mass, columns.mass)
         stars = takes_stars(method, height, width)
-        if level == levels and takes_tour(method, height, width):
+        if level == levels and takes_tour(methods.ANY if levels else method, height, width):
             outcome, cost, steps = solve_on_tour(team, block, parts, space, earlier)
             used = methods.TOUR if outcome == status.SOLVED else methods.SIMPLEX
             if outcome != status.SOLVED:

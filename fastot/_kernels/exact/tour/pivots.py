@@ -11,7 +11,7 @@ Prices may wrap too, since only their differences count. Whatever the numbers ar
 form a spanning tree.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ _MOST = (1 << 31) - 1
 _PATIENCE = 32  # pivots for each node, where about one is usual. It ends any cycle of ties.
 
 Three = tuple[int, int, int]
+Places = TypeVar("Places", int, Vector)
 
 
 class Tour(NamedTuple):
@@ -51,13 +52,13 @@ class Tour(NamedTuple):
 
 
 @inline
-def _after(origin: int, place: Vector | int) -> Vector:
+def _after(origin: int, place: Places) -> Places:
     """The place, on a tour that is turned to have `origin` at the lowest int16."""
-    return place - origin - _HALF_TURN  # type: ignore[return-value]
+    return place - origin - _HALF_TURN
 
 
 @inline
-def is_on_column_side(tour: Tour, arc: int, place: int) -> bool:
+def is_on_column_side(tour: Tour, arc: int, place: int) -> np.bool_:
     out = tour.out[arc]
     return np.int16(_after(out, place)) < np.int16(_after(out, tour.back[arc]))
 

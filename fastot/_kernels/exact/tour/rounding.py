@@ -13,7 +13,7 @@ from fastot._kernels.exact.tour.pivots import Tour
 from fastot._kernels.model.block import Block, read_row
 from fastot._runtime.compile import inline
 
-COST_BITS = 24  # The ceiling becomes at least 2**24, and less than twice that.
+COST_BITS = 25  # The largest cost under the ceiling gets one bit more than this.
 DEAREST = 1 << (COST_BITS + 2)  # for forbidden moves, and for those far above the ceiling
 _PADDING = 1 << 30
 _LEAST_CEILING = 2.0**-100  # so that the scale fits float32

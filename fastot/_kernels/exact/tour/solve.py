@@ -63,7 +63,8 @@ def solve_on_tour(
     """Return the status, the cost and the pivots. `parts.tree` has the masses, and gets the tree.
 
     The status is NOT_CONVERGED without a certificate. If there are `earlier` TREE_NODE records for
-    the same masses, their tree is the start.
+    the same masses, their tree is the start. If costs that the plan avoids, such as fill values,
+    have drowned the others in the rounding, it starts again under a ceiling.
     """
     tree, n = parts.tree, block.rows.size
     tour, peeling, singles = lay_out_tour(space.whole, parts.trail.flow, n, block.columns.size)
@@ -82,8 +83,7 @@ def solve_on_tour(
         order_nodes(tree, root)
         outcome, cost = certify(team, block, parts)
         lower = _HEADROOM * (dearest + 1) * unit
-        if outcome != status.NOT_CONVERGED or dearest > _DROWNED or not mean > 0 or stopped(team):
-            return outcome, cost, pivots
-        if not lower < ceiling / 2:
+        is_drowned = dearest < _DROWNED and lower < ceiling / 2
+        if outcome == status.SOLVED or not is_drowned or stopped(team):
             return outcome, cost, pivots
         ceiling, is_warm = lower, False

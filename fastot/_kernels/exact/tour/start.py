@@ -19,7 +19,7 @@ from fastot._kernels.exact.tour.rough import STEEPEST
 from fastot._runtime.compile import inline
 
 _NUDGES = np.frombuffer(hashlib.shake_128(b"tour").digest(1024), np.int8) / 16
-_CLOSED = 4 * STEEPEST  # as the price of a column, which no row then takes
+_CLOSED = 3 * STEEPEST  # as the price of a column, which no row then takes
 _PRIME = 8209  # above any number of rows, so that steps of this length visit them all
 _AHEAD = 4  # rows whose searches the CPU overlaps
 
