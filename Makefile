@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 # One peer installs TBB, which changes Numba's threading layer, so the peers live apart.
 COMPARE_VENV ?= .venv-compare
+# The peer of the jets needs NumPy 1.
+JETS_VENV ?= .venv-jets
 BASE ?= HEAD~1
 
 BIN := $(VENV)/bin
@@ -90,8 +92,10 @@ census: $(DEV)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m bench.census $(ARGS)
 
 # The page is written even if a workload fails, so that it shows the failure.
-compare: $(COMPARE_VENV)/.has-peers
+compare: $(COMPARE_VENV)/.has-peers $(JETS_VENV)/.has-wasserstein
 	set -f; $(COMPARE_VENV)/bin/python -m bench.compare $(W); status=$$?; \
+		if $(COMPARE_VENV)/bin/python -m bench.compare --list $(W) | grep -qx jets; then \
+			$(JETS_VENV)/bin/python -m bench.compare jets || status=1; fi; \
 		$(COMPARE_VENV)/bin/python -m bench.compare --render && exit $$status
 
 cliffs: $(COMPARE_VENV)/.has-peers
@@ -145,4 +149,9 @@ $(VENV)/.has-%: pyproject.toml
 $(COMPARE_VENV)/.has-peers: pyproject.toml bench/requirements.txt
 	test -x $(COMPARE_VENV)/bin/python || $(PYTHON) -m venv $(COMPARE_VENV)
 	$(COMPARE_VENV)/bin/python -m pip install --quiet --editable . -r bench/requirements.txt
+	touch $@
+
+$(JETS_VENV)/.has-wasserstein: pyproject.toml
+	test -x $(JETS_VENV)/bin/python || $(PYTHON) -m venv $(JETS_VENV)
+	$(JETS_VENV)/bin/python -m pip install --quiet --editable . 'numpy<2' wasserstein
 	touch $@

@@ -28,6 +28,7 @@ _LIBRARIES = {
     "regot": "regot",
     "lap": "lapx",
     "pylmcf": "pylmcf",
+    "wasserstein": "wasserstein",
     "ortools": "ortools",
     "sklearn": "scikit-learn",
     "openTSNE": "openTSNE",

@@ -12,6 +12,7 @@ from bench.record import Result
 # These only name the groups. A workload that matches no pattern becomes a task of its own.
 _TASKS = {
     "Exact distances between digits": ("exact-w?", "knn-mnist", "linearize"),
+    "Exact distances between other small items": ("exact-patches", "jets"),
     "Sinkhorn distances between digits": ("sinkhorn-*",),
     "Sinkhorn between many full histograms": ("shared-*",),
     "Small problems, in a loop or a batch": ("tiny", "compat-loop", "batch-*"),

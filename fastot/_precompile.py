@@ -34,9 +34,8 @@ def _exact() -> None:
 
 def _rare_branches() -> None:
     rng = np.random.default_rng(0)
-    fastot.emd(None, None, rng.random((16, 16)))  # an assignment
+    fastot.emd(None, None, rng.random((1000, 1000)))  # an assignment, on lists
     fastot.emd(None, None, rng.random((2, 700)))  # stars, which start from a coarser problem
-    fastot.cloud_barycenter([rng.random((700, 2))], 2)  # and which resume
     embeddings = fastot.Points(rng.random((3, 32)))
     fastot.emd(None, None, embeddings)
     embeddings.matrix()

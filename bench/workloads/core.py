@@ -52,7 +52,7 @@ def _exact_digits(metric: str, target: float) -> Race:
 def exact_w1() -> Steps:
     """MNIST training images 0-19 against 100-119, exact, under Euclidean distance between pixels.
     Figures are for one pair. Peers get the non-empty pixels only."""
-    yield _exact_digits("euclidean", 16)
+    yield _exact_digits("euclidean", 25)
 
     a, b = (max(images, key=np.count_nonzero) for images in data.digit_sets())
     grid, problem = fastot.Grid(_SHAPE), data.trimmed(a, b, data.pixel_costs("euclidean"))
@@ -69,7 +69,7 @@ def _linprog(a: np.ndarray, b: np.ndarray, cost: np.ndarray) -> float:
 @workload("exact-w2", digits=True, tracked=True, counts="pivots")
 def exact_w2() -> Steps:
     """The same digits under squared distance."""
-    yield _exact_digits("sqeuclidean", 14)
+    yield _exact_digits("sqeuclidean", 25)
 
 
 def _sinkhorn_digits(reg: float, target: float, *others: Peer) -> Race:

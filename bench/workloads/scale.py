@@ -12,7 +12,7 @@ import numpy as np
 import fastot
 from bench import data
 from bench.peers import ENTROPIC_TOLERANCE, pot_exact, pot_sinkhorn
-from bench.spec import Figure, Peer, Race, Steps, workload
+from bench.spec import Figure, Peer, Race, Steps, relative_error, workload
 from fastot import compat
 
 _METRIC = fastot.EMD(fastot.Grid((data.SIDE, data.SIDE)))
@@ -27,15 +27,30 @@ def _problems(count: int, n: int = 32) -> tuple[np.ndarray, ...]:
 @workload("batch-exact", sizes=[10_000], tracked=[1000])
 def batch_exact(count: int) -> Steps:
     """`solve_batch` on 10,000 exact 32×32 problems: Dirichlet weights on random points of the unit
-    square, under squared distance. POT runs in a loop. Figures are for one problem."""
-    problems = _problems(count)
-    each = list(zip(*problems, strict=True))
-    solve = functools.partial(fastot.solve_batch, *problems, n_jobs=1)
-    pot = Peer("POT", "ot", lambda ot: [pot_exact(ot, *problem) for problem in each], 5)
-    yield Race(lambda: solve().cost, [pot], "costs", per=count)
+    square, under squared distance. Then 1,000 each of other sizes, and with uniform weights. POT
+    runs in a loop. Figures are for one problem."""
+    yield _batch_race(_problems(count), "cost", "costs")
+    yield _batch_race(_problems(count), "plan", "plans")
+    for n in 8, 16, 64:
+        yield _batch_race(_problems(count // 10, n), "cost", f"{n}×{n}")
+    for n in 8, 16, 32, 64:
+        even = np.full((count // 10, n), 1 / n)
+        yield _batch_race((even, even, _problems(len(even), n)[2]), "cost", f"{n}×{n}, uniform")
 
-    pot = Peer("POT", "ot", lambda ot: [ot.emd(*problem) for problem in each], 5)
-    yield Race(lambda: solve().plan, [pot], "plans", per=count, error=_largest_gap)
+
+def _batch_race(problems: tuple[np.ndarray, ...], field: str, label: str) -> Race:
+    each = list(zip(*problems, strict=True))
+
+    def pot(ot: Any) -> list[Any]:
+        return [pot_exact(ot, *one) if field == "cost" else ot.emd(*one) for one in each]
+
+    return Race(
+        lambda: getattr(fastot.solve_batch(*problems, n_jobs=1), field),
+        [Peer("POT", "ot", pot, 10)],
+        label,
+        per=len(each),
+        error=relative_error if field == "cost" else _largest_gap,
+    )
 
 
 def _largest_gap(ours: Any, theirs: list[np.ndarray]) -> float:

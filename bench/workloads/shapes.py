@@ -118,5 +118,5 @@ def assignment(case: tuple[str, int]) -> Steps:
     peers are lapx's `lapjvh` and SciPy's `linear_sum_assignment`."""
     kind, n = case
     cost = _ASSIGNMENTS[kind](n)
-    peers = assignment_peers(cost, 0.9)
+    peers = assignment_peers(cost, 1)
     yield Race(lambda: fastot.emd(None, None, cost).cost, peers, f"{kind}, {n:,}×{n:,}")

@@ -74,10 +74,11 @@ def _multiply(dense: Dense, i: int, k: int, sums_rows: bool, sums_columns: bool)
             z2 = fma(load_wide(kernel, at + 2 * m), v, z2)
             z3 = fma(load_wide(kernel, at + 3 * m), v, z3)
         if sums_columns:
-            sums, at = load_wide(dense.sums, j), k * m + j
-            sums = fma(load_wide(kernel, at + m), u1, fma(load_wide(kernel, at), u0, sums))
-            sums = fma(load_wide(kernel, at + 2 * m), u2, sums)
-            store(dense.sums, j, fma(load_wide(kernel, at + 3 * m), u3, sums))
+            at = k * m + j
+            added = fma(load_wide(kernel, at + m), u1, load_wide(kernel, at) * u0)
+            added = fma(load_wide(kernel, at + 2 * m), u2, added)
+            added = fma(load_wide(kernel, at + 3 * m), u3, added)
+            store(dense.sums, j, load_wide(dense.sums, j) + added)
     if sums_rows:
         z = simd.totals(simd.fold(z0), simd.fold(z1), simd.fold(z2), simd.fold(z3))
         for row in range(4):

@@ -19,6 +19,7 @@ from fastot._kernels.model.block import (
 )
 from fastot._kernels.model.network import Network
 from fastot._runtime.compile import generic, helper, inline
+from fastot._runtime.symbols import on_demand
 from fastot._runtime.team import Team, stopped
 
 _BIDS = 32
@@ -108,7 +109,7 @@ def _nearest(queue: Floats) -> tuple[float, int]:
     return least, j + simd.lowest_bit(~simd.mask_less(least, load(queue, j)))
 
 
-@helper
+@on_demand
 def search_lists(block: Block, x: Matching, root: int) -> tuple[int, int]:
     """`search_whole`, for a block that is not stored."""
     n = block.rows.size  # As a column, n stands for none, and holds the root's place in the queue.

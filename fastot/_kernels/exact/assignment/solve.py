@@ -30,7 +30,7 @@ from fastot._kernels.model.block import (
 )
 from fastot._kernels.model.ground import MATRIX
 from fastot._kernels.model.network import Network, arc_cost
-from fastot._runtime.compile import generic, helper, inline
+from fastot._runtime.compile import generic, inline
 from fastot._runtime.symbols import on_demand
 from fastot._runtime.team import Team, note_left, stopped
 
@@ -56,7 +56,7 @@ def takes_assignment(method: int, a: Floats, b: Floats) -> bool:
     return k == a.size
 
 
-@helper
+@on_demand
 def _sample_rank(block: Block) -> float:
     """The effective rank of a few costs, less their rows' and columns' means.
 

@@ -25,6 +25,12 @@ ROUNDING = 2.0**-48  # of a sum of masses
 @helper
 def _clean_flows(tree: Tree, moved: Floats, below: Floats) -> None:
     """Copy the flows to `moved`, without those that are only the rounding of the masses."""
+    faintest, mass = np.inf, 0.0
+    for node in range(tree.order.size):
+        moved[node], mass = tree.flow[node], mass + tree.weight[node]
+        faintest = min(faintest, abs(moved[node]) if moved[node] else np.inf)
+    if faintest > 2 * ROUNDING * mass:
+        return
     sum_subtrees(tree, tree.weight, below, moved)
     for node in range(tree.order.size):
         flow, noise = tree.flow[node], ROUNDING * below[node]

@@ -14,7 +14,6 @@ from fastot._kernels.exact.simplex.tree import order_nodes
 from fastot._kernels.exact.simplex.workspace import SimplexParts, SimplexSpace, lay_out
 from fastot._kernels.model.block import Block, cost_at
 from fastot._runtime.compile import inline
-from fastot._runtime.symbols import on_demand
 from fastot._runtime.team import Team
 
 
@@ -80,7 +79,7 @@ def mend_basis(team: Team, block: Block, parts: SimplexParts) -> int:
     return count
 
 
-@on_demand
+@inline
 def restore_basis(block: Block, nodes: Records, space: SimplexSpace) -> int:
     """Rebuild the tree of the TREE_NODE records, whose bins rise. Return the arcs in the pool.
 

@@ -28,8 +28,13 @@ from fastot._kernels.exact.simplex.workspace import (
 from fastot._kernels.exact.tour.solve import solve_on_tour, takes_tour
 from fastot._kernels.model.block import Block, fill_block, lay_out_block
 from fastot._kernels.model.ground import Pair
-from fastot._runtime.compile import helper, inline
+from fastot._runtime.compile import inline
+from fastot._runtime.symbols import on_demand
 from fastot._runtime.team import Team, note_left, stopped
+
+# A level starts from nothing, from the rows' potentials f of a coarser one, from the tree that the
+# tour could not certify, or from the records of an earlier solve.
+_NOTHING, _COARSER, _TOUR, _EARLIER = range(4)
 
 
 @inline
@@ -45,7 +50,7 @@ def _first_basis(team: Team, block: Block, parts: SimplexParts) -> int:
     return count
 
 
-@helper
+@inline
 def optimise(
     team: Team, block: Block, parts: SimplexParts, count: int, stars: bool, reports: bool
 ) -> tuple[int, float, int]:
@@ -80,13 +85,6 @@ def optimise(
             return outcome, cost, pivots
 
 
-@helper
-def _finish(team: Team, block: Block, space: SimplexSpace) -> tuple[int, float, int]:
-    """Go on from a tree that the tour could not certify."""
-    parts = lay_out(space, block.rows.size, block.columns.size)
-    return optimise(team, block, parts, mend_basis(team, block, parts), False, False)
-
-
 @inline
 def _set_prices(tree: Tree, f: Floats, g: Floats) -> None:
     """From these potentials. Nodes beyond the end of either get 0."""
@@ -117,23 +115,27 @@ def _price_columns(team: Team, block: Block, f: Floats, parts: SimplexParts, g: 
         g[j] = least if abs(least) < LARGEST else 0.0
 
 
-@helper
+@on_demand
 def _solve_level(
-    team: Team, block: Block, space: SimplexSpace, earlier: Records, is_priced: bool, stars: bool,
+    team: Team, block: Block, space: SimplexSpace, start: int, earlier: Records, stars: bool,
     reports: bool,
 ) -> tuple[int, float, int]:  # fmt: skip
-    """By the general simplex. If the level `is_priced`, f holds the potentials of its rows."""
+    """By the general simplex, from this kind of `start`."""
     n, m = block.rows.size, block.columns.size
     parts, (f, g) = lay_out(space, n, m), lay_out_potentials(space)
-    if earlier.size:
-        return optimise(team, block, parts, restore_basis(block, earlier, space), stars, False)
-    if is_priced:
-        _price_columns(team, block, f, parts, g)
-    _set_prices(parts.tree, f[: n * is_priced], g[: m * is_priced])
-    return optimise(team, block, parts, _first_basis(team, block, parts), stars, reports)
+    if start == _TOUR:
+        count = mend_basis(team, block, parts)
+    elif start == _EARLIER:
+        count = restore_basis(block, earlier, space)
+    else:
+        if start == _COARSER:
+            _price_columns(team, block, f, parts, g)
+        _set_prices(parts.tree, f[: n * (start == _COARSER)], g[: m * (start == _COARSER)])
+        count = _first_basis(team, block, parts)
+    return optimise(team, block, parts, count, stars, reports)
 
 
-@helper
+@on_demand
 def _refine_rows(team: Team, block: Block, solved_rows: int, space: SimplexSpace) -> None:
     """Set f for a block's rows. Its columns have just been solved against coarser rows."""
     (f, g), m = lay_out_potentials(space), block.columns.size
@@ -176,18 +178,18 @@ def network_simplex(
         block = lay_out_block(ground, rows.bins, columns.bins, space.block)
         block, parts = fill_block(team, block, reservoirs), lay_out(space, height, width)
         set_masses(parts.tree, rows.mass, columns.mass)
-        stars = takes_stars(method, height, width)
+        start = _EARLIER if earlier.size else _COARSER if level < levels else _NOTHING
+        outcome, stars = status.NOT_CONVERGED, takes_stars(method, height, width)
         if level == levels and takes_tour(methods.ANY if levels else method, height, width):
             outcome, cost, steps = solve_on_tour(team, block, parts, space, earlier)
-            used = methods.TOUR if outcome == status.SOLVED else methods.SIMPLEX
-            if outcome != status.SOLVED:
-                pivots += steps
-                outcome, cost, steps = _finish(team, block, space)
-        else:
+            pivots, used, start, stars = steps, methods.TOUR, _TOUR, False
+        if outcome != status.SOLVED:
+            outcome, cost, steps = _solve_level(
+                team, block, space, start, earlier, stars, level == 0
+            )
             used = methods.STARS if stars else methods.COARSE_START if levels else methods.SIMPLEX
-            start = earlier, level < levels
-            outcome, cost, steps = _solve_level(team, block, space, *start, stars, level == 0)
-        pivots, solved_rows, solved_columns = pivots + steps, height, columns.bins
+            pivots += steps
+        solved_rows, solved_columns = height, columns.bins
         if outcome == status.STOPPED:
             break
     return outcome, cost, pivots, used
