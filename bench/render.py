@@ -29,8 +29,10 @@ _CLIFFS = """\
 ## Cliffs
 
 [`make cliffs`](benchmarks.md#find-the-cliffs) steps through series of problems on one thread. It
-flags a step where the time changes much more than the size, or where another library wins. Each row
-has the worst flag of one series. {flagged} of the {walked} series have any, on {hardware}.
+flags a step where the time changes much more than the size, or where another library wins. In the
+series `regret-*`, it flags a random problem on which another of fastot's methods is twice as quick
+as the chosen one. Each row has the worst flag of one series.
+{flagged} of the {walked} series have any, on {hardware}.
 """
 _TASK_COLUMNS = ("Task", "Worst speed-up", "Median", "Cases", "The worst case", "Against")
 

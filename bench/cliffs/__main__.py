@@ -1,4 +1,4 @@
-"""Walk the series on one thread, print and record each cliff, and fail if there is any."""
+"""Walk the series and search for regret, on one thread. Record each flag, and fail at any."""
 
 import argparse
 import importlib.util
@@ -7,13 +7,18 @@ import subprocess
 import sys
 import time
 
+import fastot
 from bench import measure, record, spec
-from bench.cliffs.rules import Reading, flags
+from bench.cliffs import kinds
+from bench.cliffs.regret import regret
+from bench.cliffs.rules import Flag, Reading, flags
 from bench.cliffs.series import SERIES
 from bench.cliffs.walk import walk
 from bench.tables import quantity
 
 _PEERS = ("ot", "lap")
+_REGRET = "regret-"
+_NAMES = [*SERIES, *(_REGRET + kind for kind in kinds.KINDS)]
 
 
 def _line(reading: Reading) -> str:
@@ -24,15 +29,32 @@ def _line(reading: Reading) -> str:
     return f"{quantity(reading.step):>12} {quantity(reading.seconds, 's'):>9}   {', '.join(peers)}"
 
 
-def _report(name: str, *, verbose: bool) -> int:
-    """Walk one series, and return its number of flags."""
-    start = time.perf_counter()
+def _walk(name: str) -> tuple[str, list[str], list[Flag]]:
+    """A summary, a line for each step, and the flags."""
     readings = walk(SERIES[name])
-    found = flags(readings)
     checked = sum(bool(reading.errors) for reading in readings)
-    seconds = time.perf_counter() - start
-    print(f"{name}: {len(readings)} steps, {checked} beside a peer, in {seconds:.0f} s")
-    for line in [*map(_line, readings if verbose else ()), *(f"  ! {flag.text}" for flag in found)]:
+    summary = f"{len(readings)} steps, {checked} beside a peer"
+    return summary, list(map(_line, readings)), flags(readings)
+
+
+def _search(kind: str, seeds: range) -> tuple[str, list[str], list[Flag]]:
+    """The same for the problems of one kind."""
+    lines, found = [], []
+    for seed in seeds:
+        drawn = kinds.draw(kind, seed)
+        line, own = regret(drawn._replace(words=f"seed {seed}, {drawn.words}"))
+        lines, found = [*lines, f"  {line}"], found + own
+    return f"{len(seeds)} seeds", lines, found
+
+
+def _report(name: str, seeds: range, *, verbose: bool) -> int:
+    """Run one series or search, and return its number of flags."""
+    start = time.perf_counter()
+    summary, lines, found = (
+        _walk(name) if name in SERIES else _search(name.removeprefix(_REGRET), seeds)
+    )
+    print(f"{name}: {summary}, in {time.perf_counter() - start:.0f} s")
+    for line in [*lines * verbose, *(f"  ! {flag.text}" for flag in found)]:
         print(line)
     sys.stdout.flush()
     record.save_cliffs(name, [flag.text for flag in sorted(found, key=lambda flag: -flag.factor)])
@@ -44,9 +66,11 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="series, or patterns; by default all")
     parser.add_argument("--list", action="store_true", help="only print the names")
     parser.add_argument("--verbose", action="store_true", help="print the times of every step")
+    parser.add_argument("--first", type=int, default=0, help="the first seed of each search")
+    parser.add_argument("--seeds", type=int, default=10, help="the problems in each search")
     args = parser.parse_args()
     try:
-        names = spec.select(SERIES, args.names)
+        names = spec.select(_NAMES, args.names)
     except LookupError as error:
         parser.error(str(error))
     if args.list:
@@ -59,7 +83,9 @@ def main() -> None:
     if not limits.items() <= os.environ.items():  # Libraries read them at import.
         command = [sys.executable, "-m", "bench.cliffs", *sys.argv[1:]]
         sys.exit(subprocess.run(command, env=os.environ | limits).returncode)
-    flagged = [name for name in names if _report(name, verbose=args.verbose)]
+    fastot.precompile()  # A search could not tell a compilation from a slow method.
+    seeds = range(args.first, args.first + args.seeds)
+    flagged = [name for name in names if _report(name, seeds, verbose=args.verbose)]
     sys.exit(f"flagged: {', '.join(flagged)}" if flagged else 0)
 
 

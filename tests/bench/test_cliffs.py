@@ -2,13 +2,18 @@
 
 import itertools
 import math
+import sys
+import time
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from bench import measure, spec
-from bench.cliffs import rules, series, walk
+from bench.cliffs import kinds, regret, rules, series, walk
 from bench.cliffs.rules import Reading
 from bench.spec import Peer, Race
+from fastot._solvers import table
 
 
 def reading(size, seconds, peer=None, error=0.0):
@@ -100,3 +105,28 @@ def test_series_are_selected_by_pattern():
     assert spec.select(series.SERIES, ["*-noise", "assignment-noise"]) == ["assignment-noise"]
     with pytest.raises(LookupError, match="nothing is named"):
         spec.select(series.SERIES, ["noise"])
+
+
+@pytest.mark.parametrize("kind", kinds.KINDS)
+def test_a_seed_draws_one_problem_that_several_methods_serve(kind):
+    drawn = kinds.draw(kind, 1)
+    assert drawn.words == kinds.draw(kind, 1).words != kinds.draw(kind, 2).words
+    assert drawn.a.sum() == pytest.approx(1) == drawn.b.sum()
+    assert len(regret.rivals(drawn)) > 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It has no interval timer.")
+@pytest.mark.parametrize(
+    ("seconds", "cost", "expected"),
+    [(0.001, 1, ["times as long as stars"]), (0.09, 1, []), (0.09, 2, ["differs"]), (99, 2, [])],
+)
+def test_a_rival_is_flagged_if_it_is_far_quicker_or_differs(seconds, cost, expected):
+    class Fake(kinds.Drawn):
+        def solve(self):
+            is_rival = table.FORCED == "stars"
+            time.sleep(seconds if is_rival else 0.15 if table.FORCED is None else 0)
+            return SimpleNamespace(method="stars" if is_rival else "simplex", cost=cost**is_rival)
+
+    flags = regret.regret(Fake("", np.ones(2), np.ones(2), lambda: np.eye(2)))[1]
+    assert len(flags) == len(expected) and table.FORCED is None
+    assert all(words in flag.text for words, flag in zip(expected, flags, strict=True))
