@@ -13,6 +13,7 @@ from fastot._gradients.refine import refined
 from fastot._kernels.base.methods import STREAMED
 from fastot._kernels.base.types import frozen
 from fastot._kernels.model.solvers import Entropic
+from fastot._model.networks import GraphGeometry
 from fastot._model.problem import pose
 from fastot._runtime import cache, notice, threads
 from fastot._runtime import progress as bars
@@ -98,6 +99,8 @@ def _sparse() -> None:
     _ = fastot.emd(ramp, None, graph).plan
     few = fastot.emd(np.eye(n)[0], ramp, graph)
     _ = few.flow, few.potentials
+    geometry, a, b, _ = few._solution.problem
+    cast(GraphGeometry, geometry).searched_nodes(a.bins, b.bins)  # as a far larger graph does
     fastot.sinkhorn(None, None, moves, 1.0)
 
 

@@ -3,6 +3,7 @@
 Each library starts from the same arrays of arcs, and builds its own structures within its time.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -143,3 +144,36 @@ def graph_paths(n: int) -> Steps:
     roads, (a, b) = fastot.Graph(graph(n, "roads")[0]), np.zeros((2, n))
     a[:20] = b[-20:] = 1.0
     yield Race(lambda: fastot.emd(a, b, roads, n_jobs=1).flow)
+
+
+def _few_nodes(side: int, filled: int) -> tuple[np.ndarray, np.ndarray, csr_array]:
+    """Random weights on so many nodes a side of a square grid, whose edges have random lengths."""
+    rng, nodes = np.random.default_rng(0), np.arange(side * side, dtype=np.int32).reshape(side, -1)
+    tails = np.r_[nodes[:-1].ravel(), nodes[:, :-1].ravel()]
+    heads = np.r_[nodes[1:].ravel(), nodes[:, 1:].ravel()]
+    edges = coo_array((rng.uniform(0.5, 1.5, tails.size), (tails, heads)), (nodes.size,) * 2)
+    places = rng.permutation(nodes.size)[: 2 * filled].reshape(2, -1)
+    a, b = (np.bincount(own, rng.dirichlet(np.ones(filled)), nodes.size) for own in places)
+    return a, b, edges.tocsr()
+
+
+@workload("graph-few")
+def graph_few() -> Steps:
+    """30 to 1,000 filled nodes a side on a grid graph of 250,000, beside 3,000. Then `push` after
+    Sinkhorn between 2,000 filled nodes a side of 90,000, beside that solve."""
+
+    def exact(filled: int) -> Race:
+        a, b, edges = _few_nodes(500, filled)
+        return Race(lambda: fastot.emd(a, b, fastot.Graph(edges)), label=f"{filled:,} filled")
+
+    many = (yield exact(3000)).seconds["fastot"]
+    for filled in 30, 100, 500, 1000:
+        few = (yield exact(filled)).seconds["fastot"]
+        yield Figure(f"{filled:,} filled: time over that of 3,000", few / many, "×", at_most=2)
+
+    a, b, edges = _few_nodes(300, 2000)
+    race = Race(lambda: fastot.sinkhorn(a, b, fastot.Graph(edges), 20.0), label="Sinkhorn")
+    solved = yield replace(race, warm_up=lambda: fastot.sinkhorn(None, None, np.eye(9), 1.0))
+    race = Race(lambda: solved.answers["fastot"].push(a > 0), label="`push`", warm_up=lambda: None)
+    ratio = (yield race).seconds["fastot"] / solved.seconds["fastot"]
+    yield Figure("`push`: time over that of the solve", ratio, "×", at_most=1)

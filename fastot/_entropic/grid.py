@@ -59,20 +59,20 @@ class SeparablePlan(GibbsPlan):
                 means += np.exp((sums - whole)[0] / self.reg)
         return means
 
-    def _moments(self, values: Floats, backwards: bool) -> tuple[Floats, Floats]:
-        (bins, h), means = self._partners(backwards), np.empty(values.shape)
-        whole = self._product(bins, h[None])
+    def _moments(self, bins: np.ndarray, values: Floats, backwards: bool) -> tuple[Floats, Floats]:
+        (others, h), means = self._partners(backwards), np.empty(values.shape)
+        whole = self._product(others, h[None])
         for first in range(0, values.shape[1], _COLUMNS):
             part = slice(first, first + _COLUMNS)
             # Logarithms need positive values. Two parts keep each mean's relative accuracy.
             means[:, part] = 0.0
             for sign in (1, -1):
-                sizes = np.maximum(sign * values[bins, part].T, 0.0)
+                sizes = np.maximum(sign * values[others, part].T, 0.0)
                 if sizes.any():
                     with np.errstate(divide="ignore", over="ignore", under="ignore"):
-                        sums = self._product(bins, h + self.reg * np.log(sizes))
+                        sums = self._product(others, h + self.reg * np.log(sizes))
                         means[:, part] += sign * np.exp((sums - whole) / self.reg).T
-        return -whole[0], means
+        return -whole[0, bins], means[bins]
 
     def _levels(self) -> AxisLevels:
         costs, bins = self._profiles, self.problem.b.bins

@@ -131,9 +131,9 @@ class GibbsPlan(Solution):
         """Each bin's soft minimum of its costs, less `pull`, over its `_partners`."""
         return self._soften(bins, pull, backwards)[0]
 
-    def _moments(self, values: Floats, backwards: bool) -> tuple[Floats, Floats]:
-        """For all source bins, or all target bins: the soft minima, and the `mean`."""
-        (others, h), bins = self._partners(backwards), np.arange(self.shape[backwards])
+    def _moments(self, bins: np.ndarray, values: Floats, backwards: bool) -> tuple[Floats, Floats]:
+        """For these source bins, or target bins: the soft minima, and the `mean`."""
+        others, h = self._partners(backwards)
         soft, _, means = self._soften(bins, h, backwards, values[others])
         return soft, means
 
@@ -202,12 +202,14 @@ class GibbsPlan(Solution):
         return sent, received
 
     def mean(self, values: Floats, backwards: bool = False) -> Floats:
-        return self._moments(values, backwards)[1]
+        return self._moments(np.arange(self.shape[backwards]), values, backwards)[1]
 
     def push(self, shares: Floats, backwards: bool = False) -> Floats:
-        (soft, means), own = self._moments(shares, not backwards), self._partners(backwards)[0]
-        mass, out = self.row_mass if backwards else self._received(soft[own]), np.zeros(means.shape)
-        out[own] = np.where(mass[:, None] > 0, mass[:, None] * means[own], 0.0)
+        own = self._partners(backwards)[0]
+        soft, means = self._moments(own, shares, not backwards)
+        mass = (self.row_mass if backwards else self._received(soft))[:, None]
+        out = np.zeros((self.shape[not backwards], means.shape[1]))
+        out[own] = np.where(mass > 0, mass * means, 0.0)
         return out
 
     def mean_at(self, points: Floats, values: Floats, backwards: bool = False) -> Floats:

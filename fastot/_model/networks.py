@@ -8,7 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastot._kernels.base.types import Floats, Indices, frozen
-from fastot._kernels.exact.large.paths import cheapest_arcs, nearest_starts, shortest_paths
+from fastot._kernels.exact.large.paths import (
+    cheapest_arcs,
+    nearest_starts,
+    search_length,
+    shortest_paths,
+)
 from fastot._kernels.model.formulas import CITYBLOCK
 from fastot._kernels.model.ground import MATRIX, Ground, of_matrix
 from fastot._kernels.model.network import Network
@@ -23,7 +28,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _BYTES_A_BIN = 1500
-_KEPT_NODES = 4096  # Up to so many, a graph keeps the shortest paths that it has found.
+KEPT_NODES = 4096  # Up to so many, a graph keeps the shortest paths that it has found.
 _StoredMatrix = tuple[tuple[int, int], np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -197,6 +202,13 @@ class GraphGeometry(SparseGeometry):
             return np.ascontiguousarray(self._paths(team, columns, rows, self.directed).T)
         return self._paths(team, rows, columns, False)
 
+    def searched_nodes(self, rows: Indices, columns: Indices) -> int:
+        """About how many nodes all searches of `costs` would settle, to judge by one of them."""
+        few, many, graph = (
+            (columns, rows, self.back) if columns.size < rows.size else (rows, columns, self.forth)
+        )
+        return few.size * search_length(graph, int(few[few.size // 2]), np.array(many, "u4"))
+
     def _paths(self, team: Team, sources: Indices, targets: Indices, backwards: bool) -> Floats:
         def find(*ends: ArrayLike) -> Floats:
             tails, heads = (np.array(nodes, "u4") for nodes in ends)
@@ -205,7 +217,7 @@ class GraphGeometry(SparseGeometry):
                 raise Stopped
             return out
 
-        if self.shape[0] > _KEPT_NODES or not sources.size:
+        if self.shape[0] > KEPT_NODES or not sources.size:
             return find(sources, targets)
         if new := [node for node in sources.tolist() if (node, backwards) not in self._rows]:
             for node, row in zip(new, find(new, np.arange(self.shape[0])), strict=True):

@@ -16,11 +16,12 @@ from fastot._kernels.entropic.ascent.structured import solve_sparse
 from fastot._kernels.exact.large.sparse_assignment import match_moves
 from fastot._kernels.exact.lines.slices import are_even
 from fastot._kernels.exact.simplex.optimum import ROUNDING
-from fastot._kernels.model.ground import Pair, of_matrix
+from fastot._kernels.model.ground import Pair, Side, of_matrix
 from fastot._kernels.model.network import Network
 from fastot._kernels.model.solvers import Account, Entropic, Exact
 from fastot._model.geometry import Geometry
 from fastot._model.networks import (
+    KEPT_NODES,
     GraphGeometry,
     MoveGeometry,
     SparseGeometry,
@@ -122,16 +123,27 @@ class OnEdges(Serial[Exact]):
     forms: ClassVar[tuple[str, ...]] = ("graph",)
 
     BINS = 32  # From fewer on either side, the shortest paths are quicker to find.
+    SEARCHES = 60  # of the whole graph, which take as long as the flow. See "graph-few".
+    ENTRIES_A_NODE = 4  # of a table, which take as long to solve as a search takes to settle a node
 
     def serves(self, solver: Exact, geometry: Geometry) -> bool:
         return solver.balanced
 
     def pays(self, solver: Exact, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
-        return is_large(geometry) and (n >= self.BINS) & (m >= self.BINS) & (
-            n * m >= 16 * geometry.shape[0] ** 0.5 * self.BINS
-        )
+        # A small graph keeps its paths, so the pairs of a collection find their tables ready.
+        least = 16 * self.BINS * geometry.shape[0] ** 0.5 * (geometry.shape[0] <= KEPT_NODES)
+        return is_large(geometry) and (n >= self.BINS) & (m >= self.BINS) & (n * m >= least)
+
+    def _is_table_quicker(self, graph: GraphGeometry, a: Side, b: Side) -> bool:
+        """Searches stop at their targets, so they are short if the filled nodes lie together."""
+        allowed = self.SEARCHES * graph.shape[0] - a.bins.size * b.bins.size / self.ENTRIES_A_NODE
+        return allowed > 0 and graph.searched_nodes(a.bins, b.bins) < allowed
 
     def solve(self, task: Task[Exact]) -> Answer:
+        geometry, a, b, _ = task.problem
+        is_searched = isinstance(geometry, GraphGeometry) and geometry.shape[0] > KEPT_NODES
+        if is_searched and self._is_table_quicker(cast(GraphGeometry, geometry), a, b):
+            return DECLINED
         flow, outcome = _flow_on_edges(task.team, task.problem)
         tails, heads, mass = edges = flow.arcs()
         sent = np.bincount(tails, mass, flow.size) - np.bincount(heads, mass, flow.size)

@@ -84,6 +84,13 @@ def shortest_paths(
 
 
 @kernel
+def search_length(graph: Network, source: int, targets: Indices) -> int:
+    """The nodes that a search settles until it has reached all `targets`."""
+    search = _new_search(graph, targets)
+    return _settle(graph, search, _offer(search, 0, source, 0.0, source), targets.size)[0]
+
+
+@kernel
 def nearest_starts(
     graph: Network, starts: Indices, offsets: Floats, least: Floats, where: Indices
 ) -> None:
