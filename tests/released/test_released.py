@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import fastot
+from fastot._gromov.solution import Coupling
 from tests.released import snapshot
 
 STORED = {
@@ -29,6 +30,29 @@ CHANGED = {
 }
 
 
+def assert_equally_good(coupling, new, old):
+    """Its potentials are not stored, but solved for on first use: exact ones are not unique, and
+    entropic ones meet the marginals to 1e-9. The old and the new must both pass.
+    """
+    geometry, a, b, _ = coupling.problem
+    costs, plan = geometry.ground.x, coupling.dense()
+    values = []
+    for f, g in (map(np.array, pair) for pair in (new, old)):
+        reduced = costs - f[:, None] - g
+        if coupling.reg is None:
+            assert reduced.min() >= -1e-12 and np.abs(reduced[plan > 0]).max() <= 1e-12
+            moved = plan.sum()
+            values.append(
+                a.mass @ (f - f.max()) + b.mass @ (g - g.max()) + moved * (f.max() + g.max())
+            )
+        else:
+            linear = np.outer(a.mass, b.mass) * np.exp(-reduced / coupling.reg)
+            for axis, side in (1, a), (0, b):
+                assert np.abs(linear.sum(axis) - side.mass).sum() <= 1e-9
+            values.append(a.mass @ f + b.mass @ g)
+    assert values[0] == pytest.approx(values[1], rel=1e-9)
+
+
 @pytest.mark.parametrize("name", STORED)
 @pytest.mark.parametrize("again", [False, True], ids=["as stored", "pickled anew"])
 def test_a_stored_object_gives_its_old_answers(name, again):
@@ -41,6 +65,9 @@ def test_a_stored_object_gives_its_old_answers(name, again):
     if isinstance(thing, fastot.Gromov):  # Its second start may lower a value, and raises none.
         assert (np.array(found["pairwise"]) <= np.array(expected["pairwise"]) * (1 + 1e-9)).all()
         expected = snapshot.answers(fastot.Gromov("euclidean"))
+    if isinstance(getattr(thing, "_solution", None), Coupling):
+        assert_equally_good(thing._solution, *([x[key] for key in "fg"] for x in (found, expected)))
+        expected = {key: values for key, values in expected.items() if key not in ("f", "g")}
     for key, values in expected.items():
         values = np.array(values, float)  # None becomes NaN, which equals only itself below.
         allowed = TOLERANCES.get(key, 1e-9) * np.abs(np.nan_to_num(values)).max()
