@@ -12,6 +12,7 @@ from fastot._kernels.base import methods, status
 from fastot._kernels.metrics.pairs import solve_exact_pair
 from fastot._kernels.model.solvers import TREE_NODE, Account, Exact
 from fastot._model.problem import pose
+from fastot._runtime.team import SIGNAL_WORDS, STOP
 from tests.naive.transport import assert_optimal
 
 SIMPLICES = methods.STARS, methods.COARSE_START, methods.TOUR, methods.SIMPLEX
@@ -83,3 +84,17 @@ def test_forced_assignment(n):
 )
 def test_the_method_that_ran_is_reported(forced, n, m, uniform, expected):
     assert run(forced, *next(problems(n, m, uniform))).method == expected
+
+
+@pytest.mark.parametrize("uniform", [False, True])
+@pytest.mark.parametrize(("n", "m"), [(9, 9), (131, 205), (301, 301), (700, 13), (3, 900)])
+def test_ctrl_c_before_the_costs_are_read(n, m, uniform):
+    """The solver must not steer by a block that was never filled."""
+    problem, signals = (
+        pose(*next(problems(n, m, uniform)), normalize=False),
+        np.zeros(SIGNAL_WORDS, np.int64),
+    )
+    signals[STOP], team = 1, (1, 0, signals.ctypes.data)
+    fields = team, problem.geometry.ground[:], problem.a[:], problem.b[:], (1.0, 1.0), False
+    found = Account(*solve_exact_pair(Exact(False)[:], fields, np.empty(n + m, TREE_NODE)))
+    assert (found.status, found.steps) == (status.STOPPED, 0)

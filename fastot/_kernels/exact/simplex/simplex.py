@@ -183,7 +183,7 @@ def network_simplex(
         if level == levels and takes_tour(methods.ANY if levels else method, height, width):
             outcome, cost, steps = solve_on_tour(team, block, parts, space, earlier)
             pivots, used, start, stars = steps, methods.TOUR, _TOUR, False
-        if outcome != status.SOLVED:
+        if outcome == status.NOT_CONVERGED:
             outcome, cost, steps = _solve_level(
                 team, block, space, start, earlier, stars, level == 0
             )

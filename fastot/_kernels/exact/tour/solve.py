@@ -66,6 +66,8 @@ def solve_on_tour(
     the same masses, their tree is the start. If costs that the plan avoids, such as fill values,
     have drowned the others in the rounding, it starts again under a ceiling.
     """
+    if stopped(team):  # The block may be unfilled, and its padding must be dear.
+        return status.STOPPED, 0.0, 0
     tree, n = parts.tree, block.rows.size
     tour, peeling, singles = lay_out_tour(space.whole, parts.trail.flow, n, block.columns.size)
     root, ceiling, pivots = heaviest_column(tree), np.inf, 0
