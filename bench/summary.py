@@ -22,9 +22,9 @@ _TASKS = {
     "PyTorch losses, and unequal masses": ("torch-*", "two-penalties", "partial"),
     "Gromov-Wasserstein": ("gromov-*",),
     "Assignments": ("assignment",),
-    "Embeddings and documents": ("embeddings", "dist", "wmd"),
+    "Embeddings and documents": ("embeddings*", "dist", "wmd"),
     "Photographs and barycenters": ("photo-*", "barycenter"),
-    "Graphs and sparse moves": ("sparse-*", "graph-w1"),
+    "Graphs and sparse moves": ("sparse-*", "graph-w1", "curvature"),
     "Lines, circles and the sliced distance": ("line*", "partial-line", "circle", "sliced"),
     "t-SNE and its perplexity search": ("tsne-*", "perplexity"),
 }

@@ -78,6 +78,7 @@ def _large_exact() -> None:
     fastot.emd(None, None, fastot.Points(np.c_[x % 3, x % 2], [[0, 0], [1, 1]]))  # repeated points
     fastot.emd(None, None, fastot.Points(x, x + 0.5), mass=0.5)
     fastot.emd(x + 1, None, fastot.Points(x, x + 0.5), mass=0.5)
+    fastot.emd(None, None, fastot.Points(np.c_[x, np.sin(x)], np.c_[x, np.cos(x)]), mass=0.5)
 
 
 def _sparse() -> None:
@@ -100,8 +101,9 @@ def _sparse() -> None:
     few = fastot.emd(np.eye(n)[0], ramp, graph)
     _ = few.flow, few.potentials
     geometry, a, b, _ = few._solution.problem
-    cast(GraphGeometry, geometry).searched_nodes(a.bins, b.bins)  # as a far larger graph does
+    cast(GraphGeometry, geometry).takes_fewer_searches(a.bins, b.bins, 0)  # as a larger one does
     fastot.sinkhorn(None, None, moves, 1.0)
+    fastot.pairwise(np.eye(n)[:9], metric=fastot.EMD(graph))
 
 
 def _gradients() -> None:

@@ -38,7 +38,7 @@ def _stopping_after(seconds: float) -> Iterator[None]:
             yield
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, RuntimeError):  # The second, if it came while a kernel was loaded.
         if time.perf_counter() < deadline:  # That was the user.
             raise
     finally:

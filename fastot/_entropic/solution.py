@@ -1,5 +1,6 @@
 """An entropic plan, kept as its potentials and expanded a few rows at a time."""
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _QUICK_ENTRIES = 1 << 20
+_TABLE_ENTRIES = 1 << 23  # of shortest paths, at a time
+Softened = tuple[Floats, Floats, Floats]
 
 
 def softmin(costs: Floats, reg: float, axis: int) -> Floats:
@@ -33,6 +36,14 @@ def softmin(costs: Floats, reg: float, axis: int) -> Floats:
         total = np.maximum(costs.sum(axis, keepdims=True), 1.0)
         costs /= total
     return (least - reg * np.log(total)).squeeze(axis)
+
+
+def _joined(reg: float, one: Softened, other: Softened) -> Softened:
+    """`soften` over two sets of columns, from that over each."""
+    soft = softmin(shares := np.c_[one[0], other[0]], reg, 1)
+    means = np.einsum("ik,kid->id", shares, np.nan_to_num([one[2], other[2]]))
+    means[soft == np.inf] = np.nan
+    return soft, shares[:, 0] * one[1] + shares[:, 1] * other[1], means
 
 
 @dataclass
@@ -111,18 +122,26 @@ class GibbsPlan(Solution):
         backwards: bool,
         values: Floats | None = None,
         new_points: Geometry | None = None,
-    ) -> tuple[Floats, Floats, Floats]:
+    ) -> Softened:
         """`soften` from these source bins, or target bins, or from `new_points`."""
         geometry, others = self.problem.geometry, self._partners(backwards)[0]
         geometry.verify()
         width = geometry.axes + (0 if values is None else values.shape[1])
 
-        def job(team: Team) -> tuple[Floats, Floats, Floats]:
+        def to_some(team: Team, part: slice) -> Softened:
+            own = pull[part], self.reg, None if values is None else values[part]
             if backwards and not new_points:
-                ground, columns, rows = geometry.restricted(team, others, bins)
-                return soften(team, transpose(ground), (rows, columns), pull, self.reg, values)
-            ground, rows, columns = (new_points or geometry).restricted(team, bins, others)
-            return soften(team, ground, (rows, columns), pull, self.reg, values)
+                ground, columns, rows = geometry.restricted(team, others[part], bins)
+                return soften(team, transpose(ground), (rows, columns), *own)
+            ground, rows, columns = (new_points or geometry).restricted(team, bins, others[part])
+            return soften(team, ground, (rows, columns), *own)
+
+        def job(team: Team) -> Softened:
+            step = (
+                1 + _TABLE_ENTRIES // max(bins.size, 1) if geometry.form == "graph" else others.size
+            )
+            parts = (to_some(team, slice(k, k + step)) for k in range(0, others.size, step))
+            return functools.reduce(functools.partial(_joined, self.reg), parts)
 
         quick = bins.size * others.size * (1 + width // 32) <= _QUICK_ENTRIES
         return threads.run(job, self._n_jobs, quick=quick)

@@ -22,6 +22,8 @@ def search(
     shape = len(ground.x), min(count, g.size)
     least, where = np.empty(shape), np.empty(shape, np.uint32)
     limit = np.full(shape[0], np.inf) if limit is None else limit
-    if not search_boxes(team, ground, g, limit, least, where):
+    if not search_boxes(
+        team, ground, g, float(np.median(np.abs(g[:: 1 + g.size // 256]))), limit, least, where
+    ):
         raise Stopped
     return least, where

@@ -13,14 +13,14 @@ from fastot._model.networks import SparseGeometry
 from fastot._runtime import threads
 from fastot._runtime.team import Team
 
-_BOX_AXES = 6  # With more, boxes overlap too much to rule each other out.
+BOX_AXES = 6  # With more, boxes overlap too much to rule each other out.
 _BOX_ARCS = 1 << 22  # With fewer, the gain would seldom repay compiling the kernels for boxes.
 _BOX_BINS = 256
 
 
-def boxes_pay(geometry: Geometry, n: int | Ints, m: int | Ints) -> bool | Bools:
+def boxes_pay(n: int | Ints, m: int | Ints) -> bool | Bools:
     """Whether n by m arcs are better searched by boxes than measured one by one, elementwise."""
-    return geometry.axes <= _BOX_AXES and (n * m > _BOX_ARCS) & (n >= _BOX_BINS) & (m >= _BOX_BINS)
+    return (n * m > _BOX_ARCS) & (n >= _BOX_BINS) & (m >= _BOX_BINS)
 
 
 def cheapest(
@@ -37,7 +37,8 @@ def cheapest(
         least, where = geometry.cheapest(others, g, backwards)
         return least[bins], where[bins]
     ground, gap_cost = geometry.ground, geometry.gap_cost
-    if gap_cost or (geometry.has_boxes and boxes_pay(geometry, bins.size, others.size)):
+    has_boxes = geometry.has_boxes and geometry.axes <= BOX_AXES
+    if gap_cost or (has_boxes and boxes_pay(bins.size, others.size)):
         ground = ground._replace(x=ground.y, y=ground.x) if backwards else ground
         find = functools.partial(_on_line, gap_cost) if gap_cost else _by_boxes
         order, values, places = threads.run(lambda team: find(team, ground, bins, others, g), 1)

@@ -51,6 +51,6 @@ class EdgeFlow(Vertex):
     def _moves(self) -> tuple[Indices, Indices, Floats]:
         return self._traced
 
-    def _prices(self) -> tuple[Indices, Floats, Indices, Floats]:
+    def prices(self) -> tuple[Indices, Floats, Indices, Floats]:
         nodes = np.arange(self.shape[0], dtype=np.uint32)
         return nodes, self.price, nodes, -self.price

@@ -34,7 +34,7 @@ class Vertex(Solution):
         """The solver's arcs: their source bins, target bins and flows at unit mass."""
 
     @abc.abstractmethod
-    def _prices(self) -> tuple[Indices, Floats, Indices, Floats]:
+    def prices(self) -> tuple[Indices, Floats, Indices, Floats]:
         """The solver's source bins and their f, then its target bins and their g, over `unit`."""
 
     @property
@@ -84,7 +84,7 @@ class Vertex(Solution):
     def potentials(self) -> tuple[Floats, Floats]:
         geometry, (n, m) = self.problem.geometry, self.shape
         f, g = np.zeros(n), np.zeros(m)
-        rows, known_f, columns, known_g = self._prices()
+        rows, known_f, columns, known_g = self.prices()
         f[rows], g[columns] = known_f, known_g
         if self.cancelled:  # The c-transform is 1-Lipschitz, so it serves both sides everywhere.
             others = other_bins(np.r_[rows, columns], n)
@@ -179,7 +179,7 @@ class OptimalTree(Vertex):
         write_flows(self.nodes, self.n_rows, self.moved, plan)
         return plan
 
-    def _prices(self) -> tuple[Indices, Floats, Indices, Floats]:
+    def prices(self) -> tuple[Indices, Floats, Indices, Floats]:
         bins, potentials, n = self.nodes["bin"].copy(), self.nodes["potential"].copy(), self.n_rows
         return bins[:n], potentials[:n], bins[n:], potentials[n:]
 

@@ -35,7 +35,7 @@ class Staircase(Vertex):
         columns = _sorted_bins(ground.y, self.problem.b, self.orders[1])[columns]
         return rows, columns, flow
 
-    def _prices(self) -> tuple[Indices, Floats, Indices, Floats]:
+    def prices(self) -> tuple[Indices, Floats, Indices, Floats]:
         geometry, (rows, columns, flow) = self.problem.geometry, self._moves()
         ground, gap_cost = geometry.ground, geometry.gap_cost
         assert gap_cost is not None

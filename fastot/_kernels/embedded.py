@@ -146,7 +146,7 @@ def entropic_cost(
     if posed.forbids and not _solve_exact(posed, np.empty(0, TREE_NODE)) < np.inf:
         return np.nan
     reg = reg if posed.ground.scale == 1 else min(reg * posed.ground.scale, WIDEST_REG)
-    solver = Entropic(reg, np.inf, np.inf, tol, max_iter, False, True, methods.ANY)
+    solver = Entropic(reg, np.inf, np.inf, tol, max_iter, False, True, methods.ANY, 0)
     fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (posed.mass, posed.mass), False
     job = solver, fields, np.empty(0, GIBBS_NODE), np.empty(0)
     return _cost(Account(*call(solve_entropic_pair, job)), posed, 1.0)

@@ -85,17 +85,17 @@ class Metric(Labelled):
         require_same_labels(x, y)
         if x.points is not None and y.points is not None:
             labelling.require_order(x.item_labels, x.name, y.item_labels, y.name)
-            sets = [
-                c.points for c in ([x] if y is x else [x, y]) if c.points is not None and len(c)
-            ]
-            if len({points.shape[1] for points in sets}) > 1:
+            if len(x) and len(y) and x.points.shape[1] != y.points.shape[1]:
                 raise ValueError(
                     f"the points of {x.name} have {x.points.shape[1]} coordinates, "
                     f"but those of {y.name} have {y.points.shape[1]}"
                 )
             assert isinstance(self.cost, Named)
-            points = np.concatenate(sets or [np.ones((1, distance_of(self.cost)._axes or 1))])
-            return point_geometry(frozen(points), None, self.cost), 0 if y is x else len(x.points)
+            if y is not x and len(x) and len(y):
+                return y.after(x.points, self.cost), len(x.points)
+            anywhere = frozen(np.ones((1, distance_of(self.cost)._axes or 1)))
+            points = x.points if len(x) else y.points if len(y) else anywhere
+            return point_geometry(points, None, self.cost), 0
         return self._fit(x, y), 0
 
     def _fit(self, x: Collection | None, y: Collection | None) -> Geometry:

@@ -18,7 +18,9 @@ from fastot._kernels.model.survey import compress_rows
 from fastot._model import inputs, labelling
 from fastot._model.costs import BinLayout, as_points, point_labels
 from fastot._model.distances import Named, distance_of
+from fastot._model.geometry import Geometry
 from fastot._model.labelling import Labels
+from fastot._model.point_sets import point_geometry
 from fastot._model.weights import REMEDY, mass_tolerance, refuse_weights
 from fastot._runtime import memory
 from fastot._stored import Stored
@@ -53,6 +55,10 @@ class Collection(Stored):
         bins = self.bins + np.uint32(first_bin) if first_bin else self.bins
         starts, widest = frozen(self.starts), int(np.diff(self.starts).max(initial=1))
         return Items(starts, frozen(bins), frozen(self.shares), frozen(self.totals), widest)
+
+    def after(self, points: Floats, cost: Named) -> Geometry:
+        """One geometry for these `points` and then the clouds' own."""
+        return point_geometry(frozen(np.concatenate([points, self.points])), None, cost)
 
     def normalized(self) -> "Collection":
         return replace(self, totals=np.ones(len(self)))
@@ -174,14 +180,15 @@ def _require_axes(count: int, name: str, k: int, wanted: int, first: int) -> Non
         )
 
 
-def _is_plain(item: object) -> bool:
-    """Whether a cloud is two fitting arrays of float64, whose values alone are left to check."""
-    if type(item) is not tuple or len(item) != 2:
-        return False
-    points, weights = item
-    if not (type(points) is type(weights) is np.ndarray and points.ndim == 2 and points.size):
-        return False
-    return points.dtype == weights.dtype == np.float64 and weights.shape == points.shape[:1]
+def _plain_cloud(item: object) -> tuple[np.ndarray, np.ndarray] | None:
+    """`cloud` with no copy, if it is arrays of floats whose values alone are left to check."""
+    points, weights = item if type(item) is tuple and len(item) == 2 else (item, None)
+    if not (type(points) is np.ndarray and points.ndim == 2 and points.size):
+        return None
+    weights = np.full(len(points), 1 / len(points)) if weights is None else weights
+    if type(weights) is not np.ndarray or weights.shape != points.shape[:1]:
+        return None
+    return (points, weights) if points.dtype.char in "fd" and weights.dtype.char == "d" else None
 
 
 def clouds(
@@ -196,18 +203,20 @@ def clouds(
     axes: list[Labels] = [()] * len(value)
     is_particular = distance._axes or distance._record.embedding
     for i, item in enumerate(value):
-        if not _is_plain(item):
+        if (plain := _plain_cloud(item)) is not None:
+            parts[i] = plain
+        else:
             own = f"{name}[{first + i}]"
             parts[i], axes[i] = cloud(item, own), coordinate_labels(item, own)
     for i, (points, _) in enumerate(parts):
         _require_axes(points.shape[1], name, first + i, parts[0][0].shape[1], first)
         if is_particular:
-            distance._require(points, f"{name}[{first + i}]")
+            distance._require(np.asarray(points, float), f"{name}[{first + i}]")
     given = _starts(np.array([len(points) for points, _ in parts], np.int64))
-    stacked = np.concatenate([points for points, _ in parts]) if parts else np.empty((0, 1))
+    stacked = np.concatenate([x for x, _ in parts], dtype=float) if parts else np.empty((0, 1))
     if not np.isfinite(stacked).all():
-        for i, (points, _) in enumerate(parts):
-            inputs.require_finite(points, f"{name}[{first + i}][0]")
+        for i, item in enumerate(value):
+            cloud(item, f"{name}[{first + i}]")
     weights = inputs.floats(np.concatenate([np.empty(0)] + [w for _, w in parts]), name)
     read = _Compressed.of(weights, given, name, first)
     bins: np.ndarray = np.arange(read.shares.size, dtype=np.uint32)

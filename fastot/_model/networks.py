@@ -5,11 +5,14 @@ import math
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from fastot._kernels.base.types import Floats, Indices, frozen
+from fastot._kernels.base.simd import WIDTH
+from fastot._kernels.base.types import Floats, Indices, Ints, frozen
 from fastot._kernels.exact.large.paths import (
+    SWEEPS_A_SEARCH,
+    Requests,
     cheapest_arcs,
+    count_sweeps,
     nearest_starts,
     search_length,
     shortest_paths,
@@ -202,25 +205,52 @@ class GraphGeometry(SparseGeometry):
             return np.ascontiguousarray(self._paths(team, columns, rows, self.directed).T)
         return self._paths(team, rows, columns, False)
 
-    def searched_nodes(self, rows: Indices, columns: Indices) -> int:
-        """About how many nodes all searches of `costs` would settle, to judge by one of them."""
+    @functools.cached_property
+    def sweeps(self) -> int:
+        """Where paths have few edges, so many sweeps find them from several sources. Else 0."""
+        return count_sweeps(self.back, np.linspace(0, self.shape[0] - 1, WIDTH).astype("u4"))
+
+    def takes_fewer_searches(self, rows: Indices, columns: Indices, allowed: float) -> bool:
+        """Whether `costs` is quicker than so many searches of the whole graph, to judge by one."""
         few, many, graph = (
             (columns, rows, self.back) if columns.size < rows.size else (rows, columns, self.forth)
         )
-        return few.size * search_length(graph, int(few[few.size // 2]), np.array(many, "u4"))
+        if 0 < few.size * self.sweeps / (WIDTH * SWEEPS_A_SEARCH) < allowed:
+            return True
+        settled = search_length(graph, int(few[few.size // 2]), np.array(many, "u4"))
+        return few.size * settled < allowed * self.shape[0]
+
+    def write_paths(
+        self,
+        team: Team,
+        sources: np.ndarray,
+        targets: np.ndarray,
+        rows: Ints,
+        out: Floats,
+        backwards: bool,
+    ) -> None:
+        """Answer `Requests`, whose `rows` each have a source. No source is searched twice."""
+        order = sources.argsort(kind="stable")
+        starts = np.flatnonzero(np.diff(sources[order].astype(np.int64), prepend=-1, append=-1))
+        distinct = sources[order[starts[:-1]]].astype("u4")
+        wanted = Requests(distinct, starts, np.array(targets, "u4"), rows[order], out.reshape(-1))
+        graphs = (self.back, self.forth) if backwards else (self.forth, self.back)
+        if not shortest_paths(
+            team, *graphs, wanted, self.sweeps if distinct.size > 2 * WIDTH else 0
+        ):
+            raise Stopped
 
     def _paths(self, team: Team, sources: Indices, targets: Indices, backwards: bool) -> Floats:
-        def find(*ends: ArrayLike) -> Floats:
-            tails, heads = (np.array(nodes, "u4") for nodes in ends)
-            out, graph = np.empty((tails.size, heads.size)), self.back if backwards else self.forth
-            if not shortest_paths(team, graph, tails, heads, out):
-                raise Stopped
+        def find(tails: np.ndarray, heads: np.ndarray) -> Floats:
+            out, rows = np.empty((tails.size, heads.size)), np.zeros((tails.size, 4), np.int64)
+            rows[:, 1], rows[:, 2], rows[:, 3] = heads.size, heads.size * np.arange(tails.size), 1
+            self.write_paths(team, tails, heads, rows, out, backwards)
             return out
 
         if self.shape[0] > KEPT_NODES or not sources.size:
             return find(sources, targets)
         if new := [node for node in sources.tolist() if (node, backwards) not in self._rows]:
-            for node, row in zip(new, find(new, np.arange(self.shape[0])), strict=True):
+            for node, row in zip(new, find(np.array(new), np.arange(self.shape[0])), strict=True):
                 self._rows[node, backwards] = row
         return np.array([self._rows[node, backwards][targets] for node in sources.tolist()])
 

@@ -15,9 +15,11 @@ from fastot._model.costs import BinLayout, GivenCost, geometry_of
 from fastot._model.errors import InfeasibleError
 from fastot._model.geometry import Geometry
 from fastot._model.weights import mass_tolerance, refuse_weights, require_enough, require_masses
+from fastot._runtime import threads
 
 _FLOAT, _BIN = np.dtype(np.float64), np.dtype(np.uint32)
 _SHARED_BINS = 1024
+_SAMPLE = 64  # bins a side, for `cost_rank`
 
 
 class Problem(NamedTuple):
@@ -64,6 +66,24 @@ def sampled(side: Side, shrinkage: int) -> Side:
     levels = (np.arange(count) + np.random.default_rng(0).random(count)) / count
     places, repeats = np.unique(side.mass.cumsum()[:-1].searchsorted(levels), return_counts=True)
     return Side(side.bins[places], repeats / count)
+
+
+def cost_rank(problem: Problem) -> float:
+    """The effective rank of a sample of the costs, less their rows' and columns' means.
+
+    Between points it is about the dimension that they fill, whatever their number of coordinates.
+    """
+    steps = (np.arange(_SAMPLE)[:, None] + [0.25, 0.75]) / _SAMPLE
+    sides = zip((problem.a.bins, problem.b.bins), steps.T, strict=True)
+    costs = problem.geometry.costs(
+        threads.SOLO, *(bins[(at * bins.size).astype(int)] for bins, at in sides)
+    )
+    for _ in range(2):  # The dearest rows and columns go, since an outlier would decide it alone.
+        costs = costs[costs.sum(axis=1).argsort()[: -_SAMPLE // 8]].T
+    costs = costs / (np.abs(costs).max() or 1.0)
+    costs = costs - costs.mean(axis=0) - costs.mean(axis=1, keepdims=True) + costs.mean()
+    gram = np.einsum("ik,jk->ij", costs, costs)
+    return float(np.trace(gram) ** 2 / (np.square(gram).sum() or 1.0))
 
 
 def read_side(weights: np.ndarray, name: str) -> tuple[Side, float]:

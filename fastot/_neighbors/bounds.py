@@ -53,7 +53,7 @@ def _span(pairs: Pairs, sketches: Sketches | None, ceiling: float) -> float:
         return max(min(ground.x.max(), ceiling), -ground.x.min()) or 1.0
     sets = [ground.x, ground.y] if sketches is None else [sketches.box]
     if sketches is not None and (pairs.x.points is not None or not geometry.shared):
-        sets.append(ground.x)
+        sets.append(ground.x if pairs.x.points is None else ground.x[: len(pairs.x.points)])
     return max(min(largest_cost(geometry, sets), ceiling), 1e-140 ** (geometry.record.degree or 1))
 
 

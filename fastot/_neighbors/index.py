@@ -6,9 +6,10 @@ from fastot._matrix.cluster import require_client
 from fastot._metrics.metrics import Metric, require_metric
 from fastot._model import inputs
 from fastot._model.distances import Named
+from fastot._neighbors.library import Library
 from fastot._neighbors.remote import search_on
 from fastot._neighbors.result import Neighbors
-from fastot._neighbors.search import Library, search
+from fastot._neighbors.search import search
 from fastot._runtime import memory, threads
 from fastot._runtime.progress import bar
 from fastot._stored import State, Stored

@@ -11,7 +11,8 @@ from fastot._matrix import cluster
 from fastot._matrix.order import Pace
 from fastot._metrics.pairs import Shortfall
 from fastot._model.collection import Collection
-from fastot._neighbors.search import Library, RunNeighbors, search
+from fastot._neighbors.library import Library
+from fastot._neighbors.search import RunNeighbors, search
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -1,8 +1,8 @@
 """The search for one run of queries: choose pairs, solve them, and keep the best."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,25 +10,16 @@ import numpy as np
 from fastot._kernels.base.nearest import Nearest
 from fastot._kernels.base.types import Floats, Ints
 from fastot._kernels.neighbors.ranking import offer_pairs
-from fastot._metrics.metrics import Metric
 from fastot._metrics.pairs import Pairs, Shortfall
 from fastot._model.collection import Collection
 from fastot._neighbors import bounds
 from fastot._neighbors.bounds import Bounds
-from fastot._neighbors.sketches import Sketches, sketch
+from fastot._neighbors.library import Library
+from fastot._neighbors.sketches import sketch
 from fastot._runtime import memory, threads
 
 _PAIRS_A_BATCH = 1 << 16
 _MOST_GUESSES = 1 << 10  # for one query in one round
-
-
-@dataclass
-class Library:
-    """The indexed items, and what is known of them before any query."""
-
-    metric: Metric
-    items: Collection
-    sketches: Sketches | None = None  # made by the first query that can use them
 
 
 class RunNeighbors(NamedTuple):
@@ -93,15 +84,17 @@ def search(
     The distances and indices do not depend on how the queries are cut into runs. Within a run, no
     pair is solved twice. `advance` is told of finished queries. The caller warns of the shortfall.
     """
-    items, own = library.items, queries is None
-    pairs = library.metric._pairs(items if queries is None else queries, items)
-    ranking = _Ranking(pairs, run, k, own and pairs.engine.symmetric, n_jobs)
-    if run and bounds.apply_to(pairs):
-        n_threads = threads.count(n_jobs)
-        library.sketches = library.sketches or sketch(pairs, n_threads)
-        _solve_few(ranking, Bounds(pairs, library.sketches, len(run), k, n_threads), own, advance)
-    else:
-        _solve_all(ranking, len(items), own, advance)
+    own = queries is None
+    with contextlib.nullcontext(library.items) if own else library.borrowed() as items:
+        pairs = library.metric._pairs(items if queries is None else queries, items)
+        ranking = _Ranking(pairs, run, k, own and pairs.engine.symmetric, n_jobs)
+        if run and bounds.apply_to(pairs):
+            n_threads = threads.count(n_jobs)
+            library.sketches = library.sketches or sketch(pairs, n_threads)
+            frontier = Bounds(pairs, library.sketches, len(run), k, n_threads)
+            _solve_few(ranking, frontier, own, advance)
+        else:
+            _solve_all(ranking, len(items), own, advance)
     return ranking.finish()
 
 

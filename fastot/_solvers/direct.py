@@ -15,6 +15,7 @@ from fastot._kernels.entropic.ascent.solve import solved_shape
 from fastot._kernels.entropic.gibbs.gibbs import TILE, kernel_entries, may_outgrow, tile_entries
 from fastot._kernels.metrics.pairs import Job, solve_entropic_pair, solve_exact_pair, solve_pairs
 from fastot._kernels.model.ground import Side
+from fastot._kernels.model.many_axes import are_worth_storing
 from fastot._kernels.model.solvers import ACCOUNT, TREE_NODE, Account, Entropic, Exact, Textbook
 from fastot._model.geometry import Geometry
 from fastot._runtime import memory, threads
@@ -98,6 +99,7 @@ class Streamed(Method[Entropic]):
     name, solvers, code = "streamed", (Entropic,), methods.STREAMED
 
     BYTES_A_BIN, BYTES_A_THREAD = 2000, 500  # The second is for each bin too.
+    KEPT_BYTES = 780_000_000  # With the rest, 15,000 embeddings a side then take under 1 GB.
 
     def pays(self, solver: Entropic, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
         """Only the kernel sees whether its tiles fit. No other pair may decide that by its size."""
@@ -110,6 +112,9 @@ class Streamed(Method[Entropic]):
         size = (self.BYTES_A_BIN + 24 * geometry.axes) * (n + m)
         size += self.BYTES_A_THREAD * task.team.n_threads * columns
         memory.require(size, f"Sinkhorn on {n:,} by {m:,} bins", "use fewer bins or threads")
+        if task.solver.converges and task.spare_entries and are_worth_storing(geometry.axes, 1, 1):
+            kept = memory.spare(min(5 * n * m, self.KEPT_BYTES)) // 4
+            task = task._replace(solver=task.solver._replace(kept_costs=kept))
         return self.solve_below(task)
 
 

@@ -8,14 +8,15 @@ from fastot._entropic import axes
 from fastot._entropic.grid import SeparablePlan
 from fastot._exact.bipartite import Bipartite
 from fastot._exact.boxes import in_spatial_order
-from fastot._exact.c_transform import boxes_pay
+from fastot._exact.c_transform import BOX_AXES, boxes_pay
 from fastot._exact.multiscale import Cloud, Level, Start, solve_levels
 from fastot._kernels.base import status
 from fastot._kernels.entropic.ascent.structured import solve_separable
+from fastot._kernels.exact.lines.slices import are_even
 from fastot._kernels.model.ground import Pair, Side
 from fastot._kernels.model.solvers import Entropic, Exact
 from fastot._model.geometry import Geometry
-from fastot._model.problem import Problem
+from fastot._model.problem import Problem, cost_rank
 from fastot._model.transport import Solution
 from fastot._runtime import memory
 from fastot._solvers.method import (
@@ -30,6 +31,28 @@ from fastot._solvers.method import (
     without_shared_mass,
 )
 
+_COPIED_BINS, _PROBES = 12_000, 32  # Beyond so many bins, one pass over all costs is too slow.
+
+
+def is_assignment(task: Task[Exact]) -> bool:
+    _, a, b, _ = task.problem
+    return (
+        task.solver.balanced
+        and a.mass.size == b.mass.size
+        and are_even(a.mass)
+        and are_even(b.mass)
+    )
+
+
+def are_near_copies(task: Task[Exact]) -> bool:
+    """Whether it is an assignment in which nearly all rows are the best of their best columns."""
+    geometry, a, b, _ = task.problem
+    if a.bins.size > _COPIED_BINS or task.start is not None or not is_assignment(task):
+        return False
+    rows = np.arange(0, a.bins.size, 1 + a.bins.size // _PROBES)
+    liked = b.bins[geometry.costs(task.team, a.bins[rows], b.bins).argmin(axis=1)]
+    return bool(np.mean(geometry.costs(task.team, a.bins, liked).argmin(axis=0) == rows) > 0.88)
+
 
 class CoarseToFine(Method[Exact]):
     """Large clouds and grids in few dimensions, by the simplex on a pool of moves."""
@@ -37,12 +60,18 @@ class CoarseToFine(Method[Exact]):
     name, solvers, forms = "coarse to fine", (Exact,), ("points",)
 
     BYTES_A_BIN = 1500
+    THIN_AXES, THIN_RANK = 16, 2.4  # Boxes also fit points near a line or a plane in more axes.
 
     def serves(self, solver: Exact, geometry: Geometry) -> bool:
         return geometry.has_boxes
 
     def pays(self, solver: Exact, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
-        return (geometry.axes > 1 or not solver.balanced) and boxes_pay(geometry, n, m)
+        return geometry.axes <= self.THIN_AXES and boxes_pay(n, m)
+
+    def suits(self, task: Task[Exact]) -> bool:
+        if are_near_copies(task):
+            return False
+        return task.problem.geometry.axes <= BOX_AXES or cost_rank(task.problem) < self.THIN_RANK
 
     def shares_threads(self, count: int, n_threads: int) -> bool:
         return count > 1  # Searches are parallel, but no pivot is.

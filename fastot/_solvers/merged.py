@@ -9,7 +9,7 @@ from fastot._kernels.base.types import Floats, Ints, Records, frozen
 from fastot._kernels.exact.lines.forest import share_out, write_forest
 from fastot._kernels.exact.lines.line import Steps
 from fastot._kernels.model.ground import Side
-from fastot._kernels.model.solvers import Exact
+from fastot._kernels.model.solvers import Entropic, Exact
 from fastot._model.geometry import Geometry, point_keys
 from fastot._model.problem import Problem
 from fastot._solvers.method import DECLINED, Answer, Method, Sizes, Task, Verdicts, as_own
@@ -40,51 +40,67 @@ class _Groups:
         count = share_out(self.mass * scale, self.starts, flow[arcs], starts, out)
         return self.order[out.row[:count]], arcs[out.column[:count]], out.flow[:count]
 
-    def spread(self, merged: Records) -> Floats:
-        """The potential of each bin, from the nodes of the groups."""
-        of_groups, out = np.empty(merged.size), np.empty(self.mass.size)
-        of_groups[self.of(merged["bin"])] = merged["potential"]
+    def spread(self, of_groups: Floats) -> Floats:
+        """For each bin, the value of its group."""
+        out = np.empty(self.mass.size)
         out[self.order] = of_groups.repeat(np.diff(self.starts))
         return out
 
+    def read(self, nodes: Records, field: str) -> Floats:
+        """`spread` from the groups' nodes, which may be in any order."""
+        return self.spread(nodes[field][self.of(nodes["bin"]).argsort()])
 
-class Merged(Method[Exact]):
-    """Many repeated points, which would tie in every move and slow the simplex down."""
 
-    name, solvers, forms = "merged", (Exact,), ("points",)
+class Merged(Method[Exact | Entropic]):
+    """Many repeated points, such as pixel colours, which would also tie and slow the simplex."""
+
+    name, solvers, forms = "merged", (Exact, Entropic), ("points",)
     cancels = False
 
     BINS = 512  # on the larger side
-    SHARE = 0.9  # of the bins. A pair that keeps more is declined.
+    SHARE = 0.9  # of the entries. A pair that keeps more is declined.
 
-    def serves(self, solver: Exact, geometry: Geometry) -> bool:
-        return not solver.warm
+    def serves(self, solver: Exact | Entropic, geometry: Geometry) -> bool:
+        return solver.converges and not (isinstance(solver, Exact) and solver.warm)
 
-    def pays(self, solver: Exact, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
+    def pays(self, solver: Exact | Entropic, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
         is_large = (n >= self.BINS) | (m >= self.BINS)
         is_any = is_large is True or (is_large is not False and np.any(is_large))
         return is_large if is_any and geometry.has_repeats else False
 
-    def solve(self, task: Task[Exact]) -> Answer:
-        solver, (geometry, a, b, totals) = task.solver._replace(cancel=False), task.problem
+    def solve(self, task: Task) -> Answer:
+        solver, (geometry, a, b, totals) = task.solver, task.problem
         x, y = _Groups(geometry.ground.x, a), _Groups(geometry.ground.y, b)
         n, m = x.side.bins.size, y.side.bins.size
         if n * m > self.SHARE * a.bins.size * b.bins.size:
             return DECLINED
-        answer = as_own(
-            self.solve_below(Task(solver, task.team, Problem(geometry, x.side, y.side, totals)))
+        start = task.start[y.order[y.starts[:-1]]] if isinstance(task.start, np.ndarray) else None
+        solver = solver._replace(cancel=False) if isinstance(solver, Exact) else solver
+        distinct = Task(
+            solver, task.team, Problem(geometry, x.side, y.side, totals), start, task.spare_entries
         )
-        account, merged, nodes = answer.account, answer.nodes, task.new_nodes()
-        if account.status != status.SOLVED:
+        account, merged, _ = answer = as_own(self.solve_below(distinct))
+        if account.status > status.STALLED:
             return answer
-        is_row, used = np.arange(n + m) < n, merged["flow"] > 0
-        rows = x.of(np.where(is_row, merged["bin"], merged["parent"])[used])
-        columns = y.of(np.where(is_row, merged["parent"], merged["bin"])[used])
-        scales = (
-            (1.0, 1.0) if solver.mass == math.inf else np.divide(totals, min(solver.mass, *totals))
-        )
-        rows, arcs, flow = x.split(rows, merged["flow"][used], scales[0])
-        columns, arcs, flow = y.split(columns[arcs], flow, scales[1])
-        write_forest(rows[arcs], columns, flow, (frozen(a.bins), frozen(b.bins)), nodes)
-        nodes["potential"] = np.concatenate([x.spread(merged[:n]), y.spread(merged[n:])])
+        nodes = task.new_nodes()
+        if isinstance(solver, Exact):
+            _write_plan(x, y, merged, task, nodes)
+        else:  # Equal points share a row or a column of the plan in proportion to their masses.
+            rows, columns = a.mass / x.spread(x.side.mass), b.mass / y.spread(y.side.mass)
+            sent, h = x.read(merged[:n], "weight"), y.read(merged[n:], "weight")
+            nodes["weight"] = np.r_[sent * rows, h + solver.reg * np.log(columns)]
+            nodes["bin"] = np.r_[a.bins, b.bins]
+        nodes["potential"] = np.r_[x.read(merged[:n], "potential"), y.read(merged[n:], "potential")]
         return Answer(account._replace(n_rows=a.bins.size, n_columns=b.bins.size), nodes)
+
+
+def _write_plan(x: _Groups, y: _Groups, merged: Records, task: Task[Exact], out: Records) -> None:
+    """Share the arcs between the groups out among their bins."""
+    mass, (_, a, b, totals) = task.solver.mass, task.problem
+    is_row, used = np.arange(merged.size) < x.side.bins.size, merged["flow"] > 0
+    rows = x.of(np.where(is_row, merged["bin"], merged["parent"])[used])
+    columns = y.of(np.where(is_row, merged["parent"], merged["bin"])[used])
+    scales = (1.0, 1.0) if mass == math.inf else np.divide(totals, min(mass, *totals))
+    rows, arcs, flow = x.split(rows, merged["flow"][used], scales[0])
+    columns, arcs, flow = y.split(columns[arcs], flow, scales[1])
+    write_forest(rows[arcs], columns, flow, (frozen(a.bins), frozen(b.bins)), out)

@@ -12,7 +12,8 @@ from fastot._exact.multiscale import uncommon
 from fastot._exact.solution import OptimalTree, PartialTree
 from fastot._kernels.base import methods, status
 from fastot._kernels.base.types import Bools, Floats, Indices, Ints, Records
-from fastot._kernels.model.ground import Side
+from fastot._kernels.metrics.pairs import Job, turn_pairs
+from fastot._kernels.model.ground import NO_COSTS, Side
 from fastot._kernels.model.items import Items
 from fastot._kernels.model.solvers import ACCOUNT, TREE_NODE, Account, Entropic, Exact, Solver
 from fastot._model.geometry import Geometry
@@ -80,6 +81,15 @@ class Work(NamedTuple):
     n_threads: int
     advance: Advance
 
+    def new_accounts(self) -> Records:
+        """An ACCOUNT for each pair, which says only whether its content turns it."""
+        accounts = np.zeros(self.pairs.shape[1], ACCOUNT)
+        if self.symmetric:
+            ground = self.geometry.ground if self.geometry.axes else NO_COSTS
+            posed = self.x, self.y, self.pairs, True
+            turn_pairs(Job(ground, 0, *posed, accounts, NO_NODES[None], np.empty(0)))
+        return accounts
+
 
 class Method(Generic[Served]):
     """A row of the table. The first line of its docstring says what it is for.
@@ -95,9 +105,11 @@ class Method(Generic[Served]):
     solves_alone: ClassVar[bool] = True  # or else it serves only the pairs of a collection
     leaves_nodes: ClassVar[bool] = True
     cancels: ClassVar[bool] = True  # whether shared mass stays in place if the solver allows that
-    # The table sets these two.
+    # The table sets these.
     code: int  # in an account
     solve_below: Callable[[Task], Answer]
+    solve_pairs_below: Callable[[Solver, Work], Records]
+    is_forced: Callable[[], bool]
 
     def serves(self, solver: Served, geometry: Geometry) -> bool:
         """Whether it gives the right answer."""
@@ -106,6 +118,13 @@ class Method(Generic[Served]):
     def pays(self, solver: Served, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
         """Whether it is quicker at these sizes than the methods after it, elementwise."""
         return True
+
+    def suits(self, task: Task[Served]) -> bool:
+        """Whether it is still the quicker after a cheap look at the data."""
+        return True
+
+    def attempt(self, task: Task[Served]) -> Answer:
+        return self.solve(task) if self.suits(task) or self.is_forced() else DECLINED
 
     def uses_threads(self, solver: Served, n: int, m: int) -> bool:
         """Whether several threads speed up one pair."""
@@ -145,12 +164,12 @@ class Method(Generic[Served]):
     def solve_pairs(self, solver: Served, work: Work) -> Records:
         """An ACCOUNT for each pair. A loop in Python costs little beside large pairs."""
         pairs, finished = work.pairs, []
-        accounts, waiting = np.empty(pairs.shape[1], ACCOUNT), iter(range(pairs.shape[1]))
+        accounts, waiting = work.new_accounts(), iter(range(pairs.shape[1]))
 
         def serve(team: Team) -> None:
             for k in waiting:
-                problem, turned = _pose(work, *pairs[:2, k])
-                answer = self.solve(Task(solver, team, problem))
+                problem = _pose(work, pairs[0, k], pairs[1, k], turned := accounts["turned"][k])
+                answer = self.attempt(Task(solver, team, problem))
                 accounts[k] = *answer.account, turned
                 if answer.account.status == status.STOPPED:
                     return
@@ -186,21 +205,14 @@ def _in_pool(serve: Callable[[Team], None], team: Team, n_threads: int) -> None:
         list(pool.map(serve, [team] * n_threads))
 
 
-def _pose(work: Work, i: int, j: int) -> tuple[Problem, bool]:
-    """The problem of two items, and whether their content turned it, as it may if symmetric."""
-
+def _pose(work: Work, i: int, j: int, turned: bool) -> Problem:
     def item(items: Items, k: int) -> tuple[Side, float]:
         bins, shares = items.side(k)
         return Side(bins.copy(), shares.copy()), float(items.totals[k])
 
-    def content(side: Side, total: float) -> tuple[bytes, bytes, float]:
-        places = work.geometry.ground.x[side.bins] if work.geometry.axes else side.bins
-        return side.mass.tobytes(), places.tobytes(), total
-
     both = item(work.x, i), item(work.y, j)
-    turned = work.symmetric and content(*both[1]) < content(*both[0])
     (a, a_total), (b, b_total) = both[::-1] if turned else both
-    return Problem(work.geometry, a, b, (a_total, b_total)), turned
+    return Problem(work.geometry, a, b, (a_total, b_total))
 
 
 def without_shared_mass(task: Task[Exact]) -> Task[Exact] | None:

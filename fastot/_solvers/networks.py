@@ -11,12 +11,11 @@ from fastot._exact.bipartite import Bipartite
 from fastot._exact.flows import EdgeFlow, node_masses
 from fastot._exact.hierarchy import hierarchy_of
 from fastot._kernels.base import status
-from fastot._kernels.base.types import frozen
 from fastot._kernels.entropic.ascent.structured import solve_sparse
 from fastot._kernels.exact.large.sparse_assignment import match_moves
 from fastot._kernels.exact.lines.slices import are_even
 from fastot._kernels.exact.simplex.optimum import ROUNDING
-from fastot._kernels.model.ground import Pair, Side, of_matrix
+from fastot._kernels.model.ground import NO_COSTS, Pair
 from fastot._kernels.model.network import Network
 from fastot._kernels.model.solvers import Account, Entropic, Exact
 from fastot._model.geometry import Geometry
@@ -63,7 +62,7 @@ def _flow_on_edges(team: Team, problem: Problem) -> tuple[Flow, int]:
         GraphGeometry,
         problem.geometry if problem.geometry.form == "graph" else lattice(problem.geometry),
     )
-    return hierarchy_of(graph).solve(team, graph.forth, node_masses(problem), graph.largest, True)
+    return hierarchy_of(graph).solve(team, node_masses(problem), graph.largest, True)
 
 
 class OnMoves(Serial[Exact | Entropic]):
@@ -87,8 +86,7 @@ class OnMoves(Serial[Exact | Entropic]):
             return Answer(ends.account(flow, outcome, flow.arcs(), nodes), nodes)
         if not solver.balanced and _stranded(problem, solver.rho):
             return Answer(Account(status.INFEASIBLE, 0.0, 0.0, 0.0, 0, 0, 0), nodes)
-        unused = of_matrix(frozen(np.empty((0, 0))), 1.0)
-        pair = Pair(unused, problem.a, problem.b, problem.totals)
+        pair = Pair(NO_COSTS, problem.a, problem.b, problem.totals)
         return as_own(Answer(solve_sparse(solver, task.team, pair, _moves(problem), nodes), nodes))
 
     def solution(self, solver: Exact | Entropic, problem: Problem, answer: Answer) -> Solution:
@@ -134,16 +132,15 @@ class OnEdges(Serial[Exact]):
         least = 16 * self.BINS * geometry.shape[0] ** 0.5 * (geometry.shape[0] <= KEPT_NODES)
         return is_large(geometry) and (n >= self.BINS) & (m >= self.BINS) & (n * m >= least)
 
-    def _is_table_quicker(self, graph: GraphGeometry, a: Side, b: Side) -> bool:
+    def suits(self, task: Task[Exact]) -> bool:
         """Searches stop at their targets, so they are short if the filled nodes lie together."""
-        allowed = self.SEARCHES * graph.shape[0] - a.bins.size * b.bins.size / self.ENTRIES_A_NODE
-        return allowed > 0 and graph.searched_nodes(a.bins, b.bins) < allowed
+        graph, a, b, _ = task.problem
+        if not isinstance(graph, GraphGeometry) or graph.shape[0] <= KEPT_NODES:
+            return True
+        allowed = self.SEARCHES - a.bins.size * b.bins.size / self.ENTRIES_A_NODE / graph.shape[0]
+        return allowed <= 0 or not graph.takes_fewer_searches(a.bins, b.bins, allowed)
 
     def solve(self, task: Task[Exact]) -> Answer:
-        geometry, a, b, _ = task.problem
-        is_searched = isinstance(geometry, GraphGeometry) and geometry.shape[0] > KEPT_NODES
-        if is_searched and self._is_table_quicker(cast(GraphGeometry, geometry), a, b):
-            return DECLINED
         flow, outcome = _flow_on_edges(task.team, task.problem)
         tails, heads, mass = edges = flow.arcs()
         sent = np.bincount(tails, mass, flow.size) - np.bincount(heads, mass, flow.size)

@@ -1,4 +1,4 @@
-"""The method for many points in many dimensions, whose costs are too slow to compute often."""
+"""The method for large problems whose best moves a sample can foresee."""
 
 import math
 
@@ -7,17 +7,19 @@ import numpy as np
 from fastot._entropic.soft import in_chunks, soften
 from fastot._exact.basis import Flow
 from fastot._exact.bipartite import Bipartite
+from fastot._exact.c_transform import BOX_AXES
 from fastot._kernels.base.types import Floats
 from fastot._kernels.exact.large.shortlist import CHUNK, LISTED, Lists, list_rows
 from fastot._kernels.exact.simplex.pool import Pool
-from fastot._kernels.model.ground import Ground, transpose
+from fastot._kernels.model.ground import MATRIX, Ground, transpose
 from fastot._kernels.model.many_axes import are_worth_storing
 from fastot._kernels.model.network import Network
 from fastot._kernels.model.solvers import Exact
 from fastot._model.geometry import Geometry
-from fastot._model.problem import Problem, sampled
+from fastot._model.problem import Problem, cost_rank, sampled
 from fastot._runtime import memory
 from fastot._runtime.team import Stopped, Team, unnoted
+from fastot._solvers.large import CoarseToFine, are_near_copies, is_assignment
 from fastot._solvers.method import (
     DECLINED,
     Answer,
@@ -53,6 +55,8 @@ class _ListedFlow(Flow):
     def _list(self, rows: np.ndarray) -> None:
         if not list_rows(self.team, self.ground, self.lists, rows.astype(np.uint32)):
             raise Stopped
+        if self.ground.kind <= MATRIX:  # Only an array can have costs below 0.
+            self.floor = max(self.floor, -self.network.costs.min())
         if self.ends.reservoirs[1]:
             _, stops, heads, costs = self.network
             heads[stops[rows]], costs[stops[rows]] = self.size - 1, 0.0
@@ -70,24 +74,39 @@ class _ListedFlow(Flow):
 
 
 class Shortlisted(Method[Exact]):
-    """Many points in more than a few dimensions, on lists of each row's likely moves.
+    """Large problems that fill more than a few dimensions, on lists of each row's likely moves.
 
-    It computes all costs about twice: under the potentials of a sample, and to certify.
+    It reads all costs about twice: under the potentials of a sample, and to certify.
     """
 
-    name, solvers, forms = "shortlisted", (Exact,), ("points",)
+    name, solvers, forms = "shortlisted", (Exact,), ("points", "matrix")
 
-    ENTRIES, BINS = 1 << 24, 1024
-    AXES = 7  # In fewer, the lists of a sample's potentials miss too many moves.
+    ENTRIES, BINS = 1 << 21, 1024
+    AXES, BOXED_ENTRIES = 4, 1 << 25  # In fewer axes, or above so many entries, boxes are quicker.
+    # At a lower rank, a sample's potentials miss too many moves. The second is for costs that are
+    # slow to compute, which the rows below would read more often. See "regret-thin".
+    RANK, DEAR_RANK = 3.3, 1.4
     SHRINKAGE = 8  # from each side to its sample
     BYTES_A_BIN = 4500
 
     def serves(self, solver: Exact, geometry: Geometry) -> bool:
-        return not solver.warm
+        return not (solver.warm or geometry.forbids or geometry.height)
 
     def pays(self, solver: Exact, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
-        is_large = (n * m >= self.ENTRIES) & (n >= self.BINS) & (m >= self.BINS)
-        return geometry.axes >= self.AXES and is_large
+        is_large = (n * m > self.ENTRIES) & (n >= self.BINS) & (m >= self.BINS)
+        if is_large is False or not (geometry.has_boxes and geometry.axes <= BOX_AXES):
+            return is_large
+        is_open = geometry.axes >= self.AXES and not solver.gap
+        return is_open and is_large & (n * m <= self.BOXED_ENTRIES)
+
+    def suits(self, task: Task[Exact]) -> bool:
+        axes = task.problem.geometry.axes
+        if are_near_copies(task) if axes else is_assignment(task):
+            return False
+        if axes <= BOX_AXES:
+            return task.start is None and cost_rank(task.problem) >= self.RANK
+        is_dear = axes > CoarseToFine.THIN_AXES
+        return cost_rank(task.problem) >= (self.DEAR_RANK if is_dear else CoarseToFine.THIN_RANK)
 
     def solve(self, task: Task[Exact]) -> Answer:
         if (rest := without_shared_mass(task)) is None:

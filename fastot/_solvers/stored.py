@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastot._kernels.base.types import frozen
+from fastot._kernels.base.types import Records, frozen
 from fastot._kernels.entropic.gibbs.gibbs import may_outgrow
 from fastot._kernels.model.ground import Side, of_matrix
 from fastot._kernels.model.many_axes import MANY_AXES, STORED_ENTRIES, are_worth_storing
@@ -21,9 +21,11 @@ from fastot._solvers.method import (
     Sizes,
     Task,
     Verdicts,
+    Work,
     as_own,
     without_shared_mass,
 )
+from fastot._solvers.path_tables import path_tables
 
 _DENSE_ENTRIES = 1 << 16
 
@@ -60,6 +62,8 @@ class AmongFilled(Method[Exact | Entropic]):
     name, solvers, forms = "among filled bins", (Exact, Entropic), ("moves", "graph")
     cancels = False
 
+    SHARED_PAIRS, SHARED_ENTRIES = 32, 1 << 18
+
     def pays(self, solver: Exact | Entropic, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
         return is_large(geometry)
 
@@ -70,6 +74,26 @@ class AmongFilled(Method[Exact | Entropic]):
         if isinstance(task.solver, Exact):
             task = task._replace(solver=task.solver._replace(cancel=False, warm=False))
         return on_a_table(task, self.solve_below)
+
+    def solve_pairs(self, solver: Exact | Entropic, work: Work) -> Records:
+        """Many small pairs on a graph share their searches, and never return to Python."""
+        entries = work.x.sizes(work.pairs[0]) * work.y.sizes(work.pairs[1])
+        is_shared = work.geometry.form == "graph" and solver.converges and work.nodes is None
+        small = np.flatnonzero((entries <= self.SHARED_ENTRIES) & is_shared)
+        if small.size < self.SHARED_PAIRS:
+            return super().solve_pairs(solver, work)
+        accounts, large = work.new_accounts(), entries > self.SHARED_ENTRIES
+        accounts[large] = super().solve_pairs(
+            solver, work._replace(pairs=work.pairs.compress(large, 1))
+        )
+        solver = solver._replace(cancel=False) if isinstance(solver, Exact) else solver
+        parts = np.flatnonzero(np.diff(entries[small].cumsum() // (STORED_ENTRIES // 4))) + 1
+        for part in np.split(small, parts):
+            for own, table in path_tables(work, part, accounts["turned"][part]):
+                found = self.solve_pairs_below(solver, table)
+                found["turned"], found["method"] = accounts["turned"][own], self.code
+                accounts[own] = found
+        return accounts
 
 
 class StoredCosts(Method[Exact | Entropic]):

@@ -18,8 +18,8 @@ from fastot._solvers import direct
 from fastot._solvers.large import ByAxes, CoarseToFine
 from fastot._solvers.merged import Merged
 from fastot._solvers.method import Answer, Method, Task, Work
-from fastot._solvers.nested import Nested
 from fastot._solvers.networks import OnEdges, OnLattice, OnMoves, SparseAssignment
+from fastot._solvers.partial_line import LevelSets, Nested
 from fastot._solvers.shared import Gathering, MatrixForm
 from fastot._solvers.shortlisted import Shortlisted
 from fastot._solvers.sorting import Sorting
@@ -36,11 +36,12 @@ METHODS: tuple[Method, ...] = (
     OnLattice(),
     Merged(),
     Nested(),
+    LevelSets(),
     MatrixForm(),
     Gathering(),
+    Shortlisted(),
     CoarseToFine(),
     ByAxes(),
-    Shortlisted(),
     StoredCosts(),
     direct.Assignment(),
     direct.Stars(),
@@ -102,7 +103,7 @@ def solve(method: Method, task: Task) -> Answer:
         _, a, b, _ = task.problem
         if not method.uses_threads(task.solver, a.bins.size, b.bins.size):
             own = task._replace(team=Team(1, 0, task.team.signals))
-    account = (answer := method.solve(own)).account
+    account = (answer := method.attempt(own)).account
     if account.status == status.DECLINED:
         return _solve_below(method, task)
     if account.method == methods.ANY:
@@ -127,12 +128,14 @@ def watch(method: Method, task: Task, n_jobs: int | None, progress: bool | None)
         )
 
 
-def solve_pairs(solver: Solver, work: Work, needs_nodes: bool) -> Records:
+def solve_pairs(
+    solver: Solver, work: Work, needs_nodes: bool, below: Method | None = None
+) -> Records:
     """An ACCOUNT for each pair of a list, by the first method that pays and does not decline it."""
     geometry, solver = work.geometry, _obeying(solver)
     n, m = work.x.sizes(work.pairs[0]), work.y.sizes(work.pairs[1])
     accounts, waiting = np.empty(n.size, ACCOUNT), np.ones(n.size, bool)
-    listed = _listed(type(solver), geometry.form, False, None)
+    listed = _listed(type(solver), geometry.form, below is not None, below)
     for method in listed:
         if method.leaves_nodes < needs_nodes or not method.serves(solver, geometry):
             continue
@@ -172,5 +175,7 @@ def allows_pruning(solver: Solver, geometry: Geometry) -> bool:
 for _place, _method in enumerate(METHODS):
     _method.code = getattr(_method, "code", _FIRST_CODE + _place)
     _method.solve_below = functools.partial(_solve_below, _method)
+    _method.solve_pairs_below = functools.partial(solve_pairs, needs_nodes=False, below=_method)
+    _method.is_forced = functools.partial(lambda name: name == FORCED, _method.name)
 BY_CODE = {method.code: method for method in METHODS}
 BY_NAME: dict[str | None, Method] = {method.name: method for method in METHODS}

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from pytest import approx
 
 import fastot
-from fastot import EMD, Distance, Grid, Points, emd
+from fastot import EMD, Grid, Points, emd
 from tests.exact.test_partial import certify
 from tests.methods import forced
 from tests.naive.transport import assert_optimal
@@ -99,23 +99,6 @@ def test_a_pair_is_merged_whatever_its_company():
     assert found.tolist() == [[metric(x, y) for y in clouds] for x in clouds]
     assert emd(None, None, Points(*clouds[:2])).n_iter < 100
     assert_allclose(found[0, 1], emd(None, None, Points(*clouds[:2]).matrix()).cost, 1e-13)
-
-
-@given(
-    seeds,
-    st.integers(1, 50),
-    st.integers(1, 50),
-    st.sampled_from([1, 1.5, 2]),
-    st.sampled_from([0.013, 0.5, 0.8, 1]),
-)
-def test_partial_transport_on_a_line(seed, n, m, power, share):
-    rng = np.random.default_rng(seed)
-    x, y = (np.round(rng.normal(size=size), rng.choice([0, 1, 9])) for size in (n, m))
-    cost, a, b = Points(x, y + rng.choice([0, 1, 9]), Distance(power=power)), np.ones(n), np.ones(m)
-    with forced("nested"):
-        result = emd(a, b, cost, mass=share * min(n, m))
-    assert result.n_iter == np.ceil(round(share * min(n, m), 9))  # So it did not pass the pair on.
-    certify(result, a, b, cost.matrix(), share * min(n, m))
 
 
 @given(

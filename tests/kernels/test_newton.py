@@ -35,7 +35,7 @@ def _invert(team, ground, bins, mass, space, room, damping, out):
 @kernel
 def invert(team, ground, bins, mass, damping, out):
     n = bins.size
-    space = new_space(ground, n, n, 1, thread_tiles(n, n))
+    space = new_space(ground, n, n, 1, thread_tiles(n, n), 0)
     _invert(team, ground, bins, mass, space, newton.new_newton_space(n, n), damping, out)
 
 

@@ -149,7 +149,7 @@ def test_boxes_certify_every_convex_cost(seed, distance, layout, uniform):
 def test_large_clouds_go_from_coarse_to_fine_under_convex_costs(distance):
     geometry = Points(*PLACES, distance)._geometry
     chosen = choose(Exact(False), geometry, 10**4, 10**4).name
-    assert chosen == ("simplex" if distance == Distance(power=0.5) else "coarse to fine")
+    assert chosen == ("shortlisted" if distance == Distance(power=0.5) else "coarse to fine")
 
 
 @pytest.mark.parametrize("name", ["euclidean", "sqeuclidean", "cityblock", "chebyshev"])

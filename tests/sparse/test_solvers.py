@@ -263,9 +263,9 @@ def test_ctrl_c_while_the_flow_is_routed():
 
 @pytest.mark.parametrize(("spacing", "method"), [(1, "among filled bins"), (40, "on edges")])
 def test_few_nodes_take_searches_only_if_those_are_short(spacing, method):
-    nodes, filled = np.arange(20_000, dtype=np.int32), 200
+    nodes, filled = np.random.default_rng(0).permutation(20_000).astype(np.int32), 200
     path = coo_array((np.ones(nodes.size - 1), (nodes[:-1], nodes[1:])), (nodes.size,) * 2)
     a, b = np.zeros((2, nodes.size))
-    a[2 * spacing * np.arange(filled)] = b[2 * spacing * np.arange(filled) + spacing] = 1.0
+    a[nodes[:: 2 * spacing][:filled]] = b[nodes[spacing :: 2 * spacing][:filled]] = 1.0
     result = fastot.emd(a, b, fastot.Graph(path))
     assert result.method == method and result.cost == pytest.approx(filled * spacing, rel=1e-12)

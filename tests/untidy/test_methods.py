@@ -124,7 +124,8 @@ RECIPES = {
     "among filled bins": (graph, BOTH, entropic),
     "sorting": (line, WHOLE),
     "on a lattice": (grid("cityblock"), WHOLE),
-    "merged": (twice, BOTH),
+    "merged": (twice, BOTH, entropic),
+    "level sets": (line, PART),
     "nested": (lambda pair, distance: line(even(pair), distance), PART),
     "matrix form": (points, in_a_collection),
     "gathered": (grid("euclidean", "sqeuclidean", "cityblock", "chebyshev"), in_a_collection),
@@ -147,7 +148,7 @@ RECIPES = {
 # These leave a hard problem to another method. They must still take every plain one.
 MAY_DECLINE = {
     "sparse assignment", "nested", "matrix form", "gathered", "assignment", "smooth", "mirrored",
-    "L-BFGS", "Euler tour",
+    "L-BFGS", "Euler tour", "level sets",
 }  # fmt: skip
 every_method = pytest.mark.parametrize("method", RECIPES)
 

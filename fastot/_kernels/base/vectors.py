@@ -5,7 +5,7 @@ import numpy as np
 from fastot._kernels.base import simd
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, signed
-from fastot._runtime.compile import allocating, inline
+from fastot._runtime.compile import allocating, helper, inline
 
 
 @inline
@@ -67,6 +67,17 @@ def total_magnitude(x: Floats) -> float:
     for j in range(0, x.size, WIDTH):
         lanes += simd.absolute(load(x, j))
     return simd.total(lanes)
+
+
+@helper
+def is_uneven(mass: Floats) -> bool:
+    """Whether most of these masses are a thousand times below the largest. Any length will do."""
+    heaviest, light = 0.0, 0
+    for x in mass:
+        heaviest = max(heaviest, x)
+    for x in mass:
+        light += 1024 * x < heaviest
+    return 2 * light > mass.size
 
 
 @allocating

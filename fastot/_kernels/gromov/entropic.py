@@ -169,7 +169,7 @@ def _iterate(
         earlier, size = size, inner(plan, slopes) if work.is_termwise else 0.0
         aim, is_warm = _inner_tol(limits.tol, length), count > 1 and reg == steps.reg
         reg = max(steps.reg, _FINEST * size) if size < earlier / 2 else steps.reg
-        solver = Entropic(reg, np.inf, np.inf, aim, MAX_ITER, is_warm, True, methods.ANY)
+        solver = Entropic(reg, np.inf, np.inf, aim, MAX_ITER, is_warm, True, methods.ANY, 0)
         found = _aim(team, spaces, work, steps, solver, plan, slopes)
         if found.status > status.STALLED or stopped(team):
             return DescentEnd(max(found.status, status.STALLED + 1), 0.0, count, np.inf, 0.0)
@@ -247,7 +247,7 @@ def iterate(
         other, its_slopes = zeros(*plan.shape), zeros(*plan.shape)
         if not find_copy(team, spaces, work, other):
             anchor_costs(team, spaces, work, 0, TRIES, its_slopes)
-            solver = Entropic(reg, np.inf, np.inf, _ROUGHEST, MAX_ITER, False, True, methods.ANY)
+            solver = Entropic(reg, np.inf, np.inf, _ROUGHEST, MAX_ITER, False, True, methods.ANY, 0)
             _aim(team, spaces, work, steps, solver, other, its_slopes)
             copy_table(work.change, other)  # From an empty plan, the change is Sinkhorn's plan.
         if is_rough:

@@ -148,6 +148,18 @@ def solve_pairs(team: Team, inner: Team, solver: Any, job: Job) -> None:
     spread(team, _pairs_worker, (inner, solver, job, np.zeros(1, np.int64)))
 
 
+@helper
+def _read_all(job: Job, copies: Side) -> None:
+    for k in range(job.pairs.shape[1]):
+        read_pair(job, k, copies)
+
+
+@kernel
+def turn_pairs(job: Job) -> None:
+    """Only note in each account whether its pair is turned."""
+    _read_all(job, new_copies(job))
+
+
 @inline
 def _as_items(side: Side, total: float, starts: Ints, totals: Floats) -> Items:
     starts[1], totals[0] = side.bins.size, total

@@ -30,6 +30,9 @@ def of_matrix(costs: Floats, scale: float) -> Ground:
     return named(Ground, (MATRIX, costs, costs, scale, 1.0, NO_PERIODS))
 
 
+NO_COSTS = of_matrix(frozen(np.empty((0, 0))), 1.0)  # for a kernel that reads none
+
+
 class Side(NamedTuple):
     """The non-empty bins of a histogram, and their shares of its mass."""
 

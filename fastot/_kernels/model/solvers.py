@@ -107,6 +107,7 @@ class _Entropic(NamedTuple):
     warm: bool = False  # whether to start from the potentials in the target nodes
     shared_bins: bool = True  # whether v = 1 starts on all the cost's targets, or on b's alone
     method: int = methods.ANY
+    kept_costs: int = 0  # in float32, between the streamed passes of a single pair
 
 
 class Entropic(_Entropic, Defaults):

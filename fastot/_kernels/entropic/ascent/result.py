@@ -26,9 +26,11 @@ def _stored_rows(ground: Ground, n: int, stride: int) -> int:
 
 
 @allocating
-def new_space(ground: Ground, n: int, m: int, n_threads: int, tiles: Floats) -> DualSpace:
+def new_space(
+    ground: Ground, n: int, m: int, n_threads: int, tiles: Floats, kept: int
+) -> DualSpace:
     block = block_space(ground, _stored_rows(ground, n, simd.padded(m)), m, n_threads)
-    return space_around(new_gibbs(ground, n, m, n_threads, tiles), block, n, m)
+    return space_around(new_gibbs(ground, n, m, n_threads, tiles, kept), block, n, m)
 
 
 @allocating

@@ -69,7 +69,7 @@ def new_workspace(
     bins = np.empty(width, np.uint32)
     for j in range(width):
         bins[j] = j
-    shared = new_space(ground, n, m, n_threads, tiles if tiles.size else thread_tiles(n, m))
+    shared = new_space(ground, n, m, n_threads, tiles if tiles.size else thread_tiles(n, m), 0)
     return TextbookSpace(
         shared, bins, block_space(ground, n, width, 1), np.zeros(simd.padded(width))
     )

@@ -77,7 +77,7 @@ def new_workspace(
     else:
         n, m = max(n, m), min(m, _WIDEST * n)
         tiles = thread_tiles(n, m)
-    shared = new_space(ground, n, m, n_threads, tiles)
+    shared = new_space(ground, n, m, n_threads, tiles, solver.kept_costs)
     return workspace_around(shared, m, new_newton_space(n, m), smooth.new_vectors(n, m))
 
 
@@ -121,7 +121,9 @@ def _converge(
     reg, spread, cold = dual.final_reg, spread_of(dual.gibbs, dual.block), path.work[: g.size]
     is_small = dual.block.rows.size * g.size < smooth.MOST_ENTRIES
     is_smooth = goal.method == methods.ANY and not warm and spread <= _SMOOTH_RATIO * reg
-    if (goal.method == methods.SMOOTH or (is_small and is_smooth)) and is_balanced(dual):
+    if is_smooth and not is_small:  # Light bins would stray from the stages' kernels too often.
+        is_smooth = vectors.is_uneven(dual.a) or vectors.is_uneven(dual.b)
+    if (goal.method == methods.SMOOTH or is_smooth) and is_balanced(dual):
         outcome = smooth.approach(dual.gibbs, team, dual, goal, space.smooth, space.columns, g)
         if outcome.error <= goal.tol:
             return outcome, methods.SMOOTH

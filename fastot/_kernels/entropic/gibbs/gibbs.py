@@ -15,7 +15,7 @@ from fastot._kernels.base.intrinsics import scratch
 from fastot._kernels.base.simd import WIDTH, Vector, load, store
 from fastot._kernels.base.types import Floats, Indices, Ints, Records, Singles, signed, unsigned
 from fastot._kernels.base.vectors import aligned
-from fastot._kernels.entropic.gibbs.pieces import BAND, stream_size
+from fastot._kernels.entropic.gibbs.pieces import BAND, STATE_SIZE, stream_size
 from fastot._kernels.model.block import STRIP, Block, cost_at, read_strip, strip_count
 from fastot._kernels.model.ground import Ground
 from fastot._runtime.compile import allocating, helper, inline
@@ -109,12 +109,13 @@ def thread_tiles(n: int, m: int) -> Floats:
 
 
 @allocating
-def new_gibbs(ground: Ground, n: int, m: int, n_threads: int, tiles: Floats) -> Gibbs:
-    """A kernel for blocks of at most n by m, stored in `tiles`."""
+def new_gibbs(ground: Ground, n: int, m: int, n_threads: int, tiles: Floats, kept: int) -> Gibbs:
+    """A kernel for blocks of at most n by m, stored in `tiles`; or streamed, with `kept` costs."""
     stride = simd.padded(m)
     partial = aligned(group_count(n, stride) * stride)
     fits = _all_fit(tiles, n, stride, n_threads)
-    stream = partial[:0] if fits else aligned(stream_size(ground, n, m, n_threads))
+    stream = partial[:0] if fits else aligned(stream_size(ground, n, m, n_threads) + kept // 2)
+    stream[:STATE_SIZE] = 0.0
     return Gibbs(
         tiles,
         tiles.view(np.float32),

@@ -80,6 +80,7 @@ def find_floors(gibbs: Gibbs, team: Team, block: Block) -> None:
     sample.reset(stream.sample)
     stream.state[0].next_task, stream.state[0].swept_cost = 0, np.nan
     spread(team, _floors_worker, (gibbs, block, stream))
+    pieces.end_pass(stream)
 
 
 @inline
@@ -136,6 +137,7 @@ def column_minima(gibbs: Gibbs, team: Team, block: Block, reg: float, g: Floats)
     pieces.prepare(stream, block, gibbs.base, LOG2_E / reg)
     gibbs.built[0].reg, stream.state[0].next_task = reg, 0
     spread(team, _columns_worker, (gibbs, block, stream, groups))
+    pieces.end_pass(stream)
     gather_minima(gibbs.partial, groups, block.stride, g)
     for j in range(block.columns.size, block.stride):
         g[j] = np.inf

@@ -1,7 +1,8 @@
 """The costs of a large block in pieces that stay in the cache, and the memory of streamed sweeps.
 
 A piece is a band of rows by a chunk of columns. In float32, Euclidean costs and their squares come
-from a matrix product of the points.
+from a matrix product of the points. In many dimensions that is most of a pass, so the first pass
+may keep its pieces. That changes no bit.
 """
 
 import math
@@ -24,9 +25,17 @@ from fastot._runtime.team import Team, alone, claim
 BAND, CHUNK = 48, 256
 PIECE = BAND * CHUNK
 ROW_ARRAYS, COLUMN_ARRAYS = 2, 6  # for `hessian`
-# The next piece of work, the latest pass's ⟨P, C⟩ or NaN, and whether the factors can steer.
-_STATE = np.dtype([("next_task", "i8"), ("swept_cost", "f8"), ("has_factors", "?")], align=True)
-_STATE_SIZE = _STATE.itemsize // 8
+_STATE = np.dtype(
+    [
+        ("next_task", "i8"),
+        ("swept_cost", "f8"),  # the latest pass's ⟨P, C⟩, or NaN
+        ("rate", "f8"),  # what the factors' product must still be multiplied by
+        ("has_factors", "?"),  # that can steer
+        ("are_kept", "?"),  # whether a pass has filled the kept pieces
+    ],
+    align=True,
+)
+STATE_SIZE = _STATE.itemsize // 8
 _PANEL = PANEL_BYTES // 4
 _ROUGHEST = 1e-3  # the mean error of a product's exponents, beyond which it cannot steer
 
@@ -50,6 +59,7 @@ class Stream(NamedTuple):
     rows: Floats
     columns: Floats
     sample: Sample
+    kept: Singles  # the products of the first so many pieces
 
 
 class _Extents(NamedTuple):
@@ -89,7 +99,7 @@ def _after(before: slice, size: int) -> slice:
 def _extents(ground: Ground, n: int, m: int, n_threads: int) -> _Extents:
     """None of them shrinks as n or m grows."""
     bands, chunks, depth = -(-n // BAND), -(-m // CHUNK), _depth(ground, STORED_ENTRIES, 2)
-    state = slice(0, _STATE_SIZE)
+    state = slice(0, STATE_SIZE)
     left = _after(state, -(-n * depth // 2))
     panels = _after(left, chunks * CHUNK * depth // 2)
     runs = _after(panels, chunks)
@@ -111,7 +121,7 @@ def _extents(ground: Ground, n: int, m: int, n_threads: int) -> _Extents:
 
 @inline
 def stream_size(ground: Ground, n: int, m: int, n_threads: int) -> int:
-    return _extents(ground, n, m, n_threads).sample.stop
+    return simd.padded(_extents(ground, n, m, n_threads).sample.stop)
 
 
 @helper
@@ -135,6 +145,7 @@ def lay_out(memory: Floats, block: Block, n_threads: int) -> Stream:
         memory[at.rows],
         memory[at.columns],
         lay_out_sample(memory[at.sample], n, m),
+        memory[simd.padded(at.sample.stop) :].view(np.float32),
     )
 
 
@@ -159,7 +170,9 @@ def _factorise(stream: Stream, block: Block, rate: float) -> bool:
     """Set the factors of rate·C, and say whether their product keeps enough digits to steer."""
     ground, (n, depth), m = block.ground, stream.left.shape, block.columns.size
     axes, centre, root = depth - 2, stream.threads[0], ground.kind == EUCLIDEAN
-    scale = rate * ground.scale if root else math.sqrt(rate * ground.scale)
+    wanted = rate * ground.scale if root else math.sqrt(rate * ground.scale)
+    scale = 1.0 if _are_worth_storing(axes, 1, 1) and 1e-9 < wanted < 1e9 else wanted
+    stream.state[0].rate = wanted / scale if root else (wanted / scale) ** 2
     for axis in range(axes):
         centre[axis] = 0.0
     for j in range(m):
@@ -180,6 +193,7 @@ def _factorise(stream: Stream, block: Block, rate: float) -> bool:
             out[_PANEL * axis], norm = y, norm + y * y
         out[_PANEL * axes], out[_PANEL * (axes + 1)] = 1.0, norm
         mean, largest = mean + norm / m * (j < m), max(largest, norm)
+    mean, largest = mean * (wanted / scale) ** 2, largest * (wanted / scale) ** 2
     worst = 2.0**-22 * math.sqrt(depth) * largest
     return worst < 1 and 2.0**-24 * (math.sqrt(mean) if root else mean) < _ROUGHEST
 
@@ -215,6 +229,18 @@ def single_costs(stream: Stream, block: Block, rows: range, chunk: int, out: Sin
     """Write a piece's costs times the rate to `out`, in rows of CHUNK."""
     left, height = stream.left[rows.start : rows.stop], len(rows)
     costs = out[: height * CHUNK].reshape(height, CHUNK)
-    multiply(left, stream.places[:height], stream.panels[chunk], costs)
-    for k in range(0, costs.size if block.ground.kind == EUCLIDEAN else 0, WIDE):
-        store(costs, k, simd.sqrt(simd.maximum(load_wide(costs, k), 0.0)))
+    at, rate = PIECE * (rows.start // BAND * len(stream.panels) + chunk), stream.state[0].rate
+    is_kept = rate != 1 and at + PIECE <= stream.kept.size  # At 1, the factors hold the rate.
+    product = stream.kept[at : at + costs.size].reshape(height, CHUNK) if is_kept else costs
+    if not (is_kept and stream.state[0].are_kept):
+        multiply(left, stream.places[:height], stream.panels[chunk], product)
+    root = block.ground.kind == EUCLIDEAN
+    for k in range(0, costs.size if root or rate != 1 else 0, WIDE):
+        entries = load_wide(product, k)
+        store(costs, k, (simd.sqrt(simd.maximum(entries, 0.0)) if root else entries) * rate)
+
+
+@inline
+def end_pass(stream: Stream) -> None:
+    """After a pass over all pieces."""
+    stream.state[0].are_kept |= stream.state[0].has_factors & (stream.state[0].rate != 1)

@@ -167,34 +167,35 @@ def search_network(moves: Network, x: Matching, root: int) -> tuple[int, int]:
     return end, count
 
 
-@helper
-def _bid(costs: Block | Network, x: Matching, i: int) -> None:
-    """Let a free row take its best column, at a price that leaves it indifferent to the next.
+@inline
+def bid(costs: Block | Network, x: Matching, i: int, premium: float) -> int:
+    """Let a free row take its best column, and pay a `premium` beyond what leaves it indifferent.
 
-    The row that it ousts does the same, for a few turns. This spares most rows a search.
+    Return the row that it ousts, or NONE.
     """
-    for _ in range(_BIDS):
-        if not len(entries(x, i)):
-            relist(costs, x, i)
-        first = second = x.rest[i]
-        best = -1
-        for k in entries(x, i):
-            reduced = listed_cost(x, k)
-            best, second = select(reduced < first, k, best), min(max(reduced, first), second)
-            first = min(reduced, first)
-        if best < 0 or not first < second < np.inf:
-            return
-        j = x.lists.heads[best]
-        x.g[j] -= second - first
-        ousted, x.row[j], x.column[i], x.paid[i] = x.row[j], i, j, x.lists.costs[best]
-        if ousted == NONE:
-            return
-        i, x.column[ousted] = signed(ousted), NONE
+    if not len(entries(x, i)):
+        relist(costs, x, i)
+    first = second = x.rest[i]
+    best = -1
+    for k in entries(x, i):
+        reduced = listed_cost(x, k)
+        best, second = select(reduced < first, k, best), min(max(reduced, first), second)
+        first = min(reduced, first)
+    rise = premium + (second - first if second < np.inf else 0.0)
+    if best < 0 or not rise > 0:
+        return signed(NONE)
+    j = x.lists.heads[best]
+    x.g[j] -= rise
+    ousted, x.row[j], x.column[i], x.paid[i] = signed(x.row[j]), i, j, x.lists.costs[best]
+    if ousted != NONE:
+        x.column[ousted] = NONE
+    return ousted
 
 
 @helper
 def bid_for_columns(team: Team, costs: Block | Network, x: Matching) -> None:
-    """Let each free row `_bid`, twice over."""
-    for i in range(2 * x.row.size):
-        if x.column[i % x.row.size] == NONE and not stopped(team):
-            _bid(costs, x, i % x.row.size)
+    """Let each free row `bid` at no premium, and those that it ousts. This spares most a search."""
+    for k in range(2 * x.row.size):
+        i, turns = k % x.row.size, _BIDS * (not stopped(team))
+        while turns and i != NONE and x.column[i] == NONE:
+            i, turns = bid(costs, x, i, 0.0), turns - 1

@@ -133,7 +133,8 @@ def _general_bounds(ground: Ground, boxes: Boxes, i: int, at: int, lanes: Floats
     for axis in range(ground.x.shape[1]):
         radius = load(boxes.radius, axis * boxes.height.size + at)
         drop = simd.fma(simd.absolute(load(lanes, WIDTH * axis)), radius, drop)
-    rounding = (cost + simd.absolute(drop)) * (512 * ROUNDING * ground.power)
+    is_plain = ground.power == 1 and not formulas.on_sphere(ground)  # It needs no log or arctan.
+    rounding = (cost + simd.absolute(drop)) * ((2 if is_plain else 512) * ROUNDING * ground.power)
     simd.store(lanes, 0, (cost - drop) - rounding - load(boxes.height, at))
 
 

@@ -15,16 +15,21 @@ from fastot._kernels.base.types import Floats, Indices, Ints, signed, unsigned
 from fastot._kernels.exact.large.bounds import ROUNDING, Boxes, lowest
 from fastot._kernels.exact.large.network import insert
 from fastot._kernels.model.block import ground_cost
+from fastot._kernels.model.formulas import CHEBYSHEV, CITYBLOCK
 from fastot._kernels.model.ground import Ground
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, claims, spread, stopped
 
 _QUERIES = 256  # in one task
+# A box that promises less, as a share of the potentials, has only ties. Between shifted clouds
+# under "cityblock" or "chebyshev" most moves tie, and the bounds' rounding would open every box.
+_TIE = 2.0**-45
 
 
 class _BoxSearch(NamedTuple):
     ground: Ground
     boxes: Boxes
+    usual: float  # size of g
     limit: Floats
     least: Floats
     where: Indices
@@ -70,8 +75,11 @@ def _list_widest_axis(points: Floats, members: Indices, keys: Floats, copy: Indi
 
 
 @inline
-def _tilt(coordinate: Floats, rest: Floats) -> float:
-    """Take the least-squares line along one axis out of `rest`, and return its slope."""
+def _tilt(coordinate: Floats, rest: Floats, former: float, grain: float) -> float:
+    """Take the least-squares line along one axis out of `rest`, and add its slope to the `former`.
+
+    A sum that comes near a multiple of the `grain` is rounded to it.
+    """
     origin, level, total = coordinate[0], rest[0], 0.0
     for u in coordinate:
         total += u - origin
@@ -80,13 +88,17 @@ def _tilt(coordinate: Floats, rest: Floats) -> float:
         spread += (coordinate[k] - mean) ** 2
         product += (coordinate[k] - mean) * (rest[k] - level)
     slope = product / spread if abs(product) < 1e120 * spread else 0.0
+    total, whole = former + slope, grain * np.rint((former + slope) / grain)
+    total = whole if abs(total - whole) < 0.125 * grain else total
     for k in range(rest.size):
-        rest[k] -= slope * (coordinate[k] - mean)
-    return slope
+        rest[k] -= (total - former) * (coordinate[k] - mean)
+    return total
 
 
 @helper
-def _fit(boxes: Boxes, box: int, above: int, first: int, stop: int, rest: Floats) -> None:
+def _fit(
+    boxes: Boxes, box: int, above: int, first: int, stop: int, rest: Floats, grain: float
+) -> None:
     """Bound the targets first..stop. `rest` is what the slopes of the box `above` leave of g."""
     axes, allowance = boxes.centre.shape[0], 0.0
     for axis in range(axes):
@@ -96,7 +108,9 @@ def _fit(boxes: Boxes, box: int, above: int, first: int, stop: int, rest: Floats
             low, high = min(low, u), max(high, u)
         centre = boxes.centre[axis, box] = 0.5 * (low + high)
         boxes.radius[axis, box] = max(high - centre, centre - low)
-        boxes.slope[axis, box] = boxes.slope[axis, above] + _tilt(coordinate, rest[first:stop])
+        boxes.slope[axis, box] = _tilt(
+            coordinate, rest[first:stop], boxes.slope[axis, above], grain
+        )
         allowance += abs(boxes.slope[axis, box]) * boxes.radius[axis, box]
     height = -np.inf
     for j in range(first, stop):
@@ -109,7 +123,10 @@ def _fit(boxes: Boxes, box: int, above: int, first: int, stop: int, rest: Floats
 
 
 @allocating
-def _enclose(team: Team, y: Floats, g: Floats) -> Boxes:
+def _enclose(team: Team, ground: Ground, g: Floats) -> Boxes:
+    # Where moves tie under a piecewise linear cost, g has just the cost's slope.
+    y, is_linear = ground.y, ground.power == 1 and ground.kind in (CITYBLOCK, CHEBYSHEV)
+    grain = ground.scale if is_linear else np.nan
     (m, axes), starts = y.shape, np.zeros(16, np.int64)
     levels, count, span = 0, m, 1
     while levels < 2 or count > 1:
@@ -128,15 +145,14 @@ def _enclose(team: Team, y: Floats, g: Floats) -> Boxes:
             break
         for k in range((m + span - 1) // span):
             above = starts[level + 1] + k // WIDTH if level < levels - 1 else 0
-            _fit(boxes, starts[level] + k, above, k * span, min(k * span + span, m), rest)
+            _fit(boxes, starts[level] + k, above, k * span, min(k * span + span, m), rest, grain)
     return boxes
 
 
 @inline
-def _search(
-    ground: Ground, boxes: Boxes, i: int, least: Floats, where: Indices, stack: Ints, lanes: Floats
-) -> None:
-    """Put each target that beats ``least[-1]`` into the sorted `least`, depth first."""
+def _search(job: _BoxSearch, i: int, stack: Ints, lanes: Floats) -> None:
+    """Put each target that beats the last of row i's `least` among them, depth first."""
+    ground, boxes, least, where = job.ground, job.boxes, job.least[i], job.where[i]
     last, height = least.size - 1, 1
     stack[0] = boxes.starts.size - 1  # An entry is 16 times a vector's place, plus its level.
     while height:
@@ -144,7 +160,9 @@ def _search(
         place, level = stack[height] >> 4, stack[height] & 15
         if level:
             bounds = lowest(ground, boxes, i, boxes.starts[level] + place, level, lanes)
-            promising = simd.mask_less(bounds, least[last])
+            promising = simd.mask_less(
+                bounds + _TIE * min(abs(least[last]) + job.usual, 1e300), least[last]
+            )
             for lane in range(WIDTH):
                 stack[unsigned(height)] = 16 * WIDTH * (place + lane) + level - 1
                 height += promising >> lane & 1
@@ -159,7 +177,7 @@ def _search(
 
 @helper
 def _search_tasks(team: Team, job: _BoxSearch, counter: Ints, stack: Ints, lanes: Floats) -> None:
-    ground, boxes, limit, least, where = job
+    ground, boxes, _, limit, least, where = job
     for claimed in claims(team, counter, _QUERIES, limit.size):
         for i in claimed:
             if stopped(team):
@@ -172,7 +190,7 @@ def _search_tasks(team: Team, job: _BoxSearch, counter: Ints, stack: Ints, lanes
             enough = min(enough + ROUNDING * abs(enough) + 1e-300, limit[i])
             for k in range(least.shape[1]):
                 least[i, k], where[i, k] = enough, where[i - 1, k] if follows else 0
-            _search(ground, boxes, i, least[i], where[i], stack, lanes)
+            _search(job, i, stack, lanes)
 
 
 @allocating
@@ -183,13 +201,20 @@ def _search_worker(team: Team, thread: int, job: _BoxSearch, counter: Ints) -> N
 
 @kernel
 def search_boxes(
-    team: Team, ground: Ground, g: Floats, limit: Floats, least: Floats, where: Indices
+    team: Team,
+    ground: Ground,
+    g: Floats,
+    usual: float,
+    limit: Floats,
+    least: Floats,
+    where: Indices,
 ) -> bool:
     """List the lowest few ``c(x[i], y[j]) - g[j]`` in ``least[i]``, and their j in ``where[i]``.
 
-    ``least[i, 0]`` is the true minimum if that is under ``limit[i]``, and otherwise the limit.
+    ``least[i, 0]`` is the minimum if that is under ``limit[i]``, and otherwise the limit. It may be
+    too high by a tie, beside itself and the `usual` size of g.
     Return whether the search ran to its end.
     """
-    job = _BoxSearch(ground, _enclose(team, ground.y, g), limit, least, where)
+    job = _BoxSearch(ground, _enclose(team, ground, g), usual, limit, least, where)
     spread(team, _search_worker, (job, np.zeros(1, np.int64)))
     return not stopped(team)

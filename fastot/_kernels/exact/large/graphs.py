@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices, Ints, signed, unsigned
+from fastot._kernels.exact.simplex.tree import Tree, points_up
 from fastot._kernels.model.network import Network, arcs_from, find_arc
 from fastot._runtime.compile import helper, kernel
 
@@ -72,6 +73,9 @@ def contract(
 
 
 @kernel
-def find_arcs(graph: Network, parents: Indices, out: Ints) -> None:
-    for node in range(parents.size):
-        out[node] = find_arc(graph, node, signed(parents[node]))
+def find_arcs(graph: Network, tree: Tree, out: Ints) -> None:
+    """The arc between each node and its parent, or -1."""
+    for node in range(out.size):
+        ends = node, signed(tree.parent[node])
+        tail, head = ends if points_up(tree, np.uint32(node)) else (ends[1], ends[0])
+        out[node] = find_arc(graph, tail, head)

@@ -4,11 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.heap import Heap, pop, push
+from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Bools, Floats, Indices, Ints, signed, unsigned
 from fastot._kernels.model.network import Network, arcs_from
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, claims, spread, stopped
+
+SWEEPS_A_SEARCH = 10  # take as long as a search of the whole graph
 
 
 class PathSearch(NamedTuple):
@@ -60,27 +64,102 @@ def _forget(search: PathSearch, count: int, size: int) -> None:
         search.distance[node] = np.inf
 
 
+class Requests(NamedTuple):
+    """Rows of tables of shortest paths. Those from ``starts[k]`` on lead from ``sources[k]``."""
+
+    sources: Indices
+    starts: Ints
+    targets: Indices
+    rows: Ints  # (rows, 4): the first and the stop of its targets, its place in `out` and its step
+    out: Floats
+
+
+@helper
+def _sweep(back: Network, sources: Indices, lanes: Floats, budget: int) -> int:
+    """Find the paths from a source in each lane, by Bellman and Ford's sweeps over all arcs.
+
+    Return how many sweeps that took, or 0 if more than the `budget`. The bits are a search's.
+    """
+    nodes = back.starts.size
+    vectors.fill(lanes, np.inf)
+    for lane in range(sources.size):
+        lanes[WIDTH * sources[lane] + lane] = 0.0
+    for sweep in range(budget):
+        changed = 0
+        for k in range(nodes):
+            node = nodes - 1 - k if sweep & 1 else k
+            least = former = load(lanes, WIDTH * node)
+            for arc in arcs_from(back, node):
+                tail = signed(back.heads[unsigned(arc)])
+                least = simd.minimum(load(lanes, WIDTH * tail) + back.costs[unsigned(arc)], least)
+            store(lanes, WIDTH * node, least)
+            changed |= simd.mask_less(least, former)
+        if not changed:
+            return sweep + 1
+    return 0
+
+
+@inline
+def _answer(wanted: Requests, k: int, distances: Floats, stride: int) -> None:
+    for row in wanted.rows[wanted.starts[k] : wanted.starts[k + 1]]:
+        for place, node in enumerate(wanted.targets[row[0] : row[1]]):
+            wanted.out[unsigned(row[2] + place * row[3])] = distances[unsigned(stride * node)]
+
+
+@inline
+def _mark(wanted: Requests, k: int, marks: Bools, mark: bool) -> int:
+    """Give this mark to the targets of source k, and count them."""
+    count = 0
+    for row in wanted.rows[wanted.starts[k] : wanted.starts[k + 1]]:
+        for node in wanted.targets[row[0] : row[1]]:
+            count, marks[node] = count + (marks[node] != mark), mark
+    return count
+
+
+@helper
+def _search_from(graph: Network, wanted: Requests, k: int, search: PathSearch) -> int:
+    """Answer the requests of source k. Count the nodes that this settled."""
+    source, targets = signed(wanted.sources[k]), _mark(wanted, k, search.is_wanted, True)
+    count, size = _settle(graph, search, _offer(search, 0, source, 0.0, source), targets)
+    _answer(wanted, k, search.distance, 1)
+    _mark(wanted, k, search.is_wanted, False)
+    _forget(search, count, size)
+    return count
+
+
 @allocating
 def _worker(
-    team: Team, thread: int, job: tuple[Network, Indices, Indices, Floats], counter: Ints
+    team: Team, thread: int, job: tuple[Network, Network, Requests, int], counter: Ints
 ) -> None:
-    graph, sources, targets, out = job
-    search = _new_search(graph, targets)
-    for claimed in claims(team, counter, 1, sources.size):
-        source = signed(sources[claimed.start])
-        count, size = _settle(graph, search, _offer(search, 0, source, 0.0, source), targets.size)
-        for k in range(targets.size):
-            out[claimed.start, k] = search.distance[targets[k]]
-        _forget(search, count, size)
+    """It sweeps once its searches have proved to take longer than the sweeps that are `needed`."""
+    graph, back, wanted, needed = job
+    search, nodes = _new_search(graph, wanted.targets[:0]), graph.starts.size
+    lanes, searches, settled = vectors.aligned(WIDTH * nodes * (needed > 0)), 0, 0
+    for claimed in claims(team, counter, WIDTH if needed else 1, wanted.sources.size):
+        budget = SWEEPS_A_SEARCH * len(claimed) * settled // (nodes * max(searches, 1))
+        sources = wanted.sources[claimed.start : claimed.stop]
+        is_swept = 0 < needed < budget and _sweep(back, sources, lanes, budget) > 0
+        for k in claimed:
+            if is_swept:
+                _answer(wanted, k, lanes[k - claimed.start :], WIDTH)
+            elif not stopped(team):
+                searches, settled = searches + 1, settled + _search_from(graph, wanted, k, search)
 
 
 @kernel
 def shortest_paths(
-    team: Team, graph: Network, sources: Indices, targets: Indices, out: Floats
+    team: Team, graph: Network, back: Network, wanted: Requests, sweeps: int
 ) -> bool:
-    """Write their lengths to `out`. Return whether that ran to its end."""
-    spread(team, _worker, ((graph, sources, targets, out), np.zeros(1, np.int64)))
+    """`sweeps` is from `count_sweeps`. Return whether that ran to its end."""
+    spread(team, _worker, ((graph, back, wanted, sweeps), np.zeros(1, np.int64)))
     return not stopped(team)
+
+
+@kernel
+def count_sweeps(back: Network, sources: Indices) -> int:
+    """The sweeps that these WIDTH sources need, or 0 if searches are quicker."""
+    lanes = vectors.aligned(WIDTH * back.starts.size)
+    return _sweep(back, sources, lanes, SWEEPS_A_SEARCH * WIDTH // 2)
 
 
 @kernel
@@ -106,21 +185,21 @@ def nearest_starts(
 @kernel
 def route(team: Team, graph: Network, plan: Network, flow: Floats) -> None:
     """Add to each arc's `flow` the masses of a `plan`, each sent along a shortest path."""
-    search, load = _new_search(graph, plan.heads[:0]), np.zeros(graph.starts.size)
+    search, held = _new_search(graph, plan.heads[:0]), np.zeros(graph.starts.size)
     for source in range(plan.starts.size):
         if stopped(team):
             return
         moves = arcs_from(plan, source)
         for move in moves:
-            search.is_wanted[plan.heads[move]], load[plan.heads[move]] = True, plan.costs[move]
+            search.is_wanted[plan.heads[move]], held[plan.heads[move]] = True, plan.costs[move]
         count, size = _settle(graph, search, _offer(search, 0, source, 0.0, source), len(moves))
         for place in range(count - 1, -1, -1):
             node = search.order[place]
-            if place and load[node]:
+            if place and held[node]:
                 for arc in arcs_from(graph, signed(search.via[node])):
-                    flow[arc] += load[node] * (graph.heads[arc] == node)
-            load[search.via[node]] += load[node]
-            search.is_wanted[node], load[node] = False, 0.0
+                    flow[arc] += held[node] * (graph.heads[arc] == node)
+            held[search.via[node]] += held[node]
+            search.is_wanted[node], held[node] = False, 0.0
         _forget(search, count, size)
 
 

@@ -51,14 +51,20 @@ def convex_cost(gap_cost: GapCost, gap: float) -> float:
 
 
 @inline
+def move_cost(gap_cost: GapCost, x: float, y: float) -> float:
+    """The shorter way round."""
+    return _raised(min(abs(x - y), gap_cost.period - abs(x - y)), gap_cost.power)
+
+
+@inline
 def _step(
     gap_cost: GapCost, x: Line, y: Line, i: int, j: int, flow: float, steps: Steps, count: int
 ) -> float:
     if steps.flow.size:
         k = unsigned(count)
         steps.row[k], steps.column[k], steps.flow[k] = i, j, flow
-    length = abs(x.position[unsigned(i)] - y.position[unsigned(j)])
-    return flow * _raised(min(length, gap_cost.period - length), gap_cost.power) if flow else 0.0
+    cost = move_cost(gap_cost, x.position[unsigned(i)], y.position[unsigned(j)])
+    return flow * cost if flow else 0.0
 
 
 @helper
@@ -107,7 +113,7 @@ def merge(gap_cost: GapCost, x: Line, y: Line, steps: Steps) -> tuple[float, int
 
 
 @inline
-def _surcharge(gap_cost: GapCost, x: float, left: float, right: float) -> float:
+def surcharge(gap_cost: GapCost, x: float, left: float, right: float) -> float:
     """The cost from x to `right` less that to `left`, accurate however far away x is."""
     power, near, far = gap_cost.power, abs(left - x), abs(right - x)
     if power == 1:
@@ -140,7 +146,7 @@ def cheapest_on_line(
             last = signed(where[i + gap]) if i + gap < x.size else y.size - 1
             best = first
             for j in range(first + 1, last + 1):
-                if _surcharge(gap_cost, x[i], y[best], y[j]) < g[j] - g[best]:
+                if surcharge(gap_cost, x[i], y[best], y[j]) < g[j] - g[best]:
                     best = j
             least[i], where[i] = convex_cost(gap_cost, x[i] - y[best]) - g[best], best
         gap //= 2

@@ -13,11 +13,11 @@ import numpy as np
 from fastot._kernels.base.heap import Heap, pop, push
 from fastot._kernels.base.sums import accumulate
 from fastot._kernels.base.types import Floats, Ints
-from fastot._kernels.exact.lines.line import GapCost, convex_cost
+from fastot._kernels.exact.lines.line import GapCost, convex_cost, move_cost
 from fastot._runtime.compile import allocating, helper, inline, kernel, reassociating
 from fastot._runtime.team import Team, stopped
 
-_BUDGET = 20_000  # terms of the costs, for each point
+_BUDGET = 3000  # terms of the costs for each point, which take about as long as the level sets
 
 
 class _Sums(NamedTuple):
@@ -128,11 +128,10 @@ def use_points(team: Team, power: float, x: Floats, y: Floats, pairs: int, rank:
 
 
 @kernel
-def highest_prices(power: float, x: Floats, y: Floats, f: Floats) -> None:
-    """Lower f until no source of a matching in order would rather have its neighbour's target."""
-    gap_cost = GapCost(power, np.inf)
+def highest_prices(gap_cost: GapCost, x: Floats, y: Floats, f: Floats) -> None:
+    """Lower f until no source of some arcs in order would rather have the next arc's target."""
     for step in range(2 * x.size - 2):
         k = step + 1 if step < x.size - 1 else 2 * x.size - 3 - step
         other = k - 1 if step < x.size - 1 else k + 1
-        swap = convex_cost(gap_cost, x[k] - y[other]) - convex_cost(gap_cost, x[other] - y[other])
+        swap = move_cost(gap_cost, x[k], y[other]) - move_cost(gap_cost, x[other], y[other])
         f[k] = min(f[k], f[other] + swap)

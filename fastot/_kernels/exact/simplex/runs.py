@@ -240,6 +240,20 @@ def _next_trusted(
     return best, start
 
 
+@inline
+def _allow_for_ties(tree: Tree, ceiling: float) -> None:
+    """Widen the slack by the rounding of the plan's costs, which adds up along a long cycle.
+
+    Moves that tie but for this rounding would each take a round of their own.
+    """
+    paid = moved = 0.0
+    for node in range(tree.order.size):
+        paid += abs(tree.flow[node] * min(tree.cost[node], ceiling))
+        moved += abs(tree.flow[node])
+    for node in range(tree.order.size if moved else 0):
+        tree.slack[node] += 2.0**-47 * (paid / moved)
+
+
 @kernel
 def pivot_by_tour(
     team: Team, tree: Tree, trail: Trail, arcs: Pool, regions: Ints, ceiling: float
@@ -254,6 +268,7 @@ def pivot_by_tour(
     pivots = k = start = 0
     while k <= last and not stopped(team):
         recompute_prices(tree, ceiling, trail.spare)
+        _allow_for_ties(tree, ceiling)
         arc = -1
         while arc < 0 and k <= last:
             pool = _region(arcs, regions, k)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastot._kernels.base import methods, simd, status
+from fastot._kernels.base import methods, simd, status, vectors
 from fastot._kernels.base.simd import WIDTH
 from fastot._kernels.base.types import Floats, Records
 from fastot._kernels.exact.simplex.coarse import cell_sizes, count_levels, describe, merge_bins
@@ -26,6 +26,7 @@ from fastot._kernels.exact.simplex.workspace import (
     pick_count,
 )
 from fastot._kernels.exact.tour.solve import solve_on_tour, takes_tour
+from fastot._kernels.exact.tour.space import TOUR_ENTRIES
 from fastot._kernels.model.block import Block, fill_block, lay_out_block
 from fastot._kernels.model.ground import Pair
 from fastot._runtime.compile import inline
@@ -35,6 +36,7 @@ from fastot._runtime.team import Team, note_left, stopped
 # A level starts from nothing, from the rows' potentials f of a coarser one, from the tree that the
 # tour could not certify, or from the records of an earlier solve.
 _NOTHING, _COARSER, _TOUR, _EARLIER = range(4)
+_EVEN_BINS = 200  # a side. Above, uneven masses drown in the whole numbers of the tour's flows.
 
 
 @inline
@@ -157,6 +159,9 @@ def network_simplex(
     the prices of a coarser one.
     """
     ground, a, b, n, m = pair.ground, pair.a, pair.b, pair.a.bins.size, pair.b.bins.size
+    if method == methods.ANY and min(n, m) > _EVEN_BINS and n * m <= TOUR_ENTRIES:
+        is_light = vectors.is_uneven(a.mass[:-1]) or vectors.is_uneven(b.mass[:-1])  # no reservoir
+        method = methods.COARSE_START if is_light and not earlier.size else method
     is_direct = earlier.size > 0 or takes_tour(method, n, m)
     levels = 0 if is_direct else count_levels(method, n, m, reservoirs)
     if levels:

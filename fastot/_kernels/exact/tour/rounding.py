@@ -20,8 +20,20 @@ _LEAST_CEILING = 2.0**-100  # so that the scale fits float32
 
 
 @inline
-def _reduce(block: Block, ceiling: float, reduced: Singles, least: Singles) -> tuple[float, float]:
-    """Write each row less its least cost, and each column's least of those.
+def _exponent(x: float) -> int:
+    return (bits_of(x) >> 52) - 1023
+
+
+@inline
+def _power_of_two(exponent: int) -> np.float64:
+    return np.int64(1023 + exponent << 52).view(np.float64)
+
+
+@inline
+def _reduce(
+    block: Block, factor: float, ceiling: float, reduced: Singles, least: Singles
+) -> tuple[float, float]:
+    """Write each row less its least cost, and each column's least of those, times a `factor`.
 
     Return the mean of what both leave, and the largest, among the costs below the ceiling.
     """
@@ -35,7 +47,7 @@ def _reduce(block: Block, ceiling: float, reduced: Singles, least: Singles) -> t
             lanes = simd.minimum(load(block.values, at + j), lanes)
         own = simd.least(lanes)
         for j in range(0, stride, WIDTH):
-            costs = simd.single(load(block.values, at + j) - own)
+            costs = simd.single((load(block.values, at + j) - own) * factor)
             store(reduced, i * stride + j, costs)
             store(least, j, simd.minimum(costs, load(least, j)))
             costs = where_less(costs, ceiling, costs, 0.0)
@@ -51,17 +63,25 @@ def _reduce(block: Block, ceiling: float, reduced: Singles, least: Singles) -> t
 def round_costs(block: Block, tour: Tour, ceiling: float, space: Singles) -> tuple[float, float]:
     """Fill the tour's costs, at a scale that suits those below the `ceiling`.
 
-    Return the mean of those as a whole cost, and the true size of a whole cost of 1.
+    Return the mean of those as a whole cost, and the true size of a whole cost of 1. Costs that
+    seem far from 1 are first brought into the range of float32.
     """
     stride = block.stride
     least, caps, reduced = space, space[stride:], space[2 * stride :]
-    mean, largest = _reduce(block, ceiling, reduced, least)
-    exponent = (bits_of(max(np.float64(largest), _LEAST_CEILING)) >> 52) - 1023
-    scale = np.int64(1023 + COST_BITS - exponent << 52).view(np.float64)
+    usual = (
+        ceiling
+        if ceiling < np.inf
+        else abs(block.values[read_row(block, 0) + block.columns.size // 2])
+    )
+    factor = (
+        _power_of_two(-_exponent(usual)) if 1e-250 < usual < 1e-12 or 1e24 < usual < np.inf else 1.0
+    )
+    mean, largest = _reduce(block, factor, ceiling * factor, reduced, least)
+    scale = _power_of_two(COST_BITS - _exponent(max(np.float64(largest), _LEAST_CEILING)))
     for j in range(0, stride, WIDTH):
         store(caps, j, where_less(simd.ramp() + j, tour.n_columns, DEAREST, _PADDING))
     for i in range(tour.n_rows):
         for j in range(0, stride, WIDTH):
             costs = (load(reduced, i * stride + j) - load(least, j)) * scale
             store(tour.costs, i * stride + j, simd.minimum(costs, load(caps, j)))
-    return mean * scale, 1 / scale
+    return mean * scale, 1 / scale / factor
