@@ -94,8 +94,8 @@ census: $(DEV)
 # The page is written even if a workload fails, so that it shows the failure.
 compare: $(COMPARE_VENV)/.has-peers $(JETS_VENV)/.has-wasserstein
 	set -f; $(COMPARE_VENV)/bin/python -m bench.compare $(W); status=$$?; \
-		if $(COMPARE_VENV)/bin/python -m bench.compare --list $(W) | grep -qx jets; then \
-			$(JETS_VENV)/bin/python -m bench.compare jets || status=1; fi; \
+		if $(COMPARE_VENV)/bin/python -m bench.compare --list $(W) | grep -q ^jets; then \
+			$(JETS_VENV)/bin/python -m bench.compare 'jets*' || status=1; fi; \
 		$(COMPARE_VENV)/bin/python -m bench.compare --render && exit $$status
 
 cliffs: $(COMPARE_VENV)/.has-peers

@@ -12,7 +12,7 @@ from bench.record import Result
 # These only name the groups. A workload that matches no pattern becomes a task of its own.
 _TASKS = {
     "Exact distances between digits": ("exact-w?", "knn-mnist", "linearize"),
-    "Exact distances between other small items": ("exact-patches", "jets"),
+    "Exact distances between other small items": ("exact-patches", "jets*"),
     "Sinkhorn distances between digits": ("sinkhorn-*",),
     "Sinkhorn between many full histograms": ("shared-*",),
     "Small problems, in a loop or a batch": ("tiny", "compat-loop", "batch-*"),
@@ -21,6 +21,7 @@ _TASKS = {
     "Sinkhorn on hard problems": ("equal-samples", "census-families"),
     "PyTorch losses, and unequal masses": ("torch-*", "two-penalties", "partial"),
     "Gromov-Wasserstein": ("gromov-*",),
+    "Tracking and persistence diagrams": ("tracking", "diagrams"),
     "Assignments": ("assignment",),
     "Embeddings and documents": ("embeddings*", "dist", "wmd"),
     "Photographs and barycenters": ("photo-*", "barycenter"),

@@ -8,8 +8,9 @@ from fastot._linear.linearize import linearize
 from fastot._linear.pixels import pixel_clouds
 from fastot._matrix.pairwise import gram, paired, pairwise
 from fastot._metrics.batch.solve import solve_batch
+from fastot._metrics.exact import EMD
 from fastot._metrics.gromov import Gromov
-from fastot._metrics.metrics import EMD, Sinkhorn
+from fastot._metrics.metrics import Sinkhorn
 from fastot._metrics.sliced import Sliced
 from fastot._model.costs import Grid, Points
 from fastot._model.distances import Distance

@@ -22,8 +22,9 @@ from fastot._matrix.pairwise import gram, paired, pairwise
 from fastot._metrics.batch.result import TransportBatch
 from fastot._metrics.batch.solutions import GibbsPlans, Trees
 from fastot._metrics.batch.solve import solve_batch
+from fastot._metrics.exact import EMD
 from fastot._metrics.gromov import Gromov
-from fastot._metrics.metrics import EMD, Metric, Sinkhorn
+from fastot._metrics.metrics import Metric, Sinkhorn
 from fastot._metrics.sliced import Sliced
 from fastot._model.collection import Collection
 from fastot._model.cost_arrays import Stack
@@ -171,6 +172,7 @@ _VERSION_2 = {
     "TransportBatch": lambda old: old | {"method": np.full(len(old["cost"]), None)},
 }
 _VERSION_3 = {"geometry": _with_name}
+_VERSION_4 = {"geometry": lambda old: old | {"function": None}}
 
 # By module, the names that have left it. A module that is gone is made anew.
 _MOVED: dict[str, dict[str, Any]] = {
@@ -207,7 +209,9 @@ _MOVED: dict[str, dict[str, Any]] = {
     "fastot._value": {"Value": Value, "_rebuild": lambda cls, arguments: cls(**arguments)},
 }
 
-for _version, _upgrades in enumerate([_UNVERSIONED, _VERSION_1, _VERSION_2, _VERSION_3]):
+for _version, _upgrades in enumerate(
+    [_UNVERSIONED, _VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4]
+):
     UPGRADES.update({(label, _version): upgrade for label, upgrade in _upgrades.items()})
 for _path, _names in _MOVED.items():
     vars(sys.modules.setdefault(_path, ModuleType(_path))).update(_names)

@@ -54,6 +54,7 @@ def _distances() -> None:
     torus, circle = fastot.Distance(power=3, period=48), fastot.Distance(period=8)
     fastot.emd(np.eye(48) + 1, None, fastot.Grid((48, 48), torus), normalize=True)
     fastot.Grid(8, torus).matrix()
+    fastot.Points(_ITEMS, None, lambda x, y: x[0] - y[0]).matrix()
     _ = fastot.emd(None, _ITEMS[0] / 9, fastot.Grid(8, circle)).potentials
 
 
@@ -79,6 +80,7 @@ def _large_exact() -> None:
     fastot.emd(None, None, fastot.Points(x, x + 0.5), mass=0.5)
     fastot.emd(x + 1, None, fastot.Points(x, x + 0.5), mass=0.5)
     fastot.emd(None, None, fastot.Points(np.c_[x, np.sin(x)], np.c_[x, np.cos(x)]), mass=0.5)
+    fastot.emd(None, None, fastot.Points(x, x + 0.5), unmatched=1.0)
 
 
 def _sparse() -> None:
@@ -147,6 +149,8 @@ def _embedded() -> None:
     embedded.exact_plan(even, even, costs, np.empty((8, 8))[:, ::-1])
     embedded.exact_small(np.ones(8), np.ones(8), _COSTS.copy(), np.empty((8, 8)))
     embedded.entropic_cost(even, even, costs, 1.0, 1e-6, 100)
+    embedded.entropic_plan(even, even, costs, 1.0, np.empty((8, 8))[:, ::-1])
+    embedded.row_bandwidth(even, 2.0, np.empty(8)[::-1])
 
 
 # Between them, these small calls reach every kernel. Those that need another's kernels come last.

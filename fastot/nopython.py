@@ -7,11 +7,25 @@ Each call runs on the caller's thread, and Ctrl-C waits for it.
 
 import numpy as np
 
-from fastot._kernels.embedded import entropic_cost, exact_cost, exact_plan
+from fastot._kernels.embedded import (
+    entropic_cost,
+    entropic_plan,
+    exact_cost,
+    exact_plan,
+    row_bandwidth,
+)
 from fastot._kernels.model.solvers import MAX_ITER
 from fastot._runtime.symbols import any_input, any_output, call_or_nan, embeddable
 
-__all__ = ["emd_cost", "emd_plan", "sinkhorn_cost"]
+__all__ = ["emd_cost", "emd_plan", "perplexity_row", "sinkhorn_cost", "sinkhorn_plan"]
+
+
+@embeddable
+def _unless_nan(result: float, out: np.ndarray) -> float:
+    if result != result:
+        for place in np.ndindex(out.shape):
+            out[place] = np.nan
+    return result
 
 
 @embeddable
@@ -64,13 +78,7 @@ def emd_plan(a: np.ndarray, b: np.ndarray, C: np.ndarray, out: np.ndarray) -> fl
            [0.  , 0.5 ]])
     """
     job = any_input(a, 1), any_input(b, 1), any_input(C, 2), any_output(out, 2)
-    cost = call_or_nan(exact_plan, job)
-    if cost == cost:
-        return cost
-    for i in range(out.shape[0]):
-        for j in range(out.shape[1]):
-            out[i, j] = np.nan
-    return np.nan
+    return _unless_nan(call_or_nan(exact_plan, job), out)
 
 
 @embeddable
@@ -88,3 +96,55 @@ def sinkhorn_cost(a: np.ndarray, b: np.ndarray, C: np.ndarray, reg: float) -> fl
     """
     job = any_input(a, 1), any_input(b, 1), any_input(C, 2), np.float64(reg), 1e-6, MAX_ITER
     return call_or_nan(entropic_cost, job)
+
+
+@embeddable
+def sinkhorn_plan(
+    a: np.ndarray, b: np.ndarray, C: np.ndarray, reg: float, out: np.ndarray
+) -> float:
+    """`sinkhorn_cost`, which also writes the plan to `out`, as `emd_plan` does.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastot.nopython import sinkhorn_plan
+    >>> plan = np.empty((2, 2))
+    >>> round(sinkhorn_plan(np.full(2, 0.5), np.full(2, 0.5), 1 - np.eye(2), 1.0, plan), 4)
+    0.2689
+    >>> plan.round(3)
+    array([[0.366, 0.134],
+           [0.134, 0.366]])
+    """
+    job = any_input(a, 1), any_input(b, 1), any_input(C, 2), np.float64(reg), any_output(out, 2)
+    return _unless_nan(call_or_nan(entropic_plan, job), out)
+
+
+@embeddable
+def perplexity_row(distances: np.ndarray, perplexity: float, out: np.ndarray) -> float:
+    """One row of `fastot.perplexity_search`. Return its bandwidth σ.
+
+    Parameters
+    ----------
+    distances : ndarray, shape (k,)
+        From one point to k others, not squared.
+    perplexity : float
+        Between 1 and k.
+    out : ndarray of floats, shape (k,)
+        It gets the probabilities.
+
+    Returns
+    -------
+    float
+        0 if the points that tie for nearest share all the probability, and inf if all k share it
+        equally. For bad input, it and all of `out` are NaN.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastot.nopython import perplexity_row
+    >>> p = np.empty(3)
+    >>> round(perplexity_row(np.array([1.0, 2.0, 3.0]), 2, p), 2), p.round(2)
+    (1.16, array([0.73, 0.24, 0.04]))
+    """
+    job = any_input(distances, 1), np.float64(perplexity), any_output(out, 1)
+    return _unless_nan(call_or_nan(row_bandwidth, job), out)

@@ -28,13 +28,15 @@ from fastot._gradients.calls import Many
 from fastot._gradients.paired import Paired
 from fastot._kernels.model.solvers import MAX_ITER
 from fastot._metrics.batch.solve import read_any_solver
+from fastot._metrics.exact import EMD
 from fastot._metrics.gromov import Gromov
-from fastot._metrics.metrics import EMD, Metric, Sinkhorn, require_metric
+from fastot._metrics.metrics import Metric, Sinkhorn, require_metric
 from fastot._metrics.sliced import Sliced
 from fastot._model import inputs
 from fastot._model.costs import Cost, Grid, Points, Structured
 from fastot._model.distances import Distance, Named, read_distance
 from fastot._model.sparse_costs import Graph, Moves
+from fastot._model.staying import Unmatched
 from fastot._solvers.emd import borrowing_emd
 from fastot._solvers.sinkhorn import sinkhorn
 
@@ -52,7 +54,7 @@ for _kind in Distance, Grid, Points, Moves, Graph, EMD, Sinkhorn, Sliced:
 
 
 def _are_single(X: object, Y: object, metric: Metric) -> bool:
-    points = (_losses.points_and_weights(side)[0] for side in (X, Y))
+    points = (_losses.parts_of(side)[0] for side in (X, Y))
     return isinstance(metric.cost, Named) and all(getattr(x, "ndim", 0) in (1, 2) for x in points)
 
 
@@ -63,9 +65,10 @@ def _many_pairs(solved: functools.partial, X: list, Y: list) -> Values:
 
     def items(one: Iterable[object]) -> Iterable[object]:
         if isinstance(metric.cost, Named) and not isinstance(one, list):
-            points, weights = _losses.points_and_weights(one)
             _losses.read_clouds(one, "each batch")  # for its checks
-            return points if weights is None else zip(points, weights, strict=True)
+            if not isinstance(one, tuple):
+                return one
+            return zip(*([None] * len(one[0]) if x is None else x for x in one), strict=True)
         return one
 
     both = ([item for one in side for item in items(one)] for side in (X, Y))
@@ -104,7 +107,8 @@ def _matched_shape(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...]:
 def paired(X: object, Y: object, *, metric: Metric, n_jobs: int | None = None) -> torch.Tensor:
     """The metric between ``X[i]`` and ``Y[i]`` for each i, in one parallel call.
 
-    Gradients reach the items' points and weights. No dense plan is kept for them.
+    Gradients reach the items' points and weights, and the prices that clouds bring.
+    No dense plan is kept for them.
 
     Parameters
     ----------
@@ -150,7 +154,8 @@ def solve(
     tol: float = 1e-6,
     max_iter: int = MAX_ITER,
     unbalanced: Penalty = None,
-    mass: float | None = None,
+    mass: float | str | None = None,
+    unmatched: Unmatched = None,
     normalize: bool = False,
     n_jobs: int | None = None,
 ) -> torch.Tensor:
@@ -161,8 +166,8 @@ def solve(
     a, b : Tensor of shapes (n,) and (m,), or (B, n) and (B, m), or None
     costs : Tensor of shape (n, m) or (B, n, m), or Grid, Points, Moves or Graph
         The last four are constants, and pose one problem.
-    reg, tol, max_iter, unbalanced, mass, normalize, n_jobs
-        As in `fastot.solve_batch`. Without `reg`, the solves are exact.
+    reg, tol, max_iter, unbalanced, mass, unmatched, normalize, n_jobs
+        As in `fastot.solve_batch`. Without `reg`, the solves are exact. Prices are constants.
 
     Returns
     -------
@@ -176,15 +181,16 @@ def solve(
     >>> costs.grad.tolist()  # the plan
     [[0.0, 0.5], [0.5, 0.0]]
     """
-    solver = read_any_solver(reg, tol, max_iter, None, unbalanced, mass)
+    solver = read_any_solver(reg, tol, max_iter, None, unbalanced, mass, unmatched)
+    unmatched = _losses.constant_prices(unmatched)
     given = Operands(a, b, costs)
     a, b, costs = _losses.plain(a), _losses.plain(b), _losses.plain(costs)
     if not isinstance(costs, Structured):
         costs = inputs.real_array(costs, "costs", _ABSENT)
         if costs.ndim != 2:
-            return _losses.stack_losses(solver, given, normalize, n_jobs)
+            return _losses.stack_losses(solver, given, normalize, n_jobs, unmatched)
     if reg is None:
-        result = borrowing_emd(a, b, costs, mass, normalize, n_jobs)
+        result = borrowing_emd(a, b, costs, mass, normalize, n_jobs, unmatched=unmatched)
     else:
         entropic = functools.partial(sinkhorn, tol=tol, max_iter=max_iter, unbalanced=unbalanced)
         result = entropic(a, b, costs, reg, normalize=normalize, n_jobs=n_jobs)

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastot
 from fastot._kernels import embedded
 from fastot._kernels.metrics.pairs import solve_pairs
-from fastot.nopython import emd_cost, emd_plan, sinkhorn_cost
+from fastot.nopython import emd_cost, emd_plan, perplexity_row, sinkhorn_cost, sinkhorn_plan
 
 A, B = np.array([0.5, 0.3, 0.2]), np.array([0.1, 0.3, 0.6])
 L = np.abs(np.subtract.outer(np.arange(3.0), np.arange(3.0)))
@@ -159,3 +159,21 @@ def test_as_a_pynndescent_metric():
     exact = fastot.pairwise(X, metric=fastot.EMD(C))
     assert_allclose(distances, np.take_along_axis(exact, found, 1), atol=1e-6)
     assert np.mean(distances <= np.sort(exact)[:, 9:10] + 1e-6) > 0.95
+
+
+def test_plans_and_bandwidths_in_a_parallel_loop():
+    @numba.njit(parallel=True)
+    def rows(a, C, plans, probabilities):
+        out = np.empty((len(C), 2))
+        for k in numba.prange(len(C)):
+            out[k, 0] = sinkhorn_plan(a, a, C[k], 0.05, plans[k])
+            out[k, 1] = perplexity_row(C[k, :, 0], 3, probabilities[k])
+        return out
+
+    a, C = np.arange(9.0), np.random.default_rng(0).random((6, 9, 9))
+    C[0, 1, 2], C[5, 1, :2] = np.inf, np.nan
+    out = rows(a, C, plans := np.empty_like(C), probabilities := np.empty((6, 9), np.float32))
+    batch, found = fastot.solve_batch(a, a, C[:5], 0.05), fastot.perplexity_search(C[:5, :, 0], 3)
+    assert np.allclose(plans[:5], batch.plan, 0, 1e-5) and np.allclose(out[:5, 0], batch.cost)
+    assert np.allclose(probabilities[:5], found.probabilities) and (out[:5, 1] == found.sigma).all()
+    assert all(np.isnan(part[5]).all() for part in (out, plans, probabilities))

@@ -105,7 +105,8 @@ def curvature(n: int) -> Steps:
     def ours() -> np.ndarray:
         return fastot.paired(X, Y, metric=fastot.EMD(fastot.Graph(edges)))
 
-    yield Race(ours, [Peer("POT", "ot", pot, 1)], per=tails.size)
+    peers = [Peer("POT", "ot", pot, 1)]
+    yield Race(ours, peers, per=tails.size, warm_up=lambda: (ours(), table()))
 
 
 @workload("thin-clouds")

@@ -17,19 +17,35 @@ def jets(case: tuple[int, int, int]) -> Steps:
     """All pairs of 300 made-up particle jets: normal points in the plane, with exponential weights
     that are scaled to a mass of 1, under Euclidean distance. The peer is the C++ library
     `wasserstein`, which needs NumPy 1. Figures are for one pair."""
+    yield _jets(case, None, 1.5 if case[1] < 10 else 8)
+
+
+@workload("jets-unequal", sizes=[(3, 9, 300), (20, 80, 300)], tracked=[(3, 9, 300)])
+def jets_unequal(case: tuple[int, int, int]) -> Steps:
+    """The same jets with their own masses. As much as can move does, and the rest of the heavier
+    jet costs 1 a unit."""
+    yield _jets(case, "max", 1.5)
+
+
+def _jets(case: tuple[int, int, int], mass: str | None, target: float) -> Race:
     (fewest, most, count), rng = case, np.random.default_rng(0)
     sizes = rng.integers(fewest, most + 1, count)
     clouds = [(rng.normal(size=(n, 2)), rng.exponential(size=n)) for n in sizes]
-    events, metric = [np.c_[w, x] for x, w in clouds], fastot.EMD("euclidean")
+    events, metric = [np.c_[w, x] for x, w in clouds], fastot.EMD("euclidean", mass=mass)
+
+    def ours() -> np.ndarray:
+        moving = fastot.pairwise(clouds, metric=metric, n_jobs=1)
+        masses = np.array([w.sum() for _, w in clouds] if mass else [0])
+        return moving + np.abs(masses[:, None] - masses) if mass else moving
 
     def peer(wasserstein: Any) -> np.ndarray:
-        solver = wasserstein.PairwiseEMD(norm=True, num_threads=1, verbose=0)
+        solver = wasserstein.PairwiseEMD(norm=not mass, num_threads=1, verbose=0)
         solver(events)
         return solver.emds()
 
-    yield Race(
-        lambda: fastot.pairwise(clouds, metric=metric, n_jobs=1),
-        [Peer("wasserstein", "wasserstein", peer, 1.5 if most < 10 else 8)],
+    return Race(
+        ours,
+        [Peer("wasserstein", "wasserstein", peer, target)],
         f"{fewest} to {most} particles",
         per=count * (count - 1) // 2,
     )

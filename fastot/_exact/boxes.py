@@ -16,14 +16,18 @@ def in_spatial_order(team: Team, points: Floats, bins: np.ndarray) -> tuple[Indi
 
 
 def search(
-    team: Team, ground: Ground, g: Floats, count: int = 1, limit: Floats | None = None
+    team: Team,
+    ground: Ground,
+    g: Floats,
+    count: int = 1,
+    limit: Floats | None = None,
+    is_whole: bool = False,
 ) -> tuple[Floats, Indices]:
     """For each x, the `count` lowest c - g and their places in y. See `search_boxes`."""
     shape = len(ground.x), min(count, g.size)
     least, where = np.empty(shape), np.empty(shape, np.uint32)
     limit = np.full(shape[0], np.inf) if limit is None else limit
-    if not search_boxes(
-        team, ground, g, float(np.median(np.abs(g[:: 1 + g.size // 256]))), limit, least, where
-    ):
+    usual = float(np.median(np.abs(g[:: 1 + g.size // 256])))
+    if not search_boxes(team, ground, g, usual, is_whole, limit, least, where):
         raise Stopped
     return least, where

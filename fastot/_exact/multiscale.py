@@ -35,6 +35,7 @@ class Cloud(NamedTuple):
 
     points: Floats
     mass: Floats
+    prices: Floats  # of a unit that stays at each point, or empty
 
     def merged(self, cell: int, on_sphere: bool) -> "Cloud":
         if cell == 1:
@@ -47,7 +48,16 @@ class Cloud(NamedTuple):
         if on_sphere:
             centres[np.linalg.norm(centres, axis=1) < 1e-9] = 1.0
             centres /= np.linalg.norm(centres, axis=1, keepdims=True)
-        return Cloud(frozen(centres), np.append(mass, reservoir))
+        prices = np.minimum.reduceat(self.prices, starts) if self.prices.size else self.prices
+        if self.prices.size:  # A cell may stay if any of its points may.
+            means = np.add.reduceat(self.prices * shares, starts)
+            prices = np.where(means < np.inf, means, prices)
+        return Cloud(frozen(centres), np.append(mass, reservoir), prices)
+
+    @property
+    def stays(self) -> Floats | float:
+        """The costs between its points and the other side's reservoir."""
+        return self.prices if self.prices.size else 0.0
 
     def parts(self, merged: Ints, offsets: Ints, cell: int) -> Ints:
         """The bin at each offset within a merged bin, or -1."""
@@ -76,6 +86,7 @@ class Level(Basis):
     def __init__(self, team: Team, ground: Ground, x: Cloud, y: Cloud, gap: float) -> None:
         self.clouds, self.gap, self.n, self.m = (x, y), gap, x.mass.size, y.mass.size
         super().__init__(team, self.n, np.r_[x.mass, -y.mass], np.r_[x.mass, y.mass])
+        ground = ground._replace(x_prices=frozen(x.prices), y_prices=frozen(y.prices))
         self.ground, none = ground._replace(x=x.points, y=y.points), np.empty(0)
         rows, columns = np.arange(self.n, dtype="u4"), np.arange(self.m, dtype="u4")
         reservoirs = self.n > len(x.points), self.m > len(y.points)
@@ -98,16 +109,23 @@ class Level(Basis):
         """The c-transform onto the rows, or the columns, of a potential on the `other` side."""
         own, real = self.clouds[side], g[: len(other.points)]
         least, _ = search(self.team, self.ground._replace(x=own.points, y=other.points), real)
-        least = np.minimum(least.ravel(), -g[real.size :].max(initial=-np.inf))
-        return np.append(least, [-real.max()] * (own.mass.size - least.size))
+        spare = g[real.size :].max(initial=-np.inf)
+        least, last = np.minimum(least.ravel(), own.stays - spare), (other.stays - real).min()
+        last = min(last, -spare) if own.prices.size else last
+        return np.append(least, [last] * (own.mass.size - least.size))
 
     def _best(self, f: Floats, g: Floats, count: int, below: float) -> Ints:
         """The keys of the best few arcs of each row and column, if reduced to under `below`."""
         (x, y), keys, searches = (cloud.points for cloud in self.clouds), [], True
-        for own, other, prices, steps in (x, y, (f, g), (self.m, 1)), (y, x, (g, f), (1, self.m)):
+        if self.ground.x_prices.size and -f[-1] - g[-1] < below:  # between the reservoirs
+            keys.append(np.array([self.n * self.m - 1]))
+        sides = (x, y, (f, g), (self.m, 1)), (y, x, (g, f), (1, self.m))
+        for cloud, (own, other, prices, steps) in zip(self.clouds, sides, strict=True):
             limit, (real, spare) = prices[0][: len(own)] + below, np.split(prices[1], [len(other)])
             if spare.size:
-                keys.append(np.flatnonzero(-spare < limit) * steps[0] + len(other) * steps[1])
+                keys.append(
+                    np.flatnonzero(cloud.stays - spare < limit) * steps[0] + len(other) * steps[1]
+                )
             if searches:  # If no row has such an arc, no column has.
                 ground = self.ground._replace(x=own, y=other)
                 least, where = search(self.team, ground, real, count, limit)

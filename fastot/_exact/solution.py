@@ -13,6 +13,7 @@ from fastot._kernels.base.types import Floats, Indices, Ints, Records
 from fastot._kernels.exact.large.paths import route
 from fastot._kernels.exact.simplex.completion import NOWHERE, Completion, complete
 from fastot._kernels.exact.simplex.plan import write_flows
+from fastot._kernels.model.solvers import MOST
 from fastot._model.geometry import Geometry
 from fastot._model.networks import GraphGeometry, network_of, of_entries
 from fastot._model.point_sets import from_new_points
@@ -134,6 +135,8 @@ class Vertex(Solution):
         """Where a vanishing mass would go from each of these source bins, or target bins."""
         geometry = self.problem.geometry
         targets = (self.problem.a if backwards else self.problem.b).bins
+        if not targets.size:
+            return np.full(idle.size, NOWHERE)
         g = self.potentials()[not backwards][targets] / geometry.unit
         least, where = cheapest(geometry, idle, targets, g, backwards=backwards)
         return np.where(np.isfinite(least), where.astype(np.int64), NOWHERE)
@@ -151,6 +154,8 @@ class OptimalTree(Vertex):
     completion: tuple[Floats, Ints] | None = field(default=None, kw_only=True)
 
     def detached(self) -> "OptimalTree":
+        if not (self.problem.a.bins.size and self.problem.b.bins.size):
+            return self
         geometry, sizes = self.problem.geometry, [(self.n_rows, self.nodes.size - self.n_rows)]
         found = completions(geometry.ground.x[None], [geometry.unit], self.nodes[None], sizes)
         problem = self.problem._replace(geometry=geometry.without_costs())
@@ -195,18 +200,60 @@ class PartialTree(OptimalTree):
     def moved(self) -> float:
         return min(self.mass, *self.problem.totals)
 
+    @property
+    def falls_short(self) -> bool:
+        """Whether less than `moved` could move, so that the flows have a sum below 1."""
+        return self.mass == MOST and self.moved > 0 and math.fsum(self.nodes["flow"]) < 1 - 1e-12
+
     def potentials(self) -> tuple[Floats, Floats]:
-        (f, g), a, b = super().potentials(), self.problem.a, self.problem.b
+        a, b = self.problem.a, self.problem.b
+        if not (a.bins.size and b.bins.size):
+            return np.zeros(self.shape[0]), np.zeros(self.shape[1])
+        f, g = super().potentials()
         # An empty bin's potential may not pass that of a bin with weight to spare.
         return np.minimum(f, f[a.bins].max()), np.minimum(g, g[b.bins].max())
 
     def bound(self) -> float:
         (f, g), problem = self.potentials(), self.problem
+        if not (moved := self.moved * (math.fsum(self.nodes["flow"]) if self.mass == MOST else 1)):
+            return 0.0
         saved = [
             total * side.mass * (own.max() - own[side.bins])
             for total, side, own in zip(problem.totals, (problem.a, problem.b), (f, g), strict=True)
         ]
-        return self.moved * (f.max() + g.max()) - math.fsum(np.concatenate(saved))
+        return moved * (f.max() + g.max()) - math.fsum(np.concatenate(saved))
+
+
+@dataclass
+class PricedTree(OptimalTree):
+    """The same where mass may stay at its prices. No potential exceeds the price of its bin."""
+
+    _stored_as = "priced tree"
+    _version = 1
+    stays: tuple[Floats, Floats]  # the fields of the `Prices`
+
+    @property
+    def moved(self) -> float:
+        return sum(self.problem.totals)
+
+    def potentials(self) -> tuple[Floats, Floats]:
+        geometry, (rows, known_f, columns, known_g) = self.problem.geometry, self.prices()
+        if self.completion is not None:
+            f, g = map(np.minimum, np.split(self.completion[0], [self.shape[0]]), self.stays)
+            return f * geometry.unit, g * geometry.unit
+        f, g = (side.copy() for side in self.stays)
+        f[rows], g[columns] = known_f, known_g
+        for own, known, other, others in (f, rows, g, columns), (g, columns, f, np.arange(f.size)):
+            if others.size:
+                empty = other_bins(known, own.size)
+                least = cheapest(geometry, empty, others, other[others], backwards=own is g)[0]
+                own[empty] = np.minimum(own[empty], least)
+            own[own == np.inf] = 0.0
+        return f * geometry.unit, g * geometry.unit
+
+    def bound(self) -> float:
+        (f, g), (_, a, b, totals) = self.potentials(), self.problem
+        return math.fsum(np.r_[totals[0] * a.mass * f[a.bins], totals[1] * b.mass * g[b.bins]])
 
 
 def completions(

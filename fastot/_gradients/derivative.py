@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._entropic.solution import GibbsPlan
-from fastot._exact.solution import Vertex
+from fastot._exact.solution import PartialTree, Vertex
 from fastot._gradients import weights
 from fastot._gradients.adjoint import Adjoint, CostBlock, blocks
 from fastot._gradients.empty_bins import one_sided
@@ -42,6 +42,11 @@ class Envelope(NamedTuple):
         if isinstance(solution, GibbsPlan):
             return weights.by_potentials(solver, refined(solution)[0].potentials(), totals)
         assert isinstance(solution, Vertex)
+        if isinstance(solution, PartialTree) and solution.falls_short:
+            raise NotImplementedError(
+                'mass="max" has no gradient for the weights where forbidden moves limit it, since '
+                "more weight may or may not move; detach them, or use unmatched="
+            )
         slopes = weights.by_potentials(solver, solution.potentials(), totals)
         return one_sided(solution, slopes, normalized)
 

@@ -9,7 +9,7 @@ derivative is then the c-transform from the non-empty targets. The targets' are 
 import numpy as np
 
 from fastot._exact.c_transform import cheapest
-from fastot._exact.solution import PartialTree, Vertex
+from fastot._exact.solution import PartialTree, PricedTree, Vertex
 from fastot._gradients.weights import Both
 from fastot._kernels.base.types import Floats
 from fastot._model.transport import other_bins
@@ -21,7 +21,7 @@ _MOST_STEPS = 1 << 31  # of the shortest paths; with more parts than that allows
 def one_sided(solution: Vertex, slopes: Both, normalized: bool) -> Both:
     """The `slopes` of the objective, with those of the empty bins replaced."""
     geometry, a, b, totals = solution.problem
-    if (a.bins.size, b.bins.size) == solution.shape:
+    if (a.bins.size, b.bins.size) == solution.shape or not (a.bins.size and b.bins.size):
         return slopes
     potentials = [side / geometry.unit for side in solution.potentials()]
     parts, found = _parts(solution), [side.copy() for side in slopes]
@@ -42,6 +42,8 @@ def one_sided(solution: Vertex, slopes: Both, normalized: bool) -> Both:
             reservoir = (own_parts if moves_more else other_parts)[-1]
             sinks = np.bincount([reservoir], minlength=paths.shape[1])
             offset = potentials[1 - side].max() if moves_more else -f.max()
+        if isinstance(solution, PricedTree) and not normalized:
+            sinks = np.bincount([other_parts[-1]], minlength=paths.shape[1])
         shares = np.isfinite(paths) * sinks  # Forbidden moves may close some ways, or all.
         lengths = (np.where(shares > 0, paths, 0.0) * shares).sum(axis=1)
         reached = shares.any(axis=1)
@@ -64,7 +66,9 @@ def _parts(solution: Vertex) -> tuple[np.ndarray, np.ndarray]:
     rows, columns = a.bins.searchsorted(plan.row), b.bins.searchsorted(plan.col)
     used = plan.data > least
     ends = [(rows[used], columns[used])]
-    if isinstance(solution, PartialTree):
+    if isinstance(solution, PricedTree):  # Its reservoirs trade freely.
+        ends.append((np.array([n]), np.array([m])))
+    if isinstance(solution, PartialTree | PricedTree):
         i = np.flatnonzero(a.mass * totals[0] - np.bincount(rows, plan.data, n) > least)
         j = np.flatnonzero(b.mass * totals[1] - np.bincount(columns, plan.data, m) > least)
         ends += [(i, np.full(i.size, m)), (np.full(j.size, n), j)]
@@ -99,6 +103,9 @@ def _paths(
     if isinstance(solution, PartialTree):  # A reservoir costs nothing, at a price of minus the top.
         np.minimum.at(paths[:, other_parts[-1]], starts, f.max() - prices)
         np.minimum.at(paths[own_parts[-1]], other_parts[:-1], g.max() - g)
+    if isinstance(solution, PricedTree):
+        np.minimum.at(paths[:, other_parts[-1]], starts, solution.stays[side][bins] - prices)
+        np.minimum.at(paths[own_parts[-1]], other_parts[:-1], solution.stays[1 - side][others] - g)
     np.maximum(paths[:count], 0.0, out=paths[:count])  # They are negative by rounding alone.
     for part in range(count):  # Floyd and Warshall
         np.minimum(paths, paths[:, part, None] + paths[part], out=paths)

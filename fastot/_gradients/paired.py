@@ -17,7 +17,6 @@ from fastot._metrics.metrics import Metric
 from fastot._metrics.pairs import solve_paired
 from fastot._metrics.solved import Solved
 from fastot._model import labelling
-from fastot._model.collection import clouds, histograms
 from fastot._model.distances import Named
 from fastot._model.transport import Solution
 from fastot._solvers.sorting import directions_of
@@ -33,6 +32,7 @@ class Wanted(NamedTuple):
 
     weights: set[int]
     points: set[int]
+    prices: set[int]
 
 
 class Gradient(NamedTuple):
@@ -40,6 +40,7 @@ class Gradient(NamedTuple):
 
     weights: Floats
     points: Floats
+    prices: Floats
 
 
 class Paired:
@@ -47,12 +48,7 @@ class Paired:
 
     def __init__(self, metric: Metric, X: Any, Y: Any, n_jobs: int | None) -> None:
         self.metric, self.are_clouds = metric, isinstance(metric.cost, Named)
-        self.given = [
-            clouds(items, name, metric.cost, keep_empty=True)
-            if isinstance(metric.cost, Named)
-            else histograms(items, name)
-            for items, name in ((X, "X"), (Y, "Y"))
-        ]
+        self.given = [metric._read(X, "X", True), metric._read(Y, "Y", True)]
         labelling.require_same_rows(X, "the rows of X", Y, "those of Y")
         x, y = (items.normalized() if metric._normalizes else items for items in self.given)
         self.pairs = pairs = metric._pairs(x, y)
@@ -101,12 +97,22 @@ class Paired:
         """Of the sum of the values times `factors`. What is not `wanted` may be left incomplete."""
         pairs, size = self.pairs, self.starts[-1]
         axes = pairs.geometry.ground.x.shape[1] if wanted.points else 0
-        out = Gradient(np.zeros(size), np.zeros((size, axes)))
-        if isinstance(pairs.solver, Exact) and not self.on_lines and axes:
-            owners, tails, heads, shares = self.solved[0].arcs()
-            moved = np.minimum(np.minimum(pairs.x.totals, pairs.y.totals), pairs.solver.mass)
+        out = Gradient(np.zeros(size), np.zeros((size, axes)), np.zeros(size))
+        if isinstance(pairs.solver, Exact) and not self.on_lines and (axes or wanted.prices):
+            (owners, tails, heads, shares), x, y = self.solved[0].arcs(), pairs.x, pairs.y
+            moved = np.array(
+                list(map(pairs.solver.unit_mass, zip(x.totals, y.totals, strict=True)))
+            )
             flows = shares * (factors * moved)[owners]
-            out.points[:] = points.of_arcs(pairs.geometry, tails, heads, flows)
+            if axes:
+                out.points[:] = points.of_arcs(pairs.geometry, tails, heads, flows)
+            for side in wanted.prices:  # The slope is what stays.
+                items, span = (x, y)[side], self.span(side, 0, len(x))
+                held = items.shares * (factors * items.totals).repeat(np.diff(items.starts))
+                out.prices[span][items.bins] = held
+            out.prices[:] -= (
+                np.bincount(np.r_[tails, heads], np.r_[flows, flows], size) if wanted.prices else 0
+            )
             wanted = wanted._replace(points=set())
         for k in np.flatnonzero(factors).tolist() if wanted.weights or wanted.points else ():
             if self.on_lines:
@@ -116,7 +122,9 @@ class Paired:
                 self._add_solution(solved, sides, k, factor * factors[k], wanted, out)
         if not axes:
             return out
-        given = np.concatenate([items.points for items in self.given])
+        given = np.concatenate(
+            [cast(Floats, items.points).reshape(-1, axes) for items in self.given]
+        )
         cost = cast(Named, self.metric.cost)
         return out._replace(points=points.as_given(out.points, pairs.geometry, given, cost))
 
@@ -131,7 +139,7 @@ class Paired:
     def _add_solution(
         self, solved: Solved, sides: Sides, k: int, factor: float, wanted: Wanted, out: Gradient
     ) -> None:
-        by_weights, by_points = (not kind.isdisjoint(sides) for kind in wanted)
+        by_weights, by_points = (not kind.isdisjoint(sides) for kind in wanted[:2])
         if not (by_weights or by_points):
             return
         solution, sides = self._solution(solved, sides, k)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastot._kernels.base.types import Floats
-from fastot._kernels.model.solvers import Entropic, Exact, Solver
+from fastot._kernels.model.solvers import FREE, Entropic, Exact, Solver
 
 Both = tuple[Floats, Floats]  # for a and for b
 
@@ -11,7 +11,7 @@ Both = tuple[Floats, Floats]  # for a and for b
 def by_potentials(solver: Solver, potentials: Both, totals: tuple[float, float]) -> Both:
     """By the envelope theorem, the derivatives of the dual objective at fixed potentials."""
     (f, g), (a, b) = potentials, totals
-    if solver.balanced:
+    if solver.balanced or (isinstance(solver, Exact) and solver.mass == FREE):
         return f, g
     if isinstance(solver, Exact):
         f_top, g_top = f.max(axis=-1, keepdims=True), g.max(axis=-1, keepdims=True)
@@ -30,11 +30,11 @@ def by_potentials(solver: Solver, potentials: Both, totals: tuple[float, float])
 
 def as_given(slopes: Both, weights: Both, balanced: bool, normalized: bool) -> Both:
     """From the weights that the solver saw back to the caller's `weights`, which it rescaled."""
+    if not (balanced or normalized):
+        return slopes
     (u, v), (a, b) = slopes, (side.sum(axis=-1, keepdims=True) for side in weights)
     u_mean = (u * (weights[0] / a)).sum(axis=-1, keepdims=True)
     v_mean = (v * (weights[1] / b)).sum(axis=-1, keepdims=True)
     if normalized:
         return (u - u_mean) / a, (v - v_mean) / b
-    if balanced:  # b took the mass of a.
-        return u + v_mean, (v - v_mean) * (a / b)
-    return u, v
+    return u + v_mean, (v - v_mean) * (a / b)  # b took the mass of a.

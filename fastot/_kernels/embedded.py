@@ -3,7 +3,7 @@
 These kernels read arrays of any layout and dtype. They reach the solvers by symbol, with the very
 types that Python passes, so both share one compiled copy. Every failure is NaN.
 
-Users' cached machine code calls `exact_cost`, `exact_plan` and `entropic_cost` by name. So this
+Users' cached machine code calls the kernels that `fastot.nopython` imports by name. So this
 module never moves, and their signatures never change.
 """
 
@@ -11,13 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastot._kernels.base import methods, status
+from fastot._kernels.base import methods, simd, status, vectors
+from fastot._kernels.base.elementary import exp
+from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Indices, Records
 from fastot._kernels.exact.simplex.plan import arc_of
 from fastot._kernels.metrics.pairs import solve_entropic_pair, solve_exact_pair
 from fastot._kernels.model.ground import MATRIX, Ground, Side
 from fastot._kernels.model.solvers import (
     GIBBS_NODE,
+    MAX_ITER,
     TREE_NODE,
     WIDEST_REG,
     Account,
@@ -25,8 +28,10 @@ from fastot._kernels.model.solvers import (
     Exact,
 )
 from fastot._kernels.model.survey import MASS_TOLERANCE, compress_into, survey
+from fastot._kernels.tsne.perplexity import Calibration, DistanceRows, calibrate
 from fastot._runtime.compile import allocating, helper, kernel
 from fastot._runtime.symbols import call, read_only
+from fastot._runtime.team import Team
 
 
 class _CutDown(NamedTuple):
@@ -70,7 +75,8 @@ def _pose(a: np.ndarray, b: np.ndarray, C: np.ndarray) -> _CutDown:
     _gather(C, rows, columns, block)
     unit, valid, forbids, _ = call(survey, ((1, 0, 0), read_only(block)))
     costs = read_only(block)
-    ground = Ground(MATRIX, costs, costs, 1 / unit, 1.0, read_only(np.empty(0)))
+    none = read_only(np.empty(0))
+    ground = Ground(MATRIX, costs, costs, 1 / unit, 1.0, none, none, none)
     return _CutDown(ground, source, target, rows, columns, a_total if valid else np.nan, forbids)
 
 
@@ -135,18 +141,85 @@ def _write_plan(posed: _CutDown, nodes: Records, out: np.ndarray) -> bool:
     return fits
 
 
-@kernel
-def entropic_cost(
-    a: np.ndarray, b: np.ndarray, C: np.ndarray, reg: float, tol: float, max_iter: int
+@helper
+def _in_unit(reg: float, posed: _CutDown) -> float:
+    return reg if posed.ground.scale == 1 else min(reg * posed.ground.scale, WIDEST_REG)
+
+
+@allocating
+def _solve_entropic(
+    posed: _CutDown, reg: float, tol: float, max_iter: int, nodes: Records
 ) -> float:
-    posed = _pose(a, b, C)
     if not (posed.mass > 0 and 0 < reg < np.inf):
         return np.nan
     # Compiled callers cannot ask `needs_simplex_first`, which gives the reason for this.
     if posed.forbids and not _solve_exact(posed, np.empty(0, TREE_NODE)) < np.inf:
         return np.nan
-    reg = reg if posed.ground.scale == 1 else min(reg * posed.ground.scale, WIDEST_REG)
-    solver = Entropic(reg, np.inf, np.inf, tol, max_iter, False, True, methods.ANY, 0)
+    solver = Entropic(
+        _in_unit(reg, posed), np.inf, np.inf, tol, max_iter, False, True, methods.ANY, 0
+    )
     fields = (1, 0, 0), posed.ground[:], posed.a[:], posed.b[:], (posed.mass, posed.mass), False
-    job = solver, fields, np.empty(0, GIBBS_NODE), np.empty(0)
+    job = solver, fields, nodes, np.empty(0)
     return _cost(Account(*call(solve_entropic_pair, job)), posed, 1.0)
+
+
+@kernel
+def entropic_cost(
+    a: np.ndarray, b: np.ndarray, C: np.ndarray, reg: float, tol: float, max_iter: int
+) -> float:
+    return _solve_entropic(_pose(a, b, C), reg, tol, max_iter, np.empty(0, GIBBS_NODE))
+
+
+@helper
+def _write_gibbs(posed: _CutDown, nodes: Records, reg: float, row: Floats, out: np.ndarray) -> bool:
+    """As `_write_plan`, with a padded `row` of scratch."""
+    (n, m), fits = posed.ground.x.shape, True
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            out[i, j] = 0.0
+    for i in range(n):
+        vectors.fill(row, -np.inf)
+        top = -np.inf
+        for j in range(m):
+            row[j] = nodes[n + j].weight - posed.ground.x[i, j] * posed.ground.scale
+            top = max(top, row[j])
+        for j in range(0, row.size, WIDTH):
+            store(row, j, exp(simd.maximum((load(row, j) - top) / reg, -750.0)))
+        factor = nodes[i].weight / vectors.total(row)
+        for j in range(m):
+            out[posed.rows[i], posed.columns[j]] = row[j] * factor
+            fits &= out[posed.rows[i], posed.columns[j]] < np.inf
+    return fits
+
+
+@kernel
+def entropic_plan(
+    a: np.ndarray, b: np.ndarray, C: np.ndarray, reg: float, out: np.ndarray
+) -> float:
+    """As `exact_plan`, at the default tolerance."""
+    if out.shape[0] != a.size or out.shape[1] != b.size:
+        return np.nan
+    posed = _pose(a, b, C)
+    nodes = np.empty(posed.rows.size + posed.columns.size, GIBBS_NODE)
+    cost, row = _solve_entropic(posed, reg, 1e-6, MAX_ITER, nodes), np.empty(simd.padded(b.size))
+    is_written = cost == cost and _write_gibbs(posed, nodes, _in_unit(reg, posed), row, out)
+    return cost if is_written else np.nan
+
+
+@kernel
+def row_bandwidth(distances: np.ndarray, perplexity: float, out: np.ndarray) -> float:
+    """Return σ. Unless that is NaN, `out` holds the probabilities."""
+    k, starts = distances.size, np.zeros(2, np.int64)
+    own, found, is_valid = np.empty(k), np.empty(k + 2), out.size == k and 1 <= perplexity <= k
+    for j in range(k):
+        own[j] = distances[j]
+        is_valid &= 0 <= own[j] < np.inf
+    if not is_valid:
+        return np.nan
+    starts[1] = k
+    rows = DistanceRows(read_only(starts), read_only(own), k, False, False)
+    results = Calibration(found[:k], found[k : k + 1], found[k + 1 :])
+    call(calibrate, (Team(1, 0, 0), rows, perplexity, results))
+    for j in range(k):
+        out[j] = found[j]
+    return found[k]

@@ -14,11 +14,13 @@ import numpy as np
 
 from fastot._kernels.base.types import Floats, Ints
 from fastot._matrix.record import SUFFIX
+from fastot._metrics.exact import EMD
 from fastot._metrics.gromov import Gromov
-from fastot._metrics.metrics import EMD, Metric, Sinkhorn
+from fastot._metrics.metrics import Metric, Sinkhorn
 from fastot._model import inputs
-from fastot._model.collection import Collection, cloud
+from fastot._model.collection import Collection, PricedClouds, cloud
 from fastot._model.costs import as_points
+from fastot._model.functions import Function
 from fastot._model.networks import stored_matrix
 from fastot._model.spaces import Spaces
 from fastot._model.value import Value
@@ -52,6 +54,8 @@ def of_items(given: Any, items: Collection) -> str:
     """The digest of the collection `given`, which has already been checked and read as `items`."""
     if isinstance(items, Spaces) and len(items) and items.members[0].features.size:
         return of_value([(*_cloud((x, *w, None)[:2]), as_points(f, "item")) for x, f, *w in given])
+    if isinstance(items, PricedClouds):
+        return of_value(([_cloud(item[:2]) for item in given], items.prices))
     if not items.shape:  # clouds, or costs within each item
         return of_value([_cloud(item) for item in given])
     shape = len(items), math.prod(items.shape)
@@ -76,6 +80,8 @@ def _encode(value: object) -> Iterator[bytes]:
         yield _tag(b"n", 0)
     elif isinstance(value, Value):
         yield from _encode((type(value).__name__, *sorted(_stated(value), key=lambda p: p[0])))
+    elif isinstance(value, Function):
+        yield from _encode(("function", value.digest))
     elif isinstance(value, str | numbers.Integral):
         text = (value if isinstance(value, str) else f"{int(value):x}").encode()
         yield _tag(b"s" if isinstance(value, str) else b"i", len(text)) + text
@@ -106,8 +112,10 @@ def _stated(value: Value) -> Iterator[tuple[str, object]]:
     arguments = value._arguments
     if isinstance(value, Sinkhorn):  # What counts is the value that it gives, stated or not.
         arguments["debias"] = value._debiases or None
-    if isinstance(value, EMD) and not value.gap:
-        del arguments["gap"]
+    if isinstance(value, EMD):
+        arguments["normalize"] = value.normalize
+        if not value.gap:
+            del arguments["gap"]
     for name, argument in arguments.items():
         default = value._parameters[name].default
         if not (argument is default and (default is None or default is False)):
@@ -115,7 +123,7 @@ def _stated(value: Value) -> Iterator[tuple[str, object]]:
 
 
 def _cloud(item: object) -> tuple[Floats, np.ndarray | None]:
-    points, weights = cloud(item, "item")
+    points, weights = cloud(item, "item", may_be_empty=True)
     return points, weights if isinstance(item, tuple) and item[1] is not None else None
 
 

@@ -18,7 +18,7 @@ from fastot._metrics.pairs import Pairs
 from fastot._model import inputs, labelling
 from fastot._model.collection import Collection, cloud, item_length
 from fastot._model.costs import Points, as_points, point_labels
-from fastot._model.distances import Named, distance_of, read_distance
+from fastot._model.distances import Distance, Named, distance_of, read_distance
 from fastot._model.labelling import Labels
 from fastot._model.spaces import ABSENT, InnerCosts, Item, Spaces
 from fastot._model.transport import Transport
@@ -85,6 +85,11 @@ class Gromov(Metric):
     ) -> None:
         cost, limits = read_distance(cost, "cost", ("precomputed",)), read_limits(tol, max_iter)
         between = None if between is None else read_distance(between, "between")
+        if isinstance(between, Distance) and callable(between.name) and not between.is_metric:
+            raise ValueError(
+                "this metric is symmetric, so a function between features must be too; pass "
+                "Distance(function, is_metric=True), or call gromov with Points as its between"
+            )
         if mass is not None and (mass := read_mass(mass)) > 1:
             raise ValueError(f"mass={mass:g} is more than an item holds, as each is scaled to 1")
         self._set(cost=cost, between=between, alpha=read_alpha(alpha), mass=mass, _matrix=None)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastot._entropic.options import Penalty, read_penalty, read_solver
 from fastot._kernels.base.types import Floats, frozen
-from fastot._kernels.model.solvers import MAX_ITER, Entropic, Exact
+from fastot._kernels.model.solvers import MAX_ITER, Entropic
 from fastot._metrics.divergence import DebiasedPairs
 from fastot._metrics.pairs import Pairs
 from fastot._model import inputs, labelling
@@ -23,14 +23,12 @@ from fastot._model.collection import (
 )
 from fastot._model.cost_arrays import matrix_geometry
 from fastot._model.costs import Cost, Grid, Labelled, Points, Structured, geometry_of
-from fastot._model.distances import Named, distance_of, read_distance
+from fastot._model.distances import GivenDistance, Named, distance_of, is_distance, read_distance
 from fastot._model.geometry import Geometry
 from fastot._model.point_sets import point_geometry
 from fastot._model.problem import pose
 from fastot._model.sparse_costs import SparseCost
 from fastot._model.transport import Transport
-from fastot._model.weights import read_gap, read_mass, require_enough
-from fastot._solvers.emd import emd, exact_value
 from fastot._solvers.sinkhorn import sinkhorn, solve_entropic
 
 
@@ -46,10 +44,10 @@ class Metric(Labelled):
     def _labelled(self) -> Geometry | None:
         return self._matrix
 
-    def _set_cost(self, cost: Cost | Named) -> None:
+    def _set_cost(self, cost: Cost | GivenDistance) -> None:
         matrix = None
-        if isinstance(cost, Named):
-            read_distance(cost, "cost")
+        if is_distance(cost):
+            cost = read_distance(cost, "cost")
         elif not isinstance(cost, Structured):
             matrix = matrix_geometry(cost, own=True)
             cost = matrix.ground.x
@@ -72,12 +70,15 @@ class Metric(Labelled):
         record, power = distance_of(named)._record, distance_of(named).power
         return power * (record.degree if record.of_gaps else 1) >= 2
 
+    def _read(self, value: Any, name: str, keep_empty: bool = False) -> Collection:
+        """The items at their own masses. `keep_empty` is as in `clouds`."""
+        if isinstance(self.cost, Named):
+            return clouds(value, name, self.cost, keep_empty=keep_empty)
+        return histograms(value, name)
+
     def _collect(self, value: Any, name: str) -> Collection:
         """Check and compress the items of the argument `name`."""
-        if isinstance(self.cost, Named):
-            items = clouds(value, name, self.cost)
-        else:
-            items = histograms(value, name)
+        items = self._read(value, name)
         return items.normalized() if self._normalizes else items
 
     def _place(self, x: Collection, y: Collection) -> tuple[Geometry, int]:
@@ -85,17 +86,23 @@ class Metric(Labelled):
         require_same_labels(x, y)
         if x.points is not None and y.points is not None:
             labelling.require_order(x.item_labels, x.name, y.item_labels, y.name)
-            if len(x) and len(y) and x.points.shape[1] != y.points.shape[1]:
+            has_x, has_y = len(x.points) > 0, len(y.points) > 0
+            if has_x and has_y and x.points.shape[1] != y.points.shape[1]:
                 raise ValueError(
                     f"the points of {x.name} have {x.points.shape[1]} coordinates, "
                     f"but those of {y.name} have {y.points.shape[1]}"
                 )
             assert isinstance(self.cost, Named)
-            if y is not x and len(x) and len(y):
+            if y is not x and has_x and has_y:
                 return y.after(x.points, self.cost), len(x.points)
             anywhere = frozen(np.ones((1, distance_of(self.cost)._axes or 1)))
-            points = x.points if len(x) else y.points if len(y) else anywhere
-            return point_geometry(points, None, self.cost), 0
+            points = x.points if has_x else y.points if has_y else anywhere
+            cost = (
+                self.cost
+                if has_x or has_y or not callable(distance_of(self.cost).name)
+                else "euclidean"
+            )
+            return point_geometry(points, None, cost), 0
         return self._fit(x, y), 0
 
     def _fit(self, x: Collection | None, y: Collection | None) -> Geometry:
@@ -154,77 +161,6 @@ def require_metric(metric: Any) -> Metric:
     return metric
 
 
-class EMD(Metric):
-    """The exact transport cost between two items.
-
-    Parameters
-    ----------
-    cost : Grid, Points, Moves, Graph, array_like, str or Distance
-        The cost between bins. With only a distance, such as "euclidean", each item brings its own
-        points: an (n, d) array, or a tuple ``(points, weights)``.
-    mass : float, optional
-        Move only this much, as in `emd`. With `normalize`, it is a share of each item.
-    gap : float
-        As in `emd`: a value may be above the optimum by this share of itself.
-    normalize : bool
-        Scale every item to mass 1. Otherwise their masses must agree, unless `mass` is set.
-
-    Examples
-    --------
-    >>> import fastot
-    >>> fastot.EMD(fastot.Grid(3))([2, 0, 0], [0, 5, 5])
-    1.5
-    >>> fastot.EMD("euclidean")([[0, 0]], [[3, 4], [0, 1]])
-    3.0
-    """
-
-    _stored_as = "EMD"
-    _version = 3
-    mass: float | None
-    gap: float
-    normalize: bool
-
-    def __init__(
-        self,
-        cost: Cost | Named,
-        *,
-        normalize: bool = True,
-        mass: float | None = None,
-        gap: float = 0.0,
-    ) -> None:
-        self._set_cost(cost)
-        normalize, moved = inputs.flag(normalize, "normalize"), read_mass(mass)
-        self._set(normalize=normalize, mass=None if mass is None else moved, gap=read_gap(gap))
-        if normalize:
-            require_enough(moved, 1.0, 0.0, lambda _: "a normalised item")
-
-    @property
-    def _normalizes(self) -> bool:
-        return self.normalize
-
-    def _pairs(self, x: Collection, y: Collection) -> Pairs:
-        geometry, first_bin = self._place(x, y)
-        cancel = self.mass is None and x.points is None and geometry.is_metric
-        return Pairs(
-            Exact(cancel, read_mass(self.mass), False, self.gap), geometry, x, y, first_bin
-        )
-
-    def __call__(self, a: Any, b: Any) -> float:
-        """The value for one pair of items, as `pairwise` gives it."""
-        # The engine would take ten times as long as a small solve.
-        is_plain = self.normalize and self.mass is None and not isinstance(self.cost, Named)
-        if is_plain and not (inputs.is_sparse(a) or inputs.is_sparse(b)):
-            problem = pose(a, b, self._matrix or self.cost, normalize=True)
-            value = exact_value(problem)
-            if value is not None:
-                return value
-        return super().__call__(a, b)
-
-    def transport(self, a: Any, b: Any) -> Transport:
-        """The `Transport` behind ``self(a, b)``."""
-        return emd(*self._unpack(a, b), mass=self.mass, gap=self.gap, normalize=self.normalize)
-
-
 def _require_one_set_of_bins(matrix: Geometry) -> None:
     if not (matrix.has_same_bins or matrix.is_symmetric):
         raise ValueError(
@@ -277,7 +213,7 @@ class Sinkhorn(Metric):
 
     def __init__(
         self,
-        cost: Cost | Named,
+        cost: Cost | GivenDistance,
         reg: float,
         *,
         debias: bool | None = None,
@@ -306,7 +242,7 @@ class Sinkhorn(Metric):
             max_iter=int(max_iter),
             sweeps=None if sweeps is None else int(sweeps),
             normalize=None if normalize is None else inputs.flag(normalize, "normalize"),
-            _solver=solver._replace(shared_bins=not isinstance(cost, Named)),
+            _solver=solver._replace(shared_bins=not isinstance(self.cost, Named)),
         )
 
     @property

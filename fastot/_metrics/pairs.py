@@ -128,7 +128,9 @@ class Pairs:
         a, b = x.totals[pairs[0]], y.totals[pairs[1]]  # Raises for an index that is too large.
         require_fit(self.solver, a, b, max(x.mass_tolerance, y.mass_tolerance), names)
         accounts = self._run(engine, pairs, n_jobs, advance)
-        require_results(accounts, (self.field,), lambda k: " onto ".join(names(k)))
+        require_results(
+            accounts, (self.field,), lambda k: " onto ".join(names(k)), engine.explain(pairs)
+        )
         short = (accounts["status"] != status.SOLVED) & self.solver.converges
         stalled = accounts["status"] == status.STALLED
         return accounts[self.field].copy(), np.where(short, accounts["error"], 0.0), 1.0 * stalled

@@ -12,7 +12,7 @@ from fastot._metrics.pairs import Pairs
 from fastot._model import inputs
 from fastot._model.collection import Collection
 from fastot._model.costs import Grid, Points
-from fastot._model.distances import Distance, Named, distance_of
+from fastot._model.distances import Distance, Named, distance_of, is_distance, read_distance
 from fastot._runtime import memory
 
 
@@ -50,7 +50,9 @@ class Sliced(Metric):
     def __init__(
         self, cost: Grid | Points | Named, *, n_projections: int = 50, random_state: int = 0
     ) -> None:
-        if not isinstance(cost, Grid | Points | Named):
+        if is_distance(cost):
+            cost = read_distance(cost, "cost")
+        elif not isinstance(cost, Grid | Points):
             raise TypeError(
                 "cost must be a Grid, a Points or a distance, since an array of costs has no "
                 "points to project; pass Points(x), or use EMD"

@@ -7,7 +7,7 @@ same compressed rows, so that one kernel serves them all and gives the same bits
 import math
 import operator
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from fastot._model.distances import Named, distance_of
 from fastot._model.geometry import Geometry
 from fastot._model.labelling import Labels
 from fastot._model.point_sets import point_geometry
+from fastot._model.staying import read_price
 from fastot._model.weights import REMEDY, mass_tolerance, refuse_weights
 from fastot._runtime import memory
 from fastot._stored import Stored
@@ -68,6 +69,14 @@ class Collection(Stored):
         return BinLayout(f"each item of {self.name}", self.shape, self.item_labels)
 
 
+@dataclass(frozen=True)
+class PricedClouds(Collection):
+    """Clouds with a price for the mass that stays at each of their `points`."""
+
+    _stored_as = "priced clouds"
+    prices: Floats = field(kw_only=True)
+
+
 class _Compressed(NamedTuple):
     """The non-empty entries of some rows of weights. Every kind of input is read into this."""
 
@@ -77,16 +86,18 @@ class _Compressed(NamedTuple):
     totals: Floats
 
     @classmethod
-    def of(cls, weights: Floats, starts: Ints, name: str, first_row: int = 0) -> "_Compressed":
+    def of(
+        cls, weights: Floats, starts: Ints, name: str, first_row: int, may_be_empty: bool
+    ) -> "_Compressed":
         """From rows that are laid end to end."""
         rows = starts.size - 1
         places, shares = np.empty(weights.size, np.uint32), np.empty(weights.size)
         counts, totals = np.empty(rows, np.int64), np.empty(rows)
         starts = frozen(np.ascontiguousarray(starts, np.int64))
         kept = compress_rows(weights, starts, places, shares, counts, totals)
-        if not counts.all():
-            row = int(counts.argmin())
-            refuse_weights(weights[starts[row] : starts[row + 1]], f"{name}[{first_row + row}]")
+        for row in np.flatnonzero(counts == 0).tolist():
+            if (own := weights[starts[row] : starts[row + 1]]).any() or not may_be_empty:
+                refuse_weights(own, f"{name}[{first_row + row}]")
         return cls(counts, places[:kept].copy(), shares[:kept].copy(), totals)
 
     def entries(self, starts: Ints) -> Ints:
@@ -103,7 +114,7 @@ def _starts(counts: Ints) -> Ints:
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(counts, dtype=np.int64)])
 
 
-def _dense(value: object, name: str) -> Collection:
+def _dense(value: object, name: str, may_be_empty: bool) -> Collection:
     array = inputs.real_array(value, name)
     if array.ndim < 2 or 0 in array.shape[1:]:
         raise ValueError(
@@ -114,31 +125,34 @@ def _dense(value: object, name: str) -> Collection:
     for block in memory.row_blocks(max(len(array), 1), bins):
         rows = inputs.floats(array[block], name)
         starts = bins * np.arange(len(rows) + 1, dtype=np.int64)
-        chunks.append(_Compressed.of(rows.reshape(-1), starts, name, block.start))
+        chunks.append(_Compressed.of(rows.reshape(-1), starts, name, block.start, may_be_empty))
     read = _Compressed._make(map(np.concatenate, zip(*chunks, strict=True)))
     fields = *read.fields(name, read.places), array.shape[1:], mass_tolerance(array.dtype)
     item_labels = labelling.kept(labelling.of(value, name, same_bins=True)[1 - array.ndim :])
     return Collection(*fields, labels=labelling.columns(value), item_labels=item_labels)
 
 
-def _sparse(value: "sparray", name: str) -> Collection:
+def _sparse(value: "sparray", name: str, may_be_empty: bool) -> Collection:
     if value.ndim != 2:
         raise ValueError(f"{name} has shape {value.shape}, but must hold one item in each row")
     rows = inputs.checked_csr(value, name)
     rows.sum_duplicates()
     inputs.refuse_stored(rows, ~((rows.data >= 0) & (rows.data < np.inf)), name, REMEDY)
-    read = _Compressed.of(inputs.floats(rows.data, name), rows.indptr, name)
+    read = _Compressed.of(inputs.floats(rows.data, name), rows.indptr, name, 0, may_be_empty)
     bins = rows.indices[read.entries(rows.indptr)]
     return Collection(*read.fields(name, bins), value.shape[1:], mass_tolerance(value.dtype))
 
 
-def histograms(value: object, name: str) -> Collection:
+def histograms(value: object, name: str, may_be_empty: bool = False) -> Collection:
     """Items over the bins of a cost."""
-    return _sparse(value, name) if inputs.is_sparse(value) else _dense(value, name)
+    return (_sparse if inputs.is_sparse(value) else _dense)(value, name, may_be_empty)
 
 
-def cloud(item: object, name: str) -> tuple[Floats, np.ndarray]:
+def cloud(item: object, name: str, may_be_empty: bool = False) -> tuple[Floats, np.ndarray]:
     """The points and weights of one cloud. Bare points share a mass of 1."""
+    parts = [x for x in item if x is not None] if isinstance(item, tuple) else [item]
+    if may_be_empty and parts and not any(operator.length_hint(part, 1) for part in parts):
+        return np.empty((0, 0)), np.empty(0)
     if not isinstance(item, tuple):
         points = as_points(item, name)
         return points, np.full(len(points), 1 / len(points))
@@ -192,11 +206,18 @@ def _plain_cloud(item: object) -> tuple[np.ndarray, np.ndarray] | None:
 
 
 def clouds(
-    value: object, name: str, metric: Named, first: int = 0, *, keep_empty: bool = False
+    value: object,
+    name: str,
+    metric: Named,
+    first: int = 0,
+    *,
+    keep_empty: bool = False,
+    may_be_empty: bool = False,
 ) -> Collection:
     """Items that each bring their own points. Errors count them from `first`.
 
     Points of weight 0 are dropped, unless `keep_empty`; no bin refers to them in either case.
+    A cloud that `may_be_empty` needs no points, and no weight.
     """
     value = require_cloud_list(value, name, metric)
     parts, distance = list(value), distance_of(metric)
@@ -207,25 +228,47 @@ def clouds(
             parts[i] = plain
         else:
             own = f"{name}[{first + i}]"
-            parts[i], axes[i] = cloud(item, own), coordinate_labels(item, own)
-    for i, (points, _) in enumerate(parts):
-        _require_axes(points.shape[1], name, first + i, parts[0][0].shape[1], first)
+            parts[i], axes[i] = cloud(item, own, may_be_empty), coordinate_labels(item, own)
+    filled = [(i, points) for i, (points, _) in enumerate(parts) if len(points)]
+    for i, points in filled:
+        _require_axes(points.shape[1], name, first + i, filled[0][1].shape[1], first + filled[0][0])
         if is_particular:
             distance._require(np.asarray(points, float), f"{name}[{first + i}]")
     given = _starts(np.array([len(points) for points, _ in parts], np.int64))
-    stacked = np.concatenate([x for x, _ in parts], dtype=float) if parts else np.empty((0, 1))
+    stacked = np.concatenate([x for _, x in filled], dtype=float) if filled else np.empty((0, 1))
     if not np.isfinite(stacked).all():
         for i, item in enumerate(value):
-            cloud(item, f"{name}[{first + i}]")
+            cloud(item, f"{name}[{first + i}]", may_be_empty)
     weights = inputs.floats(np.concatenate([np.empty(0)] + [w for _, w in parts]), name)
-    read = _Compressed.of(weights, given, name, first)
+    read = _Compressed.of(weights, given, name, first, may_be_empty)
     bins: np.ndarray = np.arange(read.shares.size, dtype=np.uint32)
     if bins.size < weights.size:
-        filled = read.entries(given)
-        stacked, bins = (stacked, filled) if keep_empty else (stacked[filled], bins)
+        held = read.entries(given)
+        stacked, bins = (stacked, held) if keep_empty else (stacked[held], bins)
     tolerance = max(map(mass_tolerance, {w.dtype for _, w in parts}), default=0.0)
     kept, labels = inputs.for_kernels(stacked, False), labelling.kept(labelling.shared(axes, name))
     return Collection(*read.fields(name, bins), (), tolerance, kept, item_labels=labels)
+
+
+def priced_clouds(value: object, name: str, metric: Named, may_be_empty: bool) -> PricedClouds:
+    """`clouds` that are each (points, weights, prices). A single price serves all of its points."""
+    items, prices = require_cloud_list(value, name, metric), [np.empty(0)]
+    for k, item in enumerate(items):
+        if not isinstance(item, tuple) or len(item) != 3:
+            raise ValueError(
+                f'under unmatched="own", {name}[{k}] must be (points, weights, prices)'
+            )
+        own, count = read_price(item[2], f"{name}[{k}][2]"), item_length(item)
+        if np.shape(own) not in ((), (count,)):
+            raise ValueError(f"{name}[{k}] has {count} points, but prices of shape {np.shape(own)}")
+        if labels := labelling.own(item[2]):
+            bins = (point_labels(item[0], name)[0],)
+            labelling.require_order(bins, f"the points of {name}[{k}]", labels, "their prices")
+        prices.append(own if isinstance(own, np.ndarray) else np.full(count, own))
+    read = clouds(
+        [item[:2] for item in items], name, metric, keep_empty=True, may_be_empty=may_be_empty
+    )
+    return PricedClouds(**vars(read), prices=np.concatenate(prices))
 
 
 def cloud_chunks(

@@ -11,7 +11,7 @@ from fastot._kernels.base.types import Floats
 from fastot._kernels.model.survey import magnitudes
 from fastot._model import inputs, labelling
 from fastot._model.cost_arrays import matrix_geometry
-from fastot._model.distances import Named, distance_of, read_distance
+from fastot._model.distances import GivenDistance, Named, distance_of, is_distance, read_distance
 from fastot._model.geometry import MOST_BINS, Geometry
 from fastot._model.labelling import AxisLabels, Labels
 from fastot._model.point_sets import Magnitudes, point_geometry
@@ -88,10 +88,10 @@ class Grid(Structured):
         if steps.shape not in ((), (len(sizes),)):
             raise ValueError(f"spacing must be one number, or {len(sizes)}: one for each axis")
         checked = tuple(inputs.positive(step, "spacing") for step in steps.reshape(-1).tolist())
-        distance = distance_of(read_distance(metric, "metric"))
+        distance = distance_of(metric := read_distance(metric, "metric"))
         if not distance._record.of_gaps:
             raise ValueError(
-                f"a Grid has no origin, which the metric {distance.name!r} needs; "
+                f"a Grid has no origin, which the metric {distance.name!r} may need; "
                 "pass the coordinates of the bins to Points"
             )
         distance._require(np.zeros((1, len(sizes))), "the grid")
@@ -157,8 +157,8 @@ class Points(Structured, Labelled):
         The source bins. A 1-D array is points on a line.
     y : array_like, shape (m, d) or (m,), optional
         The target bins; by default `x`.
-    metric : str or Distance
-        `Distance` lists the names, and adds powers and periodic axes.
+    metric : str, function or Distance
+        `Distance` lists the names, says what a function may be, and adds powers and periodic axes.
 
     Examples
     --------
@@ -175,9 +175,9 @@ class Points(Structured, Labelled):
     _labelled_arguments = ("x",), ("x", "y")
 
     def __init__(
-        self, x: ArrayLike, y: ArrayLike | None = None, metric: Named = "euclidean"
+        self, x: ArrayLike, y: ArrayLike | None = None, metric: GivenDistance = "euclidean"
     ) -> None:
-        if isinstance(y, Named):
+        if is_distance(y):
             raise TypeError(f"y must be an array of points; did you mean metric={y!r}?")
         sources, x_sizes = _measured_points(x, "x")
         targets, y_sizes = (None, x_sizes) if y is None else _measured_points(y, "y")
@@ -192,7 +192,7 @@ class Points(Structured, Labelled):
         geometry = point_geometry(
             sources,
             None if are_same else targets,
-            read_distance(metric, "metric"),
+            metric := read_distance(metric, "metric"),
             None,
             (x_sizes, y_sizes),
         )
@@ -287,7 +287,7 @@ def geometry_of(
         geometry, grid = cost._geometry, cost.shape
     elif isinstance(cost, Structured):
         geometry = cost._geometry
-    elif isinstance(cost, Named):
+    elif is_distance(cost):
         raise TypeError(
             f"cost must say where the bins are: pass Grid(shape, {cost!r}), "
             f"Points(x, y, {cost!r}) or an array"

@@ -10,9 +10,10 @@ import numpy as np
 
 from fastot._kernels.base.types import Floats
 from fastot._kernels.model import formulas
-from fastot._kernels.model.ground import MATRIX
+from fastot._kernels.model.ground import MATRIX, METRIC, OWN
 from fastot._model import inputs
-from fastot._model.spheres import DIRECTIONS, GLOBE, SphereMap
+from fastot._model.functions import Function
+from fastot._model.spheres import DEVIATIONS, DIRECTIONS, GLOBE, SphereMap
 from fastot._model.value import Value
 
 
@@ -31,7 +32,8 @@ class Slope(NamedTuple):
 class Record:
     """What is known of a distance. Where it makes no claim, the general path runs.
 
-    All but `embedding` and `factor` concern the points as kernels see them. It is symmetric.
+    All but `embedding` and `factor` concern the points as kernels see them. It is symmetric,
+    unless it is a user's function that does not claim to be a metric.
     """
 
     kind: int  # its formula in `formulas`
@@ -118,6 +120,7 @@ RECORDS = {
         formulas.CHEBYSHEV, _chebyshev, np.max, is_metric=True, degree=1, has_boxes=True
     ),
     "cosine": replace(_SQUARED, embedding=DIRECTIONS, factor=0.5),
+    "correlation": replace(_SQUARED, embedding=DEVIATIONS, factor=0.5),
     "haversine": Record(
         formulas.ANGLE,
         _angle,
@@ -130,6 +133,28 @@ RECORDS = {
 NAMES = {record.kind: name for name, record in reversed(RECORDS.items())}  # of the formulas
 BY_KIND = {kind: RECORDS[name] for kind, name in NAMES.items()}
 BY_KIND[MATRIX] = Record(MATRIX, NotImplemented, NotImplemented)  # It has no points, and no claims.
+# SciPy's and scikit-learn's other spellings.
+_SPELLINGS = {
+    "manhattan": "cityblock",
+    "l1": "cityblock",
+    "l2": "euclidean",
+    "chebychev": "chebyshev",
+    "infinity": "chebyshev",
+}
+NO_GRADIENT = (
+    "a distance of your own has no gradient for its points; detach them, or pass its costs"
+)
+
+
+def _no_slope(x: Floats, y: Floats, gaps: Floats) -> Slope:
+    raise NotImplementedError(NO_GRADIENT)
+
+
+def record_of(kind: int) -> Record:
+    """That of a ground."""
+    if kind < OWN:
+        return BY_KIND[kind]
+    return Record(kind, _no_slope, lambda extents: math.inf, is_metric=bool(kind & METRIC))
 
 
 class Distance(Value):
@@ -137,14 +162,20 @@ class Distance(Value):
 
     Parameters
     ----------
-    name : {"euclidean", "sqeuclidean", "cityblock", "chebyshev", "cosine", "haversine"}
-        "chebyshev" is the longest gap along any axis, and "cosine" is one minus the cosine of the
-        angle. "haversine" is the angle between two (latitude, longitude) in radians.
+    name : str or function
+        "euclidean", "sqeuclidean", "cityblock"; "chebyshev", the longest gap along any axis;
+        "cosine", one minus the cosine of the angle; "correlation", the same once each point has
+        lost its mean; or "haversine", the angle between two (latitude, longitude) in radians.
+        A function ``f(x, y)`` takes two rows and returns a number, or ``inf`` to forbid the move.
+        Numba compiles it.
     power : float
         The cost is the distance to this power, which may be any positive number.
     period : float or sequence, optional
         The length after which every axis wraps around, or one for each axis, with None for an axis
         that does not wrap. It is in the units of the coordinates.
+    is_metric : bool
+        Claim that a function is finite, symmetric and 0 from a point to itself, and obeys the
+        triangle inequality. That is checked on a sample, and saves work.
 
     Examples
     --------
@@ -155,20 +186,40 @@ class Distance(Value):
            [5.]])
     >>> fastot.EMD(fastot.Distance("chebyshev", power=3))([[0, 0]], [[1, 2]])
     8.0
+    >>> fastot.EMD(lambda x, y: max(y[0] - x[0], 0))([1], [4])  # Only the way up costs.
+    3.0
     """
 
     _stored_as = "Distance"
-    name: str
+    _version = 2
+    name: str | Function
     power: float
     period: float | tuple[float | None, ...] | None
+    is_metric: bool
     _record: Record
 
-    def __init__(self, name: str = "euclidean", *, power: float = 1, period: object = None) -> None:
-        record = RECORDS[inputs.choice(name, "name", tuple(RECORDS))]
+    def __init__(
+        self,
+        name: str | Callable[[Floats, Floats], float] = "euclidean",
+        *,
+        power: float = 1,
+        period: object = None,
+        is_metric: bool = False,
+    ) -> None:
+        is_metric = inputs.flag(is_metric, "is_metric")
+        if callable(name):
+            name = Function.of(name)
+            record = record_of(name.address | METRIC * is_metric)
+        else:
+            record = RECORDS[name := _read_name(name, "name", ())]
+            if is_metric:
+                raise ValueError(
+                    f"is_metric is for a function of your own; leave it out for {name!r}"
+                )
         power, period = inputs.positive(power, "power"), _read_period(period)
         if period is not None and not record.of_gaps:
             raise ValueError(f"the {name!r} distance has no axes that could wrap; leave period out")
-        self._set(name=name, power=power, period=period, _record=record)
+        self._set(name=name, power=power, period=period, is_metric=is_metric, _record=record)
 
     @functools.cached_property
     def _formula(self) -> tuple[Record, float]:
@@ -197,6 +248,15 @@ class Distance(Value):
             self._record.embedding.require(points, name)
 
 
+def _read_name(value: object, name: str, others: tuple[str, ...]) -> str:
+    if isinstance(value, str) and (known := _SPELLINGS.get(value, value)) in (*RECORDS, *others):
+        return known
+    raise ValueError(
+        f"{name} must be one of {', '.join(map(repr, (*others, *RECORDS)))}, or a Distance, not "
+        f"{value!r}; for a distance of your own, pass a function f(x, y) that Numba can compile"
+    )
+
+
 def _read_period(period: Any) -> float | tuple[float | None, ...] | None:
     if not isinstance(period, tuple | list) and getattr(period, "ndim", 0) != 1:
         return None if period is None else inputs.positive(period, "period")
@@ -207,17 +267,20 @@ def _read_period(period: Any) -> float | tuple[float | None, ...] | None:
 
 
 Named = str | Distance
+GivenDistance = Named | Callable[[Floats, Floats], float]
 _PLAIN = {name: Distance(name) for name in RECORDS}
+
+
+def is_distance(value: object) -> bool:
+    """Whether a cost is meant as a distance alone, with no bins."""
+    return isinstance(value, Named) or (callable(value) and not isinstance(value, Value))
 
 
 def read_distance(value: object, name: str, others: tuple[str, ...] = ()) -> Named:
     """Check the argument `name`, which may also be one of some `others`."""
-    if isinstance(value, Distance) or (
-        isinstance(value, str) and (value in RECORDS or value in others)
-    ):
+    if isinstance(value, Distance):
         return value
-    names = ", ".join(map(repr, (*others, *RECORDS)))
-    raise ValueError(f"{name} must be one of {names}, or a Distance, not {value!r}")
+    return Distance(value) if callable(value) else _read_name(value, name, others)
 
 
 def distance_of(named: Named) -> Distance:

@@ -4,19 +4,21 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
 from fastot._kernels.base.types import Floats, Indices, named
 from fastot._kernels.exact.lines.line import GapCost
-from fastot._kernels.model.fill import fill_costs
-from fastot._kernels.model.ground import MATRIX, Ground, of_matrix
+from fastot._kernels.model.fill import fill_arcs, fill_costs
+from fastot._kernels.model.ground import FLAGS, MATRIX, OWN, Ground, of_matrix
 from fastot._kernels.model.survey import obeys_triangles, survey
 from fastot._model import inputs, labelling
-from fastot._model.distances import BY_KIND, NAMES, RECORDS
+from fastot._model.distances import NAMES, RECORDS, record_of
+from fastot._model.functions import Function
 from fastot._model.labelling import Labels
 from fastot._model.offsets import Offsets, of_array, of_grid
+from fastot._model.staying import Prices
 from fastot._runtime import threads
 from fastot._runtime.team import Team
 from fastot._stored import State, Stored
@@ -33,7 +35,7 @@ class Geometry(Stored):
     """The kernels see the costs divided by `unit`, a power of two that keeps them in range."""
 
     _stored_as = "geometry"
-    _version = 4
+    _version = 5
     ground: Ground
     unit: float = 1.0
     shared: bool = False  # whether rows and columns are known to be the same points
@@ -46,15 +48,22 @@ class Geometry(Stored):
     shift: int = 0  # They were then divided by two to this power.
 
     def __post_init__(self) -> None:
-        kind, x, y, _, _, _ = self.ground
+        kind, x, y = self.ground[:3]
         n, width = x.shape
         self.axes = 0 if kind == MATRIX else width  # the coordinates of a point
         self.form = "points" if self.axes else "matrix"  # See `networks` for "moves" and "graph".
-        self.record = BY_KIND[kind]
+        self.record = record_of(kind)
         self.shape = n, width if kind == MATRIX else len(y)
         self.gap_cost: GapCost | None = None  # if sorting solves it: a line or a circle, and convex
         if self.axes == 1 and (gap_cost := self.projected_cost).power >= 1:
             self.gap_cost = gap_cost
+
+    prices = cast("Prices | None", None)  # for one solve; see `priced`
+
+    @property
+    def function(self) -> Function | None:
+        """The distance, if it is a user's own."""
+        return Function.of_kind(self.record.kind) if self.record.kind >= OWN else None
 
     @property
     def has_boxes(self) -> bool:
@@ -82,7 +91,7 @@ class Geometry(Stored):
     def is_symmetric(self) -> bool:
         x = self.ground.x
         if self.ground.kind != MATRIX or self.height or len(x) != x.shape[1]:
-            return self.shared
+            return self.shared and (self.record.is_metric or not self.function)
         bands = (slice(i, i + 64) for i in range(0, len(x), 64))
         return all(np.array_equal(x[band, band.start :], x[band.start :, band].T) for band in bands)
 
@@ -137,15 +146,37 @@ class Geometry(Stored):
         """A copy whose bins have the labels of two histograms, where the cost gave them none."""
         if self.has_same_bins:
             source, target = source or target, target or source
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))  # with all that is known of its structure
-        twin.labels = self.labels[0] or source, self.labels[1] or target
+        return self._twin(labels=(self.labels[0] or source, self.labels[1] or target))
+
+    def priced(self, prices: Prices | None) -> "Geometry":
+        """A copy in which mass may stay at these prices. No pickle keeps them."""
+        if prices is None:
+            return self
+        twin = self._twin(prices=prices)
+        if "ground" in vars(self):  # A sparse geometry makes its own when that is needed.
+            twin.ground = self.ground._replace(x_prices=prices.x, y_prices=prices.y)
         return twin
+
+    def _twin(self, **changes: object) -> "Geometry":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), **changes)  # with all that is known of its structure
+        return twin
+
+    def of_problem(self, k: int) -> "Geometry":
+        """Matrix k, if the ground is a stack."""
+        if not self.height:
+            return self
+        rows, columns = (slice(k * size, (k + 1) * size) for size in (self.height, self.shape[1]))
+        one = Geometry(
+            of_matrix(self.ground.x[rows], self.ground.scale), self.unit, forbids=self.forbids
+        )
+        return one.priced(self.prices and Prices(self.prices.x[rows], self.prices.y[columns]))
 
     def between(self, rows: slice, columns: slice) -> "Geometry":
         """The costs from some of the source points to some of the target points."""
         ground = self.ground._replace(x=self.ground.x[rows], y=self.ground.y[columns])
-        return replace(self, ground=ground, shared=False)
+        prices = self.prices and Prices(self.prices.x[rows], self.prices.y[columns])
+        return replace(self, ground=ground, shared=False).priced(prices)
 
     def in_own_unit(self) -> "Geometry":
         """The costs as the kernels see them."""
@@ -168,6 +199,12 @@ class Geometry(Stored):
         """The costs between two lists of bins, over `unit`."""
         out = np.empty((rows.size, columns.size))
         fill_costs(team, self.ground, np.array(rows, "u4"), np.array(columns, "u4"), out)
+        return out
+
+    def arc_costs(self, rows: Indices, columns: Indices) -> Floats:
+        """The cost from each of the `rows` to its own one of the `columns`, over `unit`."""
+        out = np.empty(rows.size)
+        fill_arcs(self.ground, np.array(rows, "u4"), np.array(columns, "u4"), out)
         return out
 
     def restricted(
@@ -201,7 +238,7 @@ class Geometry(Stored):
 
     def _state(self) -> State:
         self.verify()
-        kind, x, y, scale, power, periods = self.ground
+        kind, x, y, scale, power, periods, _, _ = self.ground
         own_y = None if y is x or self.shared else y
         points: State = {"kind": NAMES.get(kind, "matrix"), "x": stored_costs(x), "y": own_y}
         points |= {
@@ -210,6 +247,7 @@ class Geometry(Stored):
             "periods": periods,
             "name": self.name,
             "shift": self.shift,
+            "function": self.function and (self.function, kind & FLAGS),
         }
         return points | {"unit": self.unit, "grid": self.grid, "labels": self._state_of_labels()}
 
@@ -217,10 +255,14 @@ class Geometry(Stored):
         return tuple(map(labelling.kept, self.labels))
 
     def _restore(self, state: State) -> None:
-        is_matrix, x = state["kind"] == "matrix", restored_costs(state["x"])
+        own, x = state["function"], restored_costs(state["x"])
+        is_matrix = state["kind"] == "matrix" and not own
         y = x if state["y"] is None else inputs.floats(state["y"], "y")
         form = state["scale"], state["power"], inputs.floats(state["periods"], "periods")
-        ground = Ground(MATRIX if is_matrix else RECORDS[state["kind"]].kind, x, y, *form)
+        kind = (
+            own[0].address | own[1] if own else MATRIX if is_matrix else RECORDS[state["kind"]].kind
+        )
+        ground = Ground(kind, x, y, *form)
         forbids = is_matrix and bool(x.max() == np.inf)
         shared, labels = y is x and not is_matrix, state["labels"]
         Geometry.__init__(self, ground, state["unit"], shared, forbids, state["grid"], None, labels)

@@ -78,7 +78,8 @@ class SparseGeometry(Geometry):
     def ground(self) -> Ground:  # type: ignore[override]
         rows, columns = (np.arange(size, dtype=np.uint32) for size in self.shape)
         costs = threads.run(lambda team: self.costs(team, rows, columns), 1)
-        return of_matrix(frozen(np.minimum(costs, costs.T) if self.is_symmetric else costs), 1.0)
+        costs = frozen(np.minimum(costs, costs.T) if self.is_symmetric else costs)
+        return Geometry(of_matrix(costs, 1.0)).priced(self.prices).ground
 
     @functools.cached_property
     def forth(self) -> Network:

@@ -5,13 +5,16 @@ import math
 import numpy as np
 
 from fastot._kernels.base.types import Floats, frozen, named
-from fastot._kernels.model.ground import NO_PERIODS, Ground
+from fastot._kernels.model.ground import NO_PERIODS, NO_PRICES, Ground, transpose
 from fastot._kernels.model.survey import magnitudes
 from fastot._model.distances import Distance, Named, Record, distance_of
+from fastot._model.functions import Function, require_metric_axioms
 from fastot._model.geometry import Geometry
+from fastot._runtime import threads
 
 Magnitudes = tuple[float, float]  # the largest size of a coordinate, and the least above 0
 
+_SAMPLE = 24  # points of each side
 _SAFE, _LIMIT = 660, 830  # The binary exponent of the largest cost: to aim at, and to refuse.
 
 
@@ -28,6 +31,8 @@ def point_geometry(
     """
     distance, sets = distance_of(metric), [x] if y is None else [x, y]
     (record, power), own, periods = distance._formula, distance._record, NO_PERIODS
+    if isinstance(distance.name, Function):
+        return _own_geometry(Ground(own.kind, sets[0], sets[-1], 1.0, power, periods), y is None)
     if own.embedding or distance.period is not None:
         (sets, periods), sizes = _prepared(distance, sets), None
     sizes = sizes or (magnitudes(sets[0]), magnitudes(sets[-1]))
@@ -43,13 +48,30 @@ def point_geometry(
         if whole > 1000:
             raise ValueError(f"costs under {distance!r} overflow; rescale the points")
         scale, unit = scale * 2**fraction, math.ldexp(1.0, max(int(whole), -1074))
-    ground = named(Ground, (record.kind, sets[0], sets[-1], scale, power, periods))
+    ground = named(
+        Ground, (record.kind, sets[0], sets[-1], scale, power, periods, NO_PRICES, NO_PRICES)
+    )
     return Geometry(ground, unit, y is None, False, grid, name=distance.name, shift=shift)
+
+
+def _own_geometry(ground: Ground, shared: bool) -> Geometry:
+    """Only a sample tells whether a function `forbids` moves, so a failure must ask again."""
+    x, y = (points[:: 1 + len(points) // _SAMPLE] for points in (ground.x, ground.y))
+    both = frozen(np.concatenate([x, y][: 2 - shared]))
+    sample, rows = (
+        Geometry(ground._replace(x=both, y=both, power=1.0)),
+        np.arange(len(both), dtype="u4"),
+    )
+    if sample.record.is_metric:
+        require_metric_axioms(repr(sample.function), sample.costs(threads.SOLO, rows, rows))
+        return Geometry(ground, shared=shared)
+    costs = sample.costs(threads.SOLO, rows[: len(x)], rows[len(both) - len(y) :])
+    return Geometry(ground, shared=shared, forbids=bool(np.isinf(costs).any()))
 
 
 def from_new_points(geometry: Geometry, points: Floats, backwards: bool) -> Geometry:
     """The costs from the caller's new `points` to the targets, or to the sources if `backwards`."""
-    ground, distance = geometry.ground, distance_of(geometry.name)
+    ground, distance = geometry.ground, distance_of(geometry.name or "euclidean")
     distance._require(points, "at")
     embedding, others = distance._record.embedding, ground.x if backwards else ground.y
     points = embedding.embed(points) if embedding else points
@@ -57,6 +79,8 @@ def from_new_points(geometry: Geometry, points: Floats, backwards: bool) -> Geom
         raise ValueError(
             f"at has {points.shape[1]} coordinates a point, but the bins have {geometry.axes}"
         )
+    if geometry.function:
+        return Geometry((transpose(ground) if backwards else ground)._replace(x=frozen(points)))
     with np.errstate(over="ignore", invalid="ignore"):
         points = np.ldexp(points, -geometry.shift)
         if ground.periods.size:
@@ -99,7 +123,9 @@ def wrapped(gaps: Floats, periods: Floats) -> Floats:
 
 def extents_of(sets: list[Floats], periods: Floats) -> Floats:
     """The longest gap along each axis."""
-    extents = np.ptp([end(axis=0) for points in sets for end in (points.min, points.max)], axis=0)
+    extents = np.ptp(
+        [end(axis=0) for points in sets if len(points) for end in (points.min, points.max)], axis=0
+    )
     return np.minimum(extents, periods / 2) if periods.size else extents
 
 

@@ -9,11 +9,13 @@ import numpy as np
 from fastot._kernels.base import status
 from fastot._kernels.base.types import named
 from fastot._kernels.model.ground import Side
+from fastot._kernels.model.solvers import FREE, MOST
 from fastot._kernels.model.survey import MASS_TOLERANCE, compress
 from fastot._model import inputs, labelling
 from fastot._model.costs import BinLayout, GivenCost, geometry_of
 from fastot._model.errors import InfeasibleError
 from fastot._model.geometry import Geometry
+from fastot._model.staying import prices_on
 from fastot._model.weights import mass_tolerance, refuse_weights, require_enough, require_masses
 from fastot._runtime import threads
 
@@ -78,6 +80,8 @@ def cost_rank(problem: Problem) -> float:
     costs = problem.geometry.costs(
         threads.SOLO, *(bins[(at * bins.size).astype(int)] for bins, at in sides)
     )
+    if not np.isfinite(costs).all():  # Forbidden moves leave it no rank.
+        return math.nan
     for _ in range(2):  # The dearest rows and columns go, since an outlier would decide it alone.
         costs = costs[costs.sum(axis=1).argsort()[: -_SAMPLE // 8]].T
     costs = costs / (np.abs(costs).max() or 1.0)
@@ -86,13 +90,13 @@ def cost_rank(problem: Problem) -> float:
     return float(np.trace(gram) ** 2 / (np.square(gram).sum() or 1.0))
 
 
-def read_side(weights: np.ndarray, name: str) -> tuple[Side, float]:
+def read_side(weights: np.ndarray, name: str, may_be_empty: bool = False) -> tuple[Side, float]:
     """The non-empty bins, and the mass."""
     bins = weights.size
     places, shares = np.empty(bins, _BIN), weights.flatten()
     shares = shares if shares.dtype is _FLOAT else shares.astype(_FLOAT)
     count, total = compress(places, shares)
-    if count == 0:
+    if count == 0 and (weights.any() or not may_be_empty):
         refuse_weights(weights, name)
     if count < bins:
         places, shares = places[:count].copy(), shares[:count].copy()
@@ -107,9 +111,16 @@ def pose_partial(
     *,
     normalize: bool,
     n_jobs: int | None = 1,
+    unmatched: object = None,
 ) -> Problem:
-    """`pose`, for a plan of this `mass`."""
-    problem = pose(a, b, cost, normalize=normalize, balanced=False, n_jobs=n_jobs)
+    """`pose`, for a plan of this `mass`. If that is left open, a side may be empty."""
+    is_open = mass in (FREE, MOST)
+    options = {"normalize": normalize, "balanced": False, "may_be_empty": is_open and not normalize}
+    problem = pose(a, b, cost, **options, n_jobs=n_jobs)
+    if mass == FREE:
+        geometry = problem.geometry
+        prices = prices_on(unmatched, geometry.shape, geometry.unit, geometry.grid, geometry.labels)
+        return problem._replace(geometry=geometry.priced(prices))
     kinds = [inputs.real_array(given, "a").dtype for given in (a, b) if given is not None]
     require_enough(
         mass, problem.totals, max(map(mass_tolerance, kinds), default=0), "ab".__getitem__
@@ -125,6 +136,7 @@ def pose(
     normalize: bool,
     balanced: bool = True,
     n_jobs: int | None = 1,
+    may_be_empty: bool = False,
 ) -> Problem:
     """The problem that a solver's arguments describe."""
     (p, a_layout), (q, b_layout) = _read(a, "a"), _read(b, "b")
@@ -133,8 +145,12 @@ def pose(
         geometry = geometry.labelled(
             *(side.labels if side else () for side in (a_layout, b_layout))
         )
-    source, a_total = (uniform(geometry.shape[0]), 1.0) if p is None else read_side(p, "a")
-    target, b_total = (uniform(geometry.shape[1]), 1.0) if q is None else read_side(q, "b")
+    source, a_total = (
+        (uniform(geometry.shape[0]), 1.0) if p is None else read_side(p, "a", may_be_empty)
+    )
+    target, b_total = (
+        (uniform(geometry.shape[1]), 1.0) if q is None else read_side(q, "b", may_be_empty)
+    )
     if normalize is not False and inputs.flag(normalize, "normalize"):
         a_total = b_total = 1.0
     elif a_total == math.inf or not math.isclose(a_total, b_total, rel_tol=MASS_TOLERANCE):

@@ -40,6 +40,18 @@ def _by_lengths(points: Floats, slopes: Floats) -> Floats:
     return (slopes - along * (slopes * along).sum(axis=1, keepdims=True)) / lengths
 
 
+def _require_spread(points: Floats, name: str) -> None:
+    if not (varies := (points != points[:, :1]).any(axis=1)).all():
+        raise ValueError(
+            f"row {varies.argmin()} of {name} is constant, so it has no correlation; drop it"
+        )
+
+
+def _centred(rows: Floats) -> Floats:
+    rows = rows - rows[:, :1]  # This is exact where a large offset would drown the deviations.
+    return rows - rows.mean(axis=1, keepdims=True)
+
+
 def _require_latitudes(points: Floats, name: str) -> None:
     if (beyond := np.abs(points[:, 0]) > _POLE).any():
         row = beyond.argmax()
@@ -61,4 +73,10 @@ def _by_angles(points: Floats, slopes: Floats) -> Floats:
 
 
 DIRECTIONS = SphereMap(None, _require_directions, _directions, _by_lengths)
+DEVIATIONS = SphereMap(
+    None,
+    _require_spread,
+    lambda points: _directions(_centred(points / 4)),
+    lambda points, slopes: _centred(_by_lengths(_centred(points), slopes)),
+)
 GLOBE = SphereMap(2, _require_latitudes, _on_globe, _by_angles)

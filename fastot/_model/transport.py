@@ -143,7 +143,7 @@ class Transport(Stored):
     cost : float
         ⟨P, C⟩.
     objective : float
-        What was minimised. It equals `cost` for `emd`.
+        What was minimised. For `emd` it is `cost`, plus the prices of what stays `unmatched`.
     converged : bool
         Whether `marginal_error` is within the tolerance. Always true for `emd`.
     n_iter : int
@@ -208,19 +208,21 @@ class Transport(Stored):
 
         Exact: f ⊕ g ≤ C, with equality on the plan. Entropic: P = R·exp((f ⊕ g - C) / reg), where
         R is a⊗b over the mass if balanced, and a⊗b if not. With ``mass=``, a bin that has weight
-        left has the largest potential of its side.
+        left has the largest potential of its side. With ``unmatched=``, it has its price, which
+        no potential exceeds.
         """
         f, g = self._solution.potentials()
         return frozen(f), frozen(g)
 
     @functools.cached_property
     def gap(self) -> float | None:
-        """After `emd`: (cost - bound) / cost, where the `potentials` prove the lower bound.
+        """After `emd`: the share of the objective above the bound that the `potentials` prove.
 
         It is 0 up to rounding, unless the call allowed a `gap`. Other solvers have None.
         """
         bound = self._solution.bound()
-        return bound if bound is None else max(self.cost - bound, 0.0) / abs(self.cost or math.inf)
+        least = self.objective
+        return bound if bound is None else max(least - bound, 0.0) / abs(least or math.inf)
 
     @functools.cached_property
     def marginals(self) -> tuple[Floats, Floats]:

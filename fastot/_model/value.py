@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -53,13 +53,13 @@ class Value(Stored):
 
     def __hash__(self) -> int:
         parts = self._arguments.values()
-        return hash(tuple(p.shape if _is_array(p) else p for p in parts))
+        return hash(_outline(tuple(parts)))
 
     def __repr__(self) -> str:
         shown = []
         for name, parameter in self._parameters.items():
             value = self._arguments[name]
-            text = f"<array {value.shape}>" if _is_array(value) else repr(value)
+            text = _shown(value)
             if parameter.default is parameter.empty:
                 shown.append(text)
             elif not are_same(value, parameter.default):
@@ -71,11 +71,25 @@ def _is_array(value: object) -> bool:
     return isinstance(value, np.ndarray) or is_sparse(value)
 
 
+def _outline(value: Any) -> object:
+    if isinstance(value, tuple):
+        return tuple(map(_outline, value))
+    return value.shape if _is_array(value) else value
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, tuple) and any(map(_is_array, value)):
+        return f"({', '.join(map(_shown, value))})"
+    return f"<array {value.shape}>" if _is_array(value) else repr(value)
+
+
 def are_same(x: object, y: object) -> bool:
     """`==` for arguments. Sparse matrices must store the same entries, zeros included."""
     if is_sparse(x) and is_sparse(y):
         parts = "shape", "indptr", "indices", "data"
         return all(np.array_equal(getattr(x, part), getattr(y, part)) for part in parts)
+    if isinstance(x, tuple) and isinstance(y, tuple):
+        return len(x) == len(y) and all(map(are_same, x, y))
     if isinstance(x, np.ndarray) or isinstance(y, np.ndarray):
         return type(x) is type(y) and np.array_equal(np.asarray(x), np.asarray(y))
     return bool(x == y)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastot._kernels.base.types import Floats
+from fastot._kernels.model.solvers import MOST
 from fastot._kernels.model.survey import MASS_TOLERANCE
 from fastot._model import inputs
 
@@ -47,7 +48,7 @@ def require_masses(
     `a` and `b` broadcast, and ``names(k)`` names their k-th entries. An `allowed` of 1 takes any.
     """
     with np.errstate(invalid="ignore"):
-        unequal = ~(np.abs(a - b) / np.maximum(a, b) <= allowed)
+        unequal = ~(np.abs(a - b) / np.maximum(np.maximum(a, b), 5e-324) <= allowed)
     if unequal.any():
         k = int(unequal.argmax())
         (first, second), (a, b) = names(k), (x.flat[k] for x in np.broadcast_arrays(a, b))
@@ -77,7 +78,7 @@ def require_enough(
 ) -> None:
     """Raise unless each of the `totals` has that `mass` to move, to within a share `allowed`."""
     short = np.ravel(totals) < mass * (1 - max(allowed, MASS_TOLERANCE))
-    if mass < np.inf and short.any():
+    if mass < MOST and short.any():
         k = int(short.argmax())
         raise ValueError(
             f"mass={mass:.9g} is more than {name(k)} holds, which is {np.ravel(totals)[k]:.9g}; "

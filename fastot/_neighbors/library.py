@@ -51,8 +51,9 @@ class Library:
 
     def _stage(self) -> Collection:
         items, cost = self.items, self.metric.cost
-        if items.points is None or not isinstance(cost, Named):
+        if type(items) is not Collection or not isinstance(cost, Named) or not items.bins.size:
             return items
+        assert items.points is not None
         room = max(len(items.points) // _ROOM, 256)
         for rows in memory.row_blocks(*items.points.shape):
             if not _is_ordinary(part := point_geometry(given := items.points[rows], None, cost)):

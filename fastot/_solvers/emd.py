@@ -6,17 +6,18 @@ from numpy.typing import ArrayLike
 
 from fastot._kernels.base import status
 from fastot._kernels.base.types import named
-from fastot._kernels.model.solvers import Exact
+from fastot._kernels.model.solvers import FREE, Exact
 from fastot._model.costs import Cost
 from fastot._model.problem import Problem, pose, pose_partial, refuse_outcome
+from fastot._model.staying import Unmatched, read_moved
 from fastot._model.transport import Transport
-from fastot._model.weights import read_gap, read_mass
+from fastot._model.weights import read_gap
 from fastot._runtime import threads
 from fastot._solvers.direct import Simplex
 from fastot._solvers.method import Earlier, Task
 from fastot._solvers.networks import unserved
 from fastot._solvers.sorting import Sorting
-from fastot._solvers.table import BY_CODE, choose, solve, watch
+from fastot._solvers.table import BY_CODE, MOST_MASS, choose, solve, watch
 
 _SOLVERS = Exact(False), Exact(True)
 
@@ -26,7 +27,8 @@ def emd(
     b: ArrayLike | None,
     cost: Cost,
     *,
-    mass: float | None = None,
+    mass: float | str | None = None,
+    unmatched: Unmatched = None,
     gap: float = 0.0,
     normalize: bool = False,
     n_jobs: int | None = None,
@@ -44,9 +46,14 @@ def emd(
         is then rescaled to the mass of `a`.
     cost : Grid, Points, Moves, Graph or array_like of shape (n, m)
         In an array any finite value is allowed, and ``+inf`` forbids a move.
-    mass : float, optional
+    mass : float or "max", optional
         Partial transport: move exactly this much, with P1 ≤ a and Pᵀ1 ≤ b. The two masses may then
-        differ, and it must not exceed either. After `normalize` it is a share.
+        differ, and it must not exceed either. After `normalize` it is a share. "max" moves as much
+        as can move, at the least cost.
+    unmatched : float or (source's, target's), optional
+        Let mass stay, at the prices p and q for a unit. Each is a number, or has one for each bin.
+        The `objective` is then the least ⟨P, C⟩ + p·(a - P1) + q·(b - Pᵀ1) with P1 ≤ a and
+        Pᵀ1 ≤ b, and `cost` is its ⟨P, C⟩. A bin with a price of ``inf`` must be served.
     gap : float
         Allow a feasible plan whose cost is proved to be within this share of the optimum, as
         `Transport.gap` then tells. It saves time on large grids, and on clouds in few dimensions.
@@ -81,31 +88,44 @@ def emd(
            [0. , 0. , 0.2]])
     >>> round(fastot.emd([0.5, 0.3, 0.2], [0.1, 0.3, 0.6], fastot.Grid(3), mass=0.8).cost, 12)
     0.4
+    >>> result = fastot.emd([1, 1], [1, 1], [[1, 2], [2, 9]], unmatched=1.25)
+    >>> result.objective, result.cost
+    (3.5, 1.0)
     """
-    return borrowing_emd(a, b, cost, mass, normalize, n_jobs, progress, gap)._detached()
+    return borrowing_emd(a, b, cost, mass, normalize, n_jobs, progress, gap, unmatched)._detached()
 
 
 def borrowing_emd(
     a: ArrayLike | None,
     b: ArrayLike | None,
     cost: Cost,
-    mass: float | None,
+    mass: float | str | None,
     normalize: bool,
     n_jobs: int | None,
     progress: bool | None = False,
     gap: float = 0.0,
+    unmatched: Unmatched = None,
 ) -> Transport:
     """`emd`, with a result that may still refer to a large cost array."""
     if n_jobs is not None:
         threads.check(n_jobs)
     if type(gap) is not float or gap:
         gap = read_gap(gap)
-    if mass is None:
+    if mass is None and unmatched is None:
         return solve_exact(pose(a, b, cost, normalize=normalize), n_jobs, math.inf, progress, gap)
-    mass = read_mass(mass)
-    return solve_exact(
-        pose_partial(a, b, cost, mass, normalize=normalize), n_jobs, mass, progress, gap
-    )
+    moved = read_moved(mass, unmatched)
+    problem = pose_partial(a, b, cost, moved, normalize=normalize, unmatched=unmatched)
+    return solve_exact(problem, n_jobs, moved, progress, gap)
+
+
+def why_not(outcome: int, problem: Problem, mass: float) -> str:
+    """If an exact solve has no plan: the cause, as far as it can be told."""
+    if outcome != status.INFEASIBLE or mass == math.inf:
+        return unserved(outcome, problem)
+    if mass == FREE:
+        return "a bin whose price is inf must be served, and too little mass can reach it"
+    most = threads.run(lambda team: MOST_MASS.movable(Task(_SOLVERS[0], team, problem)), 1)
+    return f'only {most:.12g} can move without a forbidden move, not {mass:.12g}; pass mass="max"'
 
 
 def solve_exact(
@@ -132,11 +152,11 @@ def solve_exact(
     account = answer.account
     cost, method = account.cost * scale, BY_CODE[account.method]
     cost = cost if posed is problem else cost * totals[0]
-    if account.status != status.SOLVED or not math.isfinite(cost):
-        cause = unserved(account.status, problem) if mass == math.inf else ""
-        refuse_outcome(account.status, "a onto b", cause)
+    objective = account.objective * scale if mass == FREE else cost
+    if account.status != status.SOLVED or not math.isfinite(objective):
+        refuse_outcome(account.status, "a onto b", why_not(account.status, problem, mass))
     solution = method.solution(solver, problem, answer)
-    return Transport(cost, cost, True, account.steps, account.error, solution, method.name)
+    return Transport(cost, objective, True, account.steps, account.error, solution, method.name)
 
 
 def exact_value(problem: Problem) -> float | None:

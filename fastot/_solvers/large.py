@@ -13,7 +13,7 @@ from fastot._exact.multiscale import Cloud, Level, Start, solve_levels
 from fastot._kernels.base import status
 from fastot._kernels.entropic.ascent.structured import solve_separable
 from fastot._kernels.exact.lines.slices import are_even
-from fastot._kernels.model.ground import Pair, Side
+from fastot._kernels.model.ground import NO_PRICES, Pair, Side
 from fastot._kernels.model.solvers import Entropic, Exact
 from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem, cost_rank
@@ -90,11 +90,14 @@ class CoarseToFine(Method[Exact]):
         ends = Bipartite(
             Problem(geometry, Side(a.bins[i], a.mass[i]), Side(b.bins[j], b.mass[j]), totals),
             solver.mass,
+            geometry.prices,
         )
-        clouds = Cloud(x, ends.weight[: ends.first]), Cloud(y, ends.weight[ends.first :])
+        p, q = (ends.stays[0], ends.stays[1][:m]) if ends.is_priced else (NO_PRICES, NO_PRICES)
+        clouds = Cloud(x, ends.weight[: ends.first], p), Cloud(y, ends.weight[ends.first :], q)
         if not isinstance(earlier, Earlier):
             # A bin that is capped at more than what moves spoils a bound, though not the optimum.
-            level, outcome = solve_levels(team, ground, *clouds, solver.gap * (not ends.is_capped))
+            gap = solver.gap * (not (ends.is_capped or ends.is_priced))
+            level, outcome = solve_levels(team, ground, *clouds, gap)
         else:
             level = Level(team, ground, *clouds, solver.gap)
             tails, heads = (

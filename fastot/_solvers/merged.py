@@ -1,7 +1,5 @@
 """The method for repeated points, such as pixel colours: each becomes one bin with all its mass."""
 
-import math
-
 import numpy as np
 
 from fastot._kernels.base import status
@@ -61,7 +59,9 @@ class Merged(Method[Exact | Entropic]):
     SHARE = 0.9  # of the entries. A pair that keeps more is declined.
 
     def serves(self, solver: Exact | Entropic, geometry: Geometry) -> bool:
-        return solver.converges and not (isinstance(solver, Exact) and solver.warm)
+        is_resumed = isinstance(solver, Exact) and solver.warm
+        prices = geometry.prices or ()  # Equal points must have equal ones.
+        return solver.converges and not is_resumed and all((own == own[:1]).all() for own in prices)
 
     def pays(self, solver: Exact | Entropic, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
         is_large = (n >= self.BINS) | (m >= self.BINS)
@@ -96,11 +96,13 @@ class Merged(Method[Exact | Entropic]):
 
 def _write_plan(x: _Groups, y: _Groups, merged: Records, task: Task[Exact], out: Records) -> None:
     """Share the arcs between the groups out among their bins."""
-    mass, (_, a, b, totals) = task.solver.mass, task.problem
+    _, a, b, totals = task.problem
     is_row, used = np.arange(merged.size) < x.side.bins.size, merged["flow"] > 0
     rows = x.of(np.where(is_row, merged["bin"], merged["parent"])[used])
     columns = y.of(np.where(is_row, merged["parent"], merged["bin"])[used])
-    scales = (1.0, 1.0) if mass == math.inf else np.divide(totals, min(mass, *totals))
+    scales = (
+        (1.0, 1.0) if task.solver.balanced else np.divide(totals, task.solver.unit_mass(totals))
+    )
     rows, arcs, flow = x.split(rows, merged["flow"][used], scales[0])
     columns, arcs, flow = y.split(columns[arcs], flow, scales[1])
     write_forest(rows[arcs], columns, flow, (frozen(a.bins), frozen(b.bins)), out)

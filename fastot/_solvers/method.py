@@ -9,15 +9,16 @@ import numpy as np
 
 from fastot._entropic.solution import GibbsPlan
 from fastot._exact.multiscale import uncommon
-from fastot._exact.solution import OptimalTree, PartialTree
+from fastot._exact.solution import OptimalTree, PartialTree, PricedTree
 from fastot._kernels.base import methods, status
-from fastot._kernels.base.types import Bools, Floats, Indices, Ints, Records
+from fastot._kernels.base.types import Bools, Floats, Indices, Ints, Records, frozen
 from fastot._kernels.metrics.pairs import Job, turn_pairs
-from fastot._kernels.model.ground import NO_COSTS, Side
+from fastot._kernels.model.ground import NO_COSTS, OWN, Side
 from fastot._kernels.model.items import Items
 from fastot._kernels.model.solvers import ACCOUNT, TREE_NODE, Account, Entropic, Exact, Solver
 from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem
+from fastot._model.staying import Prices
 from fastot._model.transport import Solution
 from fastot._runtime import threads
 from fastot._runtime.progress import Advance
@@ -81,6 +82,17 @@ class Work(NamedTuple):
     n_threads: int
     advance: Advance
 
+    def problem(self, k: int, turned: bool) -> Problem:
+        """That of pair k, or its reverse."""
+
+        def item(items: Items, k: int) -> tuple[Side, float]:
+            bins, shares = items.side(k)
+            return Side(bins.copy(), shares.copy()), float(items.totals[k])
+
+        both = item(self.x, self.pairs[0, k]), item(self.y, self.pairs[1, k])
+        (a, a_total), (b, b_total) = both[::-1] if turned else both
+        return Problem(self.geometry.of_problem(self.pairs[-1, k]), a, b, (a_total, b_total))
+
     def new_accounts(self) -> Records:
         """An ACCOUNT for each pair, which says only whether its content turns it."""
         accounts = np.zeros(self.pairs.shape[1], ACCOUNT)
@@ -104,6 +116,8 @@ class Method(Generic[Served]):
     forms: ClassVar[tuple[str, ...]] = "matrix", "points", "moves", "graph"  # of the geometry
     solves_alone: ClassVar[bool] = True  # or else it serves only the pairs of a collection
     leaves_nodes: ClassVar[bool] = True
+    moves_all: ClassVar[bool] = True  # whether it serves any balanced problem
+    is_optional: ClassVar[bool] = True  # or else no row below is right where this one pays
     cancels: ClassVar[bool] = True  # whether shared mass stays in place if the solver allows that
     # The table sets these.
     code: int  # in an account
@@ -142,6 +156,8 @@ class Method(Generic[Served]):
             m = m if solver.converges else geometry.shape[1]  # Textbook sweeps start on all.
         if geometry.form == "graph" and geometry.shape[0] > _QUICK_BINS:
             return False
+        if geometry.record.kind >= OWN:  # Nothing is known of a function's time.
+            return False
         return n * m * (1 + geometry.axes // 64) <= _QUICK_ENTRIES and n + m <= _QUICK_BINS
 
     def solve(self, task: Task[Served]) -> Answer:
@@ -159,6 +175,8 @@ class Method(Generic[Served]):
         nodes = nodes[:size] if size < nodes.size else nodes
         if solver.mass == math.inf:
             return OptimalTree(problem, solver.cancel and self.cancels, account.n_rows, nodes)
+        if prices := problem.geometry.prices:
+            return PricedTree(problem, False, account.n_rows, nodes, prices[:])
         return PartialTree(problem, False, account.n_rows, nodes, solver.mass)
 
     def solve_pairs(self, solver: Served, work: Work) -> Records:
@@ -168,7 +186,7 @@ class Method(Generic[Served]):
 
         def serve(team: Team) -> None:
             for k in waiting:
-                problem = _pose(work, pairs[0, k], pairs[1, k], turned := accounts["turned"][k])
+                problem = work.problem(k, turned := accounts["turned"][k])
                 answer = self.attempt(Task(solver, team, problem))
                 accounts[k] = *answer.account, turned
                 if answer.account.status == status.STOPPED:
@@ -205,16 +223,6 @@ def _in_pool(serve: Callable[[Team], None], team: Team, n_threads: int) -> None:
         list(pool.map(serve, [team] * n_threads))
 
 
-def _pose(work: Work, i: int, j: int, turned: bool) -> Problem:
-    def item(items: Items, k: int) -> tuple[Side, float]:
-        bins, shares = items.side(k)
-        return Side(bins.copy(), shares.copy()), float(items.totals[k])
-
-    both = item(work.x, i), item(work.y, j)
-    (a, a_total), (b, b_total) = both[::-1] if turned else both
-    return Problem(work.geometry, a, b, (a_total, b_total))
-
-
 def without_shared_mass(task: Task[Exact]) -> Task[Exact] | None:
     """The task for the mass that does not stay in its bin, or None if all of it stays."""
     solver, problem = task.solver, task.problem
@@ -224,6 +232,23 @@ def without_shared_mass(task: Task[Exact]) -> Task[Exact] | None:
     if not (a.bins.size and b.bins.size):
         return None
     return task._replace(solver=solver._replace(cancel=False), problem=problem._replace(a=a, b=b))
+
+
+def in_given_bins(
+    task: Task[Served], given: Problem, among: Geometry, solve: Callable[[Task[Served]], Answer]
+) -> Answer:
+    """`solve` the `given` problem on a geometry `among` its non-empty bins, and renumber them."""
+    geometry, a, b, totals = given
+    rows, columns = (Side(np.arange(side.bins.size, dtype="u4"), side.mass) for side in (a, b))
+    columns = columns if task.solver.converges else b  # Textbook sweeps start on all targets.
+    if prices := geometry.prices:
+        among = among.priced(Prices(frozen(prices.x[a.bins]), frozen(prices.y[b.bins])))
+    answer = solve(task._replace(problem=Problem(among, rows, columns, totals), is_value=False))
+    for part, own, other in zip(np.split(answer.nodes, [a.bins.size]), (a, b), (b, a), strict=True):
+        part["bin"] = own.bins
+        if part.dtype == TREE_NODE:  # The parents are unset after a failure.
+            part["parent"] = other.bins.take(part["parent"], mode="clip")
+    return as_own(answer)
 
 
 def as_own(answer: Answer) -> Answer:

@@ -1,7 +1,7 @@
 """The methods for sparse costs. A small one goes to the dense methods, whose loops are compiled."""
 
 import math
-from typing import ClassVar, cast
+from typing import TYPE_CHECKING, ClassVar, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from fastot._exact.bipartite import Bipartite
 from fastot._exact.flows import EdgeFlow, node_masses
 from fastot._exact.hierarchy import hierarchy_of
 from fastot._kernels.base import status
+from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic.ascent.structured import solve_sparse
 from fastot._kernels.exact.large.sparse_assignment import match_moves
 from fastot._kernels.exact.lines.slices import are_even
@@ -27,6 +28,7 @@ from fastot._model.networks import (
     is_lattice,
     lattice,
     network_of,
+    of_entries,
 )
 from fastot._model.problem import Problem
 from fastot._model.transport import Solution
@@ -34,6 +36,9 @@ from fastot._runtime import threads
 from fastot._runtime.team import Team
 from fastot._solvers.method import DECLINED, NO_NODES, Answer, Serial, Sizes, Task, Verdicts, as_own
 from fastot._solvers.stored import is_large
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 def _moves(problem: Problem) -> Network:
@@ -48,7 +53,8 @@ def _flow_on_moves(
     served, counts = moves.stops > moves.starts, moves.stops - moves.starts
     f[served] = np.minimum.reduceat(moves.costs, moves.starts[served])
     np.minimum.at(g, moves.heads, moves.costs - f.repeat(counts))
-    largest = cast(MoveGeometry, problem.geometry).largest
+    stays = np.concatenate(ends.stays)
+    largest = stays[stays < np.inf].max(initial=cast(MoveGeometry, problem.geometry).largest)
     flow = Flow(
         team, ends.network(moves), ends.supply, ends.weight, largest, -moves.costs.min(initial=0.0)
     )
@@ -81,7 +87,7 @@ class OnMoves(Serial[Exact | Entropic]):
     def solve(self, task: Task[Exact | Entropic]) -> Answer:
         solver, problem, nodes = task.solver, task.problem, task.new_nodes()
         if isinstance(solver, Exact):
-            ends = Bipartite(problem, solver.mass)
+            ends = Bipartite(problem, solver.mass, problem.geometry.prices)
             flow, outcome = _flow_on_moves(task.team, problem, ends, _moves(problem))
             return Answer(ends.account(flow, outcome, flow.arcs(), nodes), nodes)
         if not solver.balanced and _stranded(problem, solver.rho):
@@ -95,23 +101,52 @@ class OnMoves(Serial[Exact | Entropic]):
         return super().solution(solver, problem, answer)
 
 
+def _with_twins(moves: "csr_array", p: Floats, q: Floats) -> Network:
+    """A bin stays by taking its twin on the other side. Twins pair as their bins may.
+
+    Each of the two copies of the problem pays half, since free moves between twins would all tie.
+    """
+    (n, m), listed = moves.shape, moves.tocoo()
+    i, j = np.flatnonzero(p < np.inf), np.flatnonzero(q < np.inf)
+    rows, columns = (
+        np.r_[listed.row, n + listed.col, i, n + j],
+        np.r_[listed.col, m + listed.row, m + i, j],
+    )
+    costs = np.r_[listed.data / 2, listed.data / 2, p[i], q[j]]
+    return network_of(of_entries(costs, rows, columns, (n + m, n + m)))
+
+
 class SparseAssignment(OnMoves):
-    """Equal weights on equally many bins, under large `Moves`."""
+    """Equal weights under large `Moves`: on equally many bins, or with prices on any."""
 
     name, solvers = "sparse assignment", (Exact,)
 
     def serves(self, solver: Exact | Entropic, geometry: Geometry) -> bool:
-        return solver.balanced
+        return solver.balanced or geometry.prices is not None
 
     def solve(self, task: Task[Exact | Entropic]) -> Answer:
-        (_, a, b, totals), nodes = task.problem, task.new_nodes()
-        if a.bins.size != b.bins.size or not (are_even(a.mass) and are_even(b.mass)):
+        (geometry, a, b, totals), prices = task.problem, task.problem.geometry.prices
+        n, m, weights = a.bins.size, b.bins.size, (a.mass[0] * totals[0], b.mass[0] * totals[1])
+        is_even = math.isclose(*weights, rel_tol=2.0**-50) if prices else n == m
+        if not (is_even and are_even(a.mass) and are_even(b.mass)):
             return DECLINED
-        cost, steps = match_moves(task.team, _moves(task.problem), a, b, nodes)
-        if math.isnan(cost):
+        moves = cast(MoveGeometry, geometry).among(a.bins, b.bins)
+        network = (
+            _with_twins(moves, prices.x[a.bins], prices.y[b.bins]) if prices else network_of(moves)
+        )
+        partner, (f, g, paid) = (
+            np.empty(size := network.starts.size, np.uint32),
+            np.empty((3, size)),
+        )
+        if (steps := match_moves(task.team, network, partner, f, g, paid)) < 0:
             return DECLINED
-        cost, n = cost * totals[0], a.bins.size
-        return Answer(Account(status.SOLVED, cost, cost, 0.0, steps, n, n), nodes)
+        rows, nodes = np.flatnonzero(partner[:n] < m), task.new_nodes()
+        nodes["bin"], nodes["flow"] = np.r_[a.bins, b.bins], 0.0
+        nodes["parent"] = np.r_[b.bins.take(partner[:n], mode="clip"), np.full(m, a.bins[0])]
+        nodes["flow"][rows] = 1 / size
+        nodes["potential"] = np.r_[f[:n] + g[m:], g[:m] + f[n:]] if prices else np.r_[f, g]
+        values = weights[0] * paid[rows].sum() * (2 if prices else 1), weights[0] * paid.sum()
+        return Answer(Account(status.SOLVED, *values, 0.0, steps, n, m), nodes)
 
 
 class OnEdges(Serial[Exact]):

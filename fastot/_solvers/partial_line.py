@@ -76,6 +76,8 @@ def _fits(row: _Row, used: Ints, mass: Ints) -> bool:
 def _in_order(sent: Ints, received: Ints) -> tuple[tuple[Ints, Ints], Ints]:
     """The arcs and the flows that match two lists of whole masses."""
     rows, columns = np.flatnonzero(sent), np.flatnonzero(received)
+    if np.array_equal(sent[rows], received[columns]):
+        return (rows, columns), sent[rows]
     ends = np.concatenate([sent[rows].cumsum(), received[columns].cumsum()])
     order = ends.argsort(kind="stable")
     flow, is_row = np.diff(ends[order], prepend=0), order < rows.size
@@ -114,6 +116,7 @@ class LevelSets(Method[Exact]):
     """
 
     name, solvers, forms = "level sets", (Exact,), ("points",)
+    moves_all = False
 
     ENTRIES = 1 << 18
 

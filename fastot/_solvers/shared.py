@@ -43,7 +43,8 @@ class MatrixForm(Compiled[Entropic]):
     SHARPNESS = 38.0  # the costs' spread over reg, beyond which most pairs would be declined
 
     def serves(self, solver: Entropic, geometry: Geometry) -> bool:
-        return solver.shared_bins
+        is_bounded = not geometry.function or geometry.record.is_metric  # A table would tell.
+        return solver.shared_bins and (is_bounded or math.prod(geometry.shape) <= _TABLE_ENTRIES)
 
     def pays(self, solver: Entropic, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
         entries = math.prod(geometry.shape)

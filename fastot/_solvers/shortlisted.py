@@ -8,15 +8,17 @@ from fastot._entropic.soft import in_chunks, soften
 from fastot._exact.basis import Flow
 from fastot._exact.bipartite import Bipartite
 from fastot._exact.c_transform import BOX_AXES
+from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats
+from fastot._kernels.base.vectors import UNEVEN
 from fastot._kernels.exact.large.shortlist import CHUNK, LISTED, Lists, list_rows
 from fastot._kernels.exact.simplex.pool import Pool
-from fastot._kernels.model.ground import MATRIX, Ground, transpose
-from fastot._kernels.model.many_axes import are_worth_storing
+from fastot._kernels.model.ground import MATRIX, OWN, Ground, Side, transpose
 from fastot._kernels.model.network import Network
 from fastot._kernels.model.solvers import Exact
 from fastot._model.geometry import Geometry
 from fastot._model.problem import Problem, cost_rank, sampled
+from fastot._model.staying import Prices
 from fastot._runtime import memory
 from fastot._runtime.team import Stopped, Team, unnoted
 from fastot._solvers.large import CoarseToFine, are_near_copies, is_assignment
@@ -29,7 +31,7 @@ from fastot._solvers.method import (
     Verdicts,
     without_shared_mass,
 )
-from fastot._solvers.stored import has_room_for_costs, on_a_table
+from fastot._solvers.stored import are_dear, has_room_for_costs, on_a_table
 
 
 class _ListedFlow(Flow):
@@ -39,10 +41,12 @@ class _ListedFlow(Flow):
     """
 
     def __init__(self, team: Team, ground: Ground, ends: Bipartite, g: Floats) -> None:
-        n, m, first = ends.n, ends.m, ends.first
-        starts, size = (LISTED + 1) * np.arange(first, dtype=np.int64), (LISTED + 1) * n + m
-        network = Network(starts, starts + m, np.empty(size, np.uint32), np.zeros(size))
-        network.heads[-m:] = first + np.arange(m)  # the arcs of a reservoir
+        n, first = ends.n, ends.first
+        starts, spare = (LISTED + 1) * np.arange(first, dtype=np.int64), ends.stays[1].size
+        size = (LISTED + 1) * n + spare
+        network = Network(starts, starts + spare, np.empty(size, np.uint32), np.zeros(size))
+        network.heads[-spare:] = first + np.arange(spare)  # the arcs of a reservoir
+        network.costs[-spare:] = ends.stays[1]
         super().__init__(team, network, ends.supply, ends.weight, math.inf)
         columns, padded = (
             in_chunks(ends.b.bins, CHUNK, ends.b.bins[0]),
@@ -55,11 +59,11 @@ class _ListedFlow(Flow):
     def _list(self, rows: np.ndarray) -> None:
         if not list_rows(self.team, self.ground, self.lists, rows.astype(np.uint32)):
             raise Stopped
-        if self.ground.kind <= MATRIX:  # Only an array can have costs below 0.
+        if not MATRIX < self.ground.kind < OWN:  # An array or a function may have costs below 0.
             self.floor = max(self.floor, -self.network.costs.min())
         if self.ends.reservoirs[1]:
             _, stops, heads, costs = self.network
-            heads[stops[rows]], costs[stops[rows]] = self.size - 1, 0.0
+            heads[stops[rows]], costs[stops[rows]] = self.size - 1, self.ends.stays[0][rows]
             stops[rows] += 1
 
     def violated(self, as_tail: Floats, as_head: Floats) -> Pool:
@@ -71,6 +75,10 @@ class _ListedFlow(Flow):
         former[:] = g
         self._list(np.flatnonzero(rest < as_tail[: rest.size]))
         return super().violated(as_tail, as_head)
+
+
+def _is_uneven(side: Side) -> bool:
+    return bool(side.mass.max() > UNEVEN * np.median(side.mass))
 
 
 class Shortlisted(Method[Exact]):
@@ -90,7 +98,7 @@ class Shortlisted(Method[Exact]):
     BYTES_A_BIN = 4500
 
     def serves(self, solver: Exact, geometry: Geometry) -> bool:
-        return not (solver.warm or geometry.forbids or geometry.height)
+        return not (solver.warm or geometry.height or (geometry.forbids and not geometry.axes))
 
     def pays(self, solver: Exact, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
         is_large = (n * m > self.ENTRIES) & (n >= self.BINS) & (m >= self.BINS)
@@ -100,46 +108,60 @@ class Shortlisted(Method[Exact]):
         return is_open and is_large & (n * m <= self.BOXED_ENTRIES)
 
     def suits(self, task: Task[Exact]) -> bool:
-        axes = task.problem.geometry.axes
-        if are_near_copies(task) if axes else is_assignment(task):
+        geometry, a, b, _ = task.problem
+        if are_near_copies(task) if geometry.axes else is_assignment(task):
             return False
-        if axes <= BOX_AXES:
-            return task.start is None and cost_rank(task.problem) >= self.RANK
-        is_dear = axes > CoarseToFine.THIN_AXES
-        return cost_rank(task.problem) >= (self.DEAR_RANK if is_dear else CoarseToFine.THIN_RANK)
+        if a.bins.size * b.bins.size <= self.BOXED_ENTRIES and any(map(_is_uneven, (a, b))):
+            return False  # Its heavy bins would be most of a sample, and fill all the lists.
+        if geometry.axes > CoarseToFine.THIN_AXES or geometry.function:
+            return cost_rank(task.problem) >= self.DEAR_RANK
+        if geometry.axes > BOX_AXES:
+            return cost_rank(task.problem) >= CoarseToFine.THIN_RANK
+        return task.start is None and cost_rank(task.problem) >= self.RANK
 
     def solve(self, task: Task[Exact]) -> Answer:
         if (rest := without_shared_mass(task)) is None:
             return DECLINED
         geometry, n, m = rest.problem.geometry, rest.problem.a.bins.size, rest.problem.b.bins.size
         memory.require(self.BYTES_A_BIN * max(n, m), f"moving {n:,} bins onto {m:,}", "use Sliced")
-        if are_worth_storing(geometry.axes, n, m) and has_room_for_costs(n, m):
+        if are_dear(geometry) and has_room_for_costs(n, m):
             return on_a_table(rest, self._solve_on_lists)
         return self._solve_on_lists(rest)
 
     def _solve_on_lists(self, task: Task[Exact]) -> Answer:
         geometry, a, b, totals = posed = task.problem
         ground, n, m, nodes = geometry.ground, a.bins.size, b.bins.size, task.new_nodes()
-        f, g = self._start(task)
+        if (start := self._start(task)) is None:
+            return DECLINED
+        f, g = start
         if m > n:  # The larger side has the lists, so that these reach all of the other.
             ground, posed, f, g = transpose(ground), Problem(geometry, b, a, totals[::-1]), g, f
-        ends = Bipartite(posed, task.solver.mass)
+        prices = geometry.prices and Prices(ground.x_prices, ground.y_prices)
+        ends = Bipartite(posed, task.solver.mass, prices)
         flow = _ListedFlow(task.team, ground, ends, g)
         outcome = flow.optimise(flow.plant_greedily(ends.prices(f, g)), True)
+        if outcome != status.SOLVED:  # The lists cannot tell whether no plan exists.
+            return DECLINED
         account = ends.account(flow, outcome, flow.arcs(), nodes)
         return Answer(account._replace(n_rows=n, n_columns=m), np.roll(nodes, n * (m > n)))
 
-    def _start(self, task: Task[Exact]) -> tuple[Floats, Floats]:
-        """f and g, each as the c-transform of the other on a sample."""
+    def _start(self, task: Task[Exact]) -> tuple[Floats, Floats] | None:
+        """f and g, each as the c-transform of the other on a sample; if that has a plan."""
         team, (geometry, a, b, totals) = task.team, task.problem
         few = Problem(geometry, sampled(a, self.SHRINKAGE), sampled(b, self.SHRINKAGE), totals)
         n, m = few.a.bins.size, few.b.bins.size
-        solve = self.solve if self.pays(task.solver, geometry, n, m) else self.solve_below
         with unnoted(team):
-            found = solve(Task(task.solver, team, few)).nodes
-        f, g = np.split(np.nan_to_num(found["potential"]), [n])
+            sample = Task(task.solver, team, few)
+            answer = self.solve(sample) if self.pays(task.solver, geometry, n, m) else DECLINED
+            account, found, _ = self.solve_below(sample) if answer is DECLINED else answer
+        if account.status != status.SOLVED:
+            return None
+        f, g = np.split(found["potential"], [n])
         reg, ground = 1e-3 * np.median(np.abs(g - np.median(g))) + 1e-290, geometry.ground
-        return (
+        f, g = (
             soften(team, ground, (a.bins, few.b.bins), g, reg)[0],
             soften(team, transpose(ground), (b.bins, few.a.bins), f, reg)[0],
         )
+        if prices := geometry.prices:
+            f, g = np.minimum(f, prices.x[a.bins]), np.minimum(g, prices.y[b.bins])
+        return np.nan_to_num(f, posinf=0.0), np.nan_to_num(g, posinf=0.0)

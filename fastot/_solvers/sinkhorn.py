@@ -19,7 +19,14 @@ from fastot._runtime import threads
 from fastot._solvers.emd import solve_exact
 from fastot._solvers.method import Task, quick_sweeps
 from fastot._solvers.networks import unserved
-from fastot._solvers.table import BY_CODE, choose, needs_simplex_first, solve, watch
+from fastot._solvers.table import (
+    BY_CODE,
+    choose,
+    may_be_infeasible,
+    needs_simplex_first,
+    solve,
+    watch,
+)
 
 _EASY_SOLVES, _MOST_SOLVES = 100, 1000  # sweeps; a trial that ends in between would waste much
 
@@ -142,6 +149,8 @@ def solve_entropic(
             answer = answer if ended_early(answer.account.steps, trial.max_iter) else None
     answer = answer or watch(method, task, n_jobs, progress)
     account = answer.account
+    if account.status != status.SOLVED and may_be_infeasible(solver, geometry):
+        solve_exact(problem, n_jobs)
     cost, objective = account.cost * geometry.unit, account.objective * geometry.unit
     if account.status > status.STALLED or not math.isfinite(cost + objective):
         refuse_outcome(account.status, "a onto b", unserved(account.status, problem, solver.rho))

@@ -7,11 +7,10 @@ import numpy as np
 
 from fastot._kernels.base.types import Records, frozen
 from fastot._kernels.entropic.gibbs.gibbs import may_outgrow
-from fastot._kernels.model.ground import Side, of_matrix
+from fastot._kernels.model.ground import of_matrix
 from fastot._kernels.model.many_axes import MANY_AXES, STORED_ENTRIES, are_worth_storing
-from fastot._kernels.model.solvers import TREE_NODE, Entropic, Exact
+from fastot._kernels.model.solvers import Entropic, Exact
 from fastot._model.geometry import Geometry
-from fastot._model.problem import Problem
 from fastot._solvers.direct import can_spare, with_near_points_together
 from fastot._solvers.method import (
     DECLINED,
@@ -22,7 +21,7 @@ from fastot._solvers.method import (
     Task,
     Verdicts,
     Work,
-    as_own,
+    in_given_bins,
     without_shared_mass,
 )
 from fastot._solvers.path_tables import path_tables
@@ -41,19 +40,17 @@ def has_room_for_costs(n: int, m: int) -> bool:
 
 def on_a_table(task: Task[Served], solve: Callable[[Task[Served]], Answer]) -> Answer:
     """`solve` on a matrix of the costs between the non-empty bins, in the task's own numbering."""
-    geometry, a, b, totals = task.problem
-    rows, columns = (Side(np.arange(side.bins.size, dtype="u4"), side.mass) for side in (a, b))
-    targets = b.bins
-    if not task.solver.converges:  # Textbook sweeps start on all targets.
-        columns, targets = b, np.arange(geometry.shape[1], dtype=np.uint32)
+    geometry, a, b, _ = task.problem
+    targets = b.bins if task.solver.converges else np.arange(geometry.shape[1], dtype=np.uint32)
     costs = frozen(geometry.costs(task.team, a.bins, targets))
-    table = Geometry(of_matrix(costs, 1.0), forbids=geometry.forbids)
-    answer = solve(task._replace(problem=Problem(table, rows, columns, totals), is_value=False))
-    for part, own, other in zip(np.split(answer.nodes, [a.bins.size]), (a, b), (b, a), strict=True):
-        part["bin"] = own.bins
-        if part.dtype == TREE_NODE:  # The parents are unset after a failure.
-            part["parent"] = other.bins.take(part["parent"], mode="clip")
-    return as_own(answer)
+    return in_given_bins(
+        task, task.problem, Geometry(of_matrix(costs, 1.0), forbids=geometry.forbids), solve
+    )
+
+
+def are_dear(geometry: Geometry) -> bool:
+    """Whether even a method of few passes should compute the costs only once."""
+    return geometry.function is not None or are_worth_storing(geometry.axes, 1, 1)
 
 
 class AmongFilled(Method[Exact | Entropic]):
@@ -79,6 +76,7 @@ class AmongFilled(Method[Exact | Entropic]):
         """Many small pairs on a graph share their searches, and never return to Python."""
         entries = work.x.sizes(work.pairs[0]) * work.y.sizes(work.pairs[1])
         is_shared = work.geometry.form == "graph" and solver.converges and work.nodes is None
+        is_shared &= not work.geometry.prices
         small = np.flatnonzero((entries <= self.SHARED_ENTRIES) & is_shared)
         if small.size < self.SHARED_PAIRS:
             return super().solve_pairs(solver, work)
@@ -97,7 +95,7 @@ class AmongFilled(Method[Exact | Entropic]):
 
 
 class StoredCosts(Method[Exact | Entropic]):
-    """Points in many dimensions, whose costs are slow to compute.
+    """Points in many dimensions or under a user's function, whose costs are slow to compute.
 
     Beyond 1 GB, or where memory is short, they are not stored. That changes no bit.
     """
@@ -110,12 +108,12 @@ class StoredCosts(Method[Exact | Entropic]):
         return solver.converges  # Textbook sweeps start on all targets.
 
     def pays(self, solver: Exact | Entropic, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
-        if geometry.axes < MANY_AXES or geometry.grid:
+        if (geometry.axes < MANY_AXES or geometry.grid) and not geometry.function:
             return False
         if isinstance(solver, Exact):
             return n * m > self.KEPT_COSTS
-        # A streamed kernel takes so few passes that only the slowest costs are worth storing.
-        passes_often = (may_outgrow(n, m) == 0) | are_worth_storing(geometry.axes, 1, 1)
+        # A streamed kernel takes so few passes that a matrix product is quicker than a table.
+        passes_often = (may_outgrow(n, m) == 0) | are_dear(geometry) | (geometry.record.norm != 2)
         return (n * m > self.KEPT_COSTS) & passes_often
 
     def solve(self, task: Task) -> Answer:

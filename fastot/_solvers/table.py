@@ -23,11 +23,15 @@ from fastot._solvers.partial_line import LevelSets, Nested
 from fastot._solvers.shared import Gathering, MatrixForm
 from fastot._solvers.shortlisted import Shortlisted
 from fastot._solvers.sorting import Sorting
+from fastot._solvers.staying import MostMass, NearMoves, NothingMoves
 from fastot._solvers.stored import AmongFilled, StoredCosts
 
 # For tests and benchmarks: this method pays wherever it serves, and of the others only the last.
 FORCED: str | None = None
 METHODS: tuple[Method, ...] = (
+    NothingMoves(),
+    MOST_MASS := MostMass(),
+    NearMoves(),
     SparseAssignment(),
     OnMoves(),
     OnEdges(),
@@ -59,17 +63,20 @@ _FIRST_CODE = 100  # of the methods that have none from the kernels
 _PRUNED_ENTRIES = 1 << 22  # The bounds read all costs, so a sparse cost must be small.
 
 
-def _rows(solver: type, form: str, alone: bool, below: Method | None) -> list[Method]:
+def _rows(
+    solver: type, is_whole: bool, form: str, alone: bool, below: Method | None
+) -> list[Method]:
     """The rows that Python may choose. Tiny solves would notice the time to ask every one."""
     return [
         method
         for method in METHODS[0 if below is None else METHODS.index(below) + 1 :]
         if issubclass(solver, method.solvers) and form in method.forms
+        if method.moves_all >= is_whole
         if method.solves_alone >= alone and not isinstance(method, direct.KernelChoice)
     ]
 
 
-_listed: Callable[[type, str, bool, Method | None], list[Method]] = functools.cache(_rows)
+_listed: Callable[[type, bool, str, bool, Method | None], list[Method]] = functools.cache(_rows)
 
 
 def _obeying(solver: Solver) -> Solver:
@@ -84,11 +91,12 @@ def choose(
     solver: Solver, geometry: Geometry, n: int, m: int, below: Method | None = None
 ) -> Method:
     """The first method for one pair of n and m non-empty bins, of all or of those `below` one."""
-    listed = _listed(type(solver), geometry.form, True, below)
+    listed = _listed(type(solver), solver.balanced, geometry.form, True, below)
     for method in listed:
         if method is listed[-1]:
             break
-        pays = method.name == FORCED if FORCED in BY_NAME else method.pays(solver, geometry, n, m)
+        is_free = FORCED not in BY_NAME or not method.is_optional
+        pays = method.pays(solver, geometry, n, m) if is_free else method.name == FORCED
         if pays and method.serves(solver, geometry):
             break
     return method
@@ -135,11 +143,11 @@ def solve_pairs(
     geometry, solver = work.geometry, _obeying(solver)
     n, m = work.x.sizes(work.pairs[0]), work.y.sizes(work.pairs[1])
     accounts, waiting = np.empty(n.size, ACCOUNT), np.ones(n.size, bool)
-    listed = _listed(type(solver), geometry.form, below is not None, below)
+    listed = _listed(type(solver), solver.balanced, geometry.form, below is not None, below)
     for method in listed:
         if method.leaves_nodes < needs_nodes or not method.serves(solver, geometry):
             continue
-        is_free = FORCED not in BY_NAME or method is listed[-1]
+        is_free = FORCED not in BY_NAME or method is listed[-1] or not method.is_optional
         some = waiting & (method.pays(solver, geometry, n, m) if is_free else method.name == FORCED)
         if not some.any():
             continue
@@ -161,12 +169,20 @@ def needs_simplex_first(solver: Solver, geometry: Geometry) -> bool:
     return geometry.forbids and isinstance(solver, Entropic) and solver.balanced
 
 
+def may_be_infeasible(solver: Solver, geometry: Geometry) -> bool:
+    """Whether sweeps that fell short need the simplex, since a sample may hide forbidden moves."""
+    is_held = isinstance(solver, Entropic) and solver.balanced and solver.converges
+    return is_held and geometry.function is not None and not geometry.forbids
+
+
 def allows_pruning(solver: Solver, geometry: Geometry) -> bool:
     """Whether every value is about the exact cost or more, so that lower bounds on that apply.
 
     An infeasible pair or an overflow is an error, which must not depend on what is pruned.
     """
     is_optimum = isinstance(solver, Exact | Entropic) and solver.converges and solver.balanced
+    if geometry.function and not geometry.record.is_metric:  # It may be negative, or forbid moves.
+        return False
     if isinstance(geometry, SparseGeometry) and math.prod(geometry.shape) > _PRUNED_ENTRIES:
         return False
     return is_optimum and not geometry.forbids and geometry.unit == 1

@@ -13,7 +13,7 @@ from fastot._gradients.calls import Many
 from fastot._gradients.losses import stack_losses
 from fastot._kernels.embedded import exact_small
 from fastot._kernels.model.solvers import Exact
-from fastot._metrics.metrics import EMD
+from fastot._metrics.exact import EMD
 from fastot._model.transport import Transport
 from fastot._solvers.emd import solve_exact
 from fastot.compat._arguments import MANY_COLUMNS, Arguments, Log, adapted, with_mass_of

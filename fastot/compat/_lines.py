@@ -12,7 +12,7 @@ from fastot._gradients.backend import NUMPY, Backend, Entries, Matrix, Values
 from fastot._gradients.losses import paired_losses
 from fastot._kernels.base.types import Floats
 from fastot._kernels.exact.lines.line import GapCost
-from fastot._metrics.metrics import EMD
+from fastot._metrics.exact import EMD
 from fastot._model import inputs
 from fastot._model.distances import Distance
 from fastot._model.weights import require_weights

@@ -4,11 +4,14 @@ import dataclasses
 import functools
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fastot._gradients.adapter import backend_of
-from fastot._gradients.backend import Values, writable_plan
+from fastot._gradients.backend import Operands, Values, writable_plan
+from fastot._kernels.model.solvers import FREE, Exact
 from fastot._model import inputs
+from fastot._model.staying import prices_on
 from fastot._model.transport import Transport
 from fastot._solvers.emd import solve_exact
 from fastot._stored import Stored
@@ -105,14 +108,39 @@ class _SolveOptions:
         self.penalty = None if unbalanced is None else penalties(unbalanced, "unbalanced")
         self.balanced = self.penalty is None or self.penalty == (float("inf"),) * 2
         self.weighted = not self.reg or is_weighted(reg_type)
-        if not self.balanced and (not self.reg or str(unbalanced_type).lower() != "kl"):
+        self.is_priced = not self.balanced and not self.reg
+        if not self.balanced and str(unbalanced_type).lower() != ("kl" if self.reg else "tv"):
             raise NotImplementedError(
-                'fastot has unbalanced transport only with unbalanced_type="KL" and reg > 0; '
-                "for an exact plan of a given mass, use partial.partial_wasserstein"
+                'fastot has unbalanced transport with unbalanced_type="KL" and reg > 0, and with '
+                '"TV" and no reg; for a plan of a given mass, use partial.partial_wasserstein'
             )
+
+    def _at_prices(self, problem: Arguments) -> OTResult:
+        """Total variation also lets a bin send more than it has, but only a low cost repays it."""
+        assert self.penalty is not None
+        (p, q), posed = np.broadcast_to(self.penalty, 2).tolist(), problem.pose()
+        geometry, a, b, _ = posed
+        is_safe = p == q and geometry.axes and not geometry.function
+        if not is_safe and any(
+            costs.min() * geometry.unit < abs(p - q) for _, costs in geometry.chunks(a.bins, b.bins)
+        ):
+            raise NotImplementedError(
+                'under "TV", a cost below the difference of the two penalties would create mass; '
+                "fastot.emd with unmatched= only lets mass stay"
+            )
+        prices = prices_on((p, q), geometry.shape, geometry.unit, None, ((), ()))
+        result = solve_exact(posed._replace(geometry=geometry.priced(prices)), None, FREE)
+        value = problem.field(result, "objective", solver := Exact(False, FREE))
+        plan = problem.field(result, "plan", solver) if problem.backend.tracks else None
+        fixed = Operands(None, None, problem.given.costs)
+        cost = problem.backend.field(result, "cost", solver, fixed)
+        u, v = map(problem.backend.array, result.potentials)
+        return OTResult(value, cost, (u, v), "Converged", {}, result._detached(), plan)
 
     def solve(self, problem: Arguments, hint: tuple[ArrayLike, ArrayLike] | None) -> OTResult:
         tracks = problem.backend.tracks
+        if self.is_priced:
+            return self._at_prices(problem)
         if not self.reg:
             result = solve_exact(problem.pose(), None)
             log = exact_log(problem, result, True)
@@ -150,7 +178,7 @@ def solve(
     verbose: bool = False,
     grad: str = "autodiff",
 ) -> OTResult:
-    """Exact transport; or with `reg` entropic transport, which may be `unbalanced`.
+    """Exact transport; or with `reg` entropic transport. Either may be `unbalanced`.
 
     Parameters
     ----------
@@ -164,7 +192,9 @@ def solve(
         Hints, which do not change the result.
     grad : str
         Under "detach", entropic results carry no gradients. Otherwise they carry the exact ones.
-    c, unbalanced_type
+    unbalanced_type : str
+        "KL" with `reg`, or "TV" without.
+    c
         Anything but the default raises `NotImplementedError`.
 
     Examples

@@ -10,7 +10,8 @@ def cost_matrix(x, y, distance):
         halves = np.sin((x[:, None] - y) / 2) ** 2
         share = halves[..., 0] + np.outer(np.cos(x[:, 0]), np.cos(y[:, 0])) * halves[..., 1]
         lengths = 2 * np.arcsin(np.sqrt(np.clip(share, 0, 1)))
-    elif distance.name == "cosine":  # SciPy's loses the digits of a small angle.
+    elif distance.name in ("cosine", "correlation"):  # SciPy's lose the digits of a small angle.
+        x, y = (p - p.mean(axis=1)[:, None] * (distance.name != "cosine") for p in (x, y))
         lengths = cdist(*(p / np.linalg.norm(p, axis=1)[:, None] for p in (x, y))) ** 2 / 2
     elif distance.period is None:
         lengths = cdist(x, y, distance.name)

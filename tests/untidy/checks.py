@@ -95,3 +95,24 @@ def assert_entropic(result, a, b, costs, reg, rho=math.inf, tol=1e-6):
     # The objective is that of the optimum, which differs by what the plan misses at these prices.
     missed = sum(np.abs(sums - w * np.exp(-h / rho)) @ np.abs(h) for sums, w, h in sides)
     assert abs(result.objective - (result.cost + penalty)) <= missed + tol * (typical + penalty)
+
+
+def assert_priced(result, a, b, costs, p, q):
+    """As `assert_exact`, where mass may stay at the prices p and q."""
+    assert_fields(result, costs)
+    plan, (f, g), mass = result.plan, result.potentials, a.sum() + b.sum()
+    stays = np.r_[a - plan.sum(axis=1), b - plan.sum(axis=0)]
+    prices, weights, both = np.r_[p, q], np.r_[a, b], np.r_[f, g]
+    is_open = prices < np.inf
+    assert stays.min() >= -1e-13 * mass and (stays[~is_open] <= 1e-13 * mass).all()
+    dearest = max(
+        np.abs(costs[plan > 0]).max(initial=0),
+        prices[is_open & (stays > 1e-13 * mass)].max(initial=0),
+    )
+    assert (costs - f[:, None] - g >= -1e-12 * (np.abs(f)[:, None] + np.abs(g) + dearest)).all()
+    assert (both <= prices + 1e-12 * dearest).all()
+    allowed = 1e-9 * abs(result.objective) + 1e-13 * dearest * mass
+    paid = is_open & (stays > 1e-14 * mass)
+    assert abs(result.cost + _total(prices[paid] * stays[paid]) - result.objective) <= allowed
+    assert abs(_total(weights * both) - result.objective) <= allowed
+    assert 0 <= result.gap * abs(result.objective) <= allowed

@@ -16,7 +16,7 @@ from fastot._solvers.table import BY_NAME
 from tests.methods import forced
 from tests.naive.distances import cost_matrix
 from tests.naive.transport import sinkhorn_plan
-from tests.untidy.checks import assert_entropic, assert_exact
+from tests.untidy.checks import assert_entropic, assert_exact, assert_priced
 from tests.untidy.inputs import Pair, draw, every_kind, seeds
 from tests.untidy.test_transport import DISTANCES, as_moves, usual_reg
 
@@ -95,6 +95,31 @@ def exact(*shares):
     return solve
 
 
+def priced(a, b, cost, costs):
+    usual = np.median(costs[costs < np.inf]) / 4
+    prices = np.full(len(a), usual), np.full(len(b), usual / 2)
+    b = 2 * b if np.ptp(a) else b
+    assert_priced(result := emd(a, b, cost, unmatched=prices), a, b, costs, *prices)
+    yield result.method
+
+
+def against_nothing(a, b, cost, costs):
+    yield from priced(0 * a, b, cost, costs)
+
+
+def cut_off(pair, distance):
+    """The first half of the sources reach only the first target."""
+    a, b, _, costs = points(pair, distance)
+    costs[: len(a) // 2 + 1, 1:] = np.inf
+    return Posed(a + a.max(), b + b.max(), costs, costs)
+
+
+def most_mass(a, b, cost, costs):
+    result = emd(a, b := b * (a.sum() / b.sum()), cost, mass="max")
+    assert_exact(result, a, b, costs, b[0] + a[len(a) // 2 + 1 :].sum())
+    yield result.method
+
+
 def entropic(a, b, cost, costs):
     result = sinkhorn(a, b, cost, reg := 10 * usual_reg(costs, a, b))
     assert_entropic(result, a, b, costs, reg)
@@ -118,26 +143,29 @@ def in_a_collection(a, b, cost, costs):
 
 WHOLE, PART, BOTH = exact(None), exact(0.7), exact(None, 0.7)
 RECIPES = {
-    "sparse assignment": (lambda pair, distance: moves(even(pair), distance), WHOLE),
-    "on moves": (moves, BOTH, entropic),
+    "nothing moves": (points, against_nothing),
+    "most mass": (cut_off, most_mass),
+    "near moves": (convex, priced),
+    "sparse assignment": (lambda pair, distance: moves(even(pair), distance), WHOLE, priced),
+    "on moves": (moves, BOTH, priced, entropic),
     "on edges": (graph, WHOLE),
-    "among filled bins": (graph, BOTH, entropic),
+    "among filled bins": (graph, BOTH, priced, entropic),
     "sorting": (line, WHOLE),
     "on a lattice": (grid("cityblock"), WHOLE),
-    "merged": (twice, BOTH, entropic),
+    "merged": (twice, BOTH, priced, entropic),
     "level sets": (line, PART),
     "nested": (lambda pair, distance: line(even(pair), distance), PART),
     "matrix form": (points, in_a_collection),
     "gathered": (grid("euclidean", "sqeuclidean", "cityblock", "chebyshev"), in_a_collection),
-    "coarse to fine": (convex, BOTH),
+    "coarse to fine": (convex, BOTH, priced),
     "axis by axis": (grid("sqeuclidean", "cityblock"), entropic),
-    "shortlisted": (points, BOTH),
-    "stored costs": (points, BOTH, entropic),
+    "shortlisted": (points, BOTH, priced),
+    "stored costs": (points, BOTH, priced, entropic),
     "assignment": (lambda pair, distance: points(even(pair), distance), WHOLE),
-    "stars": (points, BOTH),
-    "coarse start": (points, BOTH),
-    "Euler tour": (points, BOTH),
-    "simplex": (points, BOTH),
+    "stars": (points, BOTH, priced),
+    "coarse start": (points, BOTH, priced),
+    "Euler tour": (points, BOTH, priced),
+    "simplex": (points, BOTH, priced),
     "streamed": (points, entropic, textbook),
     "textbook": (points, textbook),
     "smooth": (points, entropic),
@@ -181,9 +209,10 @@ def test_on_untidy_inputs(method, kind):
 
 @every_method
 def test_under_every_distance(method):
-    x, y, a, b = draw("plain", 0, BINS, 2)
-    pair, count = Pair(np.sin(x), np.sin(y), a, b), 0  # These are places on the Earth too.
+    count = 0
     for name in RECORDS:
+        x, y, a, b = draw("plain", 0, BINS, 3 if name == "correlation" else 2)
+        pair = Pair(np.sin(x), np.sin(y), a, b)  # These are places on the Earth too.
         for distance in Distance(name), Distance(name, power=1.5):
             names = solved_by(method, pair, distance)
             assert names <= {method}, distance

@@ -1,7 +1,7 @@
 """Sinkhorn's sweep on a dense float32 kernel that fits the cache. Its results only steer.
 
-The entropic solver's head start, the Euler tour's first prices and the neighbour search's bounds all
-use it. Each fills the kernel in its own way.
+The entropic solver's head start, the Euler tour's first prices and the neighbour search's bounds
+all use it. Each fills the kernel in its own way.
 """
 
 from typing import NamedTuple

@@ -7,6 +7,8 @@ from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, signed
 from fastot._runtime.compile import allocating, helper, inline
 
+UNEVEN = 1024
+
 
 @inline
 def dot(x: Floats, y: Floats) -> float:
@@ -71,12 +73,12 @@ def total_magnitude(x: Floats) -> float:
 
 @helper
 def is_uneven(mass: Floats) -> bool:
-    """Whether most of these masses are a thousand times below the largest. Any length will do."""
+    """Whether most of these masses are UNEVEN times below the largest. Any length will do."""
     heaviest, light = 0.0, 0
     for x in mass:
         heaviest = max(heaviest, x)
     for x in mass:
-        light += 1024 * x < heaviest
+        light += UNEVEN * x < heaviest
     return 2 * light > mass.size
 
 

@@ -16,7 +16,7 @@ from fastot._kernels.exact.simplex.workspace import (
 from fastot._kernels.exact.tour.solve import is_tall
 from fastot._kernels.model.block import NO_RESERVOIRS, lay_out_block
 from fastot._kernels.model.ground import Ground, Pair, Side, transposed
-from fastot._kernels.model.solvers import Account, Exact
+from fastot._kernels.model.solvers import FREE, Account, Exact
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team
 
@@ -100,6 +100,20 @@ def _has_faint_flow(tree: Tree) -> bool:
     return is_faint
 
 
+@helper
+def _without_reservoirs(tree: Tree, real: tuple[int, int]) -> float:
+    """The cost of the moves between the `real` bins. Each potential takes up its reservoir's."""
+    n, nodes, cost = tree.n_rows, tree.order.size, 0.0
+    of_rows = tree.price[nodes - 1] if nodes - n > real[1] else tree.price[n - 1]
+    of_columns = tree.price[n - 1] if n > real[0] else of_rows
+    for node in range(nodes):
+        parent = signed(tree.parent[node])
+        if tree.flow[node] > 0 and min(node, parent) < real[0] and max(node, parent) < n + real[1]:
+            cost += tree.flow[node] * tree.cost[node]
+        tree.price[node] -= of_rows if node < n else of_columns
+    return cost
+
+
 @inline
 def _export(tree: Tree, a: Side, b: Side, real: tuple[int, int], nodes: Records) -> float:
     """Write the tree out, use up the sides' masses, and return the larger L1 error that is left.
@@ -164,7 +178,8 @@ def solve(solver: Exact, team: Team, pair: Pair, space: SimplexSpace, nodes: Rec
     """Move `a` onto `b`, overwriting both. Write the optimal tree to `nodes`, if there are any.
 
     Its flows are shares of the mass that moves. What is not to move goes to a reservoir on the
-    other side (Caffarelli and McCann 2010, "Free boundaries in optimal transport").
+    other side (Caffarelli and McCann 2010, "Free boundaries in optimal transport"). At prices, a
+    reservoir can take all of the other side, and the flows are shares of both masses together.
     """
     ground, a, b, totals = pair
     n, m = cancel_shared(a, b) if solver.cancel else (a.bins.size, b.bins.size)
@@ -172,9 +187,11 @@ def solve(solver: Exact, team: Team, pair: Pair, space: SimplexSpace, nodes: Rec
         return Account(status.SOLVED, 0.0, 0.0, 0.0, 0, 0, 0, methods.SIMPLEX)
     a, b, moved = Side(a.bins[:n], a.mass[:n]), Side(b.bins[:m], b.mass[:m]), totals[0]
     if solver.mass < np.inf:
-        moved, room = min(solver.mass, totals[0], totals[1]), space.sides
+        is_free, room = solver.mass == FREE, space.sides
+        moved = totals[0] + totals[1] if is_free else min(solver.mass, totals[0], totals[1])
         a_scale, b_scale = totals[0] / moved, totals[1] / moved
-        a_surplus, b_surplus = _surplus(a, a_scale), _surplus(b, b_scale)
+        a_surplus = a_scale if is_free else _surplus(a, a_scale)
+        b_surplus = b_scale if is_free else _surplus(b, b_scale)
         a = _with_reservoir(a, a_scale, b_surplus, room, 0)
         b = _with_reservoir(b, b_scale, a_surplus, room, n + 1)
     real, nodes = (n, m), nodes[: n + m]
@@ -193,8 +210,11 @@ def solve(solver: Exact, team: Team, pair: Pair, space: SimplexSpace, nodes: Rec
     is_pivoted = outcome == status.SOLVED and method not in (methods.TOUR, methods.ASSIGNMENT)
     if is_pivoted and (reservoirs != NO_RESERVOIRS or _has_faint_flow(parts.tree)):
         cost = recount_flows(parts.tree, parts.trail)
-    error = 0.0
+    error, objective = 0.0, cost
+    if solver.mass == FREE and outcome == status.SOLVED:
+        cost = _without_reservoirs(parts.tree, real)
     if nodes.size > 0 and outcome == status.SOLVED:
         error = _export(parts.tree, a, b, real, nodes)
         _rotate(nodes[: nodes.size * is_turned], m * is_turned)
-    return Account(outcome, cost * moved, cost * moved, error * (moved > 0), pivots, n, m, method)
+    error *= moved > 0
+    return Account(outcome, cost * moved, objective * moved, error, pivots, n, m, method)

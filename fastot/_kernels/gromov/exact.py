@@ -90,7 +90,8 @@ class _Latest(NamedTuple):
 @inline
 def linear_problem(team: Team, spaces: SpacePair, work: SlopeWork, slopes: Floats) -> Fields:
     """The fields of a single solve on the slopes. For `helper` callers only."""
-    ground = MATRIX, read_only(slopes), read_only(slopes), 1.0, 1.0, read_only(work.a.mass[:0])
+    none = read_only(work.a.mass[:0])
+    ground = MATRIX, read_only(slopes), read_only(slopes), 1.0, 1.0, none, none, none
     return team[:], ground, work.a[:], work.b[:], spaces.totals, False
 
 

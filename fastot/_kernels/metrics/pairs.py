@@ -98,10 +98,11 @@ def new_copies(job: Job) -> Side:
 @inline
 def read_pair(job: Job, k: int, copies: Side) -> Pair:
     """Pair k, copied to `copies` and turned if the job is symmetric. For `helper` callers only."""
-    (kind, costs, points, scale, power, periods), x, y = job.ground, job.x, job.y
+    (kind, costs, points, scale, power, periods, p, q), x, y = job.ground, job.x, job.y
     i, j = job.pairs[0, k], job.pairs[1, k]
-    first = job.pairs[2, k] * job.height if job.height else 0
-    ground = Ground(kind, costs[first:], points, scale, power, periods)
+    place = job.pairs[2, k] if job.height else 0
+    first, column = place * job.height, place * costs.shape[1]
+    ground = Ground(kind, costs[first:], points, scale, power, periods, p[first:], q[column:])
     a, b = _copy(item(x, i), copies, 0), _copy(item(y, j), copies, x.widest)
     totals = x.totals[i], y.totals[j]
     job.accounts[k].turned = job.symmetric and not _precedes(ground, a, b, totals)

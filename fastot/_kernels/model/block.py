@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastot._kernels.base import simd
-from fastot._kernels.base.intrinsics import prefetch
+from fastot._kernels.base.intrinsics import prefetch, scratch
 from fastot._kernels.base.simd import WIDTH, load, store
 from fastot._kernels.base.types import Floats, Indices, signed, unsigned
 from fastot._kernels.base.vectors import aligned
@@ -22,8 +22,9 @@ from fastot._kernels.model.formulas import (
     has_many_axes,
     is_tuned,
 )
-from fastot._kernels.model.ground import MATRIX, TRANSPOSED, Ground, is_matrix
+from fastot._kernels.model.ground import MATRIX, OWN, TRANSPOSED, Ground, is_matrix, is_priced
 from fastot._kernels.model.many_axes import BAND, DistanceForm
+from fastot._kernels.model.own import measure_own
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.symbols import read_only
 from fastot._runtime.team import Team, share, spread, stopped
@@ -47,11 +48,12 @@ class Block(NamedTuple):
     runs: int  # of adjacent columns of a matrix, which are copied a vector at a time
     values: Floats
     # For points, the columns' coordinates: a vector of them at a time, axis by axis.
-    # With MANY_AXES, see `many_axes.layout_size`.
+    # With MANY_AXES, see `many_axes.layout_size`. For a user's function, the points end to end.
     # For a matrix, where each run starts, and then where the last one ends.
     layout: Floats
     # Whether the last row, and the last column, is a *reservoir* for the mass that partial
-    # transport does not move. It stands for no bin. It costs nothing, but two may not trade.
+    # transport does not move. It stands for no bin. It costs the ground's prices; or without
+    # those nothing, and then two may not trade.
     reservoirs: tuple[bool, bool]
 
 
@@ -189,15 +191,26 @@ def _are_reservoirs(block: Block, i: int, j: int) -> tuple[bool, bool]:
     return block.reservoirs[0] and is_last_row, block.reservoirs[1] and is_last_column
 
 
+@inline
+def _reservoir_cost(block: Block, i: int, j: int, row: bool, column: bool) -> float:
+    """That in row i and column j, of which one or both are reservoirs."""
+    ground = block.ground
+    if not is_priced(ground):
+        return np.inf if row and column else 0.0
+    if row and column:
+        return 0.0
+    return ground.y_prices[block.columns[j]] if row else ground.x_prices[block.rows[i]]
+
+
 @helper
 def _price_reservoirs(block: Block, strip: int, at: int) -> None:
     last = block.columns.size - 1
     for i in strip_rows(block, strip):
         out, (row, column) = block.values[at:], _are_reservoirs(block, i, last)
         for j in range(last + 1 if row else 0):
-            out[j] = 0.0
+            out[j] = _reservoir_cost(block, i, j, True, False)
         if column:
-            out[last] = np.inf if row else 0.0
+            out[last] = _reservoir_cost(block, i, last, row, True)
         at += block.stride
 
 
@@ -237,6 +250,10 @@ def _fill_strip(block: Block, strip: int, at: int) -> None:
         _gather_strip(block, rows, _strip_bins(block.rows, strip + 1), at)
     elif ground.kind == TRANSPOSED:
         _gather_transposed(block, rows, at)
+    elif ground.kind >= OWN:
+        for k, i in enumerate(strip_rows(block, strip)):
+            out = block.values[at + k * block.stride :][: block.columns.size]
+            measure_own(ground, signed(block.rows[i]), read_only(block.layout), out)
     elif has_many_axes(ground):
         _measure_strips(Team(1, 0, 0), block, range(strip, strip + 1), at)
     else:
@@ -289,6 +306,10 @@ def lay_out_block(ground: Ground, rows: Indices, columns: Indices, space: Floats
         runs = _find_runs(columns, ground.x.shape[1], layout) if stride else 0
     elif has_many_axes(ground):
         many_axes.lay_out(ground.y, read_only(columns), layout)
+    elif ground.kind >= OWN:
+        for j in range(columns.size):
+            for axis in range(ground.y.shape[1]):
+                layout[j * ground.y.shape[1] + axis] = ground.y[columns[j], axis]
     elif ground.kind != TRANSPOSED:
         _lay_out_points(ground.y, columns, layout)
     return Block(ground, rows, columns, stride, False, runs, values, layout, NO_RESERVOIRS)
@@ -361,6 +382,10 @@ def _tuned_distance(ground: Ground, i: int, j: int) -> float:
 
 @helper
 def _point_cost(ground: Ground, i: int, j: int) -> float:
+    if ground.kind >= OWN:
+        out = scratch(1)
+        measure_own(ground, i, ground.y[j], out)
+        return out[0]
     cost = _tuned_distance(ground, i, j) if is_tuned(ground) else formulas.measure_one(ground, i, j)
     if ground.power != 1:
         cost = formulas.raise_one(cost, ground.power)
@@ -382,7 +407,7 @@ def cost_at(block: Block, i: int, j: int) -> float:
         return block.values[unsigned(i * block.stride + j)]
     row, column = _are_reservoirs(block, i, j)
     if row or column:
-        return np.inf if row and column else 0.0
+        return _reservoir_cost(block, i, j, row, column)
     return ground_cost(block.ground, signed(block.rows[i]), signed(block.columns[j]))
 
 

@@ -1,8 +1,8 @@
 """Costs written out as an array."""
 
-from fastot._kernels.base.types import Floats, Indices
+from fastot._kernels.base.types import Floats, Indices, signed
 from fastot._kernels.model import many_axes
-from fastot._kernels.model.block import block_space, measure_rows, open_block, read_row
+from fastot._kernels.model.block import block_space, ground_cost, measure_rows, open_block, read_row
 from fastot._kernels.model.formulas import has_many_axes
 from fastot._kernels.model.ground import MATRIX, Ground
 from fastot._runtime.compile import allocating, helper, kernel
@@ -48,3 +48,10 @@ def _fill_worker(
 def fill_costs(team: Team, ground: Ground, rows: Indices, columns: Indices, out: Floats) -> None:
     """Write the costs between `rows` and `columns` to `out`."""
     spread(team, _fill_worker, (ground, rows, columns, out))
+
+
+@kernel
+def fill_arcs(ground: Ground, rows: Indices, columns: Indices, out: Floats) -> None:
+    """Write the cost from each of the `rows` to its own one of the `columns`."""
+    for k in range(out.size):
+        out[k] = ground_cost(ground, signed(rows[k]), signed(columns[k]))

@@ -5,6 +5,7 @@ target bin. Its numbers are in the unit of the costs that the kernel was given.
 """
 
 import math
+import sys
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,6 +14,8 @@ from fastot._kernels.base import methods
 from fastot._kernels.base.types import Floats
 
 MAX_ITER = 20_000
+# An exact solver's mass, if the ground's prices decide what moves; and if all moves that can.
+FREE, MOST = -1.0, sys.float_info.max
 WIDEST_REG = 1e290  # No cost that a kernel sees exceeds 1e278.
 
 # An optimal spanning tree. `flow` is at unit mass, on the arc between `bin` and `parent`.
@@ -77,6 +80,12 @@ class Exact(_Exact, Defaults):
     @property
     def balanced(self) -> bool:
         return self.mass == math.inf
+
+    def unit_mass(self, totals: tuple[float, float]) -> float:
+        """The mass of which a solution's flows are shares."""
+        if self.mass == FREE:
+            return totals[0] + totals[1]
+        return totals[0] if self.balanced else min(self.mass, *totals)
 
 
 class _Projected(NamedTuple):

@@ -20,7 +20,7 @@ from fastot._kernels.model.block import (
     strip_count,
     strip_rows,
 )
-from fastot._kernels.model.ground import MATRIX, Ground
+from fastot._kernels.model.ground import MATRIX, Ground, transposed
 from fastot._kernels.model.items import Items
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team, stopped
@@ -59,7 +59,7 @@ def new_table(ground: Ground, widest: int, capacity: int) -> CostTable:
 def open_table(team: Team, table: CostTable, ground: Ground, query: Indices) -> Block:
     """Empty the table for a new query. The block has the query's bins as its columns."""
     table.filled[0] = 0
-    turned = Ground(ground.kind, ground.y, ground.x, ground.scale, ground.power, ground.periods)
+    turned = ground if ground.kind == MATRIX else transposed(ground)
     return open_block(team, turned, query[:0], query, table.space)
 
 

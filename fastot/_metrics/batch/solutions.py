@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fastot._entropic.solution import GibbsPlan, softmin
-from fastot._exact.solution import OptimalTree, PartialTree, completions
+from fastot._exact.solution import OptimalTree, PartialTree, PricedTree, completions
 from fastot._kernels.base.types import Bools, Floats, Ints, Records
 from fastot._kernels.model.ground import Side
 from fastot._kernels.model.solvers import Entropic
@@ -19,6 +19,7 @@ from fastot._model.transport import Solution
 from fastot._stored import State, Stored
 
 _CHUNK_ENTRIES = 1 << 16  # of plans that are built together, within the CPU's cache
+Stays = tuple[Floats, Floats]  # the `Prices` of each problem
 
 
 def _item(side: Collection, k: int) -> tuple[Side, float]:
@@ -134,6 +135,22 @@ class PartialTrees(Trees):
     @property
     def _moved(self) -> Floats:
         return np.minimum(self.mass, np.minimum(self.a.totals, self.b.totals))
+
+
+@dataclass
+class PricedTrees(Trees):
+    _stored_as = "priced trees"
+    _version = 1
+    stays: Stays
+
+    def __getitem__(self, k: int) -> Solution:
+        problem, nodes = self._one(k, False)
+        fields = problem, False, int(self.n_rows[k]), nodes, (self.stays[0][k], self.stays[1][k])
+        return PricedTree(*fields, completion=self._completion(k))
+
+    @property
+    def _moved(self) -> Floats:
+        return self.a.totals + self.b.totals
 
 
 @dataclass

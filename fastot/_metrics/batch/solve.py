@@ -1,18 +1,27 @@
 """The solver for a stack of problems."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastot._entropic.options import Penalty, advice, read_solver
+from fastot._entropic.options import Penalty, advice, ended_early, read_solver
 from fastot._kernels.base import status
-from fastot._kernels.base.types import Records
+from fastot._kernels.base.types import Floats, Ints, Records
 from fastot._kernels.model.items import Items
-from fastot._kernels.model.solvers import ACCOUNT, MAX_ITER, Entropic, Exact, Solver
+from fastot._kernels.model.solvers import ACCOUNT, FREE, MAX_ITER, MOST, Entropic, Exact, Solver
+from fastot._metrics.batch.ragged import is_ragged, solve_ragged
 from fastot._metrics.batch.result import TransportBatch
-from fastot._metrics.batch.solutions import GibbsPlans, PartialTrees, Solutions, Trees
+from fastot._metrics.batch.solutions import (
+    GibbsPlans,
+    PartialTrees,
+    PricedTrees,
+    Solutions,
+    Stays,
+    Trees,
+)
 from fastot._metrics.engine import Engine, require_results
 from fastot._metrics.pairs import require_fit
 from fastot._model import inputs, labelling
@@ -21,8 +30,9 @@ from fastot._model.cost_arrays import Stack
 from fastot._model.errors import warn_not_converged
 from fastot._model.geometry import stays_are_free
 from fastot._model.problem import uniform
+from fastot._model.staying import Prices, Unmatched, in_unit, read_moved, read_unmatched, sides_of
 from fastot._model.value import Value
-from fastot._model.weights import read_mass, require_weights
+from fastot._model.weights import require_weights
 from fastot._runtime import memory, threads
 from fastot._runtime.progress import Advance, bar
 from fastot._solvers.table import BY_CODE
@@ -38,7 +48,8 @@ def solve_batch(
     max_iter: int = MAX_ITER,
     sweeps: int | None = None,
     unbalanced: Penalty = None,
-    mass: float | None = None,
+    mass: float | str | None = None,
+    unmatched: Unmatched = None,
     normalize: bool = False,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -50,16 +61,16 @@ def solve_batch(
     Parameters
     ----------
     a, b : array_like of shapes (B, n) and (B, m), or (n,) and (m,), or None
-        The weights of each problem, or one set for all; None is uniform with mass 1. Empty bins
-        cost no time, so pad problems of different sizes with weights of 0.
-    costs : array_like, shape (B, n, m)
-        Any finite value is allowed, and ``+inf`` forbids a move.
+        The weights of each problem, or one set for all; None is uniform with mass 1.
+    costs : array_like of shape (B, n, m), or list of B matrices
+        Any finite value is allowed, and ``+inf`` forbids a move. If the matrices differ in shape,
+        `a` and `b` are lists too, or None.
     reg : float, optional
         As in `sinkhorn`. By default the problems are solved exactly.
     tol, max_iter, sweeps, unbalanced, normalize
         As in `sinkhorn`. An exact solve needs no `tol` or `max_iter`, and ignores them.
-    mass : float, optional
-        As in `emd`, for exact solves.
+    mass, unmatched
+        As in `emd`, for exact solves. A side's prices may have any shape that its weights may.
     n_jobs, progress
         As in `pairwise`.
 
@@ -67,7 +78,8 @@ def solve_batch(
     -------
     TransportBatch
         The fields of `Transport`, stacked along a first axis of length B. Item k is the
-        `Transport` of problem k.
+        `Transport` of problem k. Between problems of different shapes, a field with an axis of bins
+        is a tuple of arrays, and `map` and `push` take lists.
 
     Raises
     ------
@@ -84,8 +96,31 @@ def solve_batch(
     array([[0. , 0.5],
            [0.5, 0. ]])
     """
-    solver = read_any_solver(reg, tol, max_iter, sweeps, unbalanced, mass)
-    return solve_stack(solver, a, b, costs, normalize, n_jobs, progress)._detached()
+    solver = read_any_solver(reg, tol, max_iter, sweeps, unbalanced, mass, unmatched)
+    if not is_ragged(costs):
+        return solve_stack(solver, a, b, costs, normalize, n_jobs, progress, unmatched)._detached()
+
+    def solve(p: Floats, q: Floats, stack: Floats, prices: Any, numbers: Ints) -> TransportBatch:
+        def part(rows: slice) -> TransportBatch:
+            own = prices and (prices[0][rows], prices[1][rows])
+            posed = _pose(p[rows], q[rows], stack[rows], normalize, solver, n_threads, True)
+            return _solve_posed(solver, *posed, own, n_threads, advance)
+
+        try:
+            return part(slice(None))
+        except ValueError:
+            for place, k in enumerate(numbers):  # Alone, a problem can be named by its own number.
+                try:
+                    part(slice(place, place + 1))
+                except ValueError as error:
+                    raise type(error)(f"problem {k}, as a batch of one: {error}") from None
+            raise
+
+    n_threads = threads.count(n_jobs)
+    with bar(len(costs), "problem", progress) as advance:  # type: ignore[arg-type]
+        # Textbook sweeps start on all targets, so the padding must be out of their reach.
+        result = solve_ragged(solve, a, b, costs, unmatched, 0.0 if solver.converges else np.inf)
+    return _warned(result, solver)
 
 
 def solve_stack(
@@ -96,10 +131,49 @@ def solve_stack(
     normalize: bool,
     n_jobs: int | None,
     progress: bool | None,
+    unmatched: Unmatched = None,
 ) -> TransportBatch:
-    """`solve_batch` for checked options. The result may still borrow the costs."""
+    """`solve_batch` for checked options and one shape. The result may still borrow the costs."""
     n_threads = threads.count(n_jobs)
-    stack, sources, targets = _pose(a, b, costs, normalize, solver, n_threads)
+    posed = _pose(a, b, costs, normalize, solver, n_threads, False)
+    with bar(len(posed[0].costs), "problem", progress) as advance:
+        result = _solve_posed(solver, *posed, unmatched, n_threads, advance)
+    return _warned(result, solver)
+
+
+def _warned(result: TransportBatch, solver: Exact | Entropic) -> TransportBatch:
+    if isinstance(solver, Entropic) and solver.converges and not result.converged.all():
+        worst = result.marginal_error.argmax()
+        warn_not_converged(
+            f"{np.sum(~result.converged):,} of {len(result):,} problems fell short of tol; the "
+            f"worst, problem {worst}, has a marginal error of {result.marginal_error[worst]:.2g}; "
+            + advice(ended_early(result.n_iter[worst], solver.max_iter))
+        )
+    return result
+
+
+def _prices(unmatched: Unmatched, stack: Stack, sides: tuple[Collection, Collection]) -> Stays:
+    """For each problem and bin, over that problem's unit."""
+    read, units, found = read_unmatched(unmatched), stack.surveys["unit"][:, None], []
+    for side, price in enumerate(read if isinstance(read, tuple) else (read, read)):
+        name, shape = f"unmatched[{side}]", (len(units), stack.costs.shape[1 + side])
+        if np.shape(price) not in ((), shape[1:], shape):
+            raise ValueError(f"{name} has shape {np.shape(price)}, but its weights have {shape}")
+        labels = labelling.own(sides_of(unmatched)[side])[-1:]
+        labelling.require_order(labels, name, sides[side].item_labels, "ab"[side])
+        found.append(in_unit(np.broadcast_to(price, shape), units))
+    return found[0], found[1]
+
+
+def _solve_posed(
+    solver: Exact | Entropic,
+    stack: Stack,
+    sources: Collection,
+    targets: Collection,
+    unmatched: Unmatched,
+    n_threads: int,
+    advance: Advance,
+) -> TransportBatch:
     count, x, y = len(stack.costs), sources.items(), targets.items()
     memory.require(
         count * (solver.node.itemsize * (x.widest + y.widest) + 2 * ACCOUNT.itemsize),
@@ -107,42 +181,40 @@ def solve_stack(
         "solve a part at a time",
     )
     nodes = np.zeros((count, x.widest + y.widest), solver.node)
-    with bar(count, "problem", progress) as advance:
-        accounts = _solve(solver, stack, (x, y), nodes, n_threads, advance)
+    stays = None if unmatched is None else _prices(unmatched, stack, (sources, targets))
+    accounts = _solve(solver, stack, (x, y), stays, nodes, n_threads, advance)
     sizes = accounts["n_rows"].copy(), accounts["n_columns"].copy()
     shared = stack, sources, targets, *sizes, nodes
     solutions: Solutions
     if isinstance(solver, Entropic):
         solutions = GibbsPlans(*shared, solver.reg, solver.rho, solver.tol)
+    elif stays is not None:
+        solutions = PricedTrees(*shared, stays)
     else:
         solutions = Trees(*shared) if solver.balanced else PartialTrees(*shared, solver.mass)
     cost, objective, steps, error = (
         accounts[field].copy() for field in ("cost", "objective", "steps", "error")
     )
     converged = accounts["status"] == status.SOLVED
-    if solver.converges and not converged.all():
-        worst = error.argmax()
-        warn_not_converged(
-            f"{count - converged.sum():,} of {count:,} problems fell short of tol; the worst, "
-            f"problem {worst}, has a marginal error of {error[worst]:.2g}; "
-            + advice(accounts["status"][worst] == status.STALLED)
-        )
     codes, places = np.unique(accounts["method"], return_inverse=True)
     names = np.array([BY_CODE[code].name for code in codes.tolist()], object)[places]
     return TransportBatch(cost, objective, converged, steps, error, names, solutions)
 
 
 def read_any_solver(
-    reg: Any, tol: Any, max_iter: Any, sweeps: Any, unbalanced: Any, mass: Any
+    reg: Any, tol: Any, max_iter: Any, sweeps: Any, unbalanced: Any, mass: Any, unmatched: Any
 ) -> Exact | Entropic:
     """Check the options of a call that is exact unless it has a `reg`."""
     if reg is None and (sweeps is not None or unbalanced is not None):
         name = "sweeps" if unbalanced is None else "unbalanced"
         raise ValueError(f"{name} is an option of entropic transport; pass reg too")
     if reg is None:
-        return Exact(False, read_mass(mass))
-    if mass is not None:
-        raise ValueError("mass is an option of exact transport; leave reg out, or use unbalanced")
+        return Exact(False, read_moved(mass, unmatched))
+    if mass is not None or unmatched is not None:
+        name = "unmatched" if mass is None else "mass"
+        raise ValueError(
+            f"{name} is an option of exact transport; leave reg out, or use unbalanced"
+        )
     return read_solver(reg, tol, max_iter, sweeps, unbalanced)
 
 
@@ -150,6 +222,7 @@ def _solve(
     solver: Solver,
     stack: Stack,
     items: tuple[Items, Items],
+    stays: Stays | None,
     nodes: Records,
     n_jobs: int,
     advance: Advance,
@@ -157,20 +230,24 @@ def _solve(
     """The accounts of all problems. Those that may be infeasible go first, to fail early."""
     accounts, (x, y) = np.zeros(len(nodes), ACCOUNT), items
     units, forbids = stack.surveys["unit"], stack.surveys["forbids"]
+    prices = stays and Prices(stays[0].ravel(), stays[1].ravel())
     for forbidding in (True, False):
         for unit in np.unique(units[forbids == forbidding]).tolist():
             chosen = np.flatnonzero((units == unit) & (forbids == forbidding))
             # A side with a single item shares it among all problems.
             pairs = np.array([chosen % x.totals.size, chosen % y.totals.size, chosen], np.int64)
-            engine = Engine(solver, stack.whole(unit, forbidding), x, y, nodes)
-            accounts[chosen] = engine.solve(pairs, n_jobs, advance)
-        require_results(
-            accounts, ("cost", "objective"), "a onto b in problem {0} (costs[{0}])".format
-        )
+            engine = Engine(solver, stack.whole(unit, forbidding).priced(prices), x, y, nodes)
+            accounts[chosen] = found = engine.solve(pairs, n_jobs, advance)
+            name = functools.partial(_name, chosen)
+            require_results(found, ("cost", "objective"), name, engine.explain(pairs))
     return accounts
 
 
-def _weights(value: Any, name: str, count: int, bins: int) -> Collection:
+def _name(chosen: Ints, k: int) -> str:
+    return f"a onto b in problem {chosen[k]} (costs[{chosen[k]}])"
+
+
+def _weights(value: Any, name: str, count: int, bins: int, may_be_empty: bool) -> Collection:
     if value is None:
         starts = np.array([0, bins], np.int64)
         return Collection(name, starts, *uniform(bins), np.ones(1), (bins,), 0.0)
@@ -181,13 +258,15 @@ def _weights(value: Any, name: str, count: int, bins: int) -> Collection:
             f"{name} has shape {value.shape}, but to fit costs it must have shape "
             f"({count}, {bins}), or ({bins},) to serve every problem, or be None for uniform"
         )
-    if isinstance(value, np.ndarray) and value.ndim == 1:
+    if isinstance(value, np.ndarray) and value.ndim == 1 and (value.any() or not may_be_empty):
         require_weights(value, name)  # which would otherwise be called row 0
-    return dataclasses.replace(histograms(value.reshape((-1, bins)), name), item_labels=labels)
+    return dataclasses.replace(
+        histograms(value.reshape((-1, bins)), name, may_be_empty), item_labels=labels
+    )
 
 
 def _pose(
-    a: Any, b: Any, costs: Any, normalize: bool, solver: Solver, n_jobs: int
+    a: Any, b: Any, costs: Any, normalize: bool, solver: Solver, n_jobs: int, own: bool
 ) -> tuple[Stack, Collection, Collection]:
     """The arguments, checked and converted."""
     if isinstance(costs, Value):
@@ -202,7 +281,8 @@ def _pose(
             "for problems that share one cost, use paired"
         )
     count, n, m = array.shape
-    x, y = _weights(a, "a", count, n), _weights(b, "b", count, m)
+    is_open = getattr(solver, "mass", None) in (FREE, MOST) and not normalize
+    x, y = _weights(a, "a", count, n, is_open), _weights(b, "b", count, m, is_open)
     of_a, of_b = labelling.own(a)[-1:], labelling.own(b)[-1:]
     if of_a and of_b and stays_are_free(array):
         labelling.require_order(of_a, "a", of_b, "b", same_bins=True)
@@ -215,4 +295,4 @@ def _pose(
         return f"a[{k}]" if len(x) > 1 else "a", f"b[{k}]" if len(y) > 1 else "b"
 
     require_fit(solver, x.totals, y.totals, max(x.mass_tolerance, y.mass_tolerance), names)
-    return Stack.of(array, own=False, n_jobs=n_jobs), x, y
+    return Stack.of(array, own=own, n_jobs=n_jobs), x, y

@@ -10,7 +10,7 @@ from fastot._kernels.entropic.ascent.dual import DualSpace
 from fastot._kernels.entropic.gibbs.gibbs import new_gibbs
 from fastot._kernels.entropic.gibbs.kinds import Kernel
 from fastot._kernels.model.block import Block, block_space, cost_at
-from fastot._kernels.model.ground import Ground, Side, is_matrix
+from fastot._kernels.model.ground import MATRIX, OWN, Ground, Side
 from fastot._runtime.compile import allocating, helper, inline
 
 _OUT_OF_REACH = 745.0  # exp(-745) is the least positive float64
@@ -21,7 +21,7 @@ _CHEAP_AXES, _CACHED_COSTS = 4, 1 << 18
 @inline
 def _stored_rows(ground: Ground, n: int, stride: int) -> int:
     """Costs between points in few dimensions are computed sooner than fresh memory is touched."""
-    is_cheap = not is_matrix(ground) and ground.x.shape[1] <= _CHEAP_AXES
+    is_cheap = MATRIX < ground.kind < OWN and ground.x.shape[1] <= _CHEAP_AXES
     return min(n, _CACHED_COSTS // max(stride, 1)) if is_cheap else n
 
 

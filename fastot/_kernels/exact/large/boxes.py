@@ -30,6 +30,7 @@ class _BoxSearch(NamedTuple):
     ground: Ground
     boxes: Boxes
     usual: float  # size of g
+    is_whole: bool
     limit: Floats
     least: Floats
     where: Indices
@@ -177,12 +178,12 @@ def _search(job: _BoxSearch, i: int, stack: Ints, lanes: Floats) -> None:
 
 @helper
 def _search_tasks(team: Team, job: _BoxSearch, counter: Ints, stack: Ints, lanes: Floats) -> None:
-    ground, boxes, _, limit, least, where = job
+    ground, boxes, _, is_whole, limit, least, where = job
     for claimed in claims(team, counter, _QUERIES, limit.size):
         for i in claimed:
             if stopped(team):
                 return
-            enough, follows = np.inf, i > claimed.start
+            enough, follows = np.inf, i > claimed.start and not is_whole
             if follows:  # The previous point's targets serve this one too, so none worse counts.
                 enough = -np.inf
                 for j in where[i - 1]:
@@ -205,6 +206,7 @@ def search_boxes(
     ground: Ground,
     g: Floats,
     usual: float,
+    is_whole: bool,
     limit: Floats,
     least: Floats,
     where: Indices,
@@ -213,8 +215,8 @@ def search_boxes(
 
     ``least[i, 0]`` is the minimum if that is under ``limit[i]``, and otherwise the limit. It may be
     too high by a tie, beside itself and the `usual` size of g.
-    Return whether the search ran to its end.
+    If `is_whole`, the same holds for the later ones. Return whether the search ran to its end.
     """
-    job = _BoxSearch(ground, _enclose(team, ground, g), usual, limit, least, where)
+    job = _BoxSearch(ground, _enclose(team, ground, g), usual, is_whole, limit, least, where)
     spread(team, _search_worker, (job, np.zeros(1, np.int64)))
     return not stopped(team)

@@ -2,18 +2,16 @@
 
 import numpy as np
 
-from fastot._kernels.base import methods, simd, vectors
+from fastot._kernels.base import simd, vectors
 from fastot._kernels.base.pieces import split
-from fastot._kernels.base.types import Floats, Records, signed
+from fastot._kernels.base.types import Floats, Indices, signed
 from fastot._kernels.exact.assignment.lists import bid, bid_for_columns, entries, listed_cost
 from fastot._kernels.exact.assignment.matching import NONE, Matching
 from fastot._kernels.exact.assignment.solve import (
     BUDGET,
     certify,
     match_free_rows,
-    takes_assignment,
 )
-from fastot._kernels.model.ground import Side
 from fastot._kernels.model.network import Network
 from fastot._runtime.compile import allocating, helper, kernel
 from fastot._runtime.team import Team, stopped
@@ -76,17 +74,12 @@ def _match(team: Team, moves: Network, x: Matching, mass: Floats, f: Floats) -> 
 
 
 @kernel
-def match_moves(team: Team, moves: Network, a: Side, b: Side, nodes: Records) -> tuple[float, int]:
-    """Write the matching to the TREE_NODE records. Return as `match` does."""
-    if not takes_assignment(methods.ANY, a.mass, b.mass):
-        return np.nan, 0
-    n, x, f = a.bins.size, _new_matching(moves), np.empty(a.bins.size)
-    cost, paths = _match(team, moves, x, a.mass, f)
-    if paths < 0:
-        return np.nan, 0
-    for k in range(n):
-        row, column = nodes[k], nodes[n + k]
-        row.bin, row.parent = a.bins[k], b.bins[x.column[k]]
-        column.bin, column.parent = b.bins[k], a.bins[x.row[k]]
-        row.flow, row.potential, column.flow, column.potential = a.mass[k], f[k], 0.0, x.g[k]
-    return cost, paths
+def match_moves(
+    team: Team, moves: Network, partner: Indices, f: Floats, g: Floats, paid: Floats
+) -> int:
+    """Write each row's column and its cost, and the potentials. Count the paths, or return -1."""
+    x = _new_matching(moves)
+    cost, paths = _match(team, moves, x, np.ones(f.size), f)
+    for k in range(f.size):
+        partner[k], g[k], paid[k] = x.column[k], x.g[k], x.paid[k]
+    return -1 if np.isnan(cost) else paths

@@ -36,7 +36,7 @@ from fastot._runtime.team import Team, note_left, stopped
 # A level starts from nothing, from the rows' potentials f of a coarser one, from the tree that the
 # tour could not certify, or from the records of an earlier solve.
 _NOTHING, _COARSER, _TOUR, _EARLIER = range(4)
-_EVEN_BINS = 200  # a side. Above, uneven masses drown in the whole numbers of the tour's flows.
+_EVEN_BINS = 300  # a side. Above, uneven masses drown in the whole numbers of the tour's flows.
 
 
 @inline

@@ -60,11 +60,13 @@ def _reduce(
 
 
 @inline
-def round_costs(block: Block, tour: Tour, ceiling: float, space: Singles) -> tuple[float, float]:
+def round_costs(
+    block: Block, tour: Tour, ceiling: float, space: Singles
+) -> tuple[float, float, float]:
     """Fill the tour's costs, at a scale that suits those below the `ceiling`.
 
-    Return the mean of those as a whole cost, and the true size of a whole cost of 1. Costs that
-    seem far from 1 are first brought into the range of float32.
+    Return the mean of those as a whole cost, the true size of a whole cost of 1, and the unit of
+    the columns' least costs, which start the `space`. It brings far costs into float32's range.
     """
     stride = block.stride
     least, caps, reduced = space, space[stride:], space[2 * stride :]
@@ -73,9 +75,7 @@ def round_costs(block: Block, tour: Tour, ceiling: float, space: Singles) -> tup
         if ceiling < np.inf
         else abs(block.values[read_row(block, 0) + block.columns.size // 2])
     )
-    factor = (
-        _power_of_two(-_exponent(usual)) if 1e-250 < usual < 1e-12 or 1e24 < usual < np.inf else 1.0
-    )
+    factor = _power_of_two(-_exponent(usual)) if 0 < usual < 1e-12 or 1e24 < usual < np.inf else 1.0
     mean, largest = _reduce(block, factor, ceiling * factor, reduced, least)
     scale = _power_of_two(COST_BITS - _exponent(max(np.float64(largest), _LEAST_CEILING)))
     for j in range(0, stride, WIDTH):
@@ -84,4 +84,4 @@ def round_costs(block: Block, tour: Tour, ceiling: float, space: Singles) -> tup
         for j in range(0, stride, WIDTH):
             costs = (load(reduced, i * stride + j) - load(least, j)) * scale
             store(tour.costs, i * stride + j, simd.minimum(costs, load(caps, j)))
-    return mean * scale, 1 / scale / factor
+    return mean * scale, 1 / scale / factor, 1 / factor

@@ -73,7 +73,7 @@ def solve_on_tour(
     root, ceiling, pivots = heaviest_column(tree), np.inf, 0
     is_warm = earlier.size > 0 and read_tree(block, earlier, root, parts)
     while True:
-        mean, unit = round_costs(block, tour, ceiling, singles)
+        mean, unit, _ = round_costs(block, tour, ceiling, singles)
         if is_warm:
             peel_tree(tour, tree, peeling)
         else:

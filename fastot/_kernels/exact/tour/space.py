@@ -53,9 +53,9 @@ def lay_out_tour(words: Words, left: Floats, n: int, m: int) -> tuple[Tour, Peel
 def rough_potentials(block: Block, mass: Floats, words: Words, g: Floats) -> None:
     """Set the padded g as the tour would at its start, for a matching between equal masses."""
     tour, peeling, singles = lay_out_tour(words, g, mass.size, mass.size)
-    mean, unit = round_costs(block, tour, np.inf, singles)
+    mean, unit, unit_of_least = round_costs(block, tour, np.inf, singles)
     for j in range(0, block.stride, WIDTH):
-        store(g, j, load(singles, j))
+        store(g, j, simd.double(load(singles, j)) * unit_of_least)
     estimate_prices(tour, mass, mass, mean, peeling.span, singles)
     for j in range(0, block.stride, WIDTH):
         store(g, j, load(g, j) - simd.double(load(tour.price, j)) * unit)
