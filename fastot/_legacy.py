@@ -201,6 +201,7 @@ _MOVED: dict[str, dict[str, Any]] = {
     "fastot._line": {"Staircase": Staircase},
     "fastot._model.costs": {"_Structured": Structured},
     "fastot._metrics": {"EMD": EMD, "Metric": Metric, "Sinkhorn": Sinkhorn},
+    "fastot._metrics.metrics": {"EMD": EMD},
     "fastot._pairwise": {"gram": gram, "paired": paired, "pairwise": pairwise},
     "fastot._problem": {"Problem": _Fields},
     "fastot._separable": {"SeparablePlan": SeparablePlan},

@@ -19,6 +19,7 @@ SMALL = {
     "sand_piles": 5,
     "shapes": 6,
     "tissue_slices": 120,
+    "tracking": 20,
     "transport_plan": (5, 3, 2),
     "wasserstein_tsne": 120,
 }

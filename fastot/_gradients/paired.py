@@ -122,9 +122,8 @@ class Paired:
                 self._add_solution(solved, sides, k, factor * factors[k], wanted, out)
         if not axes:
             return out
-        given = np.concatenate(
-            [cast(Floats, items.points).reshape(-1, axes) for items in self.given]
-        )
+        clouds = (cast(Floats, items.points) for items in self.given)
+        given = np.concatenate([cloud for cloud in clouds if len(cloud)])
         cost = cast(Named, self.metric.cost)
         return out._replace(points=points.as_given(out.points, pairs.geometry, given, cost))
 

@@ -28,8 +28,9 @@ class Sliced(Metric):
     cost : Grid, Points, str or Distance
         As in `EMD`, but not an array, which has no points to project. A gap t on a line costs
         abs(t) under "euclidean" and "cityblock", and t² under "sqeuclidean"; no root is taken.
-        Under "cosine", points are scaled to length 1 and the cost is t²/2. A power applies to
-        that cost, which must stay convex. Periodic axes and the other distances are refused.
+        Under "cosine", points are scaled to length 1 and the cost is t²/2; "correlation" centres
+        them first. A power applies to that cost, which must stay convex. Periodic axes and the
+        other distances are refused.
     n_projections : int
         The number of directions.
     random_state : int

@@ -49,7 +49,8 @@ def sides_of(unmatched: object) -> tuple[object, object]:
     """The source's prices and the target's, as they were given."""
     if isinstance(unmatched, tuple) and len(unmatched) == 2:
         return unmatched
-    if isinstance(unmatched, str | tuple | list) or getattr(unmatched, "ndim", 0):
+    axes = getattr(unmatched, "ndim", 0)
+    if axes or isinstance(unmatched, str | tuple | list):
         raise ValueError(
             "unmatched must be a number, or a tuple (source's, target's) in which each is a number "
             f'or has one for each bin; only a metric on clouds takes "{OWN}"'

@@ -138,7 +138,8 @@ def test_one_warning_names_the_worst_problem():
     [
         ({"costs": L}, ValueError, r"\(B, n, m\).*paired"),
         ({"costs": fastot.Grid(3)}, TypeError, "paired"),
-        ({"costs": [L, L[:2]]}, ValueError, "rectangular"),
+        ({"costs": [L, L[:2]]}, ValueError, "a must be a list with an entry for each"),
+        ({"costs": [[[0, 1], [2]]]}, ValueError, "rectangular"),
         ({"costs": [L, np.where(L == 2, np.nan, L)]}, ValueError, r"costs\[1, 0, 2\] is nan"),
         ({"costs": [L, L - np.inf]}, ValueError, r"costs\[1, 0, 0\] is -inf"),
         ({"costs": [L, L * 1e300], "a": A * 1e20, "b": B * 1e20}, ValueError, "problem 1.*overf"),

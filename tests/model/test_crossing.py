@@ -134,7 +134,9 @@ def test_sliced_is_right_or_refused(distance, axes):
             Sliced(distance)
         return
     found, factor = Sliced(distance, n_projections=3)(x, y), 1.0
-    if distance.name == "cosine":
+    if distance.name == "correlation":
+        x, y = (p - p.mean(axis=1, keepdims=True) for p in (x, y))
+    if distance.name in ("cosine", "correlation"):
         x, y, factor = (
             *(p / np.linalg.norm(p, axis=1)[:, None] for p in (x, y)),
             0.5**distance.power,

@@ -279,7 +279,7 @@ def test_bad_options_are_named(name, value):
         (lambda: Points([[0, 1]], [[1, 2, 3]]), "coordinates"),
         (lambda: Points([[1, 1], [0, 0]], metric="cosine"), "row 1 of x"),
         (lambda: Points([1, 2], "cityblock"), "did you mean"),
-        (lambda: EMD("manhattan"), "cityblock"),
+        (lambda: EMD("taxicab"), "cityblock.*of your own"),
         (lambda: emd(A, B, L, normalize="no"), "normalize"),
         (lambda: pairwise([A, 0 * A], metric=EMD(L)), r"X\[1\] is all zeros"),
         (lambda: pairwise([A], [A, B, -A], metric=EMD(L)), r"Y\[2\]\[0\] is -0.5"),

@@ -13,6 +13,7 @@ def cost_matrix(x, y, distance):
     elif distance.name in ("cosine", "correlation"):  # SciPy's lose the digits of a small angle.
         x, y = (p - p.mean(axis=1)[:, None] * (distance.name != "cosine") for p in (x, y))
         lengths = cdist(*(p / np.linalg.norm(p, axis=1)[:, None] for p in (x, y))) ** 2 / 2
+        lengths[lengths < 1e-26] = 0  # Between parallel rows, that is the rounding of the mean.
     elif distance.period is None:
         lengths = cdist(x, y, distance.name)
     else:

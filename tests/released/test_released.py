@@ -23,6 +23,7 @@ TOLERANCES = {"placed": 1e-3}
 CHANGED = {
     "reg (positional or keyword)": {"fastot.barycenter": "reg=None (positional or keyword)"},
     "debias=False (keyword-only)": {"fastot.Sinkhorn": "debias=None (keyword-only)"},
+    "normalize=True (keyword-only)": {"fastot.EMD": "normalize=None (keyword-only)"},
     "neighbors='exact' (keyword-only)": dict.fromkeys(
         ["fastot.tsne", "fastot.affinities", "fastot.estimators.TSNE"],
         "neighbors='auto' (keyword-only)",
