@@ -12,6 +12,7 @@ nav:
       - solvers.md
       - distances.md
       - unbalanced.md
+      - tracking.md
       - graphs.md
       - large.md
       - populations.md

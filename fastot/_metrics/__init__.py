@@ -1,7 +1,7 @@
 """The metrics, and what solves any list of their pairs.
 
-`metrics` has `EMD` and `Sinkhorn`; `sliced` and `gromov` have the other two. A metric turns two
-collections into `pairs`, or into those of a `divergence`. These check the masses and tally what
-falls short, and the `engine` takes them to the table of methods. `solved` also keeps the
-solutions, for gradients. `batch` runs on the same engine.
+`metrics` has their base class and `Sinkhorn`; `exact`, `sliced` and `gromov` have the others. A
+metric turns two collections into `pairs`, or into those of a `divergence`. These check the masses
+and tally what falls short, and the `engine` takes them to the table of methods. `solved` also keeps
+the solutions, for gradients. `batch` runs on the same engine.
 """

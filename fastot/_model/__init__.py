@@ -5,7 +5,8 @@ the labels of tables, and `errors` the exceptions.
 
 The user's costs are `Grid` and `Points` in `costs`, and `Moves` and `Graph` in `sparse_costs`. Like
 the metrics, each is a frozen `value`. `distances` has a record for each distance between points,
-and `spheres` turns directions and places on the globe into unit vectors.
+and `spheres` turns directions and places on the globe into unit vectors. `functions` compiles a
+user's own distance. `staying` reads how much mass moves, and the prices of the rest.
 
 Every cost becomes a `geometry`, the one form that solvers take. `cost_arrays` makes it from an
 array, `point_sets` from points, and `networks` from a sparse matrix. `offsets` recognises the costs

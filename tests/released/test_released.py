@@ -19,7 +19,7 @@ STORED = {
 }
 # A placement ends a descent, whose last digits depend on the CPU.
 TOLERANCES = {"placed": 1e-3}
-# Each of these has its upgrade step in the changelog.
+# The changelog has each of these.
 CHANGED = {
     "reg (positional or keyword)": {"fastot.barycenter": "reg=None (positional or keyword)"},
     "debias=False (keyword-only)": {"fastot.Sinkhorn": "debias=None (keyword-only)"},

@@ -5,5 +5,5 @@ holds many histograms, `network` a cost on some arcs only, and `solvers` the opt
 
 Solvers read costs through a `block`, a few rows at a time, and `fill` writes them out as an array.
 Between points, both use the distances of `formulas`, or in many dimensions those of `many_axes`.
-`survey` has the passes that check input and compress histograms.
+`own` calls a user's function. `survey` has the passes that check input and compress histograms.
 """
