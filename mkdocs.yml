@@ -16,6 +16,7 @@ nav:
       - graphs.md
       - large.md
       - populations.md
+      - drift.md
       - gromov.md
       - gradients.md
   - Work with many items:

@@ -4,6 +4,7 @@ import fnmatch
 import functools
 import importlib
 import inspect
+import itertools
 import math
 import pkgutil
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
@@ -138,6 +139,17 @@ def workload(
     return lambda function: Workload(
         name, function, threads, sizes, followed, digits, counts, memory, reference, needs
     )
+
+
+def beside(usual: Race, others: list[Race], *most: float) -> Steps:
+    """Each of the `others` may take at `most` so many times as long as the `usual` one.
+
+    That is one number for all, or one for each.
+    """
+    seconds = (yield usual).seconds["fastot"]
+    for race, limit in zip(others, itertools.cycle(most)):
+        ratio = (yield race).seconds["fastot"] / seconds
+        yield Figure(f"{race.label}: time over that of {usual.label}", ratio, "×", at_most=limit)
 
 
 def discover() -> dict[str, Workload]:

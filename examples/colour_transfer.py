@@ -4,14 +4,12 @@ import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.datasets import load_sample_image
 
-import fastot
+from fastot.estimators import TransportMap
 
 
 def recolour(image, palette):
-    x, places, a = np.unique(image.reshape(-1, 3), axis=0, return_inverse=True, return_counts=True)
-    y, b = np.unique(palette.reshape(-1, 3), axis=0, return_counts=True)
-    result = fastot.emd(a, b, fastot.Points(x, y, "sqeuclidean"), normalize=True)
-    return result.map(y)[places.ravel()].reshape(image.shape)
+    colours, counts = np.unique(palette.reshape(-1, 3), axis=0, return_counts=True)
+    return TransportMap((colours, counts)).fit_transform(image.reshape(-1, 3)).reshape(image.shape)
 
 
 def main(size=427):

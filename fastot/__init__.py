@@ -27,6 +27,7 @@ from fastot._tsne.affinity import affinities
 from fastot._tsne.divergence import kl_divergence
 from fastot._tsne.embedding import Embedding, tsne
 from fastot._tsne.perplexity import perplexity_search
+from fastot._two_sample import two_sample_test
 from fastot._versions import show_versions
 
 __version__ = "0.1.0"
@@ -66,6 +67,7 @@ __all__ = [
     "sinkhorn_constrained",
     "solve_batch",
     "tsne",
+    "two_sample_test",
 ]
 
 _stored.publish(__name__)

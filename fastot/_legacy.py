@@ -166,8 +166,10 @@ _VERSION_1 = {
     "trees": _without_completion,
     "partial trees": _without_completion,
     "estimators.TSNE": _with_quarter_rates,
+    "Embedding": lambda old: old | {"P": None},
 }
 _VERSION_2 = {
+    **dict.fromkeys(["tree", "partial tree"], lambda old: old | {"paid": None}),
     "geometry": lambda old: old | {"power": 1.0, "periods": ()},
     "TransportBatch": lambda old: old | {"method": np.full(len(old["cost"]), None)},
 }

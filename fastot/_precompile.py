@@ -135,7 +135,8 @@ def _maps() -> None:
     from scipy import sparse
 
     points = np.arange(8.0).reshape(4, 2) ** 2
-    fastot.affinities(sparse.csr_array(points), 2)
+    fastot.affinities(sparse.diags_array(np.arange(1.0, 5) ** 2, shape=(4, 999)), 2)
+    fastot.affinities(points, 2, metric="cityblock")
     fastot.affinities(points, 2, neighbors="approximate")
     fastot.tsne(points, perplexity=2, method="fast", init="spectral").transform(points)
 

@@ -17,3 +17,9 @@ def mnist():
     from fastot.datasets import load_mnist
 
     return load_mnist()
+
+
+@pytest.fixture
+def sparse_rows_stay_sparse(monkeypatch):
+    """Small matrices would otherwise never reach t-SNE's sparse search."""
+    monkeypatch.setattr("fastot._tsne.vectors._is_better_dense", lambda _: False)

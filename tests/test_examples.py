@@ -12,6 +12,7 @@ SMALL = {
     "colour_transfer": 100,
     "digit_classifier": (300,),
     "digit_maps": 150,
+    "drift": 19,
     "flow_matching": 20,
     "gradient_flow": 30,
     "point_clouds": 400,

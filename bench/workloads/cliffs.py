@@ -14,15 +14,7 @@ import fastot
 from bench import data
 from bench.measure import footprint
 from bench.peers import ENTROPIC_TOLERANCE
-from bench.spec import Figure, Peer, Race, Steps, workload
-
-
-def _beside(usual: Race, others: list[Race], most: float) -> Steps:
-    """Each of the `others` may take at `most` so many times as long as the `usual` one."""
-    seconds = (yield usual).seconds["fastot"]
-    for race in others:
-        ratio = (yield race).seconds["fastot"] / seconds
-        yield Figure(f"{race.label}: time over that of {usual.label}", ratio, "×", at_most=most)
+from bench.spec import Figure, Peer, Race, Steps, beside, workload
 
 
 def _exact(label: str, a: Any, b: Any, cost: Callable[[], Any], mass: float | None = None) -> Race:
@@ -54,7 +46,7 @@ def partial_line_shapes(n: int = 100_000) -> Steps:
         if line.power == 2:
             seeds = (race("slowest seed", line, seed=seed) for seed in range(100))
             others.append(max(seeds, key=lambda race: timeit.timeit(race.ours, number=1)))
-        yield from _beside(race("equal sizes", line), others, 5)
+        yield from beside(race("equal sizes", line), others, 5)
 
 
 def _ring(label: str, n: int, chords: int, directed: bool = False) -> Race:
@@ -68,9 +60,9 @@ def _ring(label: str, n: int, chords: int, directed: bool = False) -> Race:
 def graph_shapes() -> Steps:
     """Random weights on all nodes of a ring of 50,000, whose edges lead both ways or one. Then
     rings of 10,000 and 100,000 nodes, with a random chord for every tenth node."""
-    yield from _beside(_ring("both ways", 50_000, 0), [_ring("one way", 50_000, 0, True)], 5)
+    yield from beside(_ring("both ways", 50_000, 0), [_ring("one way", 50_000, 0, True)], 5)
     small, large = (_ring(f"{n:,} with chords", n, n // 10) for n in (10_000, 100_000))
-    yield from _beside(small, [large], 25)
+    yield from beside(small, [large], 25)
 
 
 def _preferential_attachment(n: int, links: int) -> csr_array:
@@ -116,11 +108,11 @@ def thin_clouds() -> Steps:
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(2, 4200, 1)) * rng.normal(size=10) + rng.normal(0, 0.01, (2, 4200, 10))
     small, large = (_between(f"{n:,} points", x[:n], y[:n], "sqeuclidean") for n in (4000, 4200))
-    yield from _beside(small, [large], 2.5)
+    yield from beside(small, [large], 2.5)
     x, y = rng.random((2, 8000, 2))
     for name in "cityblock", "chebyshev":
         shifted = _between(f"{name}, shifted", x, y + 0.5, name)
-        yield from _beside(_between(name, x, y, name), [shifted], 4)
+        yield from beside(_between(name, x, y, name), [shifted], 4)
 
 
 def _embeddings(count: int, topics: float = 1.0, axes: int = 384) -> np.ndarray:
@@ -184,7 +176,7 @@ def cloud_index(count: int = 15_000) -> Steps:
     index = fastot.NeighborIndex(documents[:count], metric=fastot.EMD("euclidean"))
     batch = Race(lambda: index.query(documents[count:]), label="a batch", per=30)
     singly = replace(batch, ours=lambda: [index.query([one]) for one in documents[count:]])
-    yield from _beside(batch, [replace(singly, label="one at a time")], 1.5)
+    yield from beside(batch, [replace(singly, label="one at a time")], 1.5)
     ratio = footprint(_indexed, count).added / sum(8 * one.size for one in documents[:count])
     yield Figure("memory added, over the points in float64", ratio, "×", at_most=3)
 

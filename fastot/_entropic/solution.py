@@ -220,6 +220,13 @@ class GibbsPlan(Solution):
         sent[self.problem.a.bins], received[self.problem.b.bins] = self.row_mass, self.column_mass()
         return sent, received
 
+    def bin_costs(self) -> tuple[Floats, Floats]:
+        by_source, by_target = (
+            mass * np.where(mass > 0, self.mean_costs(backwards), 0.0) * self.problem.geometry.unit
+            for mass, backwards in zip(self.marginals(), (False, True), strict=True)
+        )
+        return by_source, by_target
+
     def mean(self, values: Floats, backwards: bool = False) -> Floats:
         return self._moments(np.arange(self.shape[backwards]), values, backwards)[1]
 

@@ -15,7 +15,7 @@ from fastot._kernels.exact.simplex.completion import NOWHERE, Completion, comple
 from fastot._kernels.exact.simplex.plan import write_flows
 from fastot._kernels.model.solvers import MOST
 from fastot._model.geometry import Geometry
-from fastot._model.networks import GraphGeometry, network_of, of_entries
+from fastot._model.networks import GraphGeometry, MoveGeometry, network_of, of_entries
 from fastot._model.point_sets import from_new_points
 from fastot._model.transport import Solution, other_bins
 from fastot._runtime import threads
@@ -67,6 +67,36 @@ class Vertex(Solution):
     def bound(self) -> float:
         (f, g), a, b = self.potentials(), self.problem.a, self.problem.b
         return self.moved * math.fsum(np.r_[a.mass * f[a.bins], b.mass * g[b.bins]])
+
+    def bin_costs(self) -> tuple[Floats, Floats]:
+        rows, columns, flow = self.arcs()
+        paid = self._arc_costs(rows, columns) * (flow * self.moved) if flow.size else flow
+        n, m = self.shape
+        return np.bincount(rows, paid, n).astype(float), np.bincount(columns, paid, m).astype(float)
+
+    def _arc_costs(self, rows: Indices, columns: Indices) -> Floats:
+        """Those of the plan's `arcs`."""
+        geometry = self.problem.geometry
+        if geometry.form == "graph":
+            return self._tight_costs(rows, columns)
+        if isinstance(geometry, MoveGeometry):
+            return np.asarray(geometry.matrix[rows, columns]).ravel()
+        geometry.verify()
+        if geometry.axes:
+            return geometry.arc_costs(rows, columns) * geometry.unit
+        return geometry.ground.x[rows, columns]
+
+    def _tight_costs(self, rows: Indices, columns: Indices) -> Floats:
+        """Where costs are not at hand: on the plan's arcs, they are the sums of the potentials."""
+        f, g = self.potentials()
+        costs, noise = f[rows] + g[columns], 1e-15 * (np.abs(f[rows]) + np.abs(g[columns]))
+        costs[np.abs(costs) <= noise] = 0.0
+        if costs.any() and noise.max() > 1e-6 * np.quantile(abs(costs[costs != 0]), 0.1):
+            raise ValueError(
+                "this result has no costs but its potentials, in which a huge cost drowns the "
+                "others; call emd on an array of these costs for its bin_costs"
+            )
+        return costs
 
     def flow(self) -> "csr_array":
         graph = self.problem.geometry
@@ -147,11 +177,17 @@ class OptimalTree(Vertex):
     """An optimal basis. Each node has its arc to its parent; the first `n_rows` nodes are rows."""
 
     _stored_as = "tree"
-    _version = 2
+    _version = 3
     n_rows: int
     nodes: Records  # of TREE_NODE
     # The fields of a `Completion`, once the tree has let its costs go.
     completion: tuple[Floats, Ints] | None = field(default=None, kw_only=True)
+    paid: Floats | None = field(default=None, kw_only=True)  # the costs of its `arcs`, likewise
+
+    def _arc_costs(self, rows: Indices, columns: Indices) -> Floats:
+        if self.completion is None:
+            return super()._arc_costs(rows, columns)
+        return self._tight_costs(rows, columns) if self.paid is None else self.paid
 
     def detached(self) -> "OptimalTree":
         if not (self.problem.a.bins.size and self.problem.b.bins.size):
@@ -159,7 +195,8 @@ class OptimalTree(Vertex):
         geometry, sizes = self.problem.geometry, [(self.n_rows, self.nodes.size - self.n_rows)]
         found = completions(geometry.ground.x[None], [geometry.unit], self.nodes[None], sizes)
         problem = self.problem._replace(geometry=geometry.without_costs())
-        return replace(self, problem=problem, completion=(found[0][0], found[1][0]))
+        paid = geometry.ground.x[self.arcs()[:2]]
+        return replace(self, problem=problem, completion=(found[0][0], found[1][0]), paid=paid)
 
     def potentials(self) -> tuple[Floats, Floats]:
         if self.completion is None:

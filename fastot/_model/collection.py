@@ -176,6 +176,11 @@ def coordinate_labels(item: object, name: str) -> Labels:
     return point_labels(item[0] if isinstance(item, tuple) else item, name)[1]
 
 
+def cloud_columns(item: object) -> tuple[Hashable, ...] | None:
+    """Those of a cloud whose points are a table."""
+    return labelling.columns(item[0] if isinstance(item, tuple) and item else item)
+
+
 def require_cloud_list(value: object, name: str, metric: Named) -> list:
     if not isinstance(value, list):
         raise TypeError(
@@ -303,8 +308,4 @@ def item_length(item: object) -> int:
 
 
 def require_same_labels(x: Collection, y: Collection) -> None:
-    if x.labels is not None and y.labels is not None and x.labels != y.labels:
-        raise ValueError(
-            f"the columns of {x.name} and {y.name} have different labels, or another order; "
-            f"align them, as with {y.name}[{x.name}.columns], or pass .to_numpy() if you mean this"
-        )
+    labelling.require_same_columns(x.labels, x.name, y.labels, y.name)

@@ -134,7 +134,7 @@ NAMES = {record.kind: name for name, record in reversed(RECORDS.items())}  # of 
 BY_KIND = {kind: RECORDS[name] for kind, name in NAMES.items()}
 BY_KIND[MATRIX] = Record(MATRIX, NotImplemented, NotImplemented)  # It has no points, and no claims.
 # SciPy's and scikit-learn's other spellings.
-_SPELLINGS = {
+SPELLINGS = {
     "manhattan": "cityblock",
     "l1": "cityblock",
     "l2": "euclidean",
@@ -249,7 +249,7 @@ class Distance(Value):
 
 
 def _read_name(value: object, name: str, others: tuple[str, ...]) -> str:
-    if isinstance(value, str) and (known := _SPELLINGS.get(value, value)) in (*RECORDS, *others):
+    if isinstance(value, str) and (known := SPELLINGS.get(value, value)) in (*RECORDS, *others):
         return known
     raise ValueError(
         f"{name} must be one of {', '.join(map(repr, (*others, *RECORDS)))}, or a Distance, not "

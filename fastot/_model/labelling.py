@@ -74,6 +74,15 @@ def columns(value: object) -> tuple[Hashable, ...] | None:
     return None if names is None else tuple(names)
 
 
+def require_same_columns(ours: object, x_name: str, theirs: object, y_name: str) -> None:
+    """Raise if two tables both have `columns`, and these differ."""
+    if ours is not None and theirs is not None and ours != theirs:
+        raise ValueError(
+            f"the columns of {x_name} and {y_name} have different labels, or another order; align "
+            f"them, as with {y_name}[{x_name}.columns], or pass .to_numpy() if you mean this"
+        )
+
+
 def kept(labels: Labels) -> Labels:
     """Labels as plain tuples and ranges, which unpickle without pandas."""
     return tuple(

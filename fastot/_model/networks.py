@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastot._kernels.base.simd import WIDTH
 from fastot._kernels.base.types import Floats, Indices, Ints, frozen
 from fastot._kernels.exact.large.paths import (
+    SOURCES_A_SWEEP,
     SWEEPS_A_SEARCH,
     Requests,
     cheapest_arcs,
@@ -209,14 +209,16 @@ class GraphGeometry(SparseGeometry):
     @functools.cached_property
     def sweeps(self) -> int:
         """Where paths have few edges, so many sweeps find them from several sources. Else 0."""
-        return count_sweeps(self.back, np.linspace(0, self.shape[0] - 1, WIDTH).astype("u4"))
+        return count_sweeps(
+            self.back, np.linspace(0, self.shape[0] - 1, SOURCES_A_SWEEP).astype("u4")
+        )
 
     def takes_fewer_searches(self, rows: Indices, columns: Indices, allowed: float) -> bool:
         """Whether `costs` is quicker than so many searches of the whole graph, to judge by one."""
         few, many, graph = (
             (columns, rows, self.back) if columns.size < rows.size else (rows, columns, self.forth)
         )
-        if 0 < few.size * self.sweeps / (WIDTH * SWEEPS_A_SEARCH) < allowed:
+        if 0 < few.size * self.sweeps / (SOURCES_A_SWEEP * SWEEPS_A_SEARCH) < allowed:
             return True
         settled = search_length(graph, int(few[few.size // 2]), np.array(many, "u4"))
         return few.size * settled < allowed * self.shape[0]
@@ -237,7 +239,7 @@ class GraphGeometry(SparseGeometry):
         wanted = Requests(distinct, starts, np.array(targets, "u4"), rows[order], out.reshape(-1))
         graphs = (self.back, self.forth) if backwards else (self.forth, self.back)
         if not shortest_paths(
-            team, *graphs, wanted, self.sweeps if distinct.size > 2 * WIDTH else 0
+            team, *graphs, wanted, self.sweeps if distinct.size > 2 * SOURCES_A_SWEEP else 0
         ):
             raise Stopped
 

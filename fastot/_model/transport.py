@@ -68,6 +68,11 @@ class Solution(Stored, abc.ABC):
     def flow(self) -> "csr_array":
         raise AttributeError("only the result of emd on a Graph has a flow; use .sparse_plan")
 
+    def bin_costs(self) -> tuple[Floats, Floats]:
+        raise AttributeError(
+            "a Gromov-Wasserstein cost belongs to pairs of moves, so its result has no bin_costs"
+        )
+
     def detached(self) -> "Solution":
         """The same solution, but if it can be, one that no longer needs a borrowed matrix."""
         return self
@@ -117,6 +122,9 @@ class Reversed(Solution):
 
     def marginals(self) -> tuple[Floats, Floats]:
         return self.forward.marginals()[::-1]
+
+    def bin_costs(self) -> tuple[Floats, Floats]:
+        return self.forward.bin_costs()[::-1]
 
     def push(self, shares: Floats, backwards: bool = False) -> Floats:
         return self.forward.push(shares, not backwards)
@@ -232,6 +240,21 @@ class Transport(Stored):
         """
         sent, received = self._solution.marginals()
         return frozen(sent), frozen(received)
+
+    @functools.cached_property
+    def bin_costs(self) -> tuple[Floats, Floats]:
+        """The cost of the moves from each source bin, and of those to each target bin.
+
+        Each is flat, and sums to `cost`. No dense plan is built.
+
+        Examples
+        --------
+        >>> import fastot
+        >>> fastot.emd([1, 1, 0], [1, 0, 1], fastot.Grid(3)).bin_costs
+        (array([0., 1., 0.]), array([0., 0., 1.]))
+        """
+        by_source, by_target = self._solution.bin_costs()
+        return frozen(by_source), frozen(by_target)
 
     @property
     def T(self) -> "Transport":

@@ -10,6 +10,7 @@ import numpy as np
 from fastot._kernels.base.types import Floats
 from fastot._metrics.metrics import Metric
 from fastot._model import inputs
+from fastot._model.distances import GivenDistance
 from fastot._runtime import memory
 from fastot._stored import Stored
 from fastot._tsne import matrices, sources
@@ -162,7 +163,7 @@ def affinities(
     X: object,
     perplexity: Perplexity = 30.0,
     *,
-    metric: str | Metric = "euclidean",
+    metric: GivenDistance | Metric = "euclidean",
     k: int | None = None,
     squared: bool | None = None,
     neighbors: str = "auto",
@@ -177,7 +178,8 @@ def affinities(
         The n items along the first axis, or their (n, n) distances or affinities.
     perplexity : float or list of float
         Between 1 and n − 1. With a list, p(j|i) is the mean over its values.
-    metric : {"euclidean", "cosine", "precomputed", "affinity"} or a transport metric
+    metric : str, function, Distance or a transport metric
+        For vectors, any distance that `Points` takes; or "precomputed" or "affinity".
         Precomputed distances are dense, or a sparse graph whose stored entries, zeros included,
         are the neighbours. Affinities are made symmetric and scaled to sum to 1. The diagonal of
         either is ignored.

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from fastot._kernels.base.types import Floats
 from fastot._kernels.tsne.descent import Motion, StepRates, at_rest, move
+from fastot._model import inputs
 from fastot._runtime import progress as bars
 from fastot._runtime import threads
 from fastot._runtime.team import Stopped, Team
@@ -34,6 +35,19 @@ class Schedule:
     exaggeration: float
     n_iter: int
     learning_rate: float | None
+
+    @classmethod
+    def of(
+        cls, early: float, early_iter: int, late: float, n_iter: int, rate: float | None
+    ) -> Self:
+        """From the caller's arguments, in the order of the fields."""
+        return cls(
+            inputs.positive(early, "early_exaggeration"),
+            inputs.integer(early_iter, "early_iter", 0),
+            inputs.positive(late, "exaggeration"),
+            inputs.integer(n_iter, "n_iter", 0),
+            None if rate is None else inputs.positive(rate, "learning_rate"),
+        )
 
     @property
     def length(self) -> int:

@@ -1,6 +1,6 @@
 """`tsne`, which joins the stages, and its result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -9,15 +9,18 @@ from numpy.typing import ArrayLike
 from fastot._kernels.base.types import Floats
 from fastot._metrics.metrics import Metric
 from fastot._model import inputs, labelling
+from fastot._model.distances import GivenDistance
 from fastot._runtime import memory, threads
-from fastot._stored import Stored
+from fastot._stored import State, Stored
 from fastot._tsne import affinity, matrices, starts
 from fastot._tsne.affinity import Neighborhoods, Perplexity
 from fastot._tsne.descent import Callback, MapDescent, Schedule
 from fastot._tsne.divergence import checked_dof
 from fastot._tsne.fast import LARGEST_DOF, TreeForces
 from fastot._tsne.forces import ExactForces
+from fastot._tsne.matrices import Csr
 from fastot._tsne.placement import Placement
+from fastot._tsne.recovery import recovered
 
 Seed: TypeAlias = "int | np.random.Generator | np.random.RandomState | None"
 
@@ -27,7 +30,7 @@ _BYTES_A_COORDINATE = 80  # the start, the descent's state, the forces and their
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Embedding(Stored):
-    """A t-SNE map. It pickles, and keeps its own copy of whatever `transform` needs.
+    """A t-SNE map. It pickles, and keeps its own copy of whatever its methods need.
 
     Attributes
     ----------
@@ -37,10 +40,10 @@ class Embedding(Stored):
     sigma : ndarray of shape (n,) or (n_perplexities, n), or None
         The bandwidths. None for ``metric="affinity"``.
     n_iter : int
-        The iterations done, in both phases.
+        The iterations done, in both phases and in any `optimize`.
     """
 
-    _stored_as = "Embedding"
+    _stored_as, _version = "Embedding", 2
 
     coords: Floats
     kl: float
@@ -49,6 +52,60 @@ class Embedding(Stored):
     _neighborhoods: Neighborhoods | None
     _placement: Placement
     _columns: labelling.Labels = ()  # of the affinities, if the map was made from a table of them
+    _P: "Csr | None" = None  # A map that was stored without it finds it again on first use.
+
+    def _state(self) -> State:
+        P = self._P
+        return super()._state() | {"P": P if P is None else (P.data, P.indices, P.indptr)}
+
+    def _restore(self, state: State) -> None:
+        P = state["P"] and matrices.csr(*state["P"], len(state["coords"]))  # type: ignore[call-arg]
+        super()._restore(state | {"P": P})
+
+    def _affinities(self, n_jobs: int | None) -> Csr:
+        if self._P is None:
+            vars(self)["_P"] = recovered(self._neighborhoods, self.sigma, n_jobs)
+        return self._P
+
+    @property
+    def affinities(self) -> Csr:
+        """A copy of the map's P, as `fastot.affinities` gives it."""
+        return self._affinities(None).copy()
+
+    def optimize(
+        self,
+        n_iter: int,
+        *,
+        exaggeration: float = 1.0,
+        learning_rate: float | None = None,
+        dof: float | None = None,
+        callback: Callback | None = None,
+        callback_every: int = 25,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> "Embedding":
+        """A new map that goes on from this one for `n_iter` iterations, with no early phase.
+
+        The options are those of `tsne`, and `dof` is by default the map's own. A callback counts
+        the iterations of this call.
+
+        Examples
+        --------
+        >>> import fastot, numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(60, 5))
+        >>> fastot.tsne(X, perplexity=10, n_iter=50).optimize(100).n_iter
+        300
+        """
+        schedule = Schedule.of(1.0, 0, exaggeration, n_iter, learning_rate)
+        every, old = _read_callback(callback, callback_every), self._placement
+        dof, n = old.dof if dof is None else checked_dof(dof), len(self.coords)
+        start = inputs.floats(self.coords, "coords", own=True)
+        inputs.require_finite(start, "coords")
+        is_fast = old.with_tree or (old.dof > LARGEST_DOF and n > _MOST_POINTS_FOR_EXACT)
+        descent, placement = _descent(self._affinities(n_jobs), start, dof, is_fast, schedule)
+        coords, kl = descent.run(callback, every, n_jobs, progress)
+        done = self.n_iter + descent.iteration
+        return replace(self, coords=coords, kl=kl, n_iter=done, _placement=placement)
 
     def __repr__(self) -> str:
         return f"Embedding(shape={self.coords.shape}, kl={self.kl:.4f}, n_iter={self.n_iter})"
@@ -105,12 +162,28 @@ class Embedding(Stored):
         return threads.run(lambda team: self._placement(team, coords, P), n_jobs)
 
 
+def _read_callback(callback: object, every: int) -> int:
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be callable or None, not {callback!r}")
+    return inputs.integer(every, "callback_every")
+
+
+def _descent(
+    P: Csr, start: Floats, dof: float, is_fast: bool, schedule: Schedule
+) -> tuple[MapDescent, Placement]:
+    with_tree = is_fast and start.shape[1] <= 3 and dof <= LARGEST_DOF
+    forces = TreeForces(P, dof, start.shape[1]) if with_tree else ExactForces(P, dof)
+    return MapDescent(P, start, dof, forces, schedule), Placement(
+        dof, schedule.exaggeration, with_tree
+    )
+
+
 def tsne(
     X: object,
     *,
     n_components: int = 2,
     perplexity: Perplexity = 30.0,
-    metric: str | Metric = "euclidean",
+    metric: GivenDistance | Metric = "euclidean",
     squared: bool | None = None,
     k: int | None = None,
     method: str = "auto",
@@ -168,7 +241,8 @@ def tsne(
     Returns
     -------
     Embedding
-        With ``coords``, ``kl``, ``sigma``, ``n_iter`` and ``transform``.
+        With ``coords``, ``kl``, ``sigma``, ``n_iter``, ``affinities``, ``transform`` and
+        ``optimize``.
 
     Examples
     --------
@@ -184,16 +258,8 @@ def tsne(
             f'method="fast" maps to 1, 2 or 3 dimensions; use method="exact" for {n_components}'
         )
     dof, rng = checked_dof(dof), inputs.generator(random_state)
-    schedule = Schedule(
-        inputs.positive(early_exaggeration, "early_exaggeration"),
-        inputs.integer(early_iter, "early_iter", 0),
-        inputs.positive(exaggeration, "exaggeration"),
-        inputs.integer(n_iter, "n_iter", 0),
-        None if learning_rate is None else inputs.positive(learning_rate, "learning_rate"),
-    )
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be callable or None, not {callback!r}")
-    callback_every = inputs.integer(callback_every, "callback_every")
+    schedule = Schedule.of(early_exaggeration, early_iter, exaggeration, n_iter, learning_rate)
+    callback_every = _read_callback(callback, callback_every)
     threads.count(n_jobs)
 
     if affinity.is_affinity(metric):
@@ -214,10 +280,7 @@ def tsne(
         P, sigma = neighborhoods.fit(perplexity, k, exact, n_jobs, progress)
     if isinstance(start, str):
         start = starts.make(start, points, P, n_components, rng, n_jobs)
-    no_tree = exact or n_components > 3 or dof > LARGEST_DOF
-    forces = ExactForces(P, dof) if no_tree else TreeForces(P, dof, n_components)
-    descent = MapDescent(P, start, dof, forces, schedule)
+    descent, placement = _descent(P, start, dof, not exact, schedule)
     coords, kl = descent.run(callback, callback_every, n_jobs, progress)
-    placement = Placement(dof, schedule.exaggeration, not no_tree)
     columns = labelling.kept(labelling.of(X, "X")[-1:]) if neighborhoods is None else ()
-    return Embedding(coords, kl, sigma, descent.iteration, neighborhoods, placement, columns)
+    return Embedding(coords, kl, sigma, descent.iteration, neighborhoods, placement, columns, P)

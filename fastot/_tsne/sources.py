@@ -4,14 +4,20 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from fastot._kernels.base.nearest import Nearest
+from fastot._kernels.base.types import frozen
+from fastot._kernels.tsne.blocks import offer_block
 from fastot._matrix.pairwise import pairwise
 from fastot._metrics.metrics import Metric
 from fastot._model import inputs, labelling
+from fastot._model.distances import distance_of, is_distance, read_distance
 from fastot._neighbors.index import NeighborIndex
-from fastot._runtime import memory
+from fastot._runtime import memory, threads
 from fastot._stored import Stored
 from fastot._tsne import matrices
+from fastot._tsne.approximate import empty_heaps
 from fastot._tsne.matrices import Csr, Matrix
+from fastot._tsne.measured import Chords, Measured, rises_with_chords
 from fastot._tsne.vectors import Vectors
 
 _SHARE_BEYOND_PRUNING = 0.25  # With this many neighbours, bounds rule out too few pairs to pay.
@@ -32,16 +38,14 @@ class Source(Protocol):
 
 def _nearest_dense(distances: np.ndarray, k: int, skip_diagonal: bool) -> Csr:
     m, n = distances.shape
-    values, columns = np.empty((m, k)), np.empty((m, k), np.int32)
+    found = empty_heaps(m, k)
     for rows in memory.row_blocks(m, n):
-        block = matrices.dense_block(distances, rows, np.inf if skip_diagonal else None)
-        block = np.maximum(block, 0.0)
-        kth = np.partition(block, k - 1, axis=1)[:, k - 1 : k]
-        chosen, tied = block < kth, block == kth
-        chosen |= tied & (tied.cumsum(axis=1) <= k - chosen.sum(axis=1, keepdims=True))
-        values[rows] = block[chosen].reshape(-1, k)
-        columns[rows] = chosen.nonzero()[1].reshape(-1, k)
-    return matrices.graph(values, columns, n)
+        block = frozen(np.maximum(matrices.dense_block(distances, rows, None), 0.0, order="C"))
+        heaps = Nearest(found.values[rows], found.labels[rows])
+        offer_block(threads.SOLO, block, 0, rows.start if skip_diagonal else -m, heaps)
+    graph = matrices.graph(found.values, found.labels, n)
+    graph.sort_indices()
+    return graph
 
 
 def _nearest_stored(graph: Csr, k: int) -> Csr:
@@ -97,6 +101,7 @@ class Transported(Stored):
     """Items under a transport metric. Only the index keeps them beyond the first search."""
 
     _stored_as, _kept = "transported", ("n", "_index")
+    _items: object = None
 
     def __init__(self, X: object, metric: Metric) -> None:
         self._items, self._index = X, NeighborIndex(X, metric=metric)
@@ -106,7 +111,7 @@ class Transported(Stored):
         metric, name = self._index.metric, "the metric's value"
         if Q is None:
             items, self._items = self._items, None
-            if k >= _SHARE_BEYOND_PRUNING * self.n:
+            if items is not None and k >= _SHARE_BEYOND_PRUNING * self.n:
                 distances = pairwise(items, metric=metric, n_jobs=n_jobs, progress=progress)
                 return nearest(distances, k, name, True)
         else:
@@ -122,15 +127,25 @@ def choose(X: object, metric: object, neighbors: str, seed: int) -> Source:
     inputs.choice(neighbors, "neighbors", ("auto", "exact", "approximate", "pynndescent"))
     if isinstance(metric, str) and metric in ("euclidean", "cosine"):
         return Vectors(X, metric == "cosine", neighbors, seed)
+    distance = None
+    if is_distance(metric) and not isinstance(metric, Source) and metric != "precomputed":
+        distance = distance_of(read_distance(metric, "metric", ("precomputed", "affinity")))
+        if rises_with_chords(distance):
+            return Chords(X, distance, neighbors, seed)
     if neighbors not in ("auto", "exact"):
-        raise ValueError(f'neighbors="{neighbors}" needs metric="euclidean" or "cosine"')
-    if isinstance(metric, str) and metric == "precomputed":
+        raise ValueError(
+            f'neighbors="{neighbors}" needs metric="euclidean", "cosine", or another distance that '
+            'has Euclidean neighbours: "sqeuclidean", "correlation" or "haversine"'
+        )
+    if distance is not None:
+        return Measured(X, distance)
+    if isinstance(metric, str):
         return Precomputed(X)
     if isinstance(metric, Metric):
         return Transported(X, metric)
     if isinstance(metric, Source):
         return metric
-    raise (ValueError if isinstance(metric, str) else TypeError)(
-        'metric must be "euclidean", "cosine", "precomputed", "affinity" or a transport metric '
-        f"such as fastot.EMD(cost), not {metric!r}"
+    raise TypeError(
+        'metric must be a distance such as "euclidean", a function, "precomputed", "affinity" or a '
+        f"transport metric such as fastot.EMD(cost), not {metric!r}"
     )

@@ -1,6 +1,7 @@
 """Neighbours among vectors, dense or sparse, by Euclidean or cosine distance."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,16 +21,32 @@ from fastot._tsne.regions import search_regions
 
 # Up to so many points or axes, or if more of the points must be searched, "auto" is exact.
 _EXACT_POINTS, _EXACT_AXES, _SEARCHED_SHARE = 100_000, 8, 0.5
+# Sparse rows are searched as dense ones from this share of entries, or up to so many axes.
+_DENSE_SHARE, _DENSE_AXES, _DENSE_ENTRIES = 0.02, 128, 1 << 27
 _FARTHEST_QUERY = 1e12  # in units of the data's extent
 _LARGEST_ORDINARY_EXPONENT = 333  # Data up to 1e100 loses only distances below 1e-54 to its scale.
 
 
-def _read(X: object, name: str, cosine: bool) -> Matrix:
+def as_dense(points: Matrix, name: str) -> Floats:
+    if isinstance(points, np.ndarray):
+        return points
+    memory.require(8 * math.prod(points.shape), f"a dense copy of {name}", "pass fewer rows")
+    return points.toarray()
+
+
+def _is_better_dense(points: Csr) -> bool:
+    size = math.prod(points.shape)
+    is_filled = points.nnz >= _DENSE_SHARE * size or points.shape[1] <= _DENSE_AXES
+    return is_filled and size <= max(_DENSE_ENTRIES, 4 * points.nnz)
+
+
+def read_vectors(X: object, name: str, cosine: bool = False) -> Matrix:
     """Our own finite float64 copy, a row an item. Under the cosine, the rows have length 1."""
     if inputs.is_sparse(X):
         points: Csr = matrices.table(X, name)
         remedy = "drop or replace values that are not finite"
         inputs.refuse_stored(points, ~np.isfinite(points.data), name, remedy)
+        points = as_dense(points, name) if _is_better_dense(points) else points
     else:
         given = inputs.real_array(X, name)
         memory.require(8 * given.size, f"a float64 copy of {name}", "pass fewer points")
@@ -56,30 +73,50 @@ def _read(X: object, name: str, cosine: bool) -> Matrix:
     return points
 
 
-def _peak(points: Matrix) -> float:
+def peak(points: Matrix) -> float:
     return max(values_of(points).max(initial=0.0), -values_of(points).min(initial=0.0))
 
 
-class Vectors(Stored):
+class Features(Stored):
+    """Remembers the columns of a table, which new rows must have too."""
+
+    def _keep_features(self, X: object) -> None:
+        self._labels = list(X.columns) if hasattr(X, "columns") else None
+        self._features = labelling.kept(labelling.of(X, "X")[-1:])
+
+    def _require_features(self, Q: object, queries: Matrix, points: Matrix) -> None:
+        if queries.shape[1] != points.shape[1]:
+            raise ValueError(f"X_new has {queries.shape[1]} features, but X had {points.shape[1]}")
+        if self._labels is not None and list(getattr(Q, "columns", self._labels)) != self._labels:
+            raise ValueError(
+                "the columns of X_new differ from those of X; select them in X's order"
+            )
+        labelling.require_order(self._features, "X", labelling.of(Q, "X_new"), "X_new")
+
+
+class Vectors(Features):
     """Points in a vector space. They are kept at a scale where no square overflows."""
 
     _stored_as = "vectors"
-    _kept = "points", "n", "_labels", "_features", "_cosine", "_exponent", "_search", "_seed"
+    _kept: ClassVar[tuple[str, ...]] = ("points", "n", "_labels", "_features", "_cosine")
+    _kept += "_exponent", "_search", "_seed"
     _version = 2
 
     def __init__(self, X: object, cosine: bool, search: str, seed: int) -> None:
-        if search == "approximate" and inputs.is_sparse(X):
+        self._cosine, self._search, self._seed = cosine, search, seed
+        self.points = self._read(X, "X")
+        if search == "approximate" and inputs.is_sparse(self.points):
             raise ValueError(
                 'neighbors="approximate" needs dense vectors; reduce X with TruncatedSVD first, '
                 'or use "exact" or "pynndescent"'
             )
-        self.points = _read(X, "X", cosine)
         self.n = self.points.shape[0]
-        self._labels = list(X.columns) if hasattr(X, "columns") else None
-        self._features = labelling.kept(labelling.of(X, "X")[-1:])
-        self._cosine, self._search, self._seed = cosine, search, seed
-        self._exponent = 0 if cosine else math.frexp(_peak(self.points))[1]
+        self._keep_features(X)
+        self._exponent = 0 if cosine else math.frexp(peak(self.points))[1]
         np.ldexp(values_of(self.points), -self._exponent, out=values_of(self.points))
+
+    def _read(self, X: object, name: str) -> Matrix:
+        return read_vectors(X, name, self._cosine)
 
     def neighbors(self, Q: object, k: int, n_jobs: int | None, progress: bool | None) -> Csr:
         """The distances from each query to its k nearest; without `Q`, from each point."""
@@ -105,7 +142,7 @@ class Vectors(Stored):
         """Raise if scaling a far point into range has made different neighbours look equal."""
         rows, places = np.nonzero(found.values < np.finfo(float).tiny)
         for part in memory.row_blocks(rows.size, queries.shape[1]):
-            if _peak(queries[rows[part]] - self.points[found.labels[rows[part], places[part]]]):
+            if peak(queries[rows[part]] - self.points[found.labels[rows[part], places[part]]]):
                 raise ValueError(
                     "float64 cannot measure the closest points beside the largest values of X, "
                     f"which are near 2**{self._exponent}; drop the farthest points"
@@ -114,31 +151,17 @@ class Vectors(Stored):
     def _read_queries(self, Q: object) -> Matrix:
         from scipy import sparse
 
-        queries = _read(Q, "X_new", self._cosine)
-        if queries.shape[1] != self.points.shape[1]:
-            raise ValueError(
-                f"X_new has {queries.shape[1]} features, but X had {self.points.shape[1]}"
-            )
-        if self._labels is not None and list(getattr(Q, "columns", self._labels)) != self._labels:
-            raise ValueError(
-                "the columns of X_new differ from those of X; select them in X's order"
-            )
-        labelling.require_order(self._features, "X", labelling.of(Q, "X_new"), "X_new")
-        if _peak(queries) > _FARTHEST_QUERY * 2.0 ** min(self._exponent, 1023):
+        queries = self._read(Q, "X_new")
+        self._require_features(Q, queries, self.points)
+        if peak(queries) > _FARTHEST_QUERY * 2.0 ** min(self._exponent, 1023):
             row = abs(queries).argmax() // queries.shape[1]
             raise ValueError(
                 f"row {row} of X_new is over 1e12 times as large as X; "
                 "scale it as X was scaled, or drop it"
             )
         np.ldexp(values_of(queries), -self._exponent, out=values_of(queries))
-        if inputs.is_sparse(self.points):
-            return sparse.csr_array(queries)
-        if isinstance(queries, np.ndarray):
-            return queries
-        memory.require(
-            8 * math.prod(queries.shape), "a dense copy of X_new", "pass fewer at a time"
-        )
-        return queries.toarray()
+        is_sparse = inputs.is_sparse(self.points)
+        return sparse.csr_array(queries) if is_sparse else as_dense(queries, "X_new")
 
     def _search_dense(self, team: Team, queries: Floats, found: Nearest) -> None:
         is_large = self.n > _EXACT_POINTS and self.points.shape[1] > _EXACT_AXES

@@ -11,6 +11,7 @@ _extras.load("sklearn", "sklearn")
 from fastot.estimators._linear import LinearTransport, PixelClouds  # noqa: E402
 from fastot.estimators._neighbors import NeighborsClassifier, NeighborsTransformer  # noqa: E402
 from fastot.estimators._svc import KernelSVC  # noqa: E402
+from fastot.estimators._transport import TransportMap  # noqa: E402
 from fastot.estimators._tsne import TSNE  # noqa: E402
 
 __all__ = [
@@ -20,4 +21,5 @@ __all__ = [
     "NeighborsClassifier",
     "NeighborsTransformer",
     "PixelClouds",
+    "TransportMap",
 ]

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastot._kernels.base.types import Floats
 from fastot._metrics.metrics import Metric
 from fastot._model import inputs
+from fastot._model.distances import RECORDS, SPELLINGS, Distance
 from fastot._tsne.affinity import Perplexity
 from fastot._tsne.embedding import Seed, tsne
 from fastot._tsne.matrices import Matrix, count_rows
@@ -100,17 +101,24 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MetricEstimator):
         return tags
 
     def _checked_metric(self) -> Metric | str:
-        is_own = isinstance(self.metric, Metric) or self.metric in self._metric_names
+        is_own = isinstance(self.metric, Metric | Distance) or self.metric in self._metric_names
         if is_own and self.metric_params:
             raise ValueError(f"metric={self.metric!r} takes no metric_params")
         if not (is_own or isinstance(self.metric, str) or callable(self.metric)):
             return super()._checked_metric()
         return self.metric  # scikit-learn checks its own names.
 
+    def _is_ours(self, X: Matrix) -> bool:
+        """scikit-learn keeps sparse rows sparse, and calls functions that Numba cannot compile."""
+        if isinstance(self.metric, Metric | Distance) or self.metric in self._metric_names:
+            return True
+        is_known = hasattr(self.metric, "py_func") or self.metric in (*RECORDS, *SPELLINGS)
+        return is_known and not self.metric_params and not inputs.is_sparse(X)
+
     def _options(self, X: Matrix) -> dict[str, Any]:
         """The arguments of `fastot.tsne`."""
         options = {name: getattr(self, name) for name in _OWN_PARAMETERS}
-        if not isinstance(self.metric, Metric) and self.metric not in self._metric_names:
+        if not self._is_ours(X):
             options["metric"] = SklearnVectors(X, self.metric, self.metric_params)
         options["random_state"] = seeded(self.random_state)
         count, asked = count_rows(X), self.perplexity

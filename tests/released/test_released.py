@@ -75,6 +75,17 @@ def test_a_stored_object_gives_its_old_answers(name, again):
         np.testing.assert_allclose(np.array(found[key], float), values, 0, allowed, err_msg=key)
 
 
+@pytest.mark.parametrize("name", [name for name in STORED if "map of" in name])
+def test_a_stored_map_goes_on_if_it_holds_its_items(name):
+    stored = pickle.loads(STORED[name][0])
+    if name.endswith(("distances", "affinities")):
+        with pytest.raises(ValueError, match="without the items"):
+            stored.optimize(1)
+    else:
+        assert stored.optimize(0).kl == pytest.approx(stored.kl, rel=1e-6)
+        assert stored.optimize(50).kl < stored.kl
+
+
 def test_every_release_has_its_objects():
     releases = {file.stem for file in snapshot.FOLDER.glob("*.json")}
     assert "c8f9214" in releases and releases == {name.split(":")[0] for name in STORED}

@@ -12,6 +12,7 @@ import fastot
 from fastot._tsne.vectors import Vectors
 from tests.naive import tsne as naive
 
+pytestmark = pytest.mark.usefixtures("sparse_rows_stay_sparse")
 X, _ = naive.blobs(120)
 D = cdist(X, X)
 
@@ -143,7 +144,7 @@ def broken_graph():
         (np.where(X[3, 2] == X, np.nan, X), {}, r"X\[3, 2\] is nan"),
         (sparse.csr_array(np.where(X[3, 2] == X, np.inf, X)), {}, r"X\[3, 2\] is inf"),
         (X * (np.arange(120) != 4)[:, None], {"metric": "cosine"}, "row 4 of X"),
-        (X, {"metric": "manhattan"}, "metric must be"),
+        (X, {"metric": "taxicab"}, "metric must be"),
         (X, {"metric": "precomputed"}, "square"),
         (-D, {"metric": "precomputed"}, r"X\[0, 1\]"),
         (knn_graph(D, 20), {"metric": "precomputed"}, "row 0 of X has 20 neighbours"),

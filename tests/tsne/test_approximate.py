@@ -13,6 +13,7 @@ from fastot._tsne.vectors import Vectors
 from tests.naive import tsne as naive
 from tests.untidy.inputs import seeds
 
+pytestmark = pytest.mark.usefixtures("sparse_rows_stay_sparse")
 DATA = {
     "normal": lambda rng, n: rng.normal(size=(n, 20)),
     "manifold": lambda rng, n: np.sin(rng.normal(size=(n, 4)) @ rng.normal(size=(4, 50))),

@@ -11,6 +11,7 @@ import fastot
 from fastot._tsne import starts
 from tests.naive import tsne as naive
 
+pytestmark = pytest.mark.usefixtures("sparse_rows_stay_sparse")
 X, LABELS = naive.blobs(160)
 NO_DESCENT = {"early_iter": 0, "n_iter": 0}
 

@@ -71,8 +71,8 @@ def test_a_map_owns_its_data_and_pickles():
 
 
 def test_a_map_does_not_keep_precomputed_distances():
-    found = fastot.tsne(cdist(X, X), metric="precomputed", early_iter=0, n_iter=0)
-    assert len(pickle.dumps(found)) < 10_000
+    found = fastot.tsne(cdist(X, X), metric="precomputed", k=35, early_iter=0, n_iter=0)
+    assert len(pickle.dumps(found)) < 10_000 + 12 * found.affinities.nnz + 4 * len(X)
 
 
 @pytest.mark.parametrize(

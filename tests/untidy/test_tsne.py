@@ -21,6 +21,7 @@ from fastot.estimators import TSNE
 from tests.naive import tsne as naive
 from tests.untidy.inputs import draw, every_kind, seeds
 
+pytestmark = pytest.mark.usefixtures("sparse_rows_stay_sparse")
 FORMS = np.asarray, sparse.csr_array
 
 

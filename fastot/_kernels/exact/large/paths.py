@@ -12,6 +12,7 @@ from fastot._kernels.model.network import Network, arcs_from
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, claims, spread, stopped
 
+SOURCES_A_SWEEP = WIDTH
 SWEEPS_A_SEARCH = 10  # take as long as a search of the whole graph
 
 
