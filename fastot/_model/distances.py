@@ -273,12 +273,12 @@ _PLAIN = {name: Distance(name) for name in RECORDS}
 
 def is_distance(value: object) -> bool:
     """Whether a cost is meant as a distance alone, with no bins."""
-    return isinstance(value, Named) or (callable(value) and not isinstance(value, Value))
+    return isinstance(value, (str, Distance)) or (callable(value) and not isinstance(value, Value))
 
 
 def read_distance(value: object, name: str, others: tuple[str, ...] = ()) -> Named:
     """Check the argument `name`, which may also be one of some `others`."""
-    if isinstance(value, Distance):
+    if (isinstance(value, str) and value in RECORDS) or isinstance(value, Distance):
         return value
     return Distance(value) if callable(value) else _read_name(value, name, others)
 

@@ -161,3 +161,11 @@ def test_clouds_of_mixed_sizes_share_a_workspace():
         assert value == approx(
             least_mean(costs.repeat(n // height, 0).repeat(n // width, 1)), 1e-12
         )
+
+
+@pytest.mark.parametrize("axes", [8, 100])
+def test_a_thousand_points_in_many_dimensions_start_from_rough_prices(axes):
+    """From prices of 0, over a third of the rows would need a path."""
+    x, y = np.random.default_rng(0).normal(size=(2, 1000, axes))
+    result = fastot.emd(None, None, fastot.Points(x, y))
+    assert result.method == "assignment" and result.n_iter < 200 and result.gap < 1e-12

@@ -35,15 +35,13 @@ from fastot._runtime.symbols import on_demand
 from fastot._runtime.team import Team, note_left, stopped
 
 BUDGET = 400  # steps of the searches, for each row
-_SMALL_BUDGET, _PRICED_BUDGET = (
-    60,
-    16,
-)  # the same where the tour is next: from g = 0, and from prices
+# The same where the tour is next: from g = 0, and from prices.
+_SMALL_BUDGET, _PRICED_BUDGET = 60, 16
 _NEAR_COPY = 0.6  # the most conflicts between rows for their best columns, beside those by chance
 _PRICED_ROWS = 900  # Beyond these, rough prices pay only at a low rank. See "assignment-*-size".
 _SAMPLE = 16  # rows and columns, whose rank is measured
 _SAMPLED = _SAMPLE * _SAMPLE
-_HIGH_RANK = 3.0
+_HIGH_RANK, _FULL_RANK = 3.0, 6.0  # The second is that of random costs, at the least.
 
 
 @inline
@@ -173,12 +171,14 @@ def _has_ties(block: Block, g: Floats) -> bool:
 
 
 @inline
-def _start_from_zero(team: Team, block: Block, x: Matching, insists: bool) -> int:
+def _start_from_zero(team: Team, block: Block, x: Matching, insists: bool, can_price: bool) -> int:
     """Match greedily at g = 0, and count the free rows. Return -1 if their paths would be long.
 
-    They are short between near copies, and if the costs have a high rank.
+    They are short between near copies, and if the costs have a high rank. Where rough prices can
+    be had, only an array of random costs does better without them.
     """
-    if insists or (block.rows.size > _PRICED_ROWS and _sample_rank(block) > _HIGH_RANK):
+    least = _HIGH_RANK if not can_price else _FULL_RANK if block.ground.kind == MATRIX else np.inf
+    if insists or (block.rows.size > _PRICED_ROWS and _sample_rank(block) > least):
         free = _start_by_columns(team, block, x)
     else:
         free = match_greedily(team, block, x, _NEAR_COPY)
@@ -203,7 +203,8 @@ def match(
         block = fill_block(team, block, NO_RESERVOIRS)
     vectors.fill(x.g, 0.0)
     can_price = is_small and not _has_ties(block, x.g)
-    free = -1 if earlier.size else _start_from_zero(team, block, x, is_forced and not can_price)
+    insists = is_forced and not can_price
+    free = -1 if earlier.size else _start_from_zero(team, block, x, insists, can_price)
     if is_small:
         budget = _SMALL_BUDGET if free >= 0 else _PRICED_BUDGET
     if can_price and free < 0:
