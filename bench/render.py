@@ -31,7 +31,7 @@ _CLIFFS = """\
 [`make cliffs`](benchmarks.md#find-the-cliffs) steps through series of problems on one thread. It
 flags a step where the time changes much more than the size, or where another library wins. In the
 series `regret-*`, it flags a random problem on which another of fastot's methods is twice as quick
-as the chosen one. Each row has the worst flag of one series.
+as the chosen one. Each row has the worst flag of one series, or every regret that was found.
 {flagged} of the {walked} series have any, on {hardware}.
 """
 _TASK_COLUMNS = ("Task", "Worst speed-up", "Median", "Cases", "The worst case", "Against")
@@ -116,9 +116,9 @@ def _cliffs(folder: Path) -> list[str]:
     if not (series := load_cliffs(folder)):
         return []
     rows = [
-        [f"`{name}`", str(len(s["flags"])), s["flags"][0]]
+        [f"`{name}`", str(len(flags)), "<br>".join(flags if "regret" in name else flags[:1])]
         for name, s in series.items()
-        if s["flags"]
+        if (flags := s["flags"])
     ]
     hardware = " and ".join(sorted({own["hardware"] for own in series.values()}))
     text = _CLIFFS.format(flagged=len(rows), walked=len(series), hardware=hardware)

@@ -22,6 +22,7 @@ _TASKS = {
     "PyTorch losses, and unequal masses": ("torch-*", "two-penalties", "partial"),
     "Gromov-Wasserstein": ("gromov-*",),
     "Tracking and persistence diagrams": ("tracking", "diagrams"),
+    "A test for drift": ("two-sample",),
     "Assignments": ("assignment",),
     "Embeddings and documents": ("embeddings*", "dist", "wmd"),
     "Photographs and barycenters": ("photo-*", "barycenter"),

@@ -167,5 +167,5 @@ def test_clouds_of_mixed_sizes_share_a_workspace():
 def test_a_thousand_points_in_many_dimensions_start_from_rough_prices(axes):
     """From prices of 0, over a third of the rows would need a path."""
     x, y = np.random.default_rng(0).normal(size=(2, 1000, axes))
-    result = fastot.emd(None, None, fastot.Points(x, y))
+    result = emd(None, None, Points(x, y))
     assert result.method == "assignment" and result.n_iter < 200 and result.gap < 1e-12
