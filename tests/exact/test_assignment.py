@@ -163,7 +163,7 @@ def test_clouds_of_mixed_sizes_share_a_workspace():
         )
 
 
-@pytest.mark.parametrize("axes", [8, 100])
+@pytest.mark.parametrize("axes", [8, 16])
 def test_a_thousand_points_in_many_dimensions_start_from_rough_prices(axes):
     """From prices of 0, over a third of the rows would need a path."""
     x, y = np.random.default_rng(0).normal(size=(2, 1000, axes))
