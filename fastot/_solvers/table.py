@@ -20,6 +20,7 @@ from fastot._solvers.merged import Merged
 from fastot._solvers.method import Answer, Method, Task, Work
 from fastot._solvers.networks import OnEdges, OnLattice, OnMoves, SparseAssignment
 from fastot._solvers.partial_line import LevelSets, Nested
+from fastot._solvers.sampled import SampledStart
 from fastot._solvers.shared import Gathering, MatrixForm
 from fastot._solvers.shortlisted import Shortlisted
 from fastot._solvers.sorting import Sorting
@@ -53,6 +54,7 @@ METHODS: tuple[Method, ...] = (
     direct.OnTour(),
     direct.Simplex(),
     direct.Streamed(),
+    SampledStart(),
     direct.Sweeps(),
     direct.Smooth(),
     direct.Mirrored(),

@@ -14,7 +14,7 @@ from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic.ascent.dual import Dual, hardness
 from fastot._kernels.entropic.gibbs import pieces
 from fastot._kernels.entropic.gibbs.gibbs import Gibbs, group_count
-from fastot._kernels.entropic.gibbs.sample import Sample
+from fastot._kernels.entropic.gibbs.sample import Sample, row
 from fastot._kernels.entropic.gibbs.sweep import gather
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.symbols import on_demand
@@ -45,7 +45,7 @@ def _trip_worker(team: Team, thread: int, plan: ScaledSample, x: Floats, divides
         sums = plan.partial[group * x.size : (group + 1) * x.size]
         vectors.fill(sums, 0.0)
         for i in range(n * group // plan.groups, n * (group + 1) // plan.groups):
-            columns, shares, count = sample.columns[i], sample.shares[i], sample.counts[i]
+            (columns, shares), count = row(sample, i), sample.counts[i]
             z = other = 0.0  # Two sums hide the time of an addition.
             for k in range(count):
                 z, other = other, z + shares[k] * x[columns[k]]

@@ -34,12 +34,15 @@ from fastot._kernels.entropic.gibbs.kinds import column_minima, has_entries, has
 from fastot._kernels.entropic.gibbs.kinds import spread as spread_of
 from fastot._kernels.entropic.gibbs.softmin import FAR, measure_by_columns
 from fastot._kernels.model.block import Block, open_block
-from fastot._kernels.model.ground import Ground, Pair, transposed
+from fastot._kernels.model.ground import MATRIX, OWN, Ground, Pair, transposed
 from fastot._kernels.model.solvers import Account, Entropic
 from fastot._runtime.compile import allocating, helper, inline
 from fastot._runtime.team import Team
 
 _SMOOTH_RATIO = 60.0
+SAMPLED_ENTRIES = 1 << 22  # Between more points, a sample gives the start. See "regret-*".
+# The error beyond which a start is worse than none. A sample's is wrong where that is hard to mend.
+_ROUGHEST_START, _ROUGHEST_SAMPLED = 1.0, 0.2
 _WIDEST = 2  # columns for each row; a wider problem is solved as its transpose
 
 
@@ -119,19 +122,25 @@ def _converge(
     """Solve, from g if `warm`, and name the method. No sweeps mean that every move is forbidden."""
     path, outcome = stages.new_path(f, g, space.columns), Outcome(np.inf, 0.0, 0)
     reg, spread, cold = dual.final_reg, spread_of(dual.gibbs, dual.block), path.work[: g.size]
-    is_small = dual.block.rows.size * g.size < smooth.MOST_ENTRIES
+    entries = dual.block.rows.size * g.size
     is_smooth = goal.method == methods.ANY and not warm and spread <= _SMOOTH_RATIO * reg
-    if is_smooth and not is_small:  # Light bins would stray from the stages' kernels too often.
+    if is_smooth and entries >= smooth.MOST_ENTRIES:
+        # Light bins would stray from the stages' kernels too often.
         is_smooth = vectors.is_uneven(dual.a) or vectors.is_uneven(dual.b)
     if (goal.method == methods.SMOOTH or is_smooth) and is_balanced(dual):
         outcome = smooth.approach(dual.gibbs, team, dual, goal, space.smooth, space.columns, g)
         if outcome.error <= goal.tol:
             return outcome, methods.SMOOTH
         warm = outcome.error < 1.0
-    if not _start_cold(team, dual, cold):
+    # The cold start also finds the columns that no move reaches, which a formula leaves none of.
+    is_put_off = warm and has_tiles(dual.gibbs) and MATRIX < dual.block.ground.kind < OWN
+    if not (is_put_off or _start_cold(team, dual, cold)):
         return outcome, methods.ANY
     error = stages.begin(team, dual, goal, path, reg, True) if warm else np.inf
-    if not error < 1:  # A start that gets most of the mass wrong is worse than none.
+    is_sampled = dual.block.ground.kind != MATRIX and entries > SAMPLED_ENTRIES
+    if not error < (_ROUGHEST_SAMPLED if is_sampled else _ROUGHEST_START):
+        if is_put_off:
+            _start_cold(team, dual, cold)
         vectors.set_scaled(g, 1.0, cold)
         reg = reg if goal.is_mirrored else stages.first_reg(reg, spread)
         error = stages.begin(team, dual, goal, path, reg, True)

@@ -8,7 +8,7 @@ from fastot._kernels.base.intrinsics import scratch
 from fastot._kernels.base.matmul import Reals
 from fastot._kernels.base.simd import WIDE, WIDTH, load, load_wide, store
 from fastot._kernels.base.types import Floats
-from fastot._kernels.entropic.gibbs import pieces, sample
+from fastot._kernels.entropic.gibbs import pieces
 from fastot._kernels.entropic.gibbs.gibbs import FULL_DEPTH, Gibbs, gather_minima, group_count
 from fastot._kernels.entropic.gibbs.pieces import (
     BAND,
@@ -77,7 +77,7 @@ def find_floors(gibbs: Gibbs, team: Team, block: Block) -> None:
     # At full depth the floors are exact, as those of a stored kernel are.
     stream.state[0].has_factors &= gibbs.built[0].depth < FULL_DEPTH
     gibbs.built[0].single &= stream.state[0].has_factors
-    sample.reset(stream.sample)
+    stream.sample.origin[0] = np.nan
     stream.state[0].next_task, stream.state[0].swept_cost = 0, np.nan
     spread(team, _floors_worker, (gibbs, block, stream))
     pieces.end_pass(stream)

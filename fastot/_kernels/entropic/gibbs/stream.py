@@ -202,6 +202,8 @@ def _pass(gibbs: Gibbs, team: Team, block: Block, x: Scalings, power: float, v: 
     """Set ``x.sums`` to v times the columns' sums, and return the cost, if in float64."""
     stream = pieces.lay_out(gibbs.stream, block, team.n_threads)
     origin, stream.state[0].next_task = stream.sample.origin, 0
+    if math.isnan(origin[0]):
+        sample.reset(stream.sample, x.weights)
     draws = power != LINEAR and (math.isnan(origin[0]) or _is_stale(origin, x))
     if draws:
         vectors.set_scaled(origin, 1.0, x.v)
