@@ -77,7 +77,7 @@ class OnTour(KernelChoice[Exact]):
 
 
 class Simplex(Compiled[Exact]):
-    """What the Euler tour cannot certify, and a large solve that resumes an earlier one."""
+    """Near copies, what the Euler tour cannot certify, and a large solve that resumes another."""
 
     name, solvers, code = "simplex", (Exact,), methods.SIMPLEX
 

@@ -11,8 +11,10 @@ from fastot._exact.boxes import in_spatial_order
 from fastot._exact.c_transform import BOX_AXES, boxes_pay
 from fastot._exact.multiscale import Cloud, Level, Start, solve_levels
 from fastot._kernels.base import status
+from fastot._kernels.base.types import frozen
 from fastot._kernels.entropic.ascent.structured import solve_separable
 from fastot._kernels.exact.lines.slices import are_even
+from fastot._kernels.exact.simplex.copies import SLACK, have_partners
 from fastot._kernels.model.ground import NO_PRICES, Pair, Side
 from fastot._kernels.model.solvers import Entropic, Exact
 from fastot._model.geometry import Geometry
@@ -31,7 +33,9 @@ from fastot._solvers.method import (
     without_shared_mass,
 )
 
-_COPIED_BINS, _PROBES = 12_000, 32  # Beyond so many bins, one pass over all costs is too slow.
+# Beyond so many bins, passes over all costs are too slow. An assignment takes only one.
+_COPIED_BINS, _ASSIGNED_BINS = 5000, 12_000
+_ROUNDING = 1e-9
 
 
 def is_assignment(task: Task[Exact]) -> bool:
@@ -45,13 +49,14 @@ def is_assignment(task: Task[Exact]) -> bool:
 
 
 def are_near_copies(task: Task[Exact]) -> bool:
-    """Whether it is an assignment in which nearly all rows are the best of their best columns."""
+    """Whether the rows below would finish in a few passes. Under a metric, surpluses go direct."""
     geometry, a, b, _ = task.problem
-    if a.bins.size > _COPIED_BINS or task.start is not None or not is_assignment(task):
+    most = _ASSIGNED_BINS if is_assignment(task) else _COPIED_BINS
+    if max(a.bins.size, b.bins.size) > most or task.start is not None:
         return False
-    rows = np.arange(0, a.bins.size, 1 + a.bins.size // _PROBES)
-    liked = b.bins[geometry.costs(task.team, a.bins[rows], b.bins).argmin(axis=1)]
-    return bool(np.mean(geometry.costs(task.team, a.bins, liked).argmin(axis=0) == rows) > 0.88)
+    goes_direct = geometry.record.is_metric and geometry.ground.power <= 1
+    slack = SLACK if goes_direct and not task.solver.cancel else _ROUNDING
+    return have_partners(geometry.ground, *(Side(*map(frozen, side)) for side in (a, b)), slack)
 
 
 class CoarseToFine(Method[Exact]):

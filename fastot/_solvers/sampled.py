@@ -38,11 +38,10 @@ class SampledStart(Method[Entropic]):
     def suits(self, task: Task[Entropic]) -> bool:
         """An item against itself has a quicker start."""
         geometry, a, b, _ = task.problem
-        rows = np.arange(0, a.bins.size, 1 + a.bins.size // 8)
-        is_alike = np.array_equal(a.mass, b.mass)
-        return (
-            not is_alike or geometry.costs(task.team, a.bins[rows], b.bins[rows]).diagonal().any()
-        )
+        if not np.array_equal(a.mass, b.mass):
+            return True
+        few = slice(None, None, 1 + a.bins.size // 8)
+        return bool(geometry.costs(task.team, a.bins[few], b.bins[few]).diagonal().any())
 
     def solve(self, task: Task[Entropic]) -> Answer:
         return as_own(with_near_points_together(task, self._solve_in_order))

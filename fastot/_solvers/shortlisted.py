@@ -109,7 +109,7 @@ class Shortlisted(Method[Exact]):
 
     def suits(self, task: Task[Exact]) -> bool:
         geometry, a, b, _ = task.problem
-        if are_near_copies(task) if geometry.axes else is_assignment(task):
+        if (is_assignment(task) and not geometry.axes) or are_near_copies(task):
             return False
         if a.bins.size * b.bins.size <= self.BOXED_ENTRIES and any(map(_is_uneven, (a, b))):
             return False  # Its heavy bins would be most of a sample, and fill all the lists.

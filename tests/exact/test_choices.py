@@ -42,6 +42,19 @@ def test_large_near_copies_are_an_assignment(rng):
     assert emd(None, None, Points(x, x + rng.normal(0, 0.02, x.shape))).method == "assignment"
 
 
+@pytest.mark.parametrize(
+    ("n", "m", "mass"), [(600, 601, None), (1500, 1499, None), (600, 600, 0.9)]
+)
+@pytest.mark.parametrize("noise", [0.01, 1])
+def test_other_near_copies_start_from_prices_of_zero(rng, n, m, mass, noise):
+    x = rng.normal(size=(max(n, m), 5))
+    cost = Points(x[:n], rng.permutation(x[:m]) + rng.normal(0, noise, (m, 5)))
+    result = emd(None, None, cost, mass=mass)
+    assert (result.method == "simplex") == (noise < 1) and result.gap < 1e-12
+    with forced("coarse start"):
+        assert result.cost == pytest.approx(emd(None, None, cost, mass=mass).cost, rel=1e-12)
+
+
 @pytest.mark.parametrize("name", ["cityblock", "chebyshev"])
 def test_shifted_clouds_whose_moves_tie(rng, name):
     cost, a = (

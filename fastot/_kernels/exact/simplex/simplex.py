@@ -6,6 +6,7 @@ from fastot._kernels.base import methods, simd, status, vectors
 from fastot._kernels.base.simd import WIDTH
 from fastot._kernels.base.types import Floats, Records
 from fastot._kernels.exact.simplex.coarse import cell_sizes, count_levels, describe, merge_bins
+from fastot._kernels.exact.simplex.copies import SLACK, are_partnered
 from fastot._kernels.exact.simplex.optimum import (
     LARGEST,
     check_block,
@@ -28,7 +29,7 @@ from fastot._kernels.exact.simplex.workspace import (
 from fastot._kernels.exact.tour.solve import solve_on_tour, takes_tour
 from fastot._kernels.exact.tour.space import TOUR_ENTRIES
 from fastot._kernels.model.block import Block, fill_block, lay_out_block
-from fastot._kernels.model.ground import Pair
+from fastot._kernels.model.ground import Pair, Side
 from fastot._runtime.compile import inline
 from fastot._runtime.symbols import on_demand
 from fastot._runtime.team import Team, note_left, stopped
@@ -36,7 +37,19 @@ from fastot._runtime.team import Team, note_left, stopped
 # A level starts from nothing, from the rows' potentials f of a coarser one, from the tree that the
 # tour could not certify, or from the records of an earlier solve.
 _NOTHING, _COARSER, _TOUR, _EARLIER = range(4)
-_EVEN_BINS = 300  # a side. Above, uneven masses drown in the whole numbers of the tour's flows.
+_TOURED_BINS = 300  # a side. Up to these, the tour is quick on any data. See "regret-*".
+
+
+@on_demand
+def _choose_start(pair: Pair) -> int:
+    """The method that the data call for, or ANY. It leaves out the last bins, or reservoirs."""
+    a, b = Side(pair.a.bins[:-1], pair.a.mass[:-1]), Side(pair.b.bins[:-1], pair.b.mass[:-1])
+    n, m = pair.a.bins.size, pair.b.bins.size
+    if abs(n - m) <= 1 + SLACK * n and are_partnered(pair.ground, a, b, SLACK):
+        return methods.SIMPLEX
+    # Uneven masses drown in the whole numbers of the tour's flows.
+    is_uneven = n * m <= TOUR_ENTRIES and (vectors.is_uneven(a.mass) or vectors.is_uneven(b.mass))
+    return methods.COARSE_START if is_uneven else methods.ANY
 
 
 @inline
@@ -159,9 +172,8 @@ def network_simplex(
     the prices of a coarser one.
     """
     ground, a, b, n, m = pair.ground, pair.a, pair.b, pair.a.bins.size, pair.b.bins.size
-    if method == methods.ANY and min(n, m) > _EVEN_BINS and n * m <= TOUR_ENTRIES:
-        is_light = vectors.is_uneven(a.mass[:-1]) or vectors.is_uneven(b.mass[:-1])  # no reservoir
-        method = methods.COARSE_START if is_light and not earlier.size else method
+    if method == methods.ANY and min(n, m) > _TOURED_BINS and not earlier.size:
+        method = _choose_start(pair)
     is_direct = earlier.size > 0 or takes_tour(method, n, m)
     levels = 0 if is_direct else count_levels(method, n, m, reservoirs)
     if levels:
