@@ -32,9 +32,11 @@ docs: $(VENV)/.has-docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # By default, the files with the fewest tests would come last, and those are the slowest.
+# glibc fills new memory with huge numbers here, so a kernel that reads it before writing shows.
 test: $(DEV)
 	$(BIN)/python -m fastot precompile
-	$(BIN)/python -m pytest -n auto --dist loadfile --no-loadscope-reorder -m "not slow" $(ARGS)
+	MALLOC_PERTURB_=1 $(BIN)/python -m pytest -n auto --dist loadfile --no-loadscope-reorder \
+		-m "not slow" $(ARGS)
 
 test-slow: $(DEV)
 	$(BIN)/python -m pytest -n auto -m slow $(ARGS)

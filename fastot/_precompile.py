@@ -36,7 +36,8 @@ def _exact() -> None:
 def _rare_branches() -> None:
     rng = np.random.default_rng(0)
     fastot.emd(None, None, rng.random((1000, 1000)))  # an assignment, on lists
-    fastot.emd(None, None, rng.random((2, 700)))  # stars, which start from a coarser problem
+    fastot.emd(None, None, rng.random((301, 302)))  # whose start depends on the data
+    fastot.emd(None, None, rng.random((2, 1200)))  # stars, which start from a coarser problem
     embeddings = fastot.Points(rng.random((3, 32)))
     fastot.emd(None, None, embeddings)
     embeddings.matrix()
@@ -79,7 +80,7 @@ def _large_exact() -> None:
     fastot.emd(None, None, fastot.Points(np.c_[x % 3, x % 2], [[0, 0], [1, 1]]))  # repeated points
     fastot.emd(None, None, fastot.Points(x, x + 0.5), mass=0.5)
     fastot.emd(x + 1, None, fastot.Points(x, x + 0.5), mass=0.5)
-    fastot.emd(None, None, fastot.Points(np.c_[x, np.sin(x)], np.c_[x, np.cos(x)]), mass=0.5)
+    fastot.emd(None, None, fastot.Points(np.c_[x, np.sin(x)], np.c_[x / 2, np.cos(x)]), mass=0.5)
     fastot.emd(None, None, fastot.Points(x, x + 0.5), unmatched=1.0)
 
 

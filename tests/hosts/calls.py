@@ -97,7 +97,7 @@ QUICK = {
 # Each takes many seconds unless it is interrupted.
 LONG = {
     "emd": lambda: fastot.emd(None, None, fastot.Points(POINTS, -POINTS, "sqeuclidean")),
-    "sinkhorn": lambda: fastot.sinkhorn(*clouds(30_000), 1e-3),
+    "sinkhorn": lambda: fastot.sinkhorn(None, None, fastot.Points(POINTS, -POINTS), 1e-4),
     "sweeps": lambda: fastot.sinkhorn(*clouds(3), 1.0, sweeps=10**12),
     "pairwise": lambda: fastot.pairwise(np.tile(ITEMS, (200, 1)), metric=fastot.EMD(GRID)),
     "matrix form": lambda: fastot.pairwise(ITEMS, metric=fastot.Sinkhorn(GRID, 1.0, sweeps=10**9)),

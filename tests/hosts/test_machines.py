@@ -257,3 +257,17 @@ with pytest.raises(MemoryError, match="a cost matrix of 6,000 by 6,000 needs 288
 @pytest.mark.parametrize(("limit", "field"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
 def test_under_ulimit_optional_tables_are_left_out_and_others_refused(run, limit, field):
     run(LIMITED.format(limit=limit, field=field))
+
+
+@two_cores
+def test_streamed_rows_of_any_length_ignore_what_new_memory_holds(run):
+    source = """
+        import numpy as np, fastot
+        from tests.methods import storing
+        for m in range(3000, 3016, 8):
+            cost = fastot.Points(*np.random.default_rng(0).normal(size=(2, m, 5)))
+            with storing(0):
+                one, two = (fastot.sinkhorn(None, None, cost, 2.0, n_jobs=k) for k in (1, 2))
+            print(np.array_equal(one.potentials, two.potentials))
+    """
+    assert run(source, MALLOC_PERTURB_=1) == "True\nTrue"

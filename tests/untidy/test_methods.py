@@ -167,6 +167,7 @@ RECIPES = {
     "Euler tour": (points, BOTH, priced),
     "simplex": (points, BOTH, priced),
     "streamed": (points, entropic, textbook),
+    "sampled start": (points, entropic),
     "textbook": (points, textbook),
     "smooth": (points, entropic),
     "mirrored": (lambda p, distance: points(p._replace(y=p.x, b=p.a), distance), entropic),

@@ -118,9 +118,12 @@ def _draw_row(job: _Pass, band: int, i: int, kept: Reals, v: Reals) -> None:
 @inline
 def _add_rows(piece: Reals, u: Floats, width: int, sums: Reals) -> None:
     """Add u times the piece's first `width` columns to `sums`, row by row."""
+    whole = width & -simd.span(piece)  # A last span would reach into another thread's sums.
     for k in range(u.size):
-        for j in range(0, width, simd.span(piece)):
+        for j in range(0, whole, simd.span(piece)):
             store(sums, j, fma(load_span(piece, CHUNK * k + j), u[k], load_span(sums, j)))
+        for j in range(whole, width, WIDTH):
+            store(sums, j, fma(load(piece, CHUNK * k + j), u[k], load(sums, j)))
 
 
 @helper

@@ -25,7 +25,7 @@ from fastot._runtime.compile import inline
 from fastot._runtime.team import Team, stopped
 
 # From these many bins, plus this ratio to the few, stars are quicker. See "exact-aspect-*".
-_NARROW_BINS, _NARROW_RATIO = 512, 48
+_NARROW_BINS, _NARROW_RATIO = 1024, 80
 _DROWNED = 1 << (COST_BITS - 10)  # If no arc of the tree costs more, the unit was far too coarse.
 _HEADROOM = 8  # of the next ceiling, over the dearest of those arcs
 
