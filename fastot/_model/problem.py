@@ -8,6 +8,7 @@ import numpy as np
 
 from fastot._kernels.base import status
 from fastot._kernels.base.types import named
+from fastot._kernels.base.vectors import UNEVEN
 from fastot._kernels.model.ground import Side
 from fastot._kernels.model.solvers import FREE, MOST
 from fastot._kernels.model.survey import MASS_TOLERANCE, compress
@@ -68,6 +69,11 @@ def sampled(side: Side, shrinkage: int) -> Side:
     levels = (np.arange(count) + np.random.default_rng(0).random(count)) / count
     places, repeats = np.unique(side.mass.cumsum()[:-1].searchsorted(levels), return_counts=True)
     return Side(side.bins[places], repeats / count)
+
+
+def is_uneven(problem: Problem) -> bool:
+    """Whether most bins of a side are very light beside its heaviest."""
+    return any(side.mass.max() > UNEVEN * np.median(side.mass) for side in (problem.a, problem.b))
 
 
 def cost_rank(problem: Problem) -> float:

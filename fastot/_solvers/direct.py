@@ -18,6 +18,7 @@ from fastot._kernels.model.ground import Side
 from fastot._kernels.model.many_axes import are_worth_storing
 from fastot._kernels.model.solvers import ACCOUNT, TREE_NODE, Account, Entropic, Exact, Textbook
 from fastot._model.geometry import Geometry
+from fastot._model.problem import is_uneven
 from fastot._runtime import memory, threads
 from fastot._runtime.team import Team
 from fastot._solvers.method import NO_NODES, Answer, Method, Served, Sizes, Task, Verdicts, Work
@@ -112,10 +113,13 @@ class Streamed(Method[Entropic]):
         size = (self.BYTES_A_BIN + 24 * geometry.axes) * (n + m)
         size += self.BYTES_A_THREAD * task.team.n_threads * columns
         memory.require(size, f"Sinkhorn on {n:,} by {m:,} bins", "use fewer bins or threads")
-        if task.solver.converges and task.spare_entries and are_worth_storing(geometry.axes, 1, 1):
-            kept = memory.spare(min(5 * n * m, self.KEPT_BYTES)) // 4
-            task = task._replace(solver=task.solver._replace(kept_costs=kept))
-        return self.solve_below(task)
+        if (solver := task.solver).converges:
+            if task.spare_entries and are_worth_storing(geometry.axes, 1, 1):
+                kept = memory.spare(min(5 * n * m, self.KEPT_BYTES)) // 4
+                solver = solver._replace(kept_costs=kept)
+            if not geometry.function and is_uneven(task.problem):
+                solver = solver._replace(method=methods.STREAMED)  # in a tenth of the passes
+        return self.solve_below(task._replace(solver=solver))
 
 
 class Sweeps(KernelChoice[Entropic]):

@@ -192,7 +192,7 @@ class OnLattice(OnEdges):
     name, forms = "on a lattice", ("points",)
 
     ENTRIES = 1 << 19
-    FILL = 1 / 16  # of the bins. For fewer, most of the graph would be solved in vain.
+    FILL = 1 / 11  # of the bins. For fewer, most of the graph would be solved in vain.
 
     def serves(self, solver: Exact, geometry: Geometry) -> bool:
         return solver.balanced and is_lattice(geometry)

@@ -10,14 +10,13 @@ from fastot._exact.bipartite import Bipartite
 from fastot._exact.c_transform import BOX_AXES
 from fastot._kernels.base import status
 from fastot._kernels.base.types import Floats
-from fastot._kernels.base.vectors import UNEVEN
 from fastot._kernels.exact.large.shortlist import CHUNK, LISTED, Lists, list_rows
 from fastot._kernels.exact.simplex.pool import Pool
-from fastot._kernels.model.ground import MATRIX, OWN, Ground, Side, transpose
+from fastot._kernels.model.ground import MATRIX, OWN, Ground, transpose
 from fastot._kernels.model.network import Network
 from fastot._kernels.model.solvers import Exact
 from fastot._model.geometry import Geometry
-from fastot._model.problem import Problem, cost_rank, sampled
+from fastot._model.problem import Problem, cost_rank, is_uneven, sampled
 from fastot._model.staying import Prices
 from fastot._runtime import memory
 from fastot._runtime.team import Stopped, Team, unnoted
@@ -77,10 +76,6 @@ class _ListedFlow(Flow):
         return super().violated(as_tail, as_head)
 
 
-def _is_uneven(side: Side) -> bool:
-    return bool(side.mass.max() > UNEVEN * np.median(side.mass))
-
-
 class Shortlisted(Method[Exact]):
     """Large problems that fill more than a few dimensions, on lists of each row's likely moves.
 
@@ -94,6 +89,7 @@ class Shortlisted(Method[Exact]):
     # At a lower rank, a sample's potentials miss too many moves. The second is for costs that are
     # slow to compute, which the rows below would read more often. See "regret-thin".
     RANK, DEAR_RANK = 3.3, 1.4
+    TIES = 0.3  # of the moves. No list holds more that are optimal, as in "regret-shifted".
     SHRINKAGE = 8  # from each side to its sample
     BYTES_A_BIN = 4500
 
@@ -111,7 +107,7 @@ class Shortlisted(Method[Exact]):
         geometry, a, b, _ = task.problem
         if (is_assignment(task) and not geometry.axes) or are_near_copies(task):
             return False
-        if a.bins.size * b.bins.size <= self.BOXED_ENTRIES and any(map(_is_uneven, (a, b))):
+        if a.bins.size * b.bins.size <= self.BOXED_ENTRIES and is_uneven(task.problem):
             return False  # Its heavy bins would be most of a sample, and fill all the lists.
         if geometry.axes > CoarseToFine.THIN_AXES or geometry.function:
             return cost_rank(task.problem) >= self.DEAR_RANK
@@ -146,7 +142,7 @@ class Shortlisted(Method[Exact]):
         return Answer(account._replace(n_rows=n, n_columns=m), np.roll(nodes, n * (m > n)))
 
     def _start(self, task: Task[Exact]) -> tuple[Floats, Floats] | None:
-        """f and g, each as the c-transform of the other on a sample; if that has a plan."""
+        """f and g, each as the c-transform of the other on a sample; if lists would serve."""
         team, (geometry, a, b, totals) = task.team, task.problem
         few = Problem(geometry, sampled(a, self.SHRINKAGE), sampled(b, self.SHRINKAGE), totals)
         n, m = few.a.bins.size, few.b.bins.size
@@ -157,6 +153,11 @@ class Shortlisted(Method[Exact]):
         if account.status != status.SOLVED:
             return None
         f, g = np.split(found["potential"], [n])
+        i, j = slice(None, None, 1 + n // 64), slice(None, None, 1 + m // 64)
+        costs = geometry.costs(team, few.a.bins[i], few.b.bins[j])
+        ties = np.isclose(costs, f[i, None] + g[j], 1e-12, 0).mean()
+        if ties > self.TIES and geometry.axes <= CoarseToFine.THIN_AXES and not self.is_forced():
+            return None
         reg, ground = 1e-3 * np.median(np.abs(g - np.median(g))) + 1e-290, geometry.ground
         f, g = (
             soften(team, ground, (a.bins, few.b.bins), g, reg)[0],

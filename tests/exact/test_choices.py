@@ -65,6 +65,11 @@ def test_shifted_clouds_whose_moves_tie(rng, name):
         assert_exact(emd(a, a, cost), a, a, cost.matrix())
 
 
+def test_lists_are_not_tried_where_most_moves_tie(rng):
+    costs = Points(rng.random((1600, 5)), rng.random((1599, 5)) + 0.6, "cityblock").matrix()
+    assert (result := emd(None, None, costs)).n_iter < 20_000 and result.gap < 1e-12
+
+
 def test_very_uneven_weights_take_few_pivots(rng):
     a, b = np.exp(3 * rng.normal(size=(2, 500)))
     costs = Points(*rng.normal(size=(2, 500)), "sqeuclidean").matrix()
