@@ -70,6 +70,19 @@ def test_lists_are_not_tried_where_most_moves_tie(rng):
     assert (result := emd(None, None, costs)).n_iter < 20_000 and result.gap < 1e-12
 
 
+@pytest.mark.parametrize(("n", "m", "method"), [(900, 901, "coarse start"), (70, 3000, "stars")])
+def test_the_tour_is_not_tried_where_much_mass_stays(rng, n, m, method):
+    costs, a, b = rng.random((n, m)), np.full(n, 1 / n), np.full(m, 1 / m)
+    assert (result := emd(a, b, costs, mass=0.4)).method == method
+    assert_exact(result, a, b, costs, 0.4)
+
+
+def test_a_large_plan_between_very_uneven_weights_takes_few_passes(rng):
+    (a, b), costs = np.exp(3 * rng.normal(size=(2, 4200))), rng.random((4200, 4200))
+    result = sinkhorn(a, b, costs, 0.005, normalize=True)
+    assert result.n_iter < 40 and np.abs(result.marginals[1] - b / b.sum()).sum() <= 1e-6
+
+
 def test_very_uneven_weights_take_few_pivots(rng):
     a, b = np.exp(3 * rng.normal(size=(2, 500)))
     costs = Points(*rng.normal(size=(2, 500)), "sqeuclidean").matrix()

@@ -15,7 +15,7 @@ from fastot._kernels.exact.simplex.optimum import (
 )
 from fastot._kernels.exact.simplex.pool import BANKS, add_picks, pivot_on_pool, scan, thin
 from fastot._kernels.exact.simplex.resume import mend_basis, restore_basis
-from fastot._kernels.exact.simplex.stars import pivot_on_stars, takes_stars
+from fastot._kernels.exact.simplex.stars import has_stars, pivot_on_stars, takes_stars
 from fastot._kernels.exact.simplex.start import Quotas, build_basis, fill_greedily, place_rest
 from fastot._kernels.exact.simplex.tree import Tree, set_masses
 from fastot._kernels.exact.simplex.workspace import (
@@ -27,7 +27,6 @@ from fastot._kernels.exact.simplex.workspace import (
     pick_count,
 )
 from fastot._kernels.exact.tour.solve import solve_on_tour, takes_tour
-from fastot._kernels.exact.tour.space import TOUR_ENTRIES
 from fastot._kernels.model.block import Block, fill_block, lay_out_block
 from fastot._kernels.model.ground import Pair, Side
 from fastot._runtime.compile import inline
@@ -37,18 +36,24 @@ from fastot._runtime.team import Team, note_left, stopped
 # A level starts from nothing, from the rows' potentials f of a coarser one, from the tree that the
 # tour could not certify, or from the records of an earlier solve.
 _NOTHING, _COARSER, _TOUR, _EARLIER = range(4)
-_TOURED_BINS = 300  # a side. Up to these, the tour is quick on any data. See "regret-*".
+_TOURED_ENTRIES = 300**2  # Up to these, the tour is quick on any data. See "regret-*".
+_STAYING = 1e6  # the most for the tour of (n + m)² times the share of the mass that stays
 
 
 @on_demand
-def _choose_start(pair: Pair) -> int:
+def _choose_start(pair: Pair, reservoirs: tuple[bool, bool]) -> int:
     """The method that the data call for, or ANY. It leaves out the last bins, or reservoirs."""
     a, b = Side(pair.a.bins[:-1], pair.a.mass[:-1]), Side(pair.b.bins[:-1], pair.b.mass[:-1])
     n, m = pair.a.bins.size, pair.b.bins.size
     if abs(n - m) <= 1 + SLACK * n and are_partnered(pair.ground, a, b, SLACK):
         return methods.SIMPLEX
+    if not takes_tour(methods.ANY, n, m):
+        return methods.ANY
+    staying = min(pair.a.mass[-1] * reservoirs[0], pair.b.mass[-1] * reservoirs[1])
+    if staying * (n + m) ** 2 > _STAYING * a.mass.sum() and not pair.ground.x_prices.size:
+        return methods.STARS if has_stars(n, m) else methods.COARSE_START
     # Uneven masses drown in the whole numbers of the tour's flows.
-    is_uneven = n * m <= TOUR_ENTRIES and (vectors.is_uneven(a.mass) or vectors.is_uneven(b.mass))
+    is_uneven = vectors.is_uneven(a.mass) or vectors.is_uneven(b.mass)
     return methods.COARSE_START if is_uneven else methods.ANY
 
 
@@ -172,8 +177,8 @@ def network_simplex(
     the prices of a coarser one.
     """
     ground, a, b, n, m = pair.ground, pair.a, pair.b, pair.a.bins.size, pair.b.bins.size
-    if method == methods.ANY and min(n, m) > _TOURED_BINS and not earlier.size:
-        method = _choose_start(pair)
+    if method == methods.ANY and n * m > _TOURED_ENTRIES and not earlier.size:
+        method = _choose_start(pair, reservoirs)
     is_direct = earlier.size > 0 or takes_tour(method, n, m)
     levels = 0 if is_direct else count_levels(method, n, m, reservoirs)
     if levels:
