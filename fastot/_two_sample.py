@@ -20,6 +20,7 @@ from fastot._stored import Stored
 _W1 = EMD("euclidean")
 _CHUNK_ENTRIES = 1 << 21  # of the samples that are dealt at a time
 _ROUNDING = 1e-12
+_SPREAD_T = 1.65  # Unlike spreads mislead most, so their test is at the 10% level.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,20 +46,37 @@ class TwoSampleResult(Stored):
         return f"TwoSampleResult(statistic={self.statistic:.6g}, pvalue={self.pvalue:.4g})"
 
 
+def _are_weighted_alike(x: Floats, a: Floats, y: Floats, b: Floats) -> bool:
+    """Whether t-tests find the weights alike in spread, in size and in their slope along each axis.
+
+    Dealing out weights that are not would take their own difference for drift.
+    """
+    traits = []
+    with np.errstate(all="ignore"):
+        for points, logs in (x, np.log(a)), (y, np.log(b)):
+            centred = (logs - logs.mean())[:, None]
+            traits.append(np.c_[np.abs(centred), logs, centred * (points - points.mean(axis=0))])
+        one, other = traits
+        errors = np.sqrt(one.var(axis=0) / b.size + other.var(axis=0) / a.size)  # when pooled
+        t = np.abs(one.mean(axis=0) - other.mean(axis=0)) / errors
+    return bool(t[0] < _SPREAD_T) and not (t[1:] > np.sqrt(2 * np.log(100 * t.size))).any()
+
+
 class _Pool:
-    """The rows of both samples. Each part of a cloud has an entry for each row."""
+    """The rows of both samples: their points, and any features or prices."""
 
     def __init__(self, x: Any, y: Any, metric: Metric) -> None:
         self.has_features = getattr(metric, "between", None) is not None
         self.has_prices = isinstance(getattr(metric, "unmatched", None), str)
-        (x, x_mass), (y, y_mass) = self._read(x, "x"), self._read(y, "y")
+        (x, a), (y, b) = self._read(x, "x"), self._read(y, "y")
         self.parts = [np.concatenate(both) for both in zip(x, y, strict=True)]
-        self.cut, self.size, self.masses = len(x[0]), len(self.parts[0]), (x_mass, y_mass)
-        # Beside an unweighted sample, weights would tell where a row came from. So they stay put.
-        self.deals_weights = np.ptp(x[1]) > 0 and np.ptp(y[1]) > 0
+        self.size, self.weights = a.size + b.size, (a, b)
+        if np.isclose(a.sum(), b.sum(), 1e-6, 0):  # These were normalised, each by its own count.
+            a, b = a * a.size, b * b.size
+        self.dealt_weights = np.r_[a, b] if _are_weighted_alike(x[0], a, y[0], b) else None
 
-    def _read(self, sample: Any, name: str) -> tuple[list[Floats], float]:
-        """Its points, its weights at a mean of 1, any features or prices, and then its mass."""
+    def _read(self, sample: Any, name: str) -> tuple[list[Floats], Floats]:
+        """The parts of its rows that have weight, and their weights."""
         more = []
         if self.has_features:
             more, sample = [as_points(sample[1], name)], (sample[0], (*sample, None)[2])
@@ -70,16 +88,16 @@ class _Pool:
             raise ValueError(
                 f"{name} has {count} row(s) with weight, but a sample needs at least 2"
             )
-        mass = float(weights.sum())
-        return [part[weights > 0] for part in (points, weights / mass * count, *more)], mass
+        return [part[weights > 0] for part in (points, *more)], weights[weights > 0]
 
     def deal(self, order: Ints) -> list[tuple[Floats, ...]]:
         """The two clouds that the rows make in this order, with the masses of those given."""
         dealt: list[tuple[Floats, ...]] = []
-        for own, mass in zip((slice(self.cut), slice(self.cut, None)), self.masses, strict=True):
-            points, weights, *more = (part[order[own]] for part in self.parts)
-            weights = weights if self.deals_weights else self.parts[1][own]
-            weights = weights * (mass / weights.sum())
+        cut = self.weights[0].size
+        for rows, weights in zip((order[:cut], order[cut:]), self.weights, strict=True):
+            points, *more = (part[rows] for part in self.parts)
+            if self.dealt_weights is not None:
+                weights = weights.sum() / (own := self.dealt_weights[rows]).sum() * own
             dealt.append(
                 (points, *more, weights) if self.has_features else (points, weights, *more)
             )
@@ -104,8 +122,8 @@ def two_sample_test(
     ----------
     x, y : array_like of shapes (n, d) and (m, d), or (points, weights)
         Each row is one independent observation. A weight says how much its row counts within its
-        sample. If both samples have uneven weights, each goes where its row is dealt; otherwise the
-        weights stay in place. A weight is no count of repeats: repeat those rows.
+        sample. If both samples look weighted alike, each weight goes where its row is dealt;
+        otherwise the weights stay in place. A weight is no count of repeats: repeat those rows.
     metric : a transport metric for clouds
         Such as ``Sliced("euclidean")``, which is quick on large samples.
     n_permutations : int

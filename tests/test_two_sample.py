@@ -20,19 +20,32 @@ NULLS = {
         (rng.normal(size=20), rng.exponential(size=20)),
         rng.normal(size=40),
     ],
+    "weights of two spreads": lambda rng: [
+        (rng.normal(size=(n, 3)), rng.lognormal(0, spread, n))
+        for n, spread in [(20, 1.5), (60, 0.2)]
+    ],
     "weights by place": lambda rng: [
         (x, np.exp(x)) for x in np.split(rng.normal(size=50) / 2, [20])
     ],
 }
 
 
+def null_p_values(draw):
+    rngs = map(np.random.default_rng, range(1000))
+    found = (two_sample_test(*draw(r), n_permutations=39, random_state=r, n_jobs=1) for r in rngs)
+    return np.array([one.pvalue for one in found])
+
+
+def test_opposite_importance_weights_raise_few_false_alarms():
+    def draw(rng):
+        return [(x := rng.normal(shift, 1, 60), np.exp(-shift * x)) for shift in (0.6, -0.6)]
+
+    assert (null_p_values(draw) <= 0.05).mean() <= 0.065
+
+
 @pytest.mark.parametrize("kind", NULLS)
 def test_null_p_values_are_uniform(kind):
-    rngs = map(np.random.default_rng, range(1000))
-    found = [
-        two_sample_test(*NULLS[kind](r), n_permutations=39, random_state=r, n_jobs=1) for r in rngs
-    ]
-    pvalues = np.array([one.pvalue for one in found])
+    pvalues = null_p_values(NULLS[kind])
     assert 0.035 <= (pvalues <= 0.05).mean() <= 0.065
     assert max(abs((pvalues <= level).mean() - level) for level in (0.25, 0.5, 0.75)) < 0.05
 

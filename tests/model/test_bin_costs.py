@@ -64,6 +64,14 @@ def test_a_batch_that_has_let_its_costs_go():
     assert_shares(fastot.solve_batch(None, None, costs)[3], costs[3])
 
 
+def test_a_graph_whose_potentials_drown_the_short_paths_is_refused():
+    lengths = np.r_[[1.0] * 9, 1e30, [1.0] * 9]
+    path = Graph(sparse.coo_array((lengths, (np.arange(19), np.arange(1, 20))), (20, 20)))
+    a = np.r_[3, [0, 1] * 9, 0]
+    with pytest.raises(ValueError, match="drowns"):
+        _ = emd(a, a[::-1], path).bin_costs
+
+
 def test_nothing_moves():
     assert not np.any(emd([0, 0], [1, 2], Grid(2), unmatched=1).bin_costs)
 
