@@ -56,7 +56,8 @@ def are_near_copies(task: Task[Exact]) -> bool:
         return False
     goes_direct = geometry.record.is_metric and geometry.ground.power <= 1
     slack = SLACK if goes_direct and not task.solver.cancel else _ROUNDING
-    return have_partners(geometry.ground, *(Side(*map(frozen, side)) for side in (a, b)), slack)
+    a, b = (Side(frozen(side.bins), frozen(side.mass)) for side in (a, b))
+    return have_partners(geometry.ground, a, b, slack)
 
 
 class CoarseToFine(Method[Exact]):

@@ -5,6 +5,7 @@ Prices of 0 are almost right for them, so any other start only does harm.
 
 import numpy as np
 
+from fastot._kernels.base.types import signed
 from fastot._kernels.model.block import ground_cost
 from fastot._kernels.model.ground import Ground, Side, transposed
 from fastot._runtime.compile import helper, kernel
@@ -17,7 +18,7 @@ _PROBES, _MOST_MISSES = 32, 3
 def _nearest(ground: Ground, row: int, columns: Side) -> int:
     least, place = np.inf, 0
     for j in range(columns.bins.size):
-        cost = ground_cost(ground, row, np.int64(columns.bins[j]))
+        cost = ground_cost(ground, row, signed(columns.bins[j]))
         if cost < least:
             least, place = cost, j
     return place
@@ -28,9 +29,9 @@ def are_partnered(ground: Ground, a: Side, b: Side, slack: float) -> bool:
     """Whether nearly all rows are the best of their best columns, and have about their masses."""
     misses = 0
     for i in range(0, a.bins.size, 1 + a.bins.size // _PROBES):
-        j = _nearest(ground, np.int64(a.bins[i]), b)
+        j = _nearest(ground, signed(a.bins[i]), b)
         is_alike = abs(a.mass[i] - b.mass[j]) <= slack * a.mass[i]
-        misses += not (is_alike and _nearest(transposed(ground), np.int64(b.bins[j]), a) == i)
+        misses += not (is_alike and _nearest(transposed(ground), signed(b.bins[j]), a) == i)
         if misses > _MOST_MISSES:
             return False
     return True
