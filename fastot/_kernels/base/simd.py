@@ -12,7 +12,6 @@ Vectors of int16 and int32 wrap around. They have ``+ - * &``, comparisons, and 
 """
 
 import functools
-import operator
 from collections.abc import Iterable
 
 import numpy as np
@@ -20,10 +19,20 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
-from numba.core.datamodel import DataModelManager
-from numba.core.typing import Context, Signature
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.core.typing import Context
+from numba.extending import intrinsic
 
+from fastot._kernels.base.vector_type import (
+    LANES,
+    VectorType,
+    broadcast,
+    constant,
+    convert,
+    holds_whole,
+    lane_count,
+    lanewise,
+    shuffle,
+)
 from fastot._runtime import target
 from fastot._runtime.compile import inline
 from fastot._runtime.emit import (
@@ -37,7 +46,7 @@ from fastot._runtime.emit import (
     typed,
 )
 
-WIDTH, WIDE = 8, 16
+WIDTH, WIDE = LANES, 2 * LANES
 
 # Six spans and their operands fit the registers.
 _SPAN_BYTES = 128 if "+avx512f" in target.here().features else 64
@@ -53,60 +62,6 @@ class Vector:
     __and__ = __add__
 
 
-class VectorType(types.Type):
-    def __init__(self, dtype: types.Number, count: int = WIDTH) -> None:
-        self.dtype, self.count = dtype, count
-        super().__init__(f"vector[{count} {dtype}]")
-
-
-@register_model(VectorType)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: DataModelManager, vector: VectorType) -> None:
-        element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.count))
-
-
-def _lanes(element: ir.Type, values: Iterable[float]) -> ir.Constant:
-    listed = list(values)
-    return ir.Constant(ir.VectorType(element, len(listed)), listed)
-
-
-def shuffle(builder: ir.IRBuilder, x: ir.Value, y: ir.Value, picks: Iterable[int]) -> ir.Value:
-    """Emit a vector of these lanes, which are numbered through `x` and then `y`."""
-    return builder.shuffle_vector(x, y, _lanes(I32, picks))
-
-
-def _broadcast(builder: ir.IRBuilder, scalar: ir.Value, count: int = WIDTH) -> ir.Value:
-    empty = ir.Constant(ir.VectorType(scalar.type, count), ir.Undefined)
-    return shuffle(builder, builder.insert_element(empty, scalar, I32(0)), empty, [0] * count)
-
-
-def _count(kind: types.Type) -> int:
-    return kind.count if isinstance(kind, VectorType) else WIDTH
-
-
-def _convert(
-    context: BaseContext, builder: ir.IRBuilder, x: ir.Value, source: types.Type, target: VectorType
-) -> ir.Value:
-    if not isinstance(source, VectorType):
-        return _broadcast(builder, context.cast(builder, x, source, target.dtype), target.count)
-    if source == target:
-        return x
-    was_whole, is_whole = (isinstance(kind.dtype, types.Integer) for kind in (source, target))
-    grows = target.dtype.bitwidth > source.dtype.bitwidth
-    if was_whole != is_whole:
-        cast = builder.fptosi if is_whole else builder.sitofp
-    elif is_whole:
-        cast = builder.sext if grows else builder.trunc
-    else:
-        cast = builder.fpext if grows else builder.fptrunc
-    return cast(x, context.get_value_type(target))
-
-
-def _is_whole(vector: ir.Value) -> bool:
-    return isinstance(vector.type.element, ir.IntType)
-
-
 def _bits(vector: ir.Value) -> int:
     return 64 if vector.type.element == ir.DoubleType() else 32
 
@@ -115,60 +70,8 @@ def _call(builder: ir.IRBuilder, name: str, x: ir.Value, *others: ir.Value) -> i
     return call_external(builder, f"llvm.{name}.v{x.type.count}f{_bits(x)}", x.type, x, *others)
 
 
-def _first_vector(*operands: types.Type) -> types.Type | None:
-    return next((kind for kind in operands if isinstance(kind, VectorType)), None)
-
-
-def _on_vectors(emit: Emit, operands: tuple[types.Type, ...]) -> Emit:
-    """Bring all operands to the type of the first vector among them, and then `emit`."""
-    vector: types.Type = _first_vector(*operands)
-
-    def converting(context: BaseContext, builder: ir.IRBuilder, *values: ir.Value) -> ir.Value:
-        pairs = zip(values, operands, strict=True)
-        return emit(builder, *(_convert(context, builder, x, kind, vector) for x, kind in pairs))
-
-    return converting
-
-
-def _lanewise(emit: Emit, returned: types.Type | None = None) -> Intrinsic:
-    """Make an intrinsic of ``emit(builder, *vectors)``. By default it returns such a vector."""
-
-    @functools.wraps(emit)  # Numba then counts the arguments of `emit`.
-    def answer(typing: Context, *operands: types.Type) -> Typed:
-        vector = _first_vector(*operands)
-        return vector and typed((returned or vector)(*operands), _on_vectors(emit, operands))
-
-    return intrinsic(answer)
-
-
-def _define_operator(emit: Emit, *operators: object) -> None:
-    def generate(
-        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
-    ) -> ir.Value:
-        return _on_vectors(emit, signature.args)(context, builder, *values)
-
-    for name in operators:
-        type_callable(name)(lambda context: lambda x, y: _first_vector(x, y))
-        for other in (VectorType, types.Float, types.Integer):
-            lower_builtin(name, VectorType, other)(generate)
-            if other is not VectorType:
-                lower_builtin(name, other, VectorType)(generate)
-
-
-def _either(on_floats: Emit, on_whole: Emit) -> Emit:
-    return lambda builder, x, y: (on_whole if _is_whole(x) else on_floats)(builder, x, y)
-
-
-_IR = ir.IRBuilder
-_define_operator(_either(_IR.fadd, _IR.add), operator.add, operator.iadd)
-_define_operator(_either(_IR.fsub, _IR.sub), operator.sub, operator.isub)
-_define_operator(_either(_IR.fmul, _IR.mul), operator.mul, operator.imul)
-_define_operator(_IR.fdiv, operator.truediv, operator.itruediv)
-_define_operator(_IR.and_, operator.and_)
-
-
 def _compare(builder: ir.IRBuilder, relation: str, x: ir.Value, y: ir.Value) -> ir.Value:
-    return (builder.icmp_signed if _is_whole(x) else builder.fcmp_ordered)(relation, x, y)
+    return (builder.icmp_signed if holds_whole(x) else builder.fcmp_ordered)(relation, x, y)
 
 
 def _lesser(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
@@ -179,19 +82,19 @@ def _greater(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
     return builder.select(_compare(builder, ">", x, y), x, y)
 
 
-minimum = _lanewise(_lesser)  # y where x is NaN
-maximum = _lanewise(_greater)  # y where x is NaN
-sqrt = _lanewise(lambda builder, x: _call(builder, "sqrt", x))
-absolute = _lanewise(lambda builder, x: _call(builder, "fabs", x))
+minimum = lanewise(_lesser)  # y where x is NaN
+maximum = lanewise(_greater)  # y where x is NaN
+sqrt = lanewise(lambda builder, x: _call(builder, "sqrt", x))
+absolute = lanewise(lambda builder, x: _call(builder, "fabs", x))
 
 
-@_lanewise
+@lanewise
 def fma(builder: ir.IRBuilder, x: ir.Value, y: ir.Value, z: ir.Value) -> ir.Value:
     """``x * y + z``, fused where the CPU can."""
     return _call(builder, "fmuladd", x, y, z)
 
 
-@_lanewise
+@lanewise
 def where_less(
     builder: ir.IRBuilder, x: ir.Value, y: ir.Value, then: ir.Value, otherwise: ir.Value
 ) -> ir.Value:
@@ -199,7 +102,7 @@ def where_less(
     return builder.select(_compare(builder, "<", x, y), then, otherwise)
 
 
-@functools.partial(_lanewise, returned=types.int64)
+@functools.partial(lanewise, returned=types.int64)
 def mask_less(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
     """An integer whose bit k says whether ``x < y`` in lane k."""
     bits = builder.bitcast(_compare(builder, "<", x, y), ir.IntType(x.type.count))
@@ -253,14 +156,14 @@ def fold(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
 @instruction(lambda: VectorType(types.float64)())
 def ramp(builder: ir.IRBuilder) -> ir.Value:
     """0, 1, 2, ... in float64."""
-    return _lanes(ir.DoubleType(), map(float, range(WIDTH)))
+    return constant(ir.DoubleType(), map(float, range(WIDTH)))
 
 
 def _conversion(source: types.Type, dtype: types.Number, *others: types.Type) -> Typed:
-    target = VectorType(dtype, max(map(_count, (source, *others))))
+    target = VectorType(dtype, max(map(lane_count, (source, *others))))
 
     def emit(context: BaseContext, builder: ir.IRBuilder, x: ir.Value, *_: ir.Value) -> ir.Value:
-        return _convert(context, builder, x, source, target)
+        return convert(context, builder, x, source, target)
 
     return typed(target(source, *others), emit)
 
@@ -331,8 +234,8 @@ def store(typing: Context, array: types.Array, start: types.Integer, x: types.Ty
 
     def emit(context: BaseContext, builder: ir.IRBuilder, *values: ir.Value) -> None:
         *place, value = values
-        vector = _convert(context, builder, value, x, VectorType(array.dtype, _count(x)))
-        address = _address(context, builder, array, _count(x), *place)
+        vector = convert(context, builder, value, x, VectorType(array.dtype, lane_count(x)))
+        address = _address(context, builder, array, lane_count(x), *place)
         builder.store(vector, address, align=_alignment(array)).__class__ = _WholeStore
 
     writable = array.layout == "C" and array.mutable
@@ -347,8 +250,8 @@ def store_first(
 
     def emit(context: BaseContext, builder: ir.IRBuilder, *values: ir.Value) -> None:
         data, at, vector, wanted = values
-        lanes = _lanes(wanted.type, range(x.count))
-        mask = builder.icmp_signed("<", lanes, _broadcast(builder, wanted, x.count))
+        lanes = constant(wanted.type, range(x.count))
+        mask = builder.icmp_signed("<", lanes, broadcast(builder, wanted, x.count))
         whole = wanted.type(x.count)
         used = builder.select(builder.icmp_signed("<", wanted, whole), wanted, whole)
         _address(context, builder, array, 1, data, builder.add(at, builder.sub(used, at.type(1))))
@@ -380,10 +283,10 @@ def as_whole(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
 def _mantissa_length(bits: ir.Value) -> ir.Constant:
     """In each lane of a vector `_as_integers`."""
     word = bits.type.element
-    return _lanes(word, [52 if word.width == 64 else 23] * bits.type.count)
+    return constant(word, [52 if word.width == 64 else 23] * bits.type.count)
 
 
-@_lanewise
+@lanewise
 def scale_by_power(builder: ir.IRBuilder, x: ir.Value, power: ir.Value) -> ir.Value:
     """x * 2**k for a whole k in the lowest mantissa bits of `power`; the result must be normal."""
     bits = _as_integers(builder, power)
@@ -391,12 +294,12 @@ def scale_by_power(builder: ir.IRBuilder, x: ir.Value, power: ir.Value) -> ir.Va
     return builder.bitcast(raised, x.type)
 
 
-@_lanewise
+@lanewise
 def binary_exponent(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """floor(log2(x)) of a positive, normal float64."""
     bits = _as_integers(builder, x)
     biased = builder.trunc(builder.lshr(bits, _mantissa_length(bits)), ir.VectorType(I32, WIDTH))
-    return builder.sitofp(builder.sub(biased, _lanes(I32, [1023] * WIDTH)), x.type)
+    return builder.sitofp(builder.sub(biased, constant(I32, [1023] * WIDTH)), x.type)
 
 
 @inline
@@ -418,5 +321,5 @@ def tagged(builder: ir.IRBuilder, x: ir.Value, mask: ir.Value, tag: ir.Value) ->
     The minimum of tagged values says where it came from, at no cost but the last few digits.
     An infinity becomes NaN or stays infinite, and `minimum(x, best)` passes over both.
     """
-    kept = builder.and_(_as_integers(builder, x), builder.not_(_broadcast(builder, mask)))
-    return builder.bitcast(builder.or_(kept, _broadcast(builder, tag)), x.type)
+    kept = builder.and_(_as_integers(builder, x), builder.not_(broadcast(builder, mask)))
+    return builder.bitcast(builder.or_(kept, broadcast(builder, tag)), x.type)

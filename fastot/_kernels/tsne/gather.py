@@ -13,7 +13,8 @@ from numba.core.base import BaseContext
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from fastot._kernels.base.simd import WIDTH, Vector, VectorType
+from fastot._kernels.base.simd import WIDTH, Vector
+from fastot._kernels.base.vector_type import VectorType, shuffle
 
 Triple = tuple[Vector, Vector, Vector]  # along x, y and z
 
@@ -21,25 +22,18 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _AXES = types.UniTuple(VectorType(types.float32), 3)
 
 
-def _shuffle(
-    builder: ir.IRBuilder, first: ir.Value, second: ir.Value, lanes: list[int]
-) -> ir.Value:
-    picks = ir.Constant(ir.VectorType(_I32, len(lanes)), lanes)
-    return builder.shuffle_vector(first, second, picks)
-
-
 def _join(builder: ir.IRBuilder, parts: list[ir.Value]) -> ir.Value:
     if len(parts) == 1:
         return parts[0]
     half = len(parts) // 2
     first, second = _join(builder, parts[:half]), _join(builder, parts[half:])
-    return _shuffle(builder, first, second, list(range(2 * first.type.count)))
+    return shuffle(builder, first, second, list(range(2 * first.type.count)))
 
 
 def _deal(builder: ir.IRBuilder, first: ir.Value, second: ir.Value) -> list[ir.Value]:
     """The even and the odd entries, taken within each half of the vectors, which is cheapest."""
     evens = [0, 2, 8, 10, 4, 6, 12, 14]
-    return [_shuffle(builder, first, second, [k + odd for k in evens]) for odd in (0, 1)]
+    return [shuffle(builder, first, second, [k + odd for k in evens]) for odd in (0, 1)]
 
 
 def _flat_axes(builder: ir.IRBuilder, p: list[ir.Value]) -> list[ir.Value]:
