@@ -24,7 +24,7 @@ from fastot._model.point_sets import point_geometry
 from fastot._model.staying import read_price
 from fastot._model.weights import REMEDY, mass_tolerance, refuse_weights
 from fastot._runtime import memory
-from fastot._stored import Stored
+from fastot._stored import State, Stored
 
 if TYPE_CHECKING:
     from scipy.sparse import sparray
@@ -50,6 +50,10 @@ class Collection(Stored):
 
     def __len__(self) -> int:
         return self.totals.size
+
+    def _restore(self, state: State) -> None:
+        points = state["points"]  # A pickle forgets that they were read-only.
+        super()._restore(state | {"points": points if points is None else frozen(points)})
 
     def items(self, first_bin: int = 0) -> Items:
         """The kernels' view, with the bins counted from `first_bin`."""
