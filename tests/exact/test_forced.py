@@ -73,7 +73,7 @@ def test_forced_assignment(n):
         (methods.ANY, 40, 40, True, methods.ASSIGNMENT),
         (methods.ANY, 3, 400, False, methods.TOUR),
         (methods.ANY, 400, 3, False, methods.TOUR),
-        (methods.ANY, 3, 700, False, methods.STARS),
+        (methods.ANY, 3, 1400, False, methods.STARS),
         (methods.ANY, 1500, 1450, False, methods.COARSE_START),
         (methods.ANY, 40, 40, False, methods.TOUR),
         (methods.ANY, 8, 8, True, methods.ASSIGNMENT),

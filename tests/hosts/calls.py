@@ -103,7 +103,7 @@ LONG = {
     "matrix form": lambda: fastot.pairwise(ITEMS, metric=fastot.Sinkhorn(GRID, 1.0, sweeps=10**9)),
     "linearize": lambda: fastot.linearize(CLOUDS * 50, POINTS[:500]),
     "large pairs": lambda: fastot.pairwise([POINTS, -POINTS], metric=fastot.EMD("euclidean")),
-    "tsne": lambda: fastot.tsne(POINTS[:4000], method="exact"),
+    "tsne": lambda: fastot.tsne(POINTS[:1000], method="exact", n_iter=10**6),
     "fast tsne": lambda: fastot.tsne(POINTS, n_iter=10**6),
 }
 

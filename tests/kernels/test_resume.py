@@ -13,7 +13,7 @@ from tests.naive.transport import assert_optimal, random_problem
 
 
 @pytest.mark.parametrize(
-    ("n", "m"), [(1, 1), (1, 5), (7, 9), (40, 40), (90, 30), (3, 400), (2, 1200)]
+    ("n", "m"), [(1, 1), (1, 5), (7, 9), (40, 40), (90, 30), (3, 400), (2, 2000)]
 )
 @pytest.mark.parametrize("uniform", [False, True])
 @pytest.mark.parametrize("ties", [False, True])
