@@ -55,7 +55,7 @@ class Merged(Method[Exact | Entropic]):
     name, solvers, forms = "merged", (Exact, Entropic), ("points",)
     cancels = False
 
-    BINS = 512  # on the larger side
+    BINS = 256  # on the larger side
     SHARE = 0.9  # of the entries. A pair that keeps more is declined.
 
     def serves(self, solver: Exact | Entropic, geometry: Geometry) -> bool:

@@ -126,7 +126,9 @@ def test_the_barycenter_is_seeded_and_says_when_it_falls_short():
     found = cloud_barycenter(clouds, 400, n_jobs=1)  # more points than the clouds have
     assert_array_equal(cloud_barycenter(clouds, 400, n_jobs=2), found)
     assert not np.array_equal(cloud_barycenter(clouds, 400, random_state=1), found)
-    assert np.abs(linearize(clouds, found).mean(axis=0)).max() < 1e-3
+    settled = cloud_barycenter(clouds, 400, init=found, tol=1e-14)
+    assert np.abs(linearize(clouds, settled).mean(axis=0)).max() < 1e-12
+    assert (settled - found).std() < 0.01 * found.std(axis=0).min()  # The default stops near it.
     with pytest.warns(fastot.ConvergenceWarning, match="raise max_iter"):
         cloud_barycenter(clouds, 20, max_iter=1)
 
