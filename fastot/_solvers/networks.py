@@ -156,7 +156,9 @@ class OnEdges(Serial[Exact]):
     forms: ClassVar[tuple[str, ...]] = ("graph",)
 
     BINS = 32  # From fewer on either side, the shortest paths are quicker to find.
-    SEARCHES = 60  # of the whole graph, which take as long as the flow. See "graph-few".
+    # So many searches of the whole graph take as long as the flow: on a tree or a ring, and from
+    # one independent cycle a node on, as on a grid. See "graph-few".
+    SEARCHES = 10, 60
     ENTRIES_A_NODE = 4  # of a table, which take as long to solve as a search takes to settle a node
 
     def serves(self, solver: Exact, geometry: Geometry) -> bool:
@@ -172,7 +174,9 @@ class OnEdges(Serial[Exact]):
         graph, a, b, _ = task.problem
         if not isinstance(graph, GraphGeometry) or graph.shape[0] <= KEPT_NODES:
             return True
-        allowed = self.SEARCHES - a.bins.size * b.bins.size / self.ENTRIES_A_NODE / graph.shape[0]
+        nodes, edges = graph.shape[0], graph.matrix.nnz / (1 if graph.directed else 2)
+        searches = float(np.interp(edges / nodes - 1, (0, 1), self.SEARCHES))
+        allowed = searches - a.bins.size * b.bins.size / self.ENTRIES_A_NODE / nodes
         return allowed <= 0 or not graph.takes_fewer_searches(a.bins, b.bins, allowed)
 
     def solve(self, task: Task[Exact]) -> Answer:

@@ -269,3 +269,14 @@ def test_few_nodes_take_searches_only_if_those_are_short(spacing, method):
     a[nodes[:: 2 * spacing][:filled]] = b[nodes[spacing :: 2 * spacing][:filled]] = 1.0
     result = fastot.emd(a, b, fastot.Graph(path))
     assert result.method == method and result.cost == pytest.approx(filled * spacing, rel=1e-12)
+
+
+def test_a_ring_takes_the_flow_sooner_than_a_graph_with_many_cycles():
+    rng, nodes = np.random.default_rng(0), np.arange(14_000, dtype=np.int32)
+    a, b = np.zeros((2, nodes.size))
+    a[rng.choice(nodes, 570, replace=False)] = b[rng.choice(nodes, 570, replace=False)] = 1.0
+    ring = coo_array((np.ones(nodes.size), (nodes, np.roll(nodes, -1))))
+    result = fastot.emd(a, b, fastot.Graph(ring, directed=True))
+    passing = np.cumsum(a - b)  # The least flow round the ring that leaves no edge negative.
+    assert result.method == "on edges"
+    assert result.cost == pytest.approx((passing - passing.min()).sum(), rel=1e-12)
