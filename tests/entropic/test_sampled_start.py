@@ -53,6 +53,22 @@ def test_an_item_against_itself_keeps_its_own_start():
     assert sinkhorn(None, None, Points(x, x, "sqeuclidean"), 0.01).method == "mirrored"
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("draw", "is_sampled"),
+    [
+        (lambda rng: rng.normal(size=(2, 2100, 2)), True),
+        (lambda rng: rng.normal(size=(2, 2100, 2)) @ rng.normal(size=(2, 10)), True),
+        (lambda rng: rng.normal(size=(2, 2100, 10)), False),
+        (lambda rng: rng.standard_t(3, (2, 2100, 2)), False),
+    ],
+    ids=["plane", "plane in 10-D", "10-D", "heavy tails"],
+)
+def test_a_sample_starts_only_the_clouds_that_it_covers(draw, is_sampled, seed):
+    found = sinkhorn(None, None, Points(*draw(np.random.default_rng(seed))), 1.0)
+    assert found.converged and (found.method == "sampled start") == is_sampled
+
+
 def test_a_sample_that_has_no_plan_is_ignored():
     """Each point may go only a few places along the line, so a quarter of them are cut off."""
     x = np.arange(1200.0)[:, None]
