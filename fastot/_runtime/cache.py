@@ -24,6 +24,7 @@ from numba.core.base import BaseContext
 from numba.core.typing import Signature
 
 from fastot._runtime import progress, target
+from fastot._runtime.pipelines import without_collections
 
 if TYPE_CHECKING:
     from numba.core.compiler import CompileResult
@@ -103,17 +104,17 @@ def _report_unwritable() -> None:
 
 
 @functools.cache
-def _source(module: str) -> tuple[bytes, list[str]]:
-    """A module's source, and every dotted name that its imports from this package could mean."""
+def _source(module: str) -> tuple[bytes, frozenset[str]]:
+    """The hash of a module's source, and every name that its imports of ours could mean."""
     try:
         text = _PACKAGE.parent.joinpath(*module.split(".")).with_suffix(".py").read_bytes()
     except OSError:
-        return b"", []
+        return b"", frozenset()
     imported = []
     for parent, names in _IMPORT.findall(text):
         imported.append(parent.decode())
         imported += [f"{parent.decode()}.{name}" for name in re.findall(r"\w+", names.decode())]
-    return text, imported
+    return hashlib.sha256(text).digest(), frozenset(imported)
 
 
 @functools.cache
@@ -123,7 +124,7 @@ def _sources_digest(module: str) -> str | None:
         return None
     seen, pending = {module}, [module]
     while pending:
-        found = set(_source(pending.pop())[1]) - seen
+        found = _source(pending.pop())[1] - seen
         seen |= found
         pending += found
     return hashlib.sha256(b"".join(_source(name)[0] for name in sorted(seen))).hexdigest()[:16]
@@ -167,6 +168,7 @@ class KernelCache:
             if f"-{self._sources}-" not in path.name:
                 path.unlink(missing_ok=True)
 
+    @without_collections()
     def load_overload(self, signature: Signature, context: BaseContext) -> "CompileResult | None":
         try:
             from numba.core.compiler import CompileResult

@@ -17,7 +17,7 @@ _shortcuts_work = True
 
 @contextlib.contextmanager
 def without_collections() -> Iterator[None]:
-    """Pause the garbage collector. While Numba compiles, it finds little and takes a tenth."""
+    """Pause the garbage collector. While Numba compiles or loads, it finds little and is slow."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
