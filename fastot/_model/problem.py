@@ -22,6 +22,7 @@ from fastot._runtime import threads
 
 _FLOAT, _BIN = np.dtype(np.float64), np.dtype(np.uint32)
 _SHARED_BINS = 1024
+_LONG_TAIL = 20  # times the mean squared distance. A normal sample in the plane reaches 12.
 _SAMPLE = 64  # bins a side, for `cost_rank`
 
 
@@ -74,6 +75,17 @@ def sampled(side: Side, shrinkage: int) -> Side:
 def is_uneven(problem: Problem) -> bool:
     """Whether most bins of a side are very light beside its heaviest."""
     return any(side.mass.max() > UNEVEN * np.median(side.mass) for side in (problem.a, problem.b))
+
+
+def has_long_tails(problem: Problem) -> bool:
+    """Whether either cloud has a point much farther from its middle than a normal sample has."""
+    ground = problem.geometry.ground
+    for points in ground.x[problem.a.bins], ground.y[problem.b.bins]:
+        scaled = points / (np.abs(points).max() or 1.0)
+        squares = np.square(scaled - scaled.mean(axis=0)).sum(axis=1)
+        if squares.max() > _LONG_TAIL * squares.mean():
+            return True
+    return False
 
 
 def cost_rank(problem: Problem) -> float:

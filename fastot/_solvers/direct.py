@@ -18,7 +18,7 @@ from fastot._kernels.model.ground import Side
 from fastot._kernels.model.many_axes import are_worth_storing
 from fastot._kernels.model.solvers import ACCOUNT, TREE_NODE, Account, Entropic, Exact, Textbook
 from fastot._model.geometry import Geometry
-from fastot._model.problem import is_uneven
+from fastot._model.problem import has_long_tails, is_uneven
 from fastot._runtime import memory, threads
 from fastot._runtime.team import Team
 from fastot._solvers.method import NO_NODES, Answer, Method, Served, Sizes, Task, Verdicts, Work
@@ -95,16 +95,26 @@ class Simplex(Compiled[Exact]):
 
 
 class Streamed(Method[Entropic]):
-    """A Gibbs kernel that is too large to store, and is computed anew in each pass."""
+    """A Gibbs kernel that is computed anew in each pass: too large, or uneven with long tails."""
 
     name, solvers, code = "streamed", (Entropic,), methods.STREAMED
 
     BYTES_A_BIN, BYTES_A_THREAD = 2000, 500  # The second is for each bin too.
     KEPT_BYTES = 780_000_000  # With the rest, 15,000 embeddings a side then take under 1 GB.
+    TAILED_BINS = 1400  # a side. From here on, such tails slow a stored kernel. See "regret-*".
 
     def pays(self, solver: Entropic, geometry: Geometry, n: Sizes, m: Sizes) -> Verdicts:
         """Only the kernel sees whether its tiles fit. No other pair may decide that by its size."""
+        is_large = (n >= self.TAILED_BINS) & (m >= self.TAILED_BINS)
+        if is_large is not False and solver.converges:
+            is_cheap = geometry.axes > 0 and not are_worth_storing(geometry.axes, 1, 1)
+            return may_outgrow(n, m) | (is_large & (is_cheap and not geometry.function))
         return may_outgrow(n, m)
+
+    def suits(self, task: Task[Entropic]) -> bool:
+        if may_outgrow(task.problem.a.bins.size, task.problem.b.bins.size):
+            return True
+        return is_uneven(task.problem) and has_long_tails(task.problem)
 
     def solve(self, task: Task[Entropic]) -> Answer:
         geometry, a, b, _ = task.problem

@@ -4,23 +4,15 @@ import numpy as np
 
 from fastot._entropic.soft import soften
 from fastot._kernels.base import status
-from fastot._kernels.base.types import Floats
 from fastot._kernels.entropic.ascent.solve import SAMPLED_ENTRIES
 from fastot._kernels.model.ground import transpose
 from fastot._kernels.model.many_axes import are_worth_storing
 from fastot._kernels.model.solvers import Entropic
 from fastot._model.geometry import Geometry
-from fastot._model.problem import Problem, cost_rank, sampled
+from fastot._model.problem import Problem, cost_rank, has_long_tails, sampled
 from fastot._runtime.team import unnoted
 from fastot._solvers.direct import with_near_points_together
 from fastot._solvers.method import Answer, Method, Sizes, Task, Verdicts, as_own
-
-
-def _reach(points: Floats) -> float:
-    """The greatest squared distance from the middle, over the mean one. Normal clouds have 12."""
-    points = points / (np.abs(points).max() or 1.0)
-    squares = np.square(points - points.mean(axis=0)).sum(axis=1)
-    return float(squares.max() / (squares.mean() or 1.0))
 
 
 class SampledStart(Method[Entropic]):
@@ -35,7 +27,6 @@ class SampledStart(Method[Entropic]):
     SHRINKAGE = 4  # from each side to its sample
     TOL, SWEEPS = 1e-3, 400  # for the sample
     RANK = 4  # In more dimensions a sample is too sparse to give a start. See "cloud-streamed".
-    REACH = 20  # A sample misses longer tails, whose potentials then take longest to mend.
 
     def serves(self, solver: Entropic, geometry: Geometry) -> bool:
         return solver.converges and not (solver.warm or geometry.forbids)
@@ -46,9 +37,9 @@ class SampledStart(Method[Entropic]):
         return (n * m > SAMPLED_ENTRIES) & (n >= self.BINS) & (m >= self.BINS)
 
     def suits(self, task: Task[Entropic]) -> bool:
+        """A sample misses long tails, whose potentials then take longest to mend."""
         geometry, a, b, _ = task.problem
-        reach = max(_reach(geometry.ground.x[a.bins]), _reach(geometry.ground.y[b.bins]))
-        if not (reach < self.REACH and cost_rank(task.problem) < self.RANK):
+        if has_long_tails(task.problem) or not cost_rank(task.problem) < self.RANK:
             return False
         if not np.array_equal(a.mass, b.mass):
             return True

@@ -89,3 +89,15 @@ def test_uneven_weights_take_about_as_few_streamed_passes_as_even_ones(seed):
             for counts in (np.ones((2, 4000)), rng.zipf(1.7, (2, 4000)))
         )
     assert uneven <= 1.5 * even
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_uneven_weights_on_long_tails_are_streamed_in_a_collection_too(seed):
+    rng = np.random.default_rng(seed)
+    (x, y), (a, b) = rng.standard_t(2, (2, 1500, 2)), rng.dirichlet(np.full(1500, 0.1), 2) + 1e-30
+    cost = Points(x, y)
+    found = sinkhorn(a, b, cost, 0.3)
+    assert found.method == "streamed" != sinkhorn(None, None, cost, 0.3).method
+    assert found.cost == approx(sinkhorn(a, b, cost.matrix(), 0.3).cost, rel=1e-4)
+    metric = Sinkhorn("euclidean", reg=0.3)
+    assert fastot.pairwise([(x, a)], [(y, b)], metric=metric)[0, 0] == metric((x, a), (y, b))
