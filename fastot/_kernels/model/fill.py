@@ -2,9 +2,10 @@
 
 from fastot._kernels.base.types import Floats, Indices, signed
 from fastot._kernels.model import many_axes
-from fastot._kernels.model.block import block_space, ground_cost, measure_rows, open_block, read_row
+from fastot._kernels.model.block import block_space, measure_rows, open_block, read_row
 from fastot._kernels.model.formulas import has_many_axes
 from fastot._kernels.model.ground import MATRIX, Ground
+from fastot._kernels.model.one_cost import ground_cost
 from fastot._runtime.compile import allocating, helper, kernel
 from fastot._runtime.symbols import read_only
 from fastot._runtime.team import Team, alone, share, spread, stopped

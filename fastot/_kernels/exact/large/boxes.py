@@ -14,9 +14,9 @@ from fastot._kernels.base.sorting import sort, sort_room
 from fastot._kernels.base.types import Floats, Indices, Ints, signed, unsigned
 from fastot._kernels.exact.large.bounds import ROUNDING, Boxes, lowest
 from fastot._kernels.exact.large.network import insert
-from fastot._kernels.model.block import ground_cost
 from fastot._kernels.model.formulas import CHEBYSHEV, CITYBLOCK
 from fastot._kernels.model.ground import Ground
+from fastot._kernels.model.one_cost import ground_cost
 from fastot._runtime.compile import allocating, helper, inline, kernel
 from fastot._runtime.team import Team, claims, spread, stopped
 

@@ -13,8 +13,8 @@ from fastot._kernels.base.simd import WIDTH, Vector, load
 from fastot._kernels.base.types import Floats, Indices, signed
 from fastot._kernels.exact.simplex.stars import has_stars
 from fastot._kernels.exact.tour.space import TOUR_ENTRIES
-from fastot._kernels.model.block import ground_cost
 from fastot._kernels.model.ground import Ground, Side
+from fastot._kernels.model.one_cost import ground_cost
 from fastot._runtime.compile import helper, inline
 from fastot._runtime.symbols import on_demand
 

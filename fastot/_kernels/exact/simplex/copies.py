@@ -6,8 +6,8 @@ Prices of 0 are almost right for them, so any other start only does harm.
 import numpy as np
 
 from fastot._kernels.base.types import signed
-from fastot._kernels.model.block import ground_cost
 from fastot._kernels.model.ground import Ground, Side, transposed
+from fastot._kernels.model.one_cost import ground_cost
 from fastot._runtime.compile import helper, kernel
 
 SLACK = 5e-3  # the share by which the masses of two partners may differ
