@@ -9,7 +9,7 @@ from fastot._kernels.base.types import Floats, Ints, frozen
 from fastot._metrics.exact import EMD
 from fastot._metrics.metrics import Metric, require_metric
 from fastot._metrics.pairs import Shortfall
-from fastot._model import inputs, labelling
+from fastot._model import dealing, inputs, labelling
 from fastot._model.collection import cloud, cloud_columns
 from fastot._model.costs import as_points
 from fastot._model.distances import Named
@@ -20,7 +20,6 @@ from fastot._stored import Stored
 _W1 = EMD("euclidean")
 _CHUNK_ENTRIES = 1 << 21  # of the samples that are dealt at a time
 _ROUNDING = 1e-12
-_SPREAD_T = 1.65  # Unlike spreads mislead most, so their test is at the 10% level.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +33,8 @@ class TwoSampleResult(Stored):
     pvalue : float
         The share of all dealings, the given one among them, whose value is at least as large.
     null_distribution : ndarray of shape (n_permutations,)
-        The values that sampling alone gives.
+        The values that sampling alone gives. Where weights depend on the rows, they are found on
+        thinned samples, and scaled by the ratio of `statistic` to the value between those.
     """
 
     _stored_as = "two-sample result"
@@ -46,34 +46,23 @@ class TwoSampleResult(Stored):
         return f"TwoSampleResult(statistic={self.statistic:.6g}, pvalue={self.pvalue:.4g})"
 
 
-def _are_weighted_alike(x: Floats, a: Floats, y: Floats, b: Floats) -> bool:
-    """Whether t-tests find the weights alike in spread, in size and in their slope along each axis.
-
-    Dealing out weights that are not would take their own difference for drift.
-    """
-    traits = []
-    with np.errstate(all="ignore"):
-        for points, logs in (x, np.log(a)), (y, np.log(b)):
-            centred = (logs - logs.mean())[:, None]
-            traits.append(np.c_[np.abs(centred), logs, centred * (points - points.mean(axis=0))])
-        one, other = traits
-        errors = np.sqrt(one.var(axis=0) / b.size + other.var(axis=0) / a.size)  # when pooled
-        t = np.abs(one.mean(axis=0) - other.mean(axis=0)) / errors
-    return bool(t[0] < _SPREAD_T) and not (t[1:] > np.sqrt(2 * np.log(100 * t.size))).any()
-
-
 class _Pool:
     """The rows of both samples: their points, and any features or prices."""
 
-    def __init__(self, x: Any, y: Any, metric: Metric) -> None:
+    def __init__(self, x: Any, y: Any, metric: Metric, rng: np.random.Generator) -> None:
         self.has_features = getattr(metric, "between", None) is not None
         self.has_prices = isinstance(getattr(metric, "unmatched", None), str)
         (x, a), (y, b) = self._read(x, "x"), self._read(y, "y")
+        # Weights of equal sums were normalised, each sample's by its own count.
+        raw = (a * a.size, b * b.size) if np.isclose(a.sum(), b.sum(), 1e-6, 0) else (a, b)
+        rows, logs = [np.column_stack(x), np.column_stack(y)], [np.log(own) for own in raw]
+        alike = dealing.are_alike(rows, logs)
+        self.dealt_weights = np.concatenate(raw) if alike else None
+        self.is_thinned = not alike and any(map(dealing.follows_the_rows, rows, logs))
+        if self.is_thinned:
+            (x, a), (y, b) = dealing.thin(x, a, rng), dealing.thin(y, b, rng)
         self.parts = [np.concatenate(both) for both in zip(x, y, strict=True)]
         self.size, self.weights = a.size + b.size, (a, b)
-        if np.isclose(a.sum(), b.sum(), 1e-6, 0):  # These were normalised, each by its own count.
-            a, b = a * a.size, b * b.size
-        self.dealt_weights = np.r_[a, b] if _are_weighted_alike(x[0], a, y[0], b) else None
 
     def _read(self, sample: Any, name: str) -> tuple[list[Floats], Floats]:
         """The parts of its rows that have weight, and their weights."""
@@ -122,8 +111,7 @@ def two_sample_test(
     ----------
     x, y : array_like of shapes (n, d) and (m, d), or (points, weights)
         Each row is one independent observation. A weight says how much its row counts within its
-        sample. If both samples look weighted alike, each weight goes where its row is dealt;
-        otherwise the weights stay in place. A weight is no count of repeats: repeat those rows.
+        sample, as a survey or importance weight does. It is no count of repeats: repeat those rows.
     metric : a transport metric for clouds
         Such as ``Sliced("euclidean")``, which is quick on large samples.
     n_permutations : int
@@ -155,8 +143,8 @@ def two_sample_test(
     )
     memory.require(16 * count, f"n_permutations={n_permutations:,}", "use fewer")
     labelling.require_same_columns(cloud_columns(x), "x", cloud_columns(y), "y")
-    metric._pairs(metric._one(x, "x"), metric._one(y, "y"))  # for its checks
-    pool, values, shortfall = _Pool(x, y, metric), np.empty(count), Shortfall()
+    whole = metric._pairs(metric._one(x, "x"), metric._one(y, "y"))
+    pool, values, shortfall = _Pool(x, y, metric, rng), np.empty(count), Shortfall()
     step = max(4 * threads.count(n_jobs), _CHUNK_ENTRIES // (pool.parts[0].size + 64))
     with bar(count, "permutation", progress) as advance:
         for first in range(0, count, step):
@@ -168,8 +156,13 @@ def two_sample_test(
             pairs = metric._pairs(metric._collect(xs, "x"), metric._collect(ys, "y"))
             values[first + places] = pairs.solve(places, places, n_jobs, advance)
             shortfall.add(pairs.shortfall)
-    shortfall.warn()
     # Values that differ only by rounding, or by the solver's tolerance, are ties.
     margin = max(_ROUNDING, getattr(metric, "tol", 0)) * np.median(np.abs(values))
     pvalue = np.count_nonzero(values >= values[0] - margin) / count
+    if pool.is_thinned:  # Report on the scale of the whole samples.
+        statistic = whole.solve(np.arange(1), np.arange(1), n_jobs)[0]
+        shortfall.add(whole.shortfall)
+        values *= statistic / values[0] if values[0] > margin else 1
+        values[0] = statistic
+    shortfall.warn()
     return TwoSampleResult(float(values[0]), float(pvalue), frozen(values[1:]))

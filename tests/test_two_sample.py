@@ -43,6 +43,41 @@ def test_opposite_importance_weights_raise_few_false_alarms():
     assert (null_p_values(draw) <= 0.05).mean() <= 0.065
 
 
+def widened(rng, n, d):
+    """Rows that are too narrow along a random direction, with weights that make them normal."""
+    x = rng.normal(size=(n, d))
+    x[:, 0] *= 0.8
+    return x @ stats.ortho_group.rvs(d, random_state=rng), np.exp(x[:, 0] ** 2 * (1 / 0.64 - 1) / 2)
+
+
+# Thinning cannot restore tails that were never drawn. With both samples so, the true rate is 6%.
+@pytest.mark.parametrize(("both", "most"), [(False, 0.065), (True, 0.08)])
+def test_importance_weights_on_the_tails_raise_few_false_alarms(both, most):
+    def draw(rng):
+        return widened(rng, 80, 3), widened(rng, 79, 3) if both else rng.normal(size=(79, 3))
+
+    assert 0.035 <= (null_p_values(draw) <= 0.05).mean() <= most
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_thinned_samples_report_on_the_whole_ones(shift):
+    rng = np.random.default_rng(0)
+    x, y = widened(rng, 200, 2), rng.normal(shift, 1, (150, 2))
+    found = two_sample_test(x, y, n_permutations=99)
+    assert found.statistic == pytest.approx(EMD("euclidean")(x, y))
+    assert found.pvalue == (1 + (found.null_distribution >= found.statistic).sum()) / 100
+    assert (found.pvalue == 0.01) == bool(shift)
+
+
+@pytest.mark.parametrize("d", [1, 3])
+def test_samples_that_are_weighted_alike_mostly_keep_all_rows(d):
+    def is_thinned(rng):
+        x, y = ((z, np.exp(z[:, 0] / 2)) for z in np.split(rng.normal(size=(250, d)), [100]))
+        return _two_sample._Pool(x, (y[0] + 0.3, y[1]), EMD("euclidean"), rng).is_thinned
+
+    assert np.mean([is_thinned(np.random.default_rng(seed)) for seed in range(100)]) < 1 / 3
+
+
 @pytest.mark.parametrize("kind", NULLS)
 def test_null_p_values_are_uniform(kind):
     pvalues = null_p_values(NULLS[kind])

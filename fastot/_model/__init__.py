@@ -14,4 +14,5 @@ of a grid.
 
 A `problem` is two histograms with their geometry, and `transport` is its result. A `collection`
 holds many histograms or clouds, and `spaces` holds items that have square costs of their own.
+`dealing` inspects and thins weighted samples for a permutation test.
 """
